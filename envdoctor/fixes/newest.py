@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from envdoctor.fixes.machine import Machine
+from envdoctor.compatibility.companions import triton_objection
+from envdoctor.compatibility.drivers import driver_objection
+from envdoctor.compatibility.machine import Machine
 from envdoctor.fixes.solver import Pin, Selection, Solver
 from envdoctor.fixes.wishes import Wish
 from envdoctor.frozen import frozen
@@ -27,7 +29,7 @@ def newest_set(wishes: Sequence[Wish], machine: Machine, matrix: Matrix) -> Choi
     """A working torch.compile counts most, then the newest of an application, then the newest torch."""
     pins = [Pin(wish.name, wish.specifier, "the command") for wish in wishes if wish.specifier]
     solver = Solver(matrix, machine, [wish.name for wish in wishes if wish.name != "torch"], pins, adds_pinned=True)
-    if collision := machine.driver_objection(matrix) or _never_released(wishes, solver):
+    if collision := driver_objection(machine, matrix) or _never_released(wishes, solver):
         return Choice(collision=collision)
     outcomes = {build: solver.broken_pin(build) or solver.attempt(build) for build in solver.candidates()}
     working = [outcome for outcome in outcomes.values() if isinstance(outcome, Selection)]
@@ -36,7 +38,7 @@ def newest_set(wishes: Sequence[Wish], machine: Machine, matrix: Matrix) -> Choi
 
     def merit(selection: Selection) -> tuple[object, ...]:
         versions = map(release_order, _applications(selection).values())
-        return not machine.triton_objection(selection.build, matrix), *versions
+        return not triton_objection(selection.build, machine, matrix), *versions
 
     best = max(working, key=merit)
     return Choice(best, _grouped(_newer(best, solver, outcomes)))
@@ -109,7 +111,7 @@ def _newer(best: Selection, solver: Solver, outcomes: _Outcomes) -> Iterator[tup
 def _why_second(selection: Selection, best: Selection, solver: Solver) -> str:
     older = [name for name, version in _applications(selection).items() if version != best.versions[name]]
     otherwise = f"takes only an older {older[0]}" if older else "would work too, but is not on PyPI"
-    return solver.machine.triton_objection(selection.build, solver.matrix) or otherwise
+    return triton_objection(selection.build, solver.machine, solver.matrix) or otherwise
 
 
 def _name(build: TorchBuild) -> str:

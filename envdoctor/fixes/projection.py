@@ -7,7 +7,7 @@ from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.fix import Install, Rebuild, SetVariable, Step, Uninstall, UnsetVariable
 from envdoctor.model.python import Distribution, Packages, Requirement
-from envdoctor.model.pytorch import Backend, Torch
+from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS, Triton
 
@@ -66,10 +66,8 @@ def _from_matrix(pin: str, matrix: Matrix) -> Distribution:
 
 
 def _torch_of(build: TorchBuild) -> Torch:
-    by_prefix: dict[str, Backend] = {"cu": "cuda", "rocm": "rocm", "xpu": "xpu"}
-    backend: Backend = by_prefix.get(build.variant.rstrip("0123456789."), "cpu")
-    archs = build.archs if build.archs or backend == "cpu" else _NOT_INSTALLED_YET
-    return Torch(f"{build.version}+{build.variant}", backend, build.cuda, archs=archs)
+    archs = build.archs if build.archs or build.backend == "cpu" else _NOT_INSTALLED_YET
+    return Torch(f"{build.version}+{build.variant}", build.backend, build.cuda, archs=archs)
 
 
 def _triton_of(build: TorchBuild, snapshot: Snapshot, matrix: Matrix) -> Distribution | None:

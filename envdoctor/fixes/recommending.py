@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envdoctor.compatibility.companions import triton_objection
+from envdoctor.compatibility.drivers import driver_range
+from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.errors import UsageError
 from envdoctor.fixes import amd
 from envdoctor.fixes.commands import Speller
 from envdoctor.fixes.installers import Installer
-from envdoctor.fixes.machine import Machine, machine_of
 from envdoctor.fixes.newest import newest_set
 from envdoctor.fixes.shells import users_shell
 from envdoctor.fixes.solver import Selection
@@ -55,13 +57,13 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
     if (selection := choice.selection) is None:
         return replace(result, notes=(*_chip_notes(machine), *amd.last_resort(machine.gpus, matrix)))
     pinned = tuple(_pinned(selection, wishes))
-    overrides = amd.override_steps(machine.gpus, matrix)
+    overrides = amd.override_steps(machine, matrix)
     return replace(
         result,
         variant=selection.build.variant,
         packages=pinned,
         commands=(*_commands(selection, pinned, snapshot), *Speller.of(snapshot).spell(overrides)),
-        minimum_driver=machine.driver_range(selection.build, matrix)[0],
+        minimum_driver=driver_range(selection.build.cuda, machine, matrix)[0],
         notes=(
             *_machine_notes(selection, machine, snapshot, matrix),
             *(f"no wheel has this GPU's own code: keep {step.name} set wherever torch runs" for step in overrides),
@@ -146,13 +148,13 @@ def _machine_notes(selection: Selection, machine: Machine, snapshot: Snapshot, m
         yield "no GPU was found, but what was asked for needs a CUDA build; --target-gpu names a GPU"
     if build.cuda and not (machine.gpus and all(gpu.arch for gpu in machine.gpus)):
         yield f"the GPU's architecture is not known; this build has code for {' '.join(build.archs) or 'unlisted ones'}"
-    oldest, last = machine.driver_range(build, matrix)
+    oldest, last = driver_range(build.cuda, machine, matrix)
     if oldest and not machine.driver:
         ceiling = f", up to branch {last}" if last else ""
         yield f"it needs NVIDIA driver {oldest} or newer{ceiling}; --target-driver names yours"
     if system and system.jetson and not snapshot.target:
         yield "on a Jetson, prefer NVIDIA's wheels for your JetPack, which the matrix does not list"
-    if objection := machine.triton_objection(build, matrix):
+    if objection := triton_objection(build, machine, matrix):
         yield f"torch.compile will fail as installed, and no other choice avoids it: this torch {objection}"
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from envdoctor.fixes.machine import Machine
+from envdoctor.compatibility.builds import Build, Objection, builds_for, objections
+from envdoctor.compatibility.companions import package_objection, triton_objection
+from envdoctor.compatibility.machine import Machine
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, PackageRelease, TorchBuild
 from envdoctor.model.fix import TORCH_INDEX, Install
@@ -70,7 +72,7 @@ class Solver:
 
     def candidates(self) -> list[TorchBuild]:
         """Newest first; within a release PyPI's build, then the newest variant."""
-        builds = [build for build in self.matrix.torch_builds() if self.machine.can_host(build)]
+        builds = builds_for(self.machine, self.matrix)
         return sorted(builds, key=lambda b: (release(b.version), b.on_pypi, _variant_number(b)), reverse=True)
 
     def solutions(self, builds: Sequence[TorchBuild]) -> Iterator[Selection]:
@@ -78,7 +80,7 @@ class Solver:
         eager_only = []
         for build in builds:
             if isinstance(outcome := self.attempt(build), Selection):
-                if self.machine.triton_objection(build, self.matrix):
+                if triton_objection(build, self.machine, self.matrix):
                     eager_only.append(outcome)
                 else:
                     yield outcome
@@ -86,15 +88,17 @@ class Solver:
 
     def attempt(self, build: TorchBuild) -> Selection | str:
         """The selection with this build, or why there is none, to follow the build's name."""
-        return self.machine.objection(build, self.matrix) or self.broken_pin(build) or self.select(build)
+        if against := self._objections(build):
+            return against[0].reason
+        return self.broken_pin(build) or self.select(build)
 
     def why_none(self, builds: Sequence[TorchBuild]) -> str:
         """The constraints that collide, shown on the builds that come nearest to meeting them."""
         if not builds:
             return f"no other {self.machine.backend} build of torch is known for {self.machine.platform}"
-        runs_here = [build for build in builds if not self.machine.objection(build, self.matrix)]
+        runs_here = [build for build in builds if not self._objections(build)]
         meets_pins = [build for build in builds if not self.broken_pin(build)]
-        knows_gpus = [build for build in builds if not self.machine.gpu_objection(build, self.matrix)]
+        knows_gpus = [build for build in builds if not any(each.gpu for each in self._objections(build))]
         if not knows_gpus:
             return f"no known build of torch has code for {' and '.join(map(str, dict.fromkeys(self.machine.gpus)))}"
         nearest = [group[0] for group in (runs_here, meets_pins, knows_gpus) if group]
@@ -110,7 +114,7 @@ class Solver:
             return Selection(build, tuple(sorted(chosen, key=lambda package: order.index(package.name))))
         lacking = next((name for name in names if not self._suitable(name, build, self.pins)), None)
         if lacking and (unfit := self.made_for(lacking, build, self.pins)):
-            return f"has no {lacking} to match: the one for it {self.machine.package_objection(unfit[0], build)}"
+            return f"has no {lacking} to match: the one for it {package_objection(unfit[0], build, self.machine)}"
         if not lacking and self.adds_pinned:
             return f"has no match for what {names[0]} pins"
         pins = [f" ({pin.held_by} asks for {pin.specifier})" for pin in self.pins if pin.name == lacking]
@@ -121,6 +125,9 @@ class Solver:
             if pin.name == "torch" and not satisfies(f"{build.version}+{build.variant}", pin.specifier):
                 return f"is not torch{pin.specifier}, which {pin.held_by} asks for"
         return None
+
+    def _objections(self, build: TorchBuild) -> list[Objection]:
+        return objections(Build.listed(build), self.machine, self.matrix)
 
     def _combinations(self, build: TorchBuild, names: list[str], pins: Sequence[Pin]) -> Iterator[list[PackageRelease]]:
         if not names:
@@ -150,7 +157,7 @@ class Solver:
         return [r for r in paired if all(satisfies(r.version, pin.specifier) for pin in pins if pin.name == name)]
 
     def _suitable(self, name: str, build: TorchBuild, pins: Sequence[Pin]) -> list[PackageRelease]:
-        suitable = [r for r in self.made_for(name, build, pins) if not self.machine.package_objection(r, build)]
+        suitable = [r for r in self.made_for(name, build, pins) if not package_objection(r, build, self.machine)]
         return sorted(suitable, key=lambda package: package.version != self.installed.get(name))
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.fixes.amd import override_steps
-from envdoctor.fixes.machine import machine_of
 from envdoctor.fixes.solver import Pin, Selection, Solver
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, TorchBuild
@@ -49,7 +49,7 @@ def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matr
         solvers.append(Solver(matrix, machine, movable, pins, versions))
     builds = [build for build in solvers[0].candidates() if may_stay or not _is_installed(build, torch)]
     builds.sort(key=lambda build: _distance(build, torch))
-    overrides = [step for step in override_steps(machine.gpus, matrix) if snapshot.variable(step.name) != step.value]
+    overrides = [step for step in override_steps(machine, matrix) if snapshot.variable(step.name) != step.value]
     found_any = False
     for solver in solvers:
         for selection in solver.solutions(builds):

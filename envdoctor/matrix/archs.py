@@ -46,6 +46,11 @@ def parse_sm(name: str) -> Sm | None:
     return Sm(int(match[2]), int(match[3]), match[4].lower(), (match[1] or "").lower() == "compute")
 
 
+def sm_number(arch: str | None) -> int | None:
+    sm = parse_sm(arch or "")
+    return sm.number if sm else None
+
+
 def expand_archs(words: Iterable[str]) -> tuple[str, ...]:
     """Names for a list in TORCH_CUDA_ARCH_LIST's notation: '12.0+PTX' is sm_120 and compute_120."""
     names = []

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from envdoctor.matrix.versions import numbers, satisfies
+from envdoctor.model.pytorch import Backend
 
 
 class TorchRelease(NamedTuple):
@@ -38,6 +39,14 @@ class TorchBuild(NamedTuple):
     cuda: str | None
     verified: bool  # an unverified build is never suggested and never the ground of an error
     source: str
+
+    @property
+    def backend(self) -> Backend:
+        if self.cuda:
+            return "cuda"
+        if self.variant.startswith("rocm"):
+            return "rocm"
+        return "xpu" if self.variant == "xpu" else "cpu"
 
 
 class PackageRelease(NamedTuple):

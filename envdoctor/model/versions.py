@@ -25,6 +25,13 @@ def public(version: str) -> str:
     return version.partition("+")[0]
 
 
+def is_older(version: str, other: str) -> bool:
+    """Compared as far as both go: `525` names a whole branch, and is not older than 525.60.13."""
+    ours, theirs = release(version), release(other)
+    shared = min(len(ours), len(theirs))
+    return ours[:shared] < theirs[:shared]
+
+
 def satisfies(version: str, specifier: str) -> bool | None:
     """Whether pip would accept this version for the specifier; None when either cannot be parsed."""
     if not specifier or specifier in (f"=={version}", f"=={public(version)}"):

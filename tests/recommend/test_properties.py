@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.fixes.amd import override_steps
-from envdoctor.fixes.machine import machine_of
 from envdoctor.fixes.projection import project
 from envdoctor.fixes.recommending import Destination, recommend
 from envdoctor.matrix.archs import how_it_runs
@@ -58,7 +58,7 @@ def machine(gpu, driver, python, glibc="2.36", processor="x86_64"):
 def faults(snapshot, build, pins=()):
     """The ids of the errors, and of the warnings about Triton and about rocBLAS."""
     install = Install((f"torch=={build.version}+{build.variant}", *pins))
-    report = doctor().judge(project(snapshot, [install, *override_steps(snapshot.target.gpus, MATRIX)], MATRIX, build))
+    report = doctor().judge(project(snapshot, [install, *override_steps(machine_of(snapshot), MATRIX)], MATRIX, build))
     assert not report.crashes
     relevant = [f for f in report.findings if f.severity == "error" or f.id.startswith(("triton-", "rocm-gfx-un"))]
     return {finding.id for finding in relevant if finding.severity != "info"} - {"triton-gpu-too-old"}

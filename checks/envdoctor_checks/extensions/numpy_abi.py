@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 
+from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.model.capability import Basis
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import ChangeTorch, Fix, Install
 from envdoctor.model.python import Distribution
-from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import release, satisfies
 from envdoctor.plugin import Context, check
 
 _ROUND_TRIP = "numpy:round-trip"
-
-_LAST_NUMPY_1 = "1.26.4"
 _ITS_PYTHONS = ((3, 9), (3, 12))
 
 
@@ -43,7 +42,7 @@ def numpy_abi(context: Context) -> Iterator[Finding]:
     builds = extensions.numpy_builds if extensions else {}
     names = [name for name, major in builds.items() if major == 1]
     basis: Basis = "inspected"
-    if torch and "torch" not in builds and _listed_for_numpy_1(torch, context):
+    if torch and "torch" not in builds and needs_numpy_1(torch.version, machine_of(snapshot), context.matrix):
         names, basis = ["torch", *names], "documented"
     if not names:
         return
@@ -66,13 +65,6 @@ def numpy_abi(context: Context) -> Iterator[Finding]:
     )
 
 
-def _listed_for_numpy_1(torch: Torch, context: Context) -> bool:
-    row, system = context.matrix.torch_release(torch.version), known(context.snapshot.system)
-    if row is None:
-        return () < release(torch.version) < release(context.matrix.torch_releases()[-1].version)
-    return not (row.numpy2_windows if system and system.os == "windows" else row.numpy2)
-
-
 def _fixes(names: list[str], snapshot: Snapshot) -> list[Fix]:
     python, packages, system = known(snapshot.python), known(snapshot.packages), known(snapshot.system)
     if names != ["torch"]:
@@ -87,10 +79,10 @@ def _fixes(names: list[str], snapshot: Snapshot) -> list[Fix]:
     objectors = [
         str(package)
         for package in (packages.distributions if packages else ())
-        if (wish := package.requirement_on("numpy")) and satisfies(_LAST_NUMPY_1, wish.specifier) is False
+        if (wish := package.requirement_on("numpy")) and satisfies(LAST_NUMPY_1, wish.specifier) is False
     ]
     against = f", though {objectors[0]} asks for another" if objectors else ""
-    downgrade = Fix(f"install the last NumPy 1{against}", (Install((f"numpy=={_LAST_NUMPY_1}",)),))
+    downgrade = Fix(f"install the last NumPy 1{against}", (Install((f"numpy=={LAST_NUMPY_1}",)),))
     return [upgrade, downgrade] if objectors and upgrade.steps else [downgrade, upgrade]
 
 
@@ -100,7 +92,7 @@ def _too_old(numpy: Distribution, snapshot: Snapshot) -> Iterator[Finding]:
     if _ROUND_TRIP not in failures:
         return
     python = known(snapshot.python)
-    newest = "1.24.4" if python and release(python.version) < _ITS_PYTHONS[0] else _LAST_NUMPY_1
+    newest = "1.24.4" if python and release(python.version) < _ITS_PYTHONS[0] else LAST_NUMPY_1
     yield Finding(
         "numpy-abi",
         "error",

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.matrix import TorchBuild
-from envdoctor.matrix.archs import how_it_runs
+from envdoctor.compatibility.builds import Build, builds_for, objections
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.model.fact import NOT_PROBED, known
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.fix import Fix, Manual
@@ -14,13 +14,10 @@ from envdoctor.model.python import Packages
 from envdoctor.model.versions import public, release
 from envdoctor.plugin import Check, Context
 from envdoctor_checks.libtorch import ID
-from envdoctor_checks.nvidia import drivers
-from envdoctor_checks.nvidia.situation import driver_floor, system_of
 
 BUILD_TESTS = ("libtorch-build:*",)
 RUN_TESTS = ("libtorch-run:*",)
 _TORCH = re.compile(r"(?<![\w/\\.-])torch(?![\w/\\.-])")
-_VARIANTS = {"nvidia": "cu", "amd": "rocm"}
 # Until then, Linux had an archive for each C++ ABI, and the new one said so in its name.
 _ONE_ARCHIVE_FROM = (2, 8)
 
@@ -47,7 +44,10 @@ def judged_as_torch(context: Context, libtorch: Libtorch, check: Check) -> Itera
 def suitable_archive(context: Context, libtorch: Libtorch) -> Fix:
     """The nearest release, and a newer one before an older, which might not read the user's models."""
     have = release(libtorch.build.version)[:3]
-    builds = [build for build in context.matrix.torch_builds() if _suits(context, build)]
+    # An archive has no Python, and none is published for Arm Linux.
+    machine = replace(machine_of(replace(context.snapshot, torch=libtorch.build)), python=None)
+    listed = builds_for(machine, context.matrix) if machine.platform.endswith("x86_64") else []
+    builds = [build for build in listed if not objections(Build.listed(build), machine, context.matrix)]
     newer = [build for build in builds if release(build.version) >= have]
     best = min(newer, key=lambda build: release(build.version)) if newer else next(iter(builds), None)
     if best is None:
@@ -59,19 +59,3 @@ def suitable_archive(context: Context, libtorch: Libtorch) -> Fix:
         f"unpack libtorch {best.version}+{best.variant}, and configure a new build folder against it",
         (Manual(f"curl -fL -o libtorch.zip https://download.pytorch.org/libtorch/{best.variant}/{name}"),),
     )
-
-
-def _suits(context: Context, build: TorchBuild) -> bool:
-    snapshot, system = context.snapshot, system_of(context.snapshot)
-    if not build.verified or build.platform != system.platform or not build.platform.endswith("x86_64"):
-        return False
-    if system.glibc and release(system.glibc) < release(build.glibc):
-        return False
-    driver = known(snapshot.driver)
-    floor = driver_floor(context, build.cuda)
-    if driver and floor and drivers.is_older(driver, floor):
-        return False
-    gpus = [gpu for gpu in known(snapshot.gpus) or () if gpu.vendor in _VARIANTS]
-    if not build.variant.startswith(_VARIANTS[gpus[0].vendor] if gpus else "cu" if driver else "cpu"):
-        return False
-    return all(how_it_runs(build.archs, gpu.arch, build.cuda) == "cubin" for gpu in gpus if gpu.arch)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
+from envdoctor.compatibility.companions import LAST_NUMPY_1
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.matrix.platforms.rocm import stand_in
 from envdoctor.model.fact import known
 from envdoctor.model.fix import (
@@ -17,17 +19,16 @@ from envdoctor.model.fix import (
     UnsetVariable,
 )
 from envdoctor.model.platforms.rocm import OVERRIDE, override_for
-from envdoctor.model.versions import public, release
+from envdoctor.model.versions import is_older, public, release
 from envdoctor.plugin import Context
 from envdoctor_checks.messages.advice import ADVICE, BY_SIGNATURE
 from envdoctor_checks.messages.narrowing import backend, values
 from envdoctor_checks.messages.reading import Reading
 from envdoctor_checks.nvidia.drivers import install_driver
-from envdoctor_checks.nvidia.situation import driver_floor, has_windows_driver
+from envdoctor_checks.nvidia.situation import driver_floor
 from envdoctor_checks.system_packages import install_hint
 
 _Remedy = Callable[[Context, Reading], Iterator[Fix]]
-_LAST_NUMPY_1 = "numpy==1.26.4"
 _SYSTEM_LIBRARIES = {
     r"libGL\.": "libgl1",
     r"libg(lib|thread)-2": "libglib2.0-0",
@@ -85,10 +86,10 @@ def _newer_driver(context: Context, reading: Reading) -> Iterator[Fix]:
     floor = driver_floor(context, cuda)
     if cuda and (reading.value("cuda") or reading.causes[0] == "driver-ptx-too-new"):
         toolkit = context.matrix.cuda_release(cuda)
-        on_windows = has_windows_driver(context.snapshot)
+        on_windows = machine_of(context.snapshot).has_windows_driver
         floor = (toolkit.driver_windows if on_windows else toolkit.driver_linux) if toolkit else None
     driver = known(context.snapshot.driver)
-    if floor and release(driver) < release(floor) and (fix := install_driver(context, floor)):
+    if floor and (not driver or is_older(driver, floor)) and (fix := install_driver(context, floor)):
         yield fix
     if reading.causes[0] == "driver-too-old" and (branch := _branch_at_hand(context, reading)):
         summary = f"update the driver, or install a torch that runs on driver {branch}; this gives the pins"
@@ -125,7 +126,7 @@ def _numpy(context: Context, reading: Reading) -> Iterator[Fix]:
     if reading.symptom.signature == "numpy-older" or (numpy and release(numpy.version) < (2,)):
         yield Fix("upgrade NumPy to the version that the failing package was built for")
     elif not python or release(python.version) < (3, 13):
-        yield Fix("return to NumPy 1", (Install((_LAST_NUMPY_1,)),))
+        yield Fix("return to NumPy 1", (Install((f"numpy=={LAST_NUMPY_1}",)),))
 
 
 def _requirement(context: Context, reading: Reading) -> Iterator[Fix]:

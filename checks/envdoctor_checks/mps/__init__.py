@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from envdoctor.matrix.platforms.mps import floors_above, macos_needed
+from envdoctor.compatibility.builds import Build
+from envdoctor.matrix.platforms.mps import floors_above
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import ChangeTorch, Fix, Manual
@@ -11,6 +12,7 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
 from envdoctor.model.versions import minor
 from envdoctor.plugin import Context, check
+from envdoctor_checks.nvidia.situation import objections_to
 
 _WITH_CONDA = (
     "CONDA_SUBDIR=osx-arm64 conda create -n arm64 python=3.12",
@@ -39,18 +41,17 @@ def mps_macos_too_old(context: Context) -> Iterator[Finding]:
     macos, torch = macos_version(_apple_silicon(snapshot)), known(snapshot.torch)
     if not (macos and torch) or snapshot.target:
         return
-    rows = context.matrix.rows("macos")
-    if needed := macos_needed(rows, macos, torch.version):
-        since = next(iter(floors_above(rows, macos)))
+    for objection in objections_to(context, Build.installed(torch), "macos"):
+        since = next(iter(floors_above(context.matrix.rows("macos"), macos)))
         yield Finding(
             "mps-macos-too-old",
             "error",
             "documented",
             f"torch cannot use the GPU on macOS {macos}",
-            (f"torch {minor(torch.version)} offers the mps device from macOS {needed}",),
+            (f"torch {minor(torch.version)} offers the mps device from macOS {objection.needs}",),
             (
                 Fix("install the last torch that supports this macOS", (ChangeTorch(within=f"<{since}"),)),
-                Fix(f"update macOS to {needed} or later"),
+                Fix(f"update macOS to {objection.needs} or later"),
             ),
             blocks=("device",),
             subjects=("mps",),

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envdoctor.compatibility.builds import Build, Kind
+from envdoctor.compatibility.drivers import has_dropped, last_branch
 from envdoctor.frozen import frozen
-from envdoctor.matrix.archs import how_it_runs
+from envdoctor.matrix.archs import sm_number
 from envdoctor.model.capability import Basis
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
@@ -15,7 +17,7 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import release
 from envdoctor.plugin import Context, NotChecked, check
 from envdoctor_checks.nvidia import drivers, situation
-from envdoctor_checks.nvidia.situation import device_fault, judged_gpus, names, system_of
+from envdoctor_checks.nvidia.situation import device_fault, judged_gpus, names, objections_to, system_of
 
 ID = "gpu-arch-unsupported"
 JETPACK_TORCH = Fix("install NVIDIA's torch wheel for this JetPack")
@@ -26,22 +28,25 @@ _JIT_SWITCHES = {"CUDA_FORCE_PTX_JIT": "compute_", "CUDA_DISABLE_PTX_JIT": "sm_"
 
 @frozen
 class CompiledCode:
+    torch: Torch
     archs: tuple[str, ...]
-    cuda: str | None
     basis: Basis
     # A variable that keeps the driver from using all of it.
     switch: str | None = None
 
-    def runs_on(self, gpu: Gpu) -> str | None:
-        usable = [arch for arch in self.archs if arch.startswith(_JIT_SWITCHES.get(self.switch or "", ""))]
-        return how_it_runs(usable, gpu.arch or "", self.cuda)
+    def gpus_with(self, kind: Kind, context: Context) -> list[Gpu]:
+        """The GPUs for which it has `no-code` or `only-ptx`."""
+        usable = tuple(arch for arch in self.archs if arch.startswith(_JIT_SWITCHES.get(self.switch or "", "")))
+        # With nothing left to use, every GPU lacks code.
+        found = objections_to(context, Build.installed(self.torch, usable or ("none",)), kind)
+        return [objection.gpu for objection in found if objection.gpu and objection.gpu.vendor == "nvidia"]
 
 
 def compiled_code(context: Context, torch: Torch) -> CompiledCode:
     snapshot = context.snapshot
     switch = next((name for name in _JIT_SWITCHES if snapshot.variable(name) == "1"), None)
     if archs := known(torch.archs):
-        return CompiledCode(archs, torch.cuda, "inspected", switch)
+        return CompiledCode(torch, archs, "inspected", switch)
     # Nightlies, NGC's builds and builds from source have lists of their own.
     public, _, local = torch.version.partition("+")
     # So do JetPack's builds for Orin, which bear no tag.
@@ -52,7 +57,7 @@ def compiled_code(context: Context, torch: Torch) -> CompiledCode:
         for build in context.matrix.torch_builds(torch.version):
             matches = (build.variant, build.platform) == wanted and release(public) <= release(build.version)
             if matches and build.verified and build.archs:
-                return CompiledCode(build.archs, torch.cuda, "documented", switch)
+                return CompiledCode(torch, build.archs, "documented", switch)
     raise NotChecked(f"it is not known which GPUs torch {torch.version} was built for")
 
 
@@ -86,7 +91,7 @@ def gpu_arch_unsupported(context: Context) -> Iterator[Finding]:
     context.need(snapshot.gpus)
     code = compiled_code(context, torch)
     gpus = [gpu for gpu in judged_gpus(snapshot) if gpu.arch]
-    if unsupported := [gpu for gpu in gpus if not code.runs_on(gpu)]:
+    if unsupported := code.gpus_with("no-code", context):
         yield _weighed(snapshot, _no_code(context, torch, code, unsupported), unsupported)
     else:
         yield from _dropped_by_cudnn(snapshot, torch, gpus)
@@ -100,9 +105,9 @@ def _dropped_by_driver(context: Context) -> Iterator[Finding]:
     if not (driver and numbers and driver_is_unproven(snapshot)):
         return
     generation = min(numbers) if snapshot.target else max(numbers)
-    if drivers.has_dropped(context.matrix, driver, generation):
-        last = drivers.last_branch(context.matrix, generation)
-        gpus = names(gpu for gpu in judged_gpus(snapshot) if (drivers.sm_number(gpu.arch) or 0) <= generation)
+    if has_dropped(context.matrix, driver, generation):
+        last = last_branch(context.matrix, generation)
+        gpus = names(gpu for gpu in judged_gpus(snapshot) if (sm_number(gpu.arch) or 0) <= generation)
         evidence = [f"the last driver branch for {gpus} is {last}"] if last else []
         fix = drivers.install_driver(context) or Fix("give this GPU a machine of its own, with an older driver")
         title = f"driver {driver} no longer supports this GPU"
@@ -113,13 +118,13 @@ def _no_code(context: Context, torch: Torch, code: CompiledCode, gpus: list[Gpu]
     snapshot = context.snapshot
     title = f"torch has no kernels for {names(gpus)}"
     evidence = [f"torch {torch.version} was built for {' '.join(code.archs)}"]
-    if code.switch and all(replace(code, switch=None).runs_on(gpu) for gpu in gpus):
+    if code.switch and not replace(code, switch=None).gpus_with("no-code", context):
         evidence.append(f"{code.switch}=1 rules out the code that would run")
         fix = Fix("let the driver use all of torch's code", (UnsetVariable(code.switch),))
     elif system_of(snapshot).jetson and not snapshot.target:
         fix = JETPACK_TORCH
     else:
-        numbers = sorted({number for gpu in judged_gpus(snapshot) if (number := drivers.sm_number(gpu.arch))})
+        numbers = sorted({number for gpu in judged_gpus(snapshot) if (number := sm_number(gpu.arch))})
         arch_list = ";".join(f"{number // 10}.{number % 10}" for number in numbers)
         by_hand = f'no known wheel suits this machine: build torch from source, with TORCH_CUDA_ARCH_LIST="{arch_list}"'
         fix = Fix("install a build of torch that supports this GPU", (ChangeTorch(),), otherwise=by_hand)
@@ -133,7 +138,7 @@ def _dropped_by_cudnn(snapshot: Snapshot, torch: Torch, gpus: list[Gpu]) -> Iter
     name = f"nvidia-cudnn-cu{(torch.cuda or '').partition('.')[0]}"
     cudnn, installed = snapshot.distribution(name), snapshot.distribution("torch")
     pin = installed.requirement_on(name) if installed else None
-    old = [gpu for gpu in gpus if (drivers.sm_number(gpu.arch) or drivers.TURING) < drivers.TURING]
+    old = [gpu for gpu in gpus if (sm_number(gpu.arch) or drivers.TURING) < drivers.TURING]
     # A torch that does not ask for the wheel brings a cuDNN of its own.
     if not (old and cudnn and (pin or snapshot.origin == "pasted")) or release(cudnn.version) < _CUDNN_NEEDS_TURING:
         return
@@ -161,7 +166,7 @@ def _weighed(snapshot: Snapshot, finding: Finding, unsupported: list[Gpu]) -> Fi
     indexes = ",".join(str(gpu.index) for gpu in others if gpu.index is not None)
     steps = (SetVariable("CUDA_DEVICE_ORDER", "PCI_BUS_ID"), SetVariable("CUDA_VISIBLE_DEVICES", indexes))
     hide = Fix(f"use only {names(others)}", steps if indexes else (), gives_something_up=True)
-    newest = max(judged_gpus(snapshot), key=lambda gpu: drivers.sm_number(gpu.arch) or 0)
+    newest = max(judged_gpus(snapshot), key=lambda gpu: sm_number(gpu.arch) or 0)
     by_bus = snapshot.variable("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     if (judged_gpus(snapshot)[0] if by_bus else newest) in unsupported:
         return replace(finding, fixes=(*finding.fixes, hide))

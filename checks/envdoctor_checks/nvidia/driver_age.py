@@ -4,19 +4,21 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envdoctor.compatibility.builds import Build
+from envdoctor.compatibility.drivers import first_driver
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import ChangeTorch, Fix
 from envdoctor.model.nvidia import NVML_VERSION_MISMATCH, Libcuda, Nvidia
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.versions import minor, release
+from envdoctor.model.versions import is_older, minor
 from envdoctor.plugin import Context, NotChecked, check
 from envdoctor_checks.nvidia import drivers, situation
 from envdoctor_checks.nvidia.architecture import JETPACK_TORCH, compiled_code, driver_is_unproven
 from envdoctor_checks.nvidia.image_requirement import unmet_requirements
 from envdoctor_checks.nvidia.libraries import FORWARD_COMPATIBILITY, put_on_path
-from envdoctor_checks.nvidia.situation import device_fault, judged_gpus, names, system_of
+from envdoctor_checks.nvidia.situation import device_fault, judged_gpus, names, objections_to, system_of
 
 ID = "driver-too-old"
 _MINOR_COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html"
@@ -51,11 +53,9 @@ def driver_too_old(context: Context) -> Iterator[Finding]:
 
 def _for_gpu(context: Context, driver: str) -> Finding | None:
     snapshot = context.snapshot
-    floors = {gpu: drivers.first_driver(context.matrix, gpu) for gpu in judged_gpus(snapshot)}
+    floors = {gpu: first_driver(context.matrix, gpu) for gpu in judged_gpus(snapshot)}
     evidence = [
-        f"{gpu} needs driver {floor} or newer"
-        for gpu, floor in floors.items()
-        if floor and drivers.is_older(driver, floor)
+        f"{gpu} needs driver {floor} or newer" for gpu, floor in floors.items() if floor and is_older(driver, floor)
     ]
     if not evidence or not driver_is_unproven(snapshot):
         return None
@@ -92,7 +92,7 @@ def _for_torch(context: Context, driver: str) -> Iterator[Finding]:
         raise NotChecked(f"the matrix has no driver for CUDA {torch.cuda}", essential=bool(snapshot.target))
     # A paste does not show cuda-compat, but does show that CUDA started.
     started = snapshot.paste and snapshot.paste.cuda_available and not snapshot.target
-    if started or not drivers.is_older(driver, floor):
+    if started or not objections_to(context, Build.installed(torch), "driver"):
         return
     evidence = [
         f"torch {torch.version} is built for CUDA {torch.cuda}, which needs driver {floor} or newer",
@@ -100,7 +100,7 @@ def _for_torch(context: Context, driver: str) -> Iterator[Finding]:
     ]
     newer = _newer_libcuda(snapshot, driver)
     allowed = drivers.allows_compat(context.matrix, judged_gpus(snapshot))
-    if newer is None or drivers.is_older(newer.version or "", floor):
+    if newer is None or is_older(newer.version or "", floor):
         yield _too_old(context, torch, driver, floor, evidence)
     elif not snapshot.target and _nvidia(snapshot).nvml_error == NVML_VERSION_MISMATCH:
         return  # The newer driver is installed already, and waits for a reboot.
@@ -125,7 +125,7 @@ def _too_old(context: Context, torch: Torch, driver: str, floor: str, evidence: 
     snapshot, compat = context.snapshot, None
     if drivers.allows_compat(context.matrix, judged_gpus(snapshot)) and system_of(snapshot).os == "linux":
         idle, branch = _nvidia(snapshot).compat, drivers.first_branch_with(context.matrix, torch.cuda or "")
-        if idle and not drivers.is_older(idle.version or "", floor):
+        if idle and not is_older(idle.version or "", floor):
             if not drivers.compat_omits(context.matrix, idle.version or "", driver):
                 compat = put_on_path(snapshot, idle.path.rpartition("/")[0])
         elif not drivers.compat_omits(context.matrix, branch or "", driver):
@@ -138,7 +138,7 @@ def _too_old(context: Context, torch: Torch, driver: str, floor: str, evidence: 
 
 def _for_jetpack(context: Context) -> Iterator[Finding]:
     torch, libcuda = situation.cuda_torch(context), known(_nvidia(context.snapshot).libcuda)
-    if torch and libcuda and libcuda.cuda and release(libcuda.cuda)[:1] < release(torch.cuda)[:1]:
+    if torch and libcuda and libcuda.cuda and objections_to(context, Build.installed(torch), "driver"):
         evidence = [f"torch {torch.version} is built for CUDA {torch.cuda}; this JetPack has {libcuda.cuda}"]
         title = "torch cannot use the GPU: JetPack is too old for this build"
         yield device_fault(context.snapshot, ID, title, evidence, JETPACK_TORCH)
@@ -159,7 +159,7 @@ def driver_ptx_too_new(context: Context) -> Iterator[Finding]:
         return
     context.need(snapshot.gpus)
     code = compiled_code(context, torch)
-    if not (gpus := [gpu for gpu in judged_gpus(snapshot) if code.runs_on(gpu) == "ptx"]):
+    if not (gpus := code.gpus_with("only-ptx", context)):
         return
     driver = context.need(snapshot.driver)
     if not driver or any(finding.severity != "info" for finding in driver_too_old.rule(context)):
@@ -186,8 +186,8 @@ def _knows_less_ptx(context: Context, cuda: str, other: str) -> bool:
     """CUDA 12.5 and 12.6 share one PTX version."""
     ours, theirs = context.matrix.cuda_release(cuda), context.matrix.cuda_release(other)
     if ours and theirs and ours.ptx and theirs.ptx:
-        return drivers.is_older(ours.ptx, theirs.ptx)
-    return drivers.is_older(cuda, other)
+        return is_older(ours.ptx, theirs.ptx)
+    return is_older(cuda, other)
 
 
 def _nvidia(snapshot: Snapshot) -> Nvidia:
@@ -206,4 +206,4 @@ def _newer_libcuda(snapshot: Snapshot, driver: str) -> Libcuda | None:
     if snapshot.target and not (libcuda and libcuda.kind == "compat"):
         # The container runtime puts this one folder on the loader's path by itself.
         libcuda = nvidia.compat if nvidia.compat and "/usr/local/cuda/compat/" in nvidia.compat.path else None
-    return libcuda if libcuda and libcuda.version and drivers.is_older(driver, libcuda.version) else None
+    return libcuda if libcuda and libcuda.version and is_older(driver, libcuda.version) else None

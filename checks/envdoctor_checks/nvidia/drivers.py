@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
+from envdoctor.compatibility.drivers import first_driver, last_branch
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.matrix import Matrix
-from envdoctor.matrix.archs import parse_sm
+from envdoctor.matrix.archs import sm_number
 from envdoctor.model.fact import known
 from envdoctor.model.fix import Fix, Manual
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import PCI_VENDOR
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import PciDevice
-from envdoctor.model.versions import release
+from envdoctor.model.versions import is_older, release
 from envdoctor.plugin import Context
-from envdoctor_checks.nvidia.situation import has_windows_driver, judged_gpus, system_of
+from envdoctor_checks.nvidia.situation import judged_gpus, system_of
 
 KEPLER, MAXWELL, TURING, BLACKWELL = 35, 50, 75, 100
 REBOOT = Manual("sudo reboot")
@@ -23,21 +25,9 @@ _FIRST_MAXWELL_PCI_ID, _FIRST_TURING_PCI_ID = 0x1340, 0x1E00
 _DISPLAY_CLASS = 0x03
 
 
-def is_older(version: str, other: str) -> bool:
-    """Compared as far as both go: `525` names a whole branch, and is not older than 525.60.13."""
-    ours, theirs = release(version), release(other)
-    shared = min(len(ours), len(theirs))
-    return ours[:shared] < theirs[:shared]
-
-
 def bus_gpus(snapshot: Snapshot) -> list[PciDevice]:
     pci = known(snapshot.pci) or ()
     return [device for device in pci if device.vendor == PCI_VENDOR and device.device_class >> 16 == _DISPLAY_CLASS]
-
-
-def sm_number(arch: str | None) -> int | None:
-    sm = parse_sm(arch or "")
-    return sm.number if sm else None
 
 
 def generations(snapshot: Snapshot) -> list[int]:
@@ -50,27 +40,9 @@ def generations(snapshot: Snapshot) -> list[int]:
     return numbers + [KEPLER if device < _FIRST_MAXWELL_PCI_ID else MAXWELL for device in old]
 
 
-def has_dropped(matrix: Matrix, driver: str, generation: int) -> bool:
-    """A driver that is newer than the matrix has dropped whatever the newest known one has."""
-    newest = matrix.driver_branches()[0]
-    branch = newest if is_older(str(newest.branch), driver) else matrix.driver_branch(driver)
-    return branch is not None and generation < (sm_number(branch.oldest_arch) or 0)
-
-
-def last_branch(matrix: Matrix, generation: int) -> int | None:
-    """The last branch that drives this generation; None while the newest still does."""
-    branches = [row.branch for row in matrix.driver_branches()]
-    driving = [branch for branch in branches if not has_dropped(matrix, str(branch), generation)]
-    return driving[0] if driving and driving[0] != branches[0] else None
-
-
 def first_branch_with(matrix: Matrix, cuda: str) -> str | None:
     branches = [row.branch for row in matrix.driver_branches() if not is_older(row.cuda, cuda)]
     return str(branches[-1]) if branches else None
-
-
-def first_driver(matrix: Matrix, gpu: Gpu) -> str | None:
-    return matrix.first_driver(gpu.arch) if gpu.arch else None
 
 
 def _driver_of_first_cuda(matrix: Matrix, gpu: Gpu) -> str | None:
@@ -113,9 +85,12 @@ def install_driver(context: Context, at_least: str | None = None) -> Fix | None:
     branch = ceiling or max(floor, _LONG_TERM_BRANCH)
     summary = f"install NVIDIA driver {branch}" + (", the last branch for this GPU," if ceiling else "")
     system, needs_open = system_of(snapshot), any(number >= BLACKWELL for number in numbers)
-    if has_windows_driver(snapshot):
-        return Fix(f"{summary} in Windows" + ", never inside WSL" * system.wsl)
-    modules = " with the open kernel modules" if needs_open else " with the proprietary kernel modules" * bool(ceiling)
+    machine = machine_of(snapshot)
+    if machine.has_windows_driver:
+        return Fix(f"{summary} in Windows, never inside WSL" if machine.wsl else f"{summary} in Windows")
+    modules = ""
+    if needs_open or ceiling:
+        modules = f" with the {'open' if needs_open else 'proprietary'} kernel modules"
     if snapshot.target or system.container:
         return Fix(f"{summary}{modules} on the {'target machine' if snapshot.target else 'host of this container'}")
     package = Manual(f"sudo apt install nvidia-driver-{branch}{'-open' * needs_open}")

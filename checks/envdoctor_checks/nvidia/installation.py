@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from envdoctor.compatibility.drivers import has_dropped
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix, Manual
 from envdoctor.model.nvidia import Nvidia
@@ -59,7 +60,7 @@ def _not_loaded(context: Context, nvidia: Nvidia) -> Finding:
     fixes = [drivers.install_driver(context)]
     if "vfio-pci" in holders:
         fixes.insert(0, Fix("release the GPU from vfio-pci, which keeps it for a virtual machine, and reboot"))
-    elif installed and numbers and drivers.has_dropped(context.matrix, installed, max(numbers)):
+    elif installed and numbers and has_dropped(context.matrix, installed, max(numbers)):
         evidence.append(f"driver {installed} is installed, but no longer supports this GPU")
     elif installed and "nouveau" in holders:
         blacklist = Manual("echo 'blacklist nouveau' | sudo tee /etc/modprobe.d/blacklist-nouveau.conf")

@@ -9,6 +9,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix, Manual, SetVariable, UnsetVariable
 from envdoctor.model.nvidia import Libcuda, Nvidia
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.versions import is_older
 from envdoctor.plugin import Context, check
 from envdoctor_checks.nvidia import drivers, situation
 from envdoctor_checks.nvidia.obstacles import Obstacle, clashes, obstacle
@@ -129,7 +130,7 @@ def _libcuda_mismatch(context: Context, libcuda: Libcuda | None, driver: str | N
         return device_fault(snapshot, ID, title, [f"the loader picks {libcuda.path}"] if libcuda else [], reboot)
     evidence = [f"the loader picks {libcuda.path}, from driver {libcuda.version}; the kernel runs {driver}"]
     fixes: list[Fix | None] = [_take_off_path(snapshot, libcuda)]
-    if drivers.is_older(driver, libcuda.version):
+    if is_older(driver, libcuda.version):
         gpus = situation.names(situation.judged_gpus(snapshot))
         evidence.append(f"a newer libcuda works only on data-centre GPUs, not on {gpus} (CUDA error 804)")
         fixes.append(drivers.install_driver(context, libcuda.version))

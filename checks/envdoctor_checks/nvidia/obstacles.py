@@ -6,10 +6,12 @@ once, and each check reports only the obstacles that are its own.
 
 from enum import Enum, auto
 
+from envdoctor.compatibility.drivers import first_driver, has_dropped
 from envdoctor.model import nvidia as facts
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.versions import is_older
 from envdoctor.plugin import Context
 from envdoctor_checks.nvidia import drivers
 from envdoctor_checks.nvidia.situation import cuda_failed_with, judged_gpus, system_of
@@ -99,10 +101,9 @@ def _in_kernel(context: Context, nvidia: Nvidia) -> Obstacle | None:
 
 def _branch_suits_none(context: Context, driver: str) -> bool:
     numbers = drivers.generations(context.snapshot)
-    floors = [drivers.first_driver(context.matrix, gpu) for gpu in judged_gpus(context.snapshot)]
+    floors = [first_driver(context.matrix, gpu) for gpu in judged_gpus(context.snapshot)]
     return bool(numbers) and (
-        drivers.has_dropped(context.matrix, driver, max(numbers))
-        or all(floor and drivers.is_older(driver, floor) for floor in floors)
+        has_dropped(context.matrix, driver, max(numbers)) or all(floor and is_older(driver, floor) for floor in floors)
     )
 
 
@@ -129,9 +130,9 @@ def _in_libraries(context: Context, nvidia: Nvidia) -> Obstacle | None:
 
 def clashes(context: Context, libcuda: str, driver: str) -> bool:
     """An older libcuda never works. A newer one is forward compatibility, which depends on the GPU."""
-    if drivers.is_older(driver, libcuda):
+    if is_older(driver, libcuda):
         return drivers.allows_compat(context.matrix, judged_gpus(context.snapshot)) is False
-    return drivers.is_older(libcuda, driver)
+    return is_older(libcuda, driver)
 
 
 def _in_answer(snapshot: Snapshot, nvidia: Nvidia) -> Obstacle | None:

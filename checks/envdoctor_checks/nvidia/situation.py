@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from envdoctor.compatibility.builds import Build, Kind, Objection, objections
+from envdoctor.compatibility.drivers import driver_for_cuda
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.model.capability import Basis
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.finding import Finding, Severity
@@ -22,15 +25,14 @@ def system_of(snapshot: Snapshot) -> System:
     return known(snapshot.system) or System("linux")
 
 
-def has_windows_driver(snapshot: Snapshot) -> bool:
-    """Windows drivers have numbers of their own, and WSL runs on one. A target is not this machine's WSL."""
-    system = system_of(snapshot)
-    return system.os == "windows" or (system.wsl and not snapshot.target)
-
-
 def driver_floor(context: Context, cuda: str | None) -> str | None:
     """The oldest driver that runs this CUDA on the judged machine."""
-    return context.matrix.minimum_driver(cuda, has_windows_driver(context.snapshot)) if cuda else None
+    return driver_for_cuda(cuda, machine_of(context.snapshot), context.matrix)
+
+
+def objections_to(context: Context, build: Build, kind: Kind) -> list[Objection]:
+    found = objections(build, machine_of(context.snapshot), context.matrix)
+    return [objection for objection in found if objection.kind == kind]
 
 
 def for_another_vendor(snapshot: Snapshot) -> bool:

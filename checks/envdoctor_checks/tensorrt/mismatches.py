@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envdoctor.compatibility.drivers import driver_for_cuda
+from envdoctor.compatibility.machine import machine_of
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix, Install, Uninstall
 from envdoctor.model.python import Packages
-from envdoctor.model.versions import release
+from envdoctor.model.versions import is_older, release
 from envdoctor.plugin import Context
 from envdoctor_checks.loader.demands import Demand, demands
-from envdoctor_checks.nvidia import drivers
-from envdoctor_checks.nvidia.situation import has_windows_driver, judged_gpus
+from envdoctor_checks.nvidia.situation import judged_gpus
 from envdoctor_checks.tensorrt.pairing import against_torch
 from envdoctor_checks.tensorrt.stack import PART, Stack, cuda_of
 
@@ -88,8 +89,8 @@ def _against_driver(stack: Stack) -> Iterator[Finding]:
     if not driver or len(builds) != 1 or (torch and (torch.cuda or "").partition(".")[0] in builds):
         return
     cuda, branch = builds.pop(), stack.matrix.driver_branch(driver)
-    floor = stack.matrix.minimum_driver(cuda, has_windows_driver(snapshot))
-    if floor and branch and drivers.is_older(driver, floor):
+    floor = driver_for_cuda(cuda, machine_of(snapshot), stack.matrix)
+    if floor and branch and is_older(driver, floor):
         older, part = branch.cuda.partition(".")[0], stack.parts[0]
         steps = (Uninstall(tuple(each.name for each in stack.parts)), Install((f"tensorrt-cu{older}=={part.version}",)))
         yield stack.fault(

@@ -4,7 +4,7 @@ from envdoctor.matrix import CudaRelease
 from envdoctor.model.fact import known
 from envdoctor.model.fix import Fix, Install, SetVariable, UnsetVariable
 from envdoctor.model.triton import PtxasRoute, PtxasTrial, Triton
-from envdoctor.model.versions import release
+from envdoctor.model.versions import is_older, release
 from envdoctor.plugin import Context
 from envdoctor_checks.nvidia.situation import driver_floor
 from envdoctor_checks.triton.common import on_windows
@@ -40,7 +40,7 @@ def _driver_loads(context: Context, cuda: str | None) -> bool:
     """Code from a ptxas needs a driver of its CUDA major. An unknown driver is trusted only as far as torch needs."""
     driver, torch = known(context.snapshot.driver), known(context.snapshot.torch)
     if driver:
-        return release(driver) >= release(driver_floor(context, cuda))
+        return not is_older(driver, driver_floor(context, cuda) or "")
     return not (torch and torch.cuda) or release(cuda)[:1] <= max(release(torch.cuda)[:1], (12,))
 
 

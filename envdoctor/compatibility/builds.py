@@ -1,0 +1,105 @@
+"""What stands against one build of torch on one machine."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from envdoctor.compatibility.drivers import driver_for_cuda
+from envdoctor.compatibility.machine import Machine
+from envdoctor.frozen import frozen
+from envdoctor.matrix import Matrix, TorchBuild
+from envdoctor.matrix.archs import how_it_runs
+from envdoctor.matrix.platforms.mps import macos_needed
+from envdoctor.matrix.platforms.rocm import dropped_after, shared_stand_in
+from envdoctor.model.gpu import Gpu
+from envdoctor.model.pytorch import Torch
+from envdoctor.model.vendors import VENDORS
+from envdoctor.model.versions import is_older, release
+
+Kind = Literal["python", "libc", "macos", "driver", "unknown-code", "no-code", "only-ptx", "dropped"]
+
+
+@frozen
+class Build:
+    """A build of torch, installed or in the tables. Whatever is None or empty is not known."""
+
+    version: str
+    variant: str | None = None
+    cuda: str | None = None
+    archs: tuple[str, ...] = ()
+    # What its wheel demands. An installed build has met these.
+    pythons: tuple[str, ...] = ()
+    glibc: str | None = None
+
+    @classmethod
+    def listed(cls, row: TorchBuild) -> "Build":
+        return cls(row.version, row.variant, row.cuda, row.archs, row.pythons, row.glibc)
+
+    @classmethod
+    def installed(cls, torch: Torch, archs: tuple[str, ...] = ()) -> "Build":
+        return cls(torch.version, torch.variant, torch.cuda, archs)
+
+
+@frozen
+class Objection:
+    kind: Kind
+    # Follows the build's name: "needs driver 580".
+    reason: str
+    # The version that would do, or the GPU that it is about.
+    needs: str | None = None
+    gpu: Gpu | None = None
+
+
+def builds_for(machine: Machine, matrix: Matrix) -> list[TorchBuild]:
+    """The listed builds of the machine's platform and backend, newest first."""
+    wanted = (machine.platform, machine.backend)
+    return [build for build in matrix.torch_builds() if build.verified and (build.platform, build.backend) == wanted]
+
+
+def objections(build: Build, machine: Machine, matrix: Matrix) -> list[Objection]:
+    """Everything against the build. A check reports the kinds that it covers; a build with any is never advised."""
+    return [*_by_system(build, machine, matrix), *_by_driver(build, machine, matrix), *_by_gpus(build, machine, matrix)]
+
+
+def _by_system(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
+    if machine.python and build.pythons and machine.python not in build.pythons:
+        yield Objection("python", f"has no wheel for Python {machine.python}")
+    if build.glibc and machine.musl:
+        yield Objection("libc", "needs glibc, and this Python is built for musl", build.glibc)
+    elif build.glibc and machine.glibc and release(machine.glibc) < release(build.glibc):
+        yield Objection("libc", f"needs glibc {build.glibc}", build.glibc)
+    if machine.platform == "macos-arm64" and (
+        macos := macos_needed(matrix.rows("macos"), machine.macos, build.version)
+    ):
+        yield Objection("macos", f"needs macOS {macos} for the GPU", macos)
+
+
+def _by_driver(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
+    if machine.jetpack_cuda:
+        if release(machine.jetpack_cuda)[:1] < release(build.cuda)[:1]:
+            yield Objection("driver", f"needs a JetPack with CUDA {release(build.cuda)[0]}")
+        return
+    floor = driver_for_cuda(build.cuda, machine, matrix)
+    if floor and machine.driver and is_older(machine.driver, floor):
+        yield Objection("driver", f"needs driver {floor}", floor)
+
+
+def _by_gpus(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
+    stand_in = needed_stand_in(machine, matrix)
+    for gpu in machine.gpus:
+        if gpu.arch is None or VENDORS[gpu.vendor].any_arch:
+            continue
+        runs = how_it_runs(build.archs, stand_in or gpu.arch, build.cuda)
+        if not build.archs:
+            yield Objection("unknown-code", "was built for architectures that are not known", gpu=gpu)
+        elif runs != "cubin":
+            yield Objection("only-ptx" if runs else "no-code", f"has no code for {gpu}", gpu=gpu)
+        elif gpu.vendor == "amd" and (last := dropped_after(matrix.rows("gfx-targets"), gpu.arch, build.variant or "")):
+            yield Objection("dropped", f"is past ROCm {last}, the last whose rocBLAS is known to run {gpu}", last, gpu)
+
+
+def needed_stand_in(machine: Machine, matrix: Matrix) -> str | None:
+    """The AMD target whose code the GPUs must run because no wheel has their own, which is always better."""
+    targets = {gpu.arch for gpu in machine.gpus if gpu.arch and gpu.vendor == "amd"}
+    if not targets or any(build.verified and targets <= set(build.archs) for build in matrix.torch_builds()):
+        return None
+    return shared_stand_in(matrix.rows("gfx-targets"), targets)

@@ -1,0 +1,94 @@
+"""What a build has to suit."""
+
+from envdoctor.frozen import frozen
+from envdoctor.model.fact import known
+from envdoctor.model.gpu import Gpu
+from envdoctor.model.platforms.mps import macos_version
+from envdoctor.model.platforms.rocm import without_spare_integrated
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.system import System
+from envdoctor.model.vendors import VENDORS
+
+
+@frozen
+class Machine:
+    """Whatever is None or empty is left open, and rules nothing out."""
+
+    # The kind of build that it should have: `cuda`, `rocm`, `xpu` or `cpu`.
+    backend: str
+    python: str | None = None
+    platform: str = "linux-x86_64"
+    glibc: str | None = None
+    musl: bool = False
+    # The GPUs that such a build would use.
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+    wsl: bool = False
+    # On a Jetson, the CUDA that its JetPack implements. The driver's number does not tell it.
+    jetpack_cuda: str | None = None
+    macos: str | None = None
+    # Accelerators that a package drives, beside any build of torch.
+    chips: tuple[Gpu, ...] = ()
+
+    @property
+    def has_windows_driver(self) -> bool:
+        """Windows drivers have numbers of their own, and WSL runs on one."""
+        return self.wsl or self.platform.startswith("windows")
+
+    @property
+    def chip_packages(self) -> tuple[str, ...]:
+        packages = (VENDORS[chip.vendor].package for chip in self.chips)
+        return tuple(dict.fromkeys(package for package in packages if package))
+
+
+def machine_of(snapshot: Snapshot) -> Machine:
+    """The examined machine or, with a target, the examined software on the target's hardware."""
+    python, nvidia = known(snapshot.python), known(snapshot.nvidia)
+    system = known(snapshot.system) or System("linux")
+    is_here = snapshot.target is None
+    gpus = tuple(gpu for gpu in known(snapshot.gpus) or () if gpu.vendor in VENDORS)
+    if is_here:
+        gpus = without_spare_integrated(gpus)
+    libcuda = known(nvidia.libcuda) if nvidia else None
+    backend = _backend(snapshot, gpus, system)
+    return Machine(
+        backend=backend,
+        python=python.tag if python else None,
+        platform=system.platform,
+        glibc=system.glibc,
+        musl=system.musl,
+        gpus=tuple(gpu for gpu in gpus if VENDORS[gpu.vendor].backend == backend),
+        driver=known(snapshot.driver),
+        wsl=is_here and system.wsl,
+        jetpack_cuda=libcuda.cuda if is_here and system.jetson and libcuda else None,
+        macos=macos_version(system) if is_here else None,
+        chips=tuple(gpu for gpu in gpus if VENDORS[gpu.vendor].package),
+    )
+
+
+def _backend(snapshot: Snapshot, gpus: tuple[Gpu, ...], system: System) -> str:
+    """The GPUs decide. Without any, a GPU build stays one: images are built on machines that have none."""
+    installed = _installed_backend(snapshot, system)
+    usable = list(filter(None, (VENDORS[gpu.vendor].backend for gpu in gpus)))
+    if installed in usable:
+        return installed
+    if usable:
+        return usable[0]
+    has_driver = isinstance(snapshot.driver, str)
+    return "cuda" if installed == "cpu" and has_driver else installed
+
+
+def _installed_backend(snapshot: Snapshot, system: System) -> str:
+    torch, distribution = known(snapshot.torch), snapshot.distribution("torch")
+    if torch and isinstance(torch.backend, str):
+        return torch.backend
+    # Its files are damaged, or all that is known is its version.
+    if (installed := distribution or torch) is None:
+        return "cpu"
+    local = installed.version.partition("+")[2]
+    for prefix, backend in (("cpu", "cpu"), ("cu", "cuda"), ("rocm", "rocm"), ("xpu", "xpu")):
+        if local.startswith(prefix):
+            return backend
+    needs_cuda = distribution and any(each.name.startswith(("nvidia-", "cuda-")) for each in distribution.requires)
+    # PyPI's build for x86-64 Linux has always been a CUDA one.
+    return "cuda" if needs_cuda or system.platform == "linux-x86_64" else "cpu"
