@@ -1,7 +1,11 @@
 """`--format` and `-o`: results go to stdout, or to a file while stdout gets the text form."""
 
 import argparse
+import contextlib
+import errno
+import io
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -16,6 +20,9 @@ REPORT_FORMATS = ("text", "json", "markdown", "junit", "github")
 _FILE_WIDTH = 100
 _LOG_WIDTH = 120
 _MARKS = str.maketrans("✓✗", "+x")
+# Where /dev/stdout and its like lead, on macOS and on Linux.
+_DESCRIPTOR_PATH = re.compile(r"(?:/dev|/proc/(?P<process>\d+)(?:/task/\d+)?)/fd/(?P<number>\d{1,9})", re.ASCII)
+_MOST_LINKS = 40
 
 
 def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
@@ -30,13 +37,35 @@ def emit(
     args: argparse.Namespace, text: Callable[[int], Iterable[Line]], formats: Mapping[str, Callable[[], str]]
 ) -> None:
     """`text` makes the text form for a width; `formats` has the others."""
-    to_file = args.output not in (None, "-")
-    if to_file or args.format == "text":
+    path = _output_file(args)
+    if path is not None or args.format == "text":
         show(text(width_of(sys.stdout)))
     else:
-        _to_stdout(lambda: sys.stdout.write(formats[args.format]()))
-    if to_file:
-        save(_for_this_host(args.output), plain(text(_FILE_WIDTH)) if args.format == "text" else formats[args.format]())
+        _to_stdout(lambda: _write_utf_8(formats[args.format]()))
+    if path is not None:
+        save(path, plain(text(_FILE_WIDTH)) if args.format == "text" else formats[args.format]())
+
+
+def require_writable_output(args: argparse.Namespace) -> None:
+    """For a command that changes something: what is sure to fail afterwards is refused beforehand."""
+    path = _output_file(args)
+    if path is None:
+        return
+    try:
+        descriptor = _own_descriptor(path)
+        if descriptor is not None:
+            os.write(descriptor, b"")
+        elif os.path.isdir(path) or not os.path.basename(path):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        elif not _is_stream(path):
+            import tempfile
+
+            folder = os.path.dirname(os.path.realpath(path))
+            while not os.path.lexists(folder) and folder != os.path.dirname(folder):
+                folder = os.path.dirname(folder)
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
 def emit_report(
@@ -95,22 +124,66 @@ def _to_stdout(write: Callable[[], object]) -> None:
             raise UsageError(f"cannot write to stdout: {error.strerror}") from error
 
 
-def _for_this_host(path: str) -> str:
-    if "{host}" not in path:
-        return path
-    import socket
+def _write_utf_8(content: str) -> None:
+    """A redirected stdout gets the same bytes as `-o` writes, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.write(content)
 
-    return path.replace("{host}", socket.gethostname().replace(os.sep, "_"))
+
+def _output_file(args: argparse.Namespace) -> str | None:
+    """None for stdout, by whatever name."""
+    path: str | None = args.output
+    if path is None or path == "-":
+        return None
+    if "{host}" in path:
+        import socket
+
+        path = path.replace("{host}", socket.gethostname().replace(os.sep, "_"))
+    return None if _own_descriptor(path) == 1 else path
 
 
 def save(path: str, content: str) -> None:
+    """A file is replaced whole. A stream is added to, since it may lead to a log that others write too."""
     data = content.encode("utf-8", "backslashreplace")
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as special:
-                special.write(data)
+        descriptor = _own_descriptor(path)
+        if descriptor is not None:
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(data)
+        elif _is_stream(path):
+            with open(path, "ab") as stream:
+                stream.write(data)
         else:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             write_atomically(os.path.realpath(path), data)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _is_stream(path: str) -> bool:
+    return _descriptor_path(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _own_descriptor(path: str) -> int | None:
+    """The descriptor of this process that the path names, or stdout or stderr if it is redirected to that file."""
+    named = _descriptor_path(path)
+    if named and named["process"] in (None, os.path.basename(os.path.realpath("/proc/self"))):
+        return int(named["number"])
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def _descriptor_path(path: str) -> re.Match[str] | None:
+    """Follows links one at a time, because `realpath` would go on to the file behind the descriptor."""
+    with contextlib.suppress(OSError):
+        for _ in range(_MOST_LINKS):
+            folder = os.path.realpath(os.path.dirname(path))
+            path = os.path.join(folder, os.path.basename(path))
+            if named := _DESCRIPTOR_PATH.fullmatch(path):
+                return named
+            path = os.path.join(folder, os.readlink(path))
+    return None

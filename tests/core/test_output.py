@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import runpy
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -54,6 +55,35 @@ def test_with_an_output_file_stdout_gets_the_text(tmp_path):
     result = run_envdoctor("check", "--quick", "--format", "json", "-o", tmp_path / "new/report.json")
     assert json.loads((tmp_path / "new/report.json").read_text())["schema_version"] == 1
     assert result.stdout.startswith("python ")
+
+
+def in_shell(folder, script):
+    """`ed` stands for a quick command with JSON output."""
+    prelude = f'ed() {{ {shlex.join(COMMAND)} matrix drivers --format json "$@"; }}; '
+    return subprocess.run(["sh", "-c", prelude + script], cwd=folder, env=clean_environment(), capture_output=True)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "{ echo before; ed -o /dev/stdout; echo after; } > log",
+        "{ echo before; ed -o log; echo after; } > log",
+        "echo before > log; { ed -o /dev/stderr; echo after >&2; } 2>> log",
+        "ln -s /dev/fd/3 a; ln -s a b; { echo before >&3; ed -o b; echo after >&3; } 3> log",
+        "ln -s /proc/self/fd fds; { echo before >&7; ed -o fds/7; echo after >&7; } 7> log",
+        "echo before > log; exec 4>> log; ed -o /proc/$$/fd/4; echo after >&4",
+    ],
+)
+def test_output_to_a_stream_is_added_to_its_log(tmp_path, script):
+    in_shell(tmp_path, script)
+    first, *document, last = (tmp_path / "log").read_text().splitlines()
+    assert (first, last) == ("before", "after")
+    assert json.loads("".join(document))["rows"]
+
+
+def test_output_to_a_descriptor_that_is_open_for_reading_leaves_its_file_alone(tmp_path):
+    done = in_shell(tmp_path, "echo precious > input; ed -o /dev/stdin < input")
+    assert (done.returncode, (tmp_path / "input").read_text()) == (2, "precious\n")
 
 
 def test_prose_fits_80_columns_and_commands_stay_whole(tmp_path):
