@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from envdoctor.fixes.installers import Installer, PackageStep
-from envdoctor.fixes.shells import Posix, PowerShell, users_shell
+from envdoctor.fixes.shells import Posix, users_shell
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.fix import (
@@ -74,9 +74,9 @@ class Speller:
             case Manual(command):
                 yield command
             case Rename(path, to):
-                yield self.shell.command(
-                    ["mv", path, to] if isinstance(self.shell, PowerShell) else ["mv", "-n", path, to]
-                )
+                if self.unattended:
+                    yield from self.shell.require_free(to)
+                yield self.shell.rename(path, to)
             case Patch(patch):
                 python = self.installer.python.executable
                 options = [*["--yes"] * self.unattended, "--patch", patch, *(["--python", python] if python else [])]

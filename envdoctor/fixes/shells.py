@@ -1,15 +1,28 @@
 """How each shell spells a command and a variable. Every value is quoted, so that it stays a value."""
 
+import os
 import re
 import shlex
+import string
+import sys
 from collections.abc import Sequence
 
 from envdoctor.model.system import System
 
+_PLAIN_BYTES = (string.ascii_letters + string.digits + "/._:").encode()
+_OCTAL = "\\{:03o}"
+_FISH_BYTE = "\\X{:02x}"
+
 
 class Posix:
     def quote(self, word: str) -> str:
-        return shlex.quote(word)
+        if _survives_as_text(word):
+            return shlex.quote(word)
+        # A command substitution drops the line breaks at its end.
+        start = word.rstrip("\n")
+        breaks = word[len(start) :]
+        printed = f'''"$(printf '{_escape_bytes(start, _OCTAL)}')"'''
+        return printed + shlex.quote(breaks) if breaks else printed
 
     def command(self, words: Sequence[str]) -> str:
         return " ".join(map(self.quote, words))
@@ -20,9 +33,19 @@ class Posix:
     def unset(self, name: str) -> str:
         return f"unset {name}"
 
+    def rename(self, path: str, to: str) -> str:
+        return self.command(["mv", "-n", path, to])
+
+    def require_free(self, path: str) -> list[str]:
+        """Goes before a script's rename. When the name is taken, many versions of `mv -n` just report success."""
+        name = self.quote(path)
+        return [f"if [ -e {name} ] || [ -L {name} ]; then echo 'envdoctor: this name is taken:' {name} >&2; false; fi"]
+
 
 class Fish(Posix):
     def quote(self, word: str) -> str:
+        if not _survives_as_text(word):
+            return _escape_bytes(word, _FISH_BYTE)
         return word if shlex.quote(word) == word else "'" + re.sub(r"['\\]", r"\\\g<0>", word) + "'"
 
     def set(self, name: str, value: str) -> str:
@@ -31,6 +54,9 @@ class Fish(Posix):
     def unset(self, name: str) -> str:
         return f"set -e {name}"
 
+    def require_free(self, path: str) -> list[str]:
+        return [f"not test -e {self.quote(path)} -o -L {self.quote(path)}"]
+
 
 class PowerShell(Posix):
     def quote(self, word: str) -> str:
@@ -38,7 +64,7 @@ class PowerShell(Posix):
 
     def command(self, words: Sequence[str]) -> str:
         line = super().command(words)
-        return f"& {line}" if line.startswith("'") else line
+        return f"& {line}" if line.startswith(("'", "$")) else line
 
     def set(self, name: str, value: str) -> str:
         return f"$env:{name} = {self._literal(value)}"
@@ -46,30 +72,63 @@ class PowerShell(Posix):
     def unset(self, name: str) -> str:
         return f"$env:{name} = $null"
 
+    def rename(self, path: str, to: str) -> str:
+        # Not `mv`: that reads brackets as a pattern on Windows, and overwrites elsewhere.
+        return self.command(["Rename-Item", "-LiteralPath", path, "-NewName", to])
+
+    def require_free(self, path: str) -> list[str]:
+        return []
+
     def _literal(self, word: str) -> str:
+        if re.search("[\ud800-\udfff]", word):
+            return "$(throw 'envdoctor: PowerShell cannot name a path that is not UTF-8; use --format sh')"
         # PowerShell ends a string at curly quotes too.
         return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
 
 class Dockerfile(Posix):
-    """An instruction ends at a line break whatever the quotes, and a variable cannot be unset, only emptied."""
+    """An instruction ends at a line break whatever the quotes. A step that it cannot express fails the build."""
 
     def command(self, words: Sequence[str]) -> str:
-        line = super().command(words)
-        return "# a path in this step holds a line break" if _breaks(line) else f"RUN {line}"
+        return self._run(super().command(words))
 
     def set(self, name: str, value: str) -> str:
-        if _breaks(value):
-            return f"# the value for {name} holds a line break"
+        if not value.isprintable():
+            return self._run(_failure(f"ENV cannot hold the value for {name}"))
         return f'ENV {name}="' + re.sub(r'["$\\]', r"\\\g<0>", value) + '"'
 
     def unset(self, name: str) -> str:
-        # Empty, these would hide every device.
-        return f"# remove the ENV that sets {name}" if name.endswith("_VISIBLE_DEVICES") else f'ENV {name}=""'
+        # A Dockerfile can only empty a variable, and that would hide every device.
+        if name.endswith("_VISIBLE_DEVICES"):
+            refusal = _failure(f"remove the ENV that sets {name}")
+            return self._run(f'if [ -n "${{{name}+set}}" ]; then {refusal}; fi')
+        return f'ENV {name}=""'
+
+    def require_free(self, path: str) -> list[str]:
+        return [self._run(line) for line in super().require_free(path)]
+
+    def _run(self, line: str) -> str:
+        if "\n" in line:
+            line = _failure("a path in this step ends in a line break")
+        return f"RUN {line}"
 
 
-def _breaks(text: str) -> bool:
-    return "\n" in text or "\r" in text
+def _failure(message: str) -> str:
+    return f"echo 'envdoctor: {message}' >&2; false"
+
+
+def _survives_as_text(word: str) -> bool:
+    """Whether the word, printed or saved as UTF-8, gives a shell the bytes that it stands for."""
+    return word.isprintable() and (word.isascii() or sys.getfilesystemencoding() == "utf-8")
+
+
+def _escape_bytes(word: str, escape: str) -> str:
+    try:
+        data = os.fsencode(word)
+    except UnicodeEncodeError:
+        # It comes from another machine's report.
+        data = word.encode(errors="replace")
+    return "".join(chr(byte) if byte in _PLAIN_BYTES else escape.format(byte) for byte in data)
 
 
 def users_shell(system: System | None) -> Posix:

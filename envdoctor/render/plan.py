@@ -72,9 +72,12 @@ def sh_script(plan: Plan, commands: Sequence[str]) -> str:
 
 
 def powershell_script(plan: Plan, commands: Sequence[str]) -> str:
-    stop = "if (-not $?) { Write-Warning 'envdoctor: a step failed; the rest were not run'; return }"
+    """It stops by `throw`, which the caller sees as a failure, and which leaves an interactive shell open."""
+    stop = "if (-not $?) { throw 'envdoctor: a step failed; the rest were not run' }"
     body = "\n".join(line for command in commands for line in (command, stop))
-    return _script(plan, r"Dot-source this, so that its variables reach your shell: . .\fix.ps1", body)
+    script = _script(plan, r"Dot-source this, so that its variables reach your shell: . .\fix.ps1", body)
+    # Without a byte order mark, Windows PowerShell reads a script in the system's legacy code page.
+    return script if script.isascii() else f"\ufeff{script}"
 
 
 def dockerfile_lines(plan: Plan, commands: Sequence[str]) -> str:
@@ -83,7 +86,8 @@ def dockerfile_lines(plan: Plan, commands: Sequence[str]) -> str:
 
 def _script(plan: Plan, heading: str, body: str) -> str:
     before = [heading, *(f"{repair.finding.id}: {repair.summary}" for repair in plan.repairs)]
-    before += ["Nothing to change."] * (not plan.steps)
+    if not plan.steps:
+        before.append("Nothing to change.")
     after = ["`uv sync` would undo this. In pyproject.toml:", *plan.pyproject.splitlines()] if plan.pyproject else []
     for finding in plan.left:
         after.append(f"Left for you, {finding.severity}[{finding.id}]: {finding.title}")
