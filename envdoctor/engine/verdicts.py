@@ -71,15 +71,18 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
         worst = min(blockers, key=lambda finding: SEVERITIES.index(finding.severity))
         ids = dict.fromkeys(finding.id for finding in blockers if finding.severity == worst.severity)
         return "broken" if worst.severity == "error" else "unavailable", worst.basis, ", ".join(ids)
-    tests = [result for result in snapshot.smoke if result.capability == capability]
-    if stalled := next((result for result in snapshot.smoke if _stalls(result, capability)), None):
+    busy = _busy_beside_working(snapshot.smoke, capability)
+    results = [result for result in snapshot.smoke if result.subject not in busy or result.outcome == "timeout"]
+    tests = [result for result in results if result.capability == capability]
+    if stalled := next((result for result in results if _stalls(result, capability)), None):
         reason = "the device is busy or full" if stalled.outcome == "busy" else stalled.detail
         return "not-checked", None, f"{stalled.action}: {reason}"
     proof = [result for result in tests if _proves(result, snapshot)]
     gap = next((gap for gap in gaps if {capability, *needs} & set(gap.undermines)), None)
     # What ran here settles the matter for this machine, but not for a target.
     if proof and not (gap and snapshot.target):
-        return "works", "observed", _describe(proof)
+        left_out = f"; not checked on {', '.join(busy)}: busy or full" if busy else ""
+        return "works", "observed", _describe(proof) + left_out
     if gap:
         return "not-checked", None, gap.reason
     if isinstance(snapshot.torch, Unknown):
@@ -87,6 +90,15 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
     if snapshot.origin == "pasted":
         return "works", "documented", "nothing in the input speaks against it"
     return "works", "inspected", _inspected(capability, snapshot)
+
+
+def _busy_beside_working(smoke: Sequence[SmokeResult], capability: Capability) -> list[str]:
+    """The devices that were busy, if another one passed all that they could not."""
+    on_devices = [result for result in smoke if result.capability == capability and ":" in result.subject]
+    busy = [result for result in on_devices if result.outcome == "busy"]
+    devices = list(dict.fromkeys(result.subject for result in busy))
+    proven = {result.test for result in on_devices if result.outcome == "passed" and result.subject not in devices}
+    return devices if all(result.test in proven for result in busy) else []
 
 
 def _stalls(result: SmokeResult, capability: Capability) -> bool:

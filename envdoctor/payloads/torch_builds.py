@@ -65,6 +65,9 @@ def compile_model(device: str) -> str:
 
     if not hasattr(torch, "compile"):
         raise SkipTest("torch.compile came with torch 2.0")
+    # Earlier releases fail only at the first call, and each in other words.
+    if device == "mps" and [int(part) for part in torch.__version__.split(".")[:2]] < [2, 8]:
+        raise SkipTest("torch.compile supports Metal from torch 2.8")
     model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.GELU(), torch.nn.LayerNorm(32)).to(device)
     try:
         compiled = torch.compile(model, fullgraph=True)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Of the largest value. TF32 and bfloat16 fast paths stay within a third of this; a broken kernel is far outside it.
 TOLERANCE = 1e-2
 NEARLY_FULL = 256 * 1024 * 1024
+NEVER_FOR_WANT_OF_MEMORY = ("no kernel image", "invalid device function", "PTX", "undefined symbol", "incompatib")
 
 
 class SkipTest(Exception):
@@ -95,8 +96,9 @@ def device_tests(arguments: dict[str, Any], devices: list[str]) -> Iterator[Test
     why_cpu = arguments["cpu_only"] or "torch has no accelerator to use"
     if kind and not arguments["cpu_only"]:
         discover = partial(initialise, kind, arguments, devices)
-        yield "devices", kind, "device", discover
+        # Its outcome in a process that has since crashed. The runner will not run it again.
         earlier = arguments["done"].get(f"devices:{kind}")
+        yield "devices", kind, "device", discover
         if earlier == "passed":
             discover()
         elif earlier == "failed":
@@ -172,8 +174,8 @@ def compare(operation: Callable[[Callable[..., Any]], Any], device: str, note: s
     try:
         actual = run(device, torch.float32)
     except RuntimeError as error:
-        # cuBLAS and cuDNN report a full GPU as an internal error.
-        if "_STATUS_" in str(error) and is_nearly_full(device):
+        # cuBLAS, cuDNN and MIOpen have many words for a full GPU, such as "unable to find an engine".
+        if not any(words in str(error) for words in NEVER_FOR_WANT_OF_MEMORY) and is_nearly_full(device):
             raise RuntimeError(f"the GPU is nearly out of memory: {error}") from error
         raise
     difference = float((actual - expected).abs().max() / expected.abs().max())
@@ -186,10 +188,13 @@ def compare(operation: Callable[[Callable[..., Any]], Any], device: str, note: s
 def is_nearly_full(device: str) -> bool:
     import torch
 
-    try:
-        return bool(torch.cuda.mem_get_info(torch.device(device).index)[0] < NEARLY_FULL)
-    except (RuntimeError, AssertionError):
+    kind, _, index = device.partition(":")
+    if not index:
         return False
+    try:
+        return bool(getattr(torch, kind).mem_get_info(int(index))[0] < NEARLY_FULL)
+    except (RuntimeError, AssertionError, AttributeError) as error:
+        return "out of memory" in str(error)
 
 
 def matmul(random: Callable[..., Any]) -> Any:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
 SIZE = 128
+NEARLY_FULL = 256 * 1024 * 1024
 # What ptxas said, which Triton buries under its own words and a command line.
 PTXAS_MESSAGE = r"(?m)^ptxas.*?(?:fatal|error) +: +(.+)"
 # Triton resolves a kernel's names in its module's globals.
@@ -87,15 +88,27 @@ def run_on(index: int) -> str:
 
 
 def usable_devices(oldest: int) -> list[int]:
-    """One device of each model. None if torch cannot use any, which torch's own tests report."""
+    """One device of each model, a free one if there is any. None if torch cannot use any, as its own tests report."""
     try:
         import torch
 
-        devices = [(index, torch.cuda.get_device_properties(index)) for index in range(torch.cuda.device_count())]
-        first = {gpu.name: index for index, gpu in reversed(devices) if gpu.major * 10 + gpu.minor >= oldest}
-        return sorted(first.values())
+        by_model: dict[str, list[int]] = {}
+        for index in range(torch.cuda.device_count()):
+            gpu = torch.cuda.get_device_properties(index)
+            if gpu.major * 10 + gpu.minor >= oldest:
+                by_model.setdefault(gpu.name, []).append(index)
     except Exception:
         return []
+    return sorted(next(filter(has_room, indexes), indexes[0]) for indexes in by_model.values())
+
+
+def has_room(index: int) -> bool:
+    import torch
+
+    try:
+        return bool(torch.cuda.mem_get_info(index)[0] >= NEARLY_FULL)
+    except Exception:
+        return False
 
 
 def tests(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str, Callable[[], str]]]:

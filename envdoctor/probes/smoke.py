@@ -15,7 +15,7 @@ from envdoctor.probes.process import Completed
 _OUTPUT_KEPT = 1500
 _DETAIL_KEPT = 400
 _BUSY = re.compile(
-    r"(CUDA|HIP|XPU|MPS|GPU)\b.{0,30}out of memory|Error 2: out of memory|OutOfMemory|_OUT_OF_(DEVICE_)?MEMORY"
+    r"(CUDA|Cuda|HIP|XPU|MPS|GPU)\b.{0,30}out of memory|Error 2: out of memory|OutOfMemory|_OUT_OF_(DEVICE_)?MEMORY"
     r"|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED|busy or unavailable|exclusive-thread device already in use"
 )
 _NO_ROOM = re.compile(r"No space left on device|Read-only file system|No usable temporary directory|Disk quota")

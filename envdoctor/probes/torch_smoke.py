@@ -100,10 +100,16 @@ def _avoids_driver(examination: Examination) -> bool:
     return nvidia.hung or bool(examination.target and nvidia.driver)
 
 
-def working_device(examination: Examination) -> str | None:
-    """Where eager work ran. Without such a place, the slow tests could only repeat a failure."""
+def working_devices(examination: Examination) -> list[str]:
+    """Where eager work ran, and found room. Elsewhere the slow tests could only repeat a failure."""
     results = known(examination.result(smoke_torch)) or ()
-    return next((result.subject for result in results if result.test == "matmul" and result.outcome == "passed"), None)
+    busy = {result.subject for result in results if result.outcome == "busy"}
+    ran = (result.subject for result in results if result.test == "matmul" and result.outcome == "passed")
+    return [device for device in ran if device not in busy]
+
+
+def working_device(examination: Examination) -> str | None:
+    return next(iter(working_devices(examination)), None)
 
 
 def _obstacle(examination: Examination, toolchain: Toolchain | Unknown, *, needs_cxx: bool) -> str | None:

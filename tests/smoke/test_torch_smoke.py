@@ -19,11 +19,12 @@ from support.probing import run_probe, write_files
 PYTHON = Interpreter("3.12.7", modules={"torch": "torch"})
 H100 = Gpu("H100", arch="sm_90")
 EAGER = ("matmul", "convolution", "backward")
-FOUR_GPUS = """
+SIX_GPUS = """
 import os, torch
 torch.version.cuda = "12.4"
 torch.cuda.init = lambda: None
-torch.cuda.device_count = lambda: 4
+torch.cuda.device_count = lambda: 6
+torch.cuda.mem_get_info = lambda index: (20 * 2**20 if index >= 4 else 2**36, 2**36)
 torch.cuda.get_device_name = lambda index: "H100"
 real_to = torch.Tensor.to
 
@@ -32,6 +33,10 @@ def to(tensor, device, dtype):
         raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
     if device == "cuda:2" and tensor.shape == (64, 64):
         os.abort()
+    if device == "cuda:4" and tensor.dim() == 4:
+        raise RuntimeError("GET was unable to find an engine to execute this computation")
+    if device == "cuda:5":
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
     # cuda:0 rounds as TF32 does.
     tensor = {"cuda:0": tensor.half(), "cuda:3": tensor * float("nan")}.get(device, tensor)
     return real_to(tensor, dtype)
@@ -62,7 +67,10 @@ def given(monkeypatch):
 
 
 def smoke(probe=smoke_torch, env=None, **options):
-    return {result.key: result for result in run_probe(probe, clean_environment(env), PYTHON, **options)}
+    results = run_probe(probe, clean_environment(env), PYTHON, **options)
+    by_key = {result.key: result for result in results}
+    assert len(by_key) == len(results), "a test ran twice"
+    return by_key
 
 
 def outcomes(results, device):
@@ -74,13 +82,15 @@ def test_without_torch_nothing_runs():
 
 
 def test_each_gpu_is_judged_alone_even_after_a_crash(tmp_path, given):
-    given(probe_nvidia=Nvidia("560.35.03", (H100,) * 4))
-    write_files(tmp_path, {"sitecustomize.py": FOUR_GPUS})
+    given(probe_nvidia=Nvidia("560.35.03", (H100,) * 6))
+    write_files(tmp_path, {"sitecustomize.py": SIX_GPUS})
     results = smoke(env={"PYTHONPATH": tmp_path})
     assert outcomes(results, "cuda:0") == ["passed"] * 3
     assert outcomes(results, "cuda:1") == ["busy"] * 3
     assert outcomes(results, "cuda:2") == ["failed", "passed", "passed"]
     assert outcomes(results, "cuda:3") == ["failed"] * 3
+    assert outcomes(results, "cuda:4") == ["passed", "busy", "busy"]
+    assert outcomes(results, "cuda:5") == ["failed"] * 3
     assert "SIGABRT" in results["matmul:cuda:2"].detail
     assert "wrong result" in results["matmul:cuda:3"].detail
 
@@ -143,6 +153,17 @@ def test_absent_tooling_skips_the_build(tmp_path, given, tools, reason):
     results = smoke(smoke_extension, {"PYTHONPATH": tmp_path})
     assert [result.outcome for result in results.values()] == ["skipped", "skipped"]
     assert reason in results["build-extension:cuda"].detail
+
+
+@pytest.mark.parametrize(("version", "outcome"), [("2.6.0", "skipped"), ("2.10.0", "failed")])
+def test_torch_compile_is_tried_on_metal_only_where_torch_supports_it(tmp_path, given, version, outcome):
+    given(
+        probe_nvidia=Nvidia(),
+        probe_toolchain=Toolchain(c_compiler=Compiler("clang")),
+        smoke_torch=(SmokeResult("matmul", "mps", "device", "passed"),),
+    )
+    write_files(tmp_path, {"torch.py": f"__version__ = {version!r}; compile = None"})
+    assert smoke(smoke_compile, {"PYTHONPATH": tmp_path})["torch-compile:mps"].outcome == outcome
 
 
 @pytest.mark.heavy
