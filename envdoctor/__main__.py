@@ -7,6 +7,11 @@ import sys
 
 def start() -> None:
     sys.path.insert(0, os.path.dirname(os.__file__))
+    import signal
+
+    # Until the command takes it over, Ctrl-C has nothing to clean up and needs no traceback.
+    if signal.getsignal(signal.SIGINT) == signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     from envdoctor.cli.main import run_and_exit
 
     run_and_exit()

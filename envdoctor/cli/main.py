@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from envdoctor import __version__
 from envdoctor.cli.orphans import no_orphans
+from envdoctor.cli.signals import Signals
 from envdoctor.errors import UsageError, did_you_mean
 
 # Each is a module of this package, imported only when it is asked for.
@@ -43,32 +44,44 @@ exit codes:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    _prepare_process()
+    _prepare_streams()
     try:
         return _run(arguments)
     except UsageError as error:
         _complain(f"error: {error}")
         return 2
-    except KeyboardInterrupt:
-        _complain("interrupted")
-        return 130
     except Exception as error:
         if os.environ.get("ENVDOCTOR_TRACEBACK"):
             raise
         _complain(f"internal error: {type(error).__name__}: {error} (set ENVDOCTOR_TRACEBACK=1 for the traceback)")
         return 3
-    finally:
-        if process := sys.modules.get("envdoctor.probes.process"):
-            process.kill_running()
 
 
 def run_and_exit() -> NoReturn:
     """The installed command. It is short-lived, so looking for cycles, on the way out too, would only cost time."""
     gc.set_threshold(200_000)
-    with no_orphans():
-        code = main()
+    signals = Signals()
+    signals.install()
+    try:
+        with no_orphans(), signals.interrupting():
+            code = main()
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    finally:
+        _leave_nothing()
+    if signals.first:
+        code = 128 + signals.first
+    if code == 128 + signal.SIGINT:
+        _complain("interrupted")
     gc.freeze()
     sys.exit(code)
+
+
+def _leave_nothing() -> None:
+    """What a signal kept the command from clearing away. A module that was never imported has nothing."""
+    for module, function in (("process", "kill_running"), ("scratch", "remove_all")):
+        if clear := getattr(sys.modules.get(f"envdoctor.probes.{module}"), function, None):
+            clear()
 
 
 def _run(arguments: list[str]) -> int:
@@ -107,7 +120,7 @@ def _without_a_command(arguments: list[str]) -> int:
     return 2
 
 
-def _prepare_process() -> None:
+def _prepare_streams() -> None:
     for name in ("stdin", "stdout", "stderr"):
         # A closed one would be taken by the next file that is opened.
         if getattr(sys, name) is None:
@@ -115,14 +128,6 @@ def _prepare_process() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-            signal.signal(getattr(signal, name), _exit_in_order)
-
-
-def _exit_in_order(number: int, _frame: object) -> NoReturn:
-    """Through `finally` blocks, so that children and scratch folders go too."""
-    raise SystemExit(128 + number)
 
 
 def _complain(message: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,10 +11,10 @@ from envdoctor.cluster.environments import Environments
 from envdoctor.cluster.leading import Leader
 from envdoctor.cluster.node import DEPUTIES, Job, Node
 from envdoctor.cluster.roster import Farewell
-from envdoctor.errors import UsageError
 from envdoctor.model.cluster import ClusterReport
 from envdoctor.model.report import Report
 from envdoctor.probes import process
+from envdoctor.probes.scratch import scratch_folder
 
 _PARTING_SECONDS = 2.0
 Publish = Callable[[ClusterReport], None]
@@ -25,11 +24,7 @@ Complain = Callable[[str, Report | None], None]
 
 def run_node(job: Job, publish: Publish, complain: Complain) -> int:
     """Returns the exit code, which is the report's on every node that learns it."""
-    try:
-        scratch = tempfile.TemporaryDirectory(prefix="envdoctor-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise UsageError(f"there is no writable temporary folder ({error.strerror}); set TMPDIR to one") from error
-    with scratch as folder:
+    with scratch_folder() as folder:
         node = Node(job, Path(folder))
         with _signals_noted(node):
             try:

@@ -1,13 +1,12 @@
 """One look at one environment: probes run side by side, each once, and may wait for one another."""
 
-import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from envdoctor.errors import UsageError
 from envdoctor.matrix import Matrix
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Unknown
@@ -15,7 +14,7 @@ from envdoctor.model.gpu import Target
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Crash, Depth
 from envdoctor.plugin import Probe
-from envdoctor.probes import process
+from envdoctor.probes import process, scratch
 from envdoctor.probes.host import Host
 
 T = TypeVar("T")
@@ -96,9 +95,10 @@ class Examination:
     def scratch_folder(self) -> str | Unknown:
         """A new, empty folder that is removed afterwards: the only place where a probe or its children may write."""
         try:
-            self._scratch.append(folder := tempfile.mkdtemp(prefix="envdoctor-"))
-        except OSError as error:
-            return Unknown(f"there is no writable temporary folder ({error.strerror}); set TMPDIR to one")
+            folder = scratch.create()
+        except UsageError as error:
+            return Unknown(str(error))
+        self._scratch.append(folder)
         return folder
 
     def close(self) -> None:
@@ -112,4 +112,4 @@ class Examination:
 
     def remove_scratch_folders(self) -> None:
         for folder in self._scratch:
-            shutil.rmtree(folder, ignore_errors=True)
+            scratch.remove(folder)

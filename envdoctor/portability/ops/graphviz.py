@@ -1,10 +1,10 @@
 """Turns DOT into SVG with Graphviz."""
 
 import os
-import tempfile
 
 from envdoctor.errors import UsageError
 from envdoctor.probes.host import Host
+from envdoctor.probes.scratch import scratch_folder
 
 DOT_SUFFIXES = (".dot", ".gv")
 _DRAWING_SECONDS = 60
@@ -26,7 +26,7 @@ def picture(host: Host, path: str, dot: str) -> str:
     """The content for a file of this name."""
     if path.lower().endswith(DOT_SUFFIXES):
         return dot
-    with tempfile.TemporaryDirectory(prefix="envdoctor-") as scratch:
+    with scratch_folder() as scratch:
         source, drawn = os.path.join(scratch, "ops.dot"), os.path.join(scratch, "ops.svg")
         with open(source, "w", encoding="utf-8") as file:
             file.write(dot)

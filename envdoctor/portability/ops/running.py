@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from dataclasses import replace
 
 from envdoctor.errors import UsageError
@@ -10,6 +9,7 @@ from envdoctor.frozen import frozen
 from envdoctor.model.ops import OpsReport
 from envdoctor.portability.ops.reading import read_answer, shown_path
 from envdoctor.probes.host import Answer, Host
+from envdoctor.probes.scratch import scratch_folder
 
 BACKENDS = ("xla", "neuron", "tensorrt", "cuda", "cpu")
 # Compilers' caches only: the model may need the user's own, for its weights.
@@ -33,11 +33,7 @@ class Question:
 
 def study(host: Host, question: Question) -> OpsReport:
     path, function = _split(host, question.model)
-    try:
-        folder = tempfile.TemporaryDirectory(prefix="envdoctor-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise UsageError(f"there is no writable temporary folder ({error.strerror}); set TMPDIR to one") from error
-    with folder as scratch:
+    with scratch_folder() as scratch:
         stack_file = os.path.join(scratch, "stack.txt")
         arguments = {
             "path": path,
