@@ -8,7 +8,7 @@ from typing import get_args
 from envdoctor.diagnosis import Doctor, Request, probe_only
 from envdoctor.engine.discovery import discover
 from envdoctor.errors import UsageError
-from envdoctor.gate import gate_report
+from envdoctor.gate import gate_report, stated_targets
 from envdoctor.matrix import load_matrix
 from envdoctor.model.capability import CAPABILITIES, Capability
 from envdoctor.model.codec import DecodeError, decode
@@ -19,7 +19,7 @@ from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Check, Context, Probe
 from envdoctor.probes.examination import DEFAULT_TIMEOUT
 from envdoctor.render.gate import gate_document
-from envdoctor.targets import parse_target
+from envdoctor.targets import combined
 
 
 class Diagnosis:
@@ -55,16 +55,17 @@ def diagnose(
     *,
     depth: Depth = "default",
     target_gpus: Sequence[str] = (),
-    target_driver: str | None = None,
+    target_driver: str | Sequence[str] | None = None,
     require: Sequence[Capability] = (),
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Diagnosis:
     """Do what `envdoctor check --no-config` does. Raises UsageError where that would exit with 2."""
     _among("depth", [depth], get_args(Depth))
     doctor = Doctor(discover(), load_matrix(), Policy(_capabilities(require)))
-    target = parse_target(doctor.matrix, _listed(target_gpus), target_driver)
-    request = Request(None if python is None else os.fspath(python), depth, timeout, target)
-    return Diagnosis(gate_report(doctor, doctor.examine(request), [target] if target else [], request))
+    drivers = [] if target_driver is None else _listed(target_driver)
+    targets = stated_targets(_listed(target_gpus), drivers, doctor.matrix)
+    request = Request(None if python is None else os.fspath(python), depth, timeout, combined(targets))
+    return Diagnosis(gate_report(doctor, doctor.examine(request), targets, request))
 
 
 def read_report(path: str | os.PathLike[str]) -> Diagnosis:

@@ -27,9 +27,9 @@ class TargetSpec:
     """A target as it was written."""
 
     gpus: tuple[str, ...] = ()
-    driver: str | None = None
-    # A report or a paste that fills in what the other two leave open.
-    file: str | None = None
+    drivers: tuple[str, ...] = ()
+    # Reports or pastes that fill in what the other two leave open.
+    files: tuple[str, ...] = ()
 
 
 @frozen
@@ -140,15 +140,16 @@ def _configuration(path: str, table: _Table, found: bool) -> Configuration:
 def _target(value: object, where: str, folder: str, found: bool) -> TargetSpec:
     table = _table(value, where, '{ gpu = "H100", driver = "535" }')
     _only(table, _TARGET_KEYS, f"{where}.")
-    driver, file = table.get("driver"), table.get("from")
-    if driver is not None and type(driver) not in (str, int):
-        raise UsageError(f'{where}.driver must be in quotes, such as "535.104"')
-    if not isinstance(file, str | None):
-        raise UsageError(f"{where}.from must be the name of a file")
+    written = table.get("driver", [])
+    drivers = written if isinstance(written, list) else [written]
+    if any(type(driver) not in (str, int) for driver in drivers):
+        raise UsageError(f'{where}.driver must be in quotes, such as "535.104" or ["535", "580"]')
+    if "driver" in table and not drivers:
+        raise UsageError(f"{where}.driver is an empty list")
     spec = TargetSpec(
         gpus=_texts(table.get("gpu", []), f"{where}.gpu"),
-        driver=None if driver is None else str(driver),
-        file=None if file is None else _file(file, folder, found),
+        drivers=tuple(map(str, drivers)),
+        files=tuple(_file(name, folder, found) for name in _texts(table.get("from", []), f"{where}.from")),
     )
     if spec == TargetSpec():
         raise UsageError(f"{where} needs one of {', '.join(_TARGET_KEYS)}")

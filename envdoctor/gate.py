@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from itertools import product
 
 from envdoctor.configuration import Configuration, TargetSpec
 from envdoctor.diagnosis import Doctor, Request
@@ -26,36 +27,58 @@ def chosen_targets(
         if name not in configured:
             others = f"; there are {', '.join(configured)}" if configured else "; no configuration names any"
             raise UsageError(f"--target {name}: no target has this name{did_you_mean(name, configured) or others}")
-    flagged = _resolved(flags, matrix)
+    flagged = _machines(flags, matrix)
     if flagged and not names:
-        return (_with_a_gpu(flagged, flags.file),)
-    targets = []
+        return _named([_with_a_gpu(target, flags) for target in flagged], None)
+    targets: list[Target] = []
     for name in dict.fromkeys(names or configured):
         try:
-            target = _over(flagged, _resolved(configured[name], matrix))
-            targets.append(replace(_with_a_gpu(target, configured[name].file), name=name))
+            machines = _over(flagged, _machines(configured[name], matrix))
+            targets += _named([_with_a_gpu(target, configured[name]) for target in machines], name)
         except UsageError as error:
             raise UsageError(f"{configuration.path}: targets.{name}: {error}") from error
     return tuple(targets)
 
 
-def _resolved(spec: TargetSpec, matrix: Matrix) -> Target | None:
-    stated = parse_target(matrix, spec.gpus, spec.driver)
-    if spec.file is None:
-        return stated
+def stated_targets(gpus: Sequence[str], drivers: Sequence[str], matrix: Matrix) -> tuple[Target, ...]:
+    return chosen_targets(Configuration(), (), TargetSpec(tuple(gpus), tuple(drivers)), matrix)
+
+
+def _machines(spec: TargetSpec, matrix: Matrix) -> list[Target]:
+    """One for each driver and each file, with all of the GPUs."""
+    drivers: Sequence[str | None] = spec.drivers or [None]
+    stated = [target for driver in drivers if (target := parse_target(matrix, spec.gpus, driver))]
+    return _over(stated, [_from_file(file, matrix) for file in spec.files])
+
+
+def _from_file(file: str, matrix: Matrix) -> Target:
     from envdoctor.pasted import read_input
 
-    return _over(stated, target_of(read_input(spec.file, matrix), spec.file))
+    return target_of(read_input(file, matrix), file)
 
 
-def _over(first: Target | None, second: Target | None) -> Target:
-    first, second = first or Target(), second or Target()
-    return Target(first.gpus or second.gpus, first.driver or second.driver)
+def _over(firsts: Sequence[Target], seconds: Sequence[Target]) -> list[Target]:
+    """Each of the second with whatever each of the first states in place of its own."""
+    if not (firsts and seconds):
+        return list(dict.fromkeys([*firsts, *seconds]))
+    pairs = product(firsts, seconds)
+    return list(dict.fromkeys(Target(one.gpus or other.gpus, one.driver or other.driver) for one, other in pairs))
 
 
-def _with_a_gpu(target: Target, file: str | None) -> Target:
-    if file is None:
+def _named(targets: Sequence[Target], name: str | None) -> tuple[Target, ...]:
+    """Several machines under one name, or under none, are told apart by what differs."""
+    if len(targets) == 1:
+        return (replace(targets[0], name=name),)
+    same_gpus = len({target.gpus for target in targets}) == 1
+    labels = [f"driver {target.driver}" if same_gpus and target.driver else str(target) for target in targets]
+    names = [f"{name} ({label})" if name else label for label in labels]
+    return tuple(replace(target, name=own) for target, own in zip(targets, names, strict=True))
+
+
+def _with_a_gpu(target: Target, spec: TargetSpec) -> Target:
+    if not spec.files:
         return target
+    file = spec.files[0] if len(spec.files) == 1 else f"one of {', '.join(spec.files)}"
     advice = "name it with --target-gpu, or give the output of `nvidia-smi -q` or `envdoctor report` from that machine"
     if not target.gpus:
         raise UsageError(f"{file} names no GPU; {advice}")
@@ -71,10 +94,11 @@ def gate_report(
     request: Request | None = None,
     configuration: str | None = None,
 ) -> GateReport:
+    targets = targets or snapshot.targets
     if len(targets) > 1:
         whole = merged([_completed(doctor.judge(narrowed(snapshot, target))) for target in targets])
         return replace(_advised(doctor, whole, request), configuration=configuration)
-    if targets and targets[0] != snapshot.target:
+    if targets and (snapshot.targets or targets[0] != snapshot.target):
         snapshot = narrowed(snapshot, targets[0])
     report = _completed(doctor.report(snapshot, request))
     return GateReport(**{each.name: getattr(report, each.name) for each in fields(Report)}, configuration=configuration)

@@ -49,8 +49,15 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         help='H100, "RTX 5090", sm_120, gfx942, p5.48xlarge; repeatable',
     )
-    group.add_argument("--target-driver", metavar="V", help="its NVIDIA driver: 535 or 535.104.05")
-    group.add_argument("--target-from", metavar="FILE", help="a report made there, or its nvidia-smi output")
+    group.add_argument(
+        "--target-driver", metavar="V", action="append", help="its NVIDIA driver: 535 or 535.104.05; repeatable"
+    )
+    group.add_argument(
+        "--target-from",
+        metavar="FILE",
+        action="append",
+        help="its report, or nvidia-smi's output; repeatable",
+    )
     group.add_argument(
         "--target", metavar="NAME", action="append", default=[], help="only this target of the configuration"
     )
@@ -117,7 +124,7 @@ def doctor_from(args: argparse.Namespace) -> Doctor:
 def targets_from(args: argparse.Namespace, matrix: Matrix) -> tuple[Target, ...]:
     """Those that flags describe or pick, or else all of the configuration's. Read once, like that."""
     if "targets" not in args:
-        flags = TargetSpec(tuple(args.target_gpu), args.target_driver, args.target_from)
+        flags = TargetSpec(tuple(args.target_gpu), tuple(args.target_driver or ()), tuple(args.target_from or ()))
         args.targets = chosen_targets(configuration_from(args), args.target, flags, matrix)
     targets: tuple[Target, ...] = args.targets
     return targets

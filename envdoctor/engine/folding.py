@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from envdoctor.model.capability import Basis, Capability
 from envdoctor.model.finding import ANY_CAUSE, SEVERITIES, Finding
 from envdoctor.model.smoke import SmokeResult
 
@@ -39,6 +40,12 @@ def _rank(finding: Finding) -> int:
     return SEVERITIES.index(finding.severity)
 
 
+def _basis_after(cause: Finding, seen_to_fail: Sequence[Capability]) -> Basis:
+    """A finding's claim is about the first capability that it blocks: a failed compile shows nothing of a device."""
+    is_its_claim = not cause.blocks or not seen_to_fail or cause.blocks[0] in seen_to_fail or "import" in seen_to_fail
+    return "observed" if is_its_claim else cause.basis
+
+
 def _attach_reading(causes: list[Finding], reading: Finding) -> None:
     """Add what a message says to the finding from facts that accounts for it, or else as a cause of its own."""
 
@@ -63,7 +70,7 @@ def _attach_reading(causes: list[Finding], reading: Finding) -> None:
     causes[best] = replace(
         cause,
         severity=reading.severity if raised else cause.severity,
-        basis="observed",
+        basis="observed" if cause.id == reading.id else _basis_after(cause, reading.blocks),
         title=reading.title if raised and cause.severity == "info" else cause.title,
         evidence=tuple(dict.fromkeys((*cause.evidence, reading.evidence[0]))),
         fixes=cause.fixes if any(fix.steps for fix in cause.fixes) else (*reading.fixes, *cause.fixes),
@@ -92,7 +99,7 @@ def _absorb_less_specific(findings: list[Finding], outranks: Mapping[str, frozen
 def _merged(cause: Finding, symptom: Finding) -> Finding:
     return replace(
         cause,
-        basis="observed" if symptom.could_be else cause.basis,
+        basis=_basis_after(cause, symptom.blocks) if symptom.could_be else cause.basis,
         evidence=tuple(dict.fromkeys((*cause.evidence, *symptom.evidence[:1]))),
         blocks=tuple(dict.fromkeys(cause.blocks + symptom.blocks)),
         explains=tuple(dict.fromkeys(cause.explains + symptom.explains + symptom.predicts)),
@@ -124,7 +131,7 @@ def _observed(cause: Finding, failure: SmokeResult) -> Finding:
     return replace(
         cause,
         severity=severity,
-        basis="observed",
+        basis="observed" if cause.expects(failure) else _basis_after(cause, (failure.capability,)),
         evidence=cause.evidence if repeats else (*cause.evidence, line),
         blocks=tuple(dict.fromkeys((*cause.blocks, failure.capability))),
     )

@@ -26,7 +26,7 @@ def narrowed(snapshot: Snapshot, target: Target) -> Snapshot:
         routes = tuple(route for route in triton.routes if route.arch not in others)
         untried = not routes and not wanted <= probed
         triton = replace(triton, routes=Unknown("Triton's ptxas was not tried for this target") if untried else routes)
-    return replace(snapshot, target=target, triton=triton or snapshot.triton, smoke=smoke)
+    return replace(snapshot, target=target, targets=(), triton=triton or snapshot.triton, smoke=smoke)
 
 
 def merged(reports: Sequence[Report]) -> GateReport:
@@ -39,7 +39,7 @@ def merged(reports: Sequence[Report]) -> GateReport:
             concerns.setdefault(finding, []).append(name)
     findings = sorted(concerns, key=lambda finding: SEVERITIES.index(finding.severity))
     return GateReport(
-        snapshot=_widened([report.snapshot for report in reports], combined(targets)),
+        snapshot=_widened([report.snapshot for report in reports], targets),
         policy=reports[0].policy,
         capabilities=tuple(_worst(each, names) for each in zip(*(r.capabilities for r in reports), strict=True)),
         findings=tuple(replace(f, evidence=(*f.evidence, f"targets: {', '.join(concerns[f])}")) for f in findings),
@@ -51,13 +51,14 @@ def merged(reports: Sequence[Report]) -> GateReport:
     )
 
 
-def _widened(snapshots: Sequence[Snapshot], target: Target | None) -> Snapshot:
+def _widened(snapshots: Sequence[Snapshot], targets: Sequence[Target]) -> Snapshot:
     first = snapshots[0]
     triton = known(first.triton)
     if triton and isinstance(triton.routes, tuple):
         routes = (route for each in snapshots if (own := known(each.triton)) for route in known(own.routes) or ())
         first = replace(first, triton=replace(triton, routes=tuple(dict.fromkeys(routes))))
-    return replace(first, target=target, smoke=tuple(dict.fromkeys(r for each in snapshots for r in each.smoke)))
+    smoke = tuple(dict.fromkeys(result for each in snapshots for result in each.smoke))
+    return replace(first, target=combined(targets), targets=tuple(targets), smoke=smoke)
 
 
 def _worst(verdicts: Sequence[Verdict], names: Sequence[str]) -> Verdict:

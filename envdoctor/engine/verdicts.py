@@ -70,7 +70,8 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
     if blockers:
         worst = min(blockers, key=lambda finding: SEVERITIES.index(finding.severity))
         ids = dict.fromkeys(finding.id for finding in blockers if finding.severity == worst.severity)
-        return "broken" if worst.severity == "error" else "unavailable", worst.basis, ", ".join(ids)
+        state: State = "broken" if worst.severity == "error" else "unavailable"
+        return state, _basis(capability, worst, snapshot), ", ".join(ids)
     busy = _busy_beside_working(snapshot.smoke, capability)
     results = [result for result in snapshot.smoke if result.subject not in busy or result.outcome == "timeout"]
     tests = [result for result in results if result.capability == capability]
@@ -99,6 +100,20 @@ def _busy_beside_working(smoke: Sequence[SmokeResult], capability: Capability) -
     devices = list(dict.fromkeys(result.subject for result in busy))
     proven = {result.test for result in on_devices if result.outcome == "passed" and result.subject not in devices}
     return devices if all(result.test in proven for result in busy) else []
+
+
+def _basis(capability: Capability, blocker: Finding, snapshot: Snapshot) -> Basis:
+    """A capability is observed to fail only if it was tried. What merely follows from another's failure is not."""
+    failures = [result for result in snapshot.smoke if result.outcome == "failed" and blocker.accounts_for(result)]
+    # Every test begins by importing torch.
+    if any(result.capability == capability or result.key == "import:torch" for result in failures):
+        return "observed"
+    if blocker.basis != "observed":
+        return blocker.basis
+    shown_by_a_message = not failures and (capability == blocker.blocks[0] or set(blocker.blocks) == set(CAPABILITIES))
+    if shown_by_a_message:
+        return "observed"
+    return "inspected" if snapshot.origin == "live" else "documented"
 
 
 def _stalls(result: SmokeResult, capability: Capability) -> bool:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from envdoctor.frozen import frozen
 from envdoctor.model.capability import Capability, Verdict
-from envdoctor.model.fact import Identifier
+from envdoctor.model.fact import Identifier, known
 from envdoctor.model.finding import Finding
 from envdoctor.model.snapshot import Crash, Snapshot
 
@@ -58,7 +58,18 @@ class Report:
             or self.snapshot.is_unrecognised
             or any(result.outcome == "timeout" for result in self.snapshot.smoke)
             or any(verdict.required and verdict.state == "not-checked" for verdict in self.capabilities)
+            or self.why_target_is_unjudged is not None
         )
+
+    @property
+    def why_target_is_unjudged(self) -> str | None:
+        """Whoever names a target asks whether the environment runs there, so no answer is no pass."""
+        snapshot = self.snapshot
+        if snapshot.target is None or self.count("error"):
+            return None
+        if snapshot.torch is None and not known(snapshot.triton) and not known(snapshot.libtorch):
+            return "there is no torch"
+        return next((gap.reason for gap in self.not_checked if "device" in gap.undermines), None)
 
     @property
     def status(self) -> Status:

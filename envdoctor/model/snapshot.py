@@ -43,6 +43,8 @@ class Snapshot:
     origin: Literal["live", "pasted"] = "live"
     depth: Depth = "default"
     target: Target | None = None
+    # When there were several, each of them. `target` then has all their GPUs and their oldest driver.
+    targets: tuple[Target, ...] = ()
     python: Interpreter | Unknown = NOT_PROBED
     system: System | Unknown = NOT_PROBED
     resources: Resources | Unknown = NOT_PROBED

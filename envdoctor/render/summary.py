@@ -1,6 +1,7 @@
 """The few facts that head every report."""
 
 from envdoctor.model.fact import Json, Unknown, known
+from envdoctor.model.gate import reports_by_target
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 
@@ -58,7 +59,10 @@ def _what_is_missing(report: Report) -> str:
     if late := next((result for result in report.snapshot.smoke if result.outcome == "timeout"), None):
         return f"{late.action} timed out"
     unchecked = [v.capability for v in report.capabilities if v.required and v.state == "not-checked"]
-    return f"{', '.join(unchecked)} is required but could not be checked"
+    if unchecked:
+        return f"{', '.join(unchecked)} is required but could not be checked"
+    reasons = (each.why_target_is_unjudged for each in (*reports_by_target(report), report))
+    return f"cannot tell whether it runs on the target: {next(filter(None, reasons), 'a check lacked its facts')}"
 
 
 def _system(snapshot: Snapshot) -> str:

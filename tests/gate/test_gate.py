@@ -192,3 +192,62 @@ def test_a_saved_report_does_not_vouch_for_a_gpu_that_it_never_tried(image, buil
     saved.write_text(check_quickly(image, *TARGET, *COMPILE, env=builder).stdout)
     assert run_envdoctor("explain", saved, *TARGET, *COMPILE).returncode == 0
     assert run_envdoctor("explain", saved, "--target-gpu", "A100", *TARGET[2:], *COMPILE).returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("torch", "options", "reason"),
+    [
+        ("1.12.1", {"cuda": "10.2", "archs": ()}, "not known which GPUs torch 1.12.1"),
+        ("2.5.0a0+git1234567", {"cuda": "12.4", "archs": ()}, "not known which GPUs"),
+        ("2.40.0+cu140", {}, "no driver for CUDA 14.0"),
+        (None, {}, "there is no torch"),
+    ],
+)
+def test_a_target_that_was_not_judged_never_passes(tmp_path, builder, torch, options, reason):
+    python = fake_environment(tmp_path, torch, **options).python
+    result = run_envdoctor("check", "--quick", "--python", python, *TARGET, env=builder)
+    assert result.returncode == 3
+    assert reason in " ".join(result.stdout.partition("cannot tell whether it runs on the target")[2].split())
+
+
+@pytest.mark.parametrize("version", ["1.7.1", "1.12.1", "2.40.0"])
+def test_a_pinned_torch_outside_the_tables_is_cannot_tell(version):
+    result = run_envdoctor("explain", "-", *TARGET, stdin=f"torch=={version}\n")
+    assert (result.returncode, "cannot tell" in result.stdout) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "drivers", "failing"),
+    [
+        ("A100", ("470", "580"), ["driver 470"]),
+        ("A100", ("580", "470"), ["driver 470"]),
+        ("V100", ("535", "595", "550"), ["driver 595"]),
+        ("A100", ("535", "580", "535"), []),
+    ],
+)
+def test_every_driver_is_judged_also_when_the_report_is_read_back(image, builder, tmp_path, gpu, drivers, failing):
+    flags = [word for driver in drivers for word in ("--target-driver", driver)]
+    result = check_quickly(image, "--target-gpu", gpu, *flags, env=builder)
+    (tmp_path / "saved.json").write_text(result.stdout)
+    for each in (result, run_envdoctor("explain", tmp_path / "saved.json", "--format", "json")):
+        assert each.returncode == bool(failing)
+        assert [target["name"] for target in each.json["targets"] if target["status"] == "error"] == failing
+
+
+def test_the_configuration_takes_a_list_of_drivers(image, builder, tmp_path):
+    (tmp_path / "gate.toml").write_text('[targets]\npool = { gpu = "A100", driver = [470, "580.65.06"] }\n')
+    result = check_quickly(image, "--config", tmp_path / "gate.toml", env=builder)
+    assert result.finding("driver-too-old")["targets"] == ["pool (driver 470)"]
+
+
+def test_every_file_is_a_target(image, builder, tmp_path):
+    write_files(tmp_path, {"new.csv": PASTE, "old.csv": "name, driver_version\nNVIDIA A100-SXM4-40GB, 535.104.05\n"})
+    result = check_quickly(image, "--target-from", "new.csv", "--target-from", "old.csv", env=builder, cwd=tmp_path)
+    assert [target["status"] for target in result.json["targets"]] == ["error", "ok"]
+
+
+def test_a_failed_compile_for_a_target_is_no_observation_of_its_device(image, builder):
+    result = run_envdoctor("check", "--python", image.python, "--target-gpu", "RTX 5090", "--format=json", env=builder)
+    bases = {name: each["basis"] for name, each in result.json["capabilities"].items() if each["state"] == "broken"}
+    assert (bases["device"], bases["distributed"], bases["compile"]) == ("inspected", "inspected", "observed")
+    assert result.finding("gpu-arch-unsupported")["basis"] == "inspected"
