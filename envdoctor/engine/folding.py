@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from envdoctor.model.capability import Basis, Capability
 from envdoctor.model.finding import ANY_CAUSE, SEVERITIES, Finding
@@ -79,18 +80,18 @@ def _attach_reading(causes: list[Finding], reading: Finding) -> None:
 
 
 def _absorb_less_specific(findings: list[Finding], outranks: Mapping[str, frozenset[str]]) -> list[Finding]:
-    def absorbs(cause: Finding, symptom: Finding) -> bool:
-        return (
-            symptom.id in outranks.get(cause.id, ())
-            and _rank(cause) <= _rank(symptom)
-            and not set(cause.subjects).isdisjoint(symptom.subjects)
-        )
-
     remaining = dict(enumerate(findings))
+    # The positions of the findings that would absorb one of this id and subject.
+    absorbers: dict[tuple[str, str], list[int]] = {}
+    for position, finding in remaining.items():
+        for absorbed in product(outranks.get(finding.id, ()), finding.subjects):
+            absorbers.setdefault(absorbed, []).append(position)
     # The least specific go first, so that a chain of symptoms ends up in the cause at its head.
     for position in sorted(remaining, key=lambda at: len(outranks.get(findings[at].id, ()))):
         symptom = remaining[position]
-        winner = next((at for at, cause in remaining.items() if at != position and absorbs(cause, symptom)), None)
+        causes = (at for subject in symptom.subjects for at in absorbers.get((symptom.id, subject), ()))
+        standing = (at for at in causes if at != position and at in remaining)
+        winner = min((at for at in standing if _rank(remaining[at]) <= _rank(symptom)), default=None)
         if winner is not None:
             remaining[winner] = _merged(remaining[winner], remaining.pop(position))
     return list(remaining.values())

@@ -1,6 +1,6 @@
 """The planner's solutions in words and commands: the fixes that `check` shows, and the plans that `fix` does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +8,7 @@ from envdoctor.fixes.commands import Speller
 from envdoctor.fixes.installers import PackageStep
 from envdoctor.fixes.merging import Merged
 from envdoctor.fixes.options import Option, describe_cost, is_automatic
-from envdoctor.fixes.planner import Planner, Solution
+from envdoctor.fixes.planner import FINDINGS_TRIED, Planner, Solution
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.fixes.uv_project import pyproject_fragment
 from envdoctor.model.finding import Finding
@@ -25,7 +25,7 @@ class Advisor:
     def report(self) -> Report:
         """The report with each finding's fixes tried, ranked and spelled. The plan's own choice comes first."""
         report = self.planner.report
-        return replace(report, findings=tuple(self._advised(finding, report) for finding in report.findings))
+        return replace(report, findings=self._all_advised(report.findings, report))
 
     def plans(self) -> list[Plan]:
         """The best plan, then its alternatives."""
@@ -35,14 +35,34 @@ class Advisor:
     def _best(self) -> Solution:
         return self.planner.best()
 
+    @cached_property
+    def _planned(self) -> set[object]:
+        return {option.key for option in self._best.options}
+
+    def _all_advised(self, findings: Sequence[Finding], report: Report) -> tuple[Finding, ...]:
+        tried = (self._advised(finding, report) for finding in findings[:FINDINGS_TRIED])
+        return (*tried, *map(self._untried, findings[FINDINGS_TRIED:]))
+
+    def _untried(self, finding: Finding) -> Finding:
+        """Changes of packages are given in words alone, since no command is printed that was not judged."""
+
+        def spelled(fix: Fix) -> Fix:
+            if not self.speller.accepts(fix):
+                return Fix(fix.summary)
+            option = Option(finding, fix)
+            if is_automatic(fix) and not option.only_variables:
+                return Fix(f"{fix.summary}, as `envdoctor fix` plans" if option.key in self._planned else fix.summary)
+            return replace(fix, commands=fix.commands + self.speller.spell(fix.steps))
+
+        return replace(finding, fixes=tuple(map(spelled, finding.fixes)))
+
     def _advised(self, finding: Finding, report: Report) -> Finding:
         options = [Option(finding, fix) for fix in finding.fixes]
-        planned = {option.key for option in self._best.options}
-        options.sort(key=lambda option: option.key not in planned)
+        options.sort(key=lambda option: option.key not in self._planned)
         fixes, collisions = [], []
         for option in options:
             try:
-                fixes.append(self._fix(option, report, option.key in planned))
+                fixes.append(self._fix(option, report, option.key in self._planned))
             except Collision as collision:
                 collisions.append(Fix(f"cannot {option.fix.summary}: {collision}"))
                 fixes += [Fix(option.fix.otherwise)] if option.fix.otherwise else []
@@ -85,7 +105,7 @@ class Advisor:
             cost=describe_cost(steps, solution.merged.build is not None),
             basis="documented" if changes_packages else "inspected",
             trial="; ".join(text for text, done in trials.items() if done),
-            left=tuple(self._advised(finding, solution.report) for finding in solution.left),
+            left=self._all_advised(solution.left, solution.report),
             notes=tuple(self._notes(steps, changes_packages)),
             pyproject=self._pyproject(steps),
         )

@@ -17,6 +17,8 @@ from envdoctor.model.report import Report
 _COMBINATIONS_TRIED = 64
 _VARIABLE_ROUNDS = 8
 _ALTERNATIVES = 3
+# Trying a fix judges the whole environment again, so only this many findings have theirs tried one by one.
+FINDINGS_TRIED = 20
 
 
 @frozen
@@ -40,7 +42,7 @@ class Solution:
 
     @property
     def left(self) -> list[Finding]:
-        fixed = [option.finding for option in self.judged]
+        fixed = {option.finding for option in self.judged}
         return [finding for finding in self.report.findings if finding.severity != "info" and finding not in fixed]
 
     @property
@@ -60,18 +62,16 @@ class Planner:
         probed, report = self._change_variables(without)
         errors = [finding for finding in report.findings if finding.severity == "error"]
         chosen, merged = self._remove_errors(report, [self._viable(report, error, without) for error in errors])
-        for warning in (finding for finding in report.findings if finding.severity == "warning"):
-            for option in self._viable(report, warning, without):
-                with contextlib.suppress(Collision):
-                    merged = self.trials.with_packages(report, [*chosen, option])
-                    chosen = [*chosen, option]
-                    break
+        warnings = [finding for finding in report.findings if finding.severity == "warning"]
+        choices = [options for warning in warnings if (options := self._viable(report, warning, without))]
+        chosen, merged = self._add_warnings(report, chosen, merged, choices)
         return Solution(tuple(probed), report, tuple(chosen), merged)
 
     def alternatives(self, best: Solution) -> list[Solution]:
         """Other ways to remove as many errors, cheapest first."""
         found: dict[tuple[Step, ...], Solution] = {}
-        for option in (option for option in best.options if option.finding.severity == "error"):
+        for_errors = [option for option in best.options if option.finding.severity == "error"]
+        for option in for_errors[:_ALTERNATIVES]:
             without = {option.key}
             while len(without) <= _ALTERNATIVES and (other := self.best(without)).errors_left <= best.errors_left:
                 found.setdefault(other.steps, other)
@@ -102,7 +102,7 @@ class Planner:
         return done, report
 
     def _viable(self, report: Report, finding: Finding, without: Collection[object]) -> list[Option]:
-        options = [option for option in options_for(finding) if option.key not in {*without, *self.objections}]
+        options = [each for each in options_for(finding) if each.key not in without and each.key not in self.objections]
         if any(verdict.capability == "build" and verdict.state != "works" for verdict in report.capabilities):
             options.sort(key=lambda option: any(isinstance(step, Rebuild) for step in option.fix.steps))
         return options
@@ -111,13 +111,13 @@ class Planner:
         """The cheapest combination that fixes them all; failing that, as many as can be fixed, gravest first."""
         choices = [options for options in choices if options]
         combinations = islice(product(*(enumerate(options) for options in choices)), _COMBINATIONS_TRIED)
-        for combination in sorted(combinations, key=_dearness) if choices else ():
+        for combination in sorted(combinations, key=_total_cost) if choices else ():
             with contextlib.suppress(Collision):
                 options = [option for _, option in combination]
                 return options, self.trials.with_packages(report, options)
         chosen: list[Option] = []
         merged = Merged()
-        for options in choices:
+        for options in choices[:FINDINGS_TRIED]:
             for option in options:
                 try:
                     merged = self.trials.with_packages(report, [*chosen, option])
@@ -128,6 +128,22 @@ class Planner:
                     break
         return chosen, merged
 
+    def _add_warnings(
+        self, report: Report, chosen: list[Option], merged: Merged, choices: Sequence[list[Option]]
+    ) -> tuple[list[Option], Merged]:
+        """All of them at once; failing that, each that can join."""
+        if len(choices) > 1:
+            with contextlib.suppress(Collision):
+                everything = [*chosen, *(options[0] for options in choices)]
+                return everything, self.trials.with_packages(report, everything)
+        for options in choices[:FINDINGS_TRIED]:
+            for option in options:
+                with contextlib.suppress(Collision):
+                    merged = self.trials.with_packages(report, [*chosen, option])
+                    chosen = [*chosen, option]
+                    break
+        return chosen, merged
 
-def _dearness(combination: Sequence[tuple[int, Option]]) -> tuple[int, int]:
+
+def _total_cost(combination: Sequence[tuple[int, Option]]) -> tuple[int, int]:
     return sum(place for place, _ in combination), max(option.cost for _, option in combination)

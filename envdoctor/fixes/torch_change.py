@@ -11,6 +11,7 @@ from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.matrix.traits import TRAITS
 from envdoctor.model.fact import known
 from envdoctor.model.fix import ChangeTorch, Install, Step, Uninstall
+from envdoctor.model.python import Packages
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import setuptools_pin
@@ -77,13 +78,12 @@ def match_torch(name: str, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ..
 
 def pins_on(snapshot: Snapshot, moving: Sequence[str]) -> list[Pin]:
     """What the distributions that stay ask of those that move."""
-    packages = known(snapshot.packages)
+    packages, names = known(snapshot.packages) or Packages(), set(moving)
     return [
-        Pin(requirement.name, requirement.specifier, str(distribution))
-        for distribution in (packages.distributions if packages else ())
-        if distribution.name not in moving
-        for requirement in distribution.requires
-        if requirement.name in moving and requirement.specifier
+        Pin(name, requirement.specifier, str(asker))
+        for name in dict.fromkeys(moving)
+        for asker in packages.requiring(name)
+        if asker.name not in names and (requirement := asker.requirement_on(name)) and requirement.specifier
     ]
 
 

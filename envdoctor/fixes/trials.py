@@ -9,7 +9,6 @@ from envdoctor.fixes.options import Option
 from envdoctor.fixes.projection import project, variable_changes
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.matrix import Matrix
-from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 
@@ -57,12 +56,10 @@ class Trials:
 
 def _verify(before: Report, after: Report, options: Sequence[Option], allow_new: bool = False) -> None:
     known_errors = {finding.id for finding in before.findings if finding.severity == "error"}
+    fixed = {(option.finding.id, option.finding.subjects): option.finding.severity for option in options}
     for finding in after.findings:
-        if any(_persists(option.finding, finding) for option in options):
+        before_the_fix = fixed.get((finding.id, finding.subjects))
+        if before_the_fix and finding.severity in (before_the_fix, "error"):
             raise Collision(f"it would not help: {finding.title}")
         if finding.severity == "error" and finding.id not in known_errors and not allow_new:
             raise Collision(f"it would cause {finding.id}: {finding.title}")
-
-
-def _persists(fixed: Finding, found: Finding) -> bool:
-    return (found.id, found.subjects) == (fixed.id, fixed.subjects) and found.severity in (fixed.severity, "error")

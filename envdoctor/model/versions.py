@@ -1,6 +1,7 @@
 """Version and name arithmetic that never raises, whatever a machine calls its versions."""
 
 import re
+from functools import lru_cache
 from operator import eq, ge, gt, le, lt, ne
 
 _RELEASE = re.compile(r"v?(\d{1,12}(?:\.\d{1,12}){0,7})")
@@ -32,6 +33,7 @@ def is_older(version: str, other: str) -> bool:
     return ours[:shared] < theirs[:shared]
 
 
+@lru_cache(maxsize=4096)
 def satisfies(version: str, specifier: str) -> bool | None:
     """Whether pip would accept this version for the specifier; None when either cannot be parsed."""
     if not specifier or specifier in (f"=={version}", f"=={public(version)}"):

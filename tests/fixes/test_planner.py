@@ -178,3 +178,17 @@ def test_a_uv_project_is_told_what_to_put_in_pyproject(tmp_path):
     fragment = run_envdoctor(*arguments).json["pyproject"]
     assert '"torch==2.13.0"' in fragment
     assert 'torch = { index = "pytorch-cu126" }' in fragment
+
+
+@pytest.mark.parametrize("demand", ["torch <2", "torch <1.{}", "nvidia-absent{} ==1.0.0"])
+def test_the_environment_is_judged_no_more_often_for_many_conflicts_than_for_few(demand):
+    def judgements(count):
+        calls = []
+        counter = check("counter", what="", why="", fix="")(lambda context: calls.append(context) or ())
+        askers = [dist(f"nvidia-dali{number}", "1", demand.format(number)) for number in range(count)]
+        snapshot = stack("2.5.1+cpu", *askers, needs=[f"{each.name} ==1" for each in askers])
+        counting = replace(doctor(), registry=Registry((*doctor().registry.checks, counter)))
+        assert len(counting.report(snapshot).findings) >= count
+        return len(calls)
+
+    assert judgements(200) <= judgements(30)

@@ -31,7 +31,7 @@ _BITSANDBYTES, _ITS_CUDAS, _ITS_TORCH = "0.50.2", (11, 12, 13), ">=2.4,<3"
 def requirers(snapshot: Snapshot, name: str) -> list[Distribution]:
     """Those that require it, torch first."""
     packages = known(snapshot.packages)
-    found = [each for each in packages.distributions if each.requirement_on(name)] if packages else []
+    found = packages.requiring(name) if packages else []
     return sorted(found, key=lambda each: each.name != "torch")
 
 
