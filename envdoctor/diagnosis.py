@@ -22,6 +22,7 @@ from envdoctor.probes.interpreter import describe_interpreter
 
 if TYPE_CHECKING:
     from envdoctor.fixes.advice import Advisor
+    from envdoctor.fixes.commands import Speller
 
 
 @frozen
@@ -75,9 +76,10 @@ class Doctor:
             return self.examine(replace(request.with_variables(changes), depth="quick"))
 
         trials = Trials(self.matrix, self.judge, probe_again if request else None)
-        program = _own_command(request.host) if request else ("envdoctor",)
-        trusted = request is not None or self.trusting
-        speller = Speller.of(report.snapshot, program) if trusted else wary_speller(report.snapshot, self.judge)
+        if request:
+            speller = _speller_here(report.snapshot, request.host)
+        else:
+            speller = Speller.of(report.snapshot) if self.trusting else wary_speller(report.snapshot, self.judge)
         return Advisor(Planner(report, trials), speller)
 
 
@@ -112,5 +114,17 @@ def _examination(request: Request, matrix: Matrix, progress: Progress) -> Examin
     )
 
 
-def _own_command(host: Host) -> tuple[str, ...]:
-    return ("envdoctor",) if host.which("envdoctor") else (sys.executable, "-m", "envdoctor")
+def _speller_here(snapshot: Snapshot, host: Host) -> "Speller":
+    """For an environment that is at hand, with the manager that owns it."""
+    from envdoctor.fixes.commands import Speller
+    from envdoctor.fixes.installers import Installer
+    from envdoctor.probes.project import conda_records, find_project
+
+    speller = Speller.of(snapshot)
+    python = speller.installer.python
+    return replace(
+        speller,
+        installer=Installer.of(snapshot, conda_records(host, python)),
+        program=("envdoctor",) if host.which("envdoctor") else (sys.executable, "-m", "envdoctor"),
+        project=find_project(host, snapshot),
+    )

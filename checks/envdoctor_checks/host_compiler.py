@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import Fix, Manual, SetVariable, UnsetVariable
+from envdoctor.model.fix import Fix, InstallWithConda, Manual, SetVariable, UnsetVariable
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.toolchain import Compiler, Toolchain
@@ -144,8 +144,10 @@ def _switch(snapshot: Snapshot, family: str, version: str) -> Fix:
     python, system = known(snapshot.python), known(snapshot.system)
     c, cxx = _DRIVERS[family]
     if python and python.kind == "conda":
-        command = f"conda install -c conda-forge {c}={version} {cxx.replace('++', 'xx')}={version}"
-        return Fix(f"install {family} {version} into the activated conda environment", (Manual(command),))
+        specs = (f"{c}={version}", f"{cxx.replace('++', 'xx')}={version}")
+        return Fix(
+            f"install {family} {version} into the conda environment, and activate it", (InstallWithConda(specs),)
+        )
     if system and "debian" in system.family:
         choose = (SetVariable("CC", f"{c}-{version}"), SetVariable("CXX", f"{cxx}-{version}"))
         install = as_root(system, f"apt-get install -y {cxx if family == 'gcc' else c}-{version}")

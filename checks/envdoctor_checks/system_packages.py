@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from envdoctor.model.fact import known
-from envdoctor.model.fix import Fix, Manual
+from envdoctor.model.fix import Fix, InstallWithConda, Manual
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
@@ -86,11 +86,9 @@ def as_root(system: System | None, command: str) -> Manual:
 
 
 def _from_conda(python: Interpreter, tool: Tool) -> Fix:
-    packages: dict[Tool, str] = {
-        "c-compiler": "-c conda-forge c-compiler",
-        "c++-compiler": "-c conda-forge cxx-compiler",
-        "python-headers": f"--force-reinstall python={minor(python.version)}",
+    steps: dict[Tool, InstallWithConda] = {
+        "c-compiler": InstallWithConda(("c-compiler",)),
+        "c++-compiler": InstallWithConda(("cxx-compiler",)),
+        "python-headers": InstallWithConda((f"python={minor(python.version)}",), channel=None, reinstall=True),
     }
-    return Fix(
-        f"install {_NAMES[tool]} into the activated conda environment", (Manual(f"conda install {packages[tool]}"),)
-    )
+    return Fix(f"install {_NAMES[tool]} into the conda environment, and activate it", (steps[tool],))

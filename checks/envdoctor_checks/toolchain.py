@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import Fix, Manual, SetVariable
+from envdoctor.model.fix import Fix, InstallWithConda, SetVariable
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.toolchain import Toolchain, Toolkit
 from envdoctor.model.versions import minor, release
@@ -123,8 +123,8 @@ def _get_toolkit(snapshot: Snapshot, toolchain: Toolchain, cuda: str) -> Fix:
         return Fix(f"use the CUDA {usable[home]} toolkit that is installed", (SetVariable("CUDA_HOME", home),))
     if python and python.kind == "conda" and python.prefix and release(cuda) >= (12,):
         home = python.prefix + "\\Library" * bool(system and system.os == "windows")
-        steps = (Manual(f"conda install -c conda-forge cuda-toolkit={cuda}"), SetVariable("CUDA_HOME", home))
-        return Fix(f"install the CUDA {cuda} toolkit into the activated conda environment", steps)
+        steps = (InstallWithConda((f"cuda-toolkit={cuda}",)), SetVariable("CUDA_HOME", home))
+        return Fix(f"install the CUDA {cuda} toolkit into the conda environment", steps)
     image = ", or start from a -devel image" if system and system.container else ""
     return Fix(f"install the CUDA {cuda} toolkit from {_ARCHIVE} and point CUDA_HOME at it{image}")
 

@@ -1,6 +1,6 @@
 """What stands against one build of torch on one machine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from envdoctor.compatibility.drivers import driver_for_cuda
@@ -49,10 +49,10 @@ class Objection:
     gpu: Gpu | None = None
 
 
-def builds_for(machine: Machine, matrix: Matrix) -> list[TorchBuild]:
-    """The listed builds of the machine's platform and backend, newest first."""
+def builds_for(machine: Machine, listed: Iterable[TorchBuild]) -> list[TorchBuild]:
+    """Those of the machine's platform and backend."""
     wanted = (machine.platform, machine.backend)
-    return [build for build in matrix.torch_builds() if build.verified and (build.platform, build.backend) == wanted]
+    return [build for build in listed if build.verified and (build.platform, build.backend) == wanted]
 
 
 def objections(build: Build, machine: Machine, matrix: Matrix) -> list[Objection]:

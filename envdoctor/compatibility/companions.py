@@ -8,6 +8,7 @@ from envdoctor.model.vendors import VENDORS
 from envdoctor.model.versions import minor, release
 
 LAST_NUMPY_1 = "1.26.4"
+_ON_CONDA_FORGE = ("torchvision", "torchaudio")
 
 
 def package_objection(package: PackageRelease, build: TorchBuild, machine: Machine) -> str | None:
@@ -22,6 +23,8 @@ def package_objection(package: PackageRelease, build: TorchBuild, machine: Machi
     for gpu in machine.gpus:
         if (sm := parse_sm(gpu.arch or "")) and not (oldest or sm) <= sm <= (newest or sm):
             return f"does not run on {gpu}"
+    if build.channel:
+        return None if package.name in _ON_CONDA_FORGE else f"is not known to be on {build.channel}"
     if machine.platform not in package.pythons:
         return f"has no wheel for {machine.platform}"
     if not package.supports(python, machine.platform):

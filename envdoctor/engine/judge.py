@@ -11,6 +11,7 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.capability import CAPABILITIES
 from envdoctor.model.codec import decode, encode
 from envdoctor.model.finding import SEVERITIES, Finding
+from envdoctor.model.fix import Fix, Run
 from envdoctor.model.report import Gap, Policy, Report
 from envdoctor.model.snapshot import Crash, Snapshot
 from envdoctor.plugin import Check, Context, NotChecked
@@ -52,7 +53,17 @@ def _validated(finding: object, check: Check) -> Finding:
     """A plugin's malformed finding must fail here, as its check's crash, and not later in a renderer."""
     if not isinstance(finding, Finding):
         raise TypeError(f"it yielded a {type(finding).__name__}, not a Finding")
-    return finding if check.rule.__module__.startswith("envdoctor_checks.") else decode(Finding, encode(finding))
+    if check.rule.__module__.startswith("envdoctor_checks."):
+        return finding
+    finding = decode(Finding, encode(finding))
+    return replace(finding, fixes=tuple(map(_with_steps, finding.fixes)))
+
+
+def _with_steps(fix: Fix) -> Fix:
+    """A plugin's commands become steps, which a plan can take. What needs root is never part of one."""
+    if fix.steps or any("sudo" in command.split() for command in fix.commands):
+        return fix
+    return replace(fix, steps=tuple(map(Run, fix.commands)), commands=())
 
 
 def _outranks(checks: Sequence[Check]) -> dict[str, frozenset[str]]:

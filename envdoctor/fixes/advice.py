@@ -9,10 +9,10 @@ from envdoctor.fixes.installers import PackageStep
 from envdoctor.fixes.merging import Merged
 from envdoctor.fixes.options import Option, describe_cost, is_automatic
 from envdoctor.fixes.planner import FINDINGS_TRIED, Planner, Solution
+from envdoctor.fixes.projects.uv import pyproject_lines
 from envdoctor.fixes.torch_change import Collision
-from envdoctor.fixes.uv_project import pyproject_fragment
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import Fix, Patch, SetVariable, Step, UnsetVariable
+from envdoctor.model.fix import WHEELS, Fix, Install, Patch, Run, SetVariable, Step, UnsetVariable
 from envdoctor.model.plan import Plan, Repair
 from envdoctor.model.report import Report
 
@@ -86,17 +86,20 @@ class Advisor:
         else:
             merged = self.planner.trials.with_packages(report, [option])
         summary = _summary(option, merged)
-        if self._pyproject(merged.steps):
-            summary += " (and in pyproject.toml, as `envdoctor fix` shows, or `uv sync` undoes it)"
+        change = self.speller.project_change(merged.steps)
+        if change and not change.has_commands:
+            summary += f" ({change.sync_warning})"
         return Fix(summary, merged.steps, self.speller.spell(merged.steps))
 
     def _plan(self, solution: Solution) -> Plan:
         steps = solution.steps
         changes_packages = any(isinstance(step, PackageStep) for step in steps)
+        change = self.speller.project_change(steps)
         trials = {
             "probed again with the changed variables": solution.probed,
             "the new versions were judged by the matrix": changes_packages,
             "the patch is proven by a test compile when it is applied": any(isinstance(s, Patch) for s in steps),
+            "a plugin's commands were not tried": any(isinstance(step, Run) for step in steps),
         }
         return Plan(
             repairs=tuple(Repair(option.finding, _summary(option, solution.merged)) for option in solution.options),
@@ -107,7 +110,8 @@ class Advisor:
             trial="; ".join(text for text, done in trials.items() if done),
             left=self._all_advised(solution.left, solution.report),
             notes=tuple(self._notes(steps, changes_packages)),
-            pyproject=self._pyproject(steps),
+            pyproject=pyproject_lines(change) if change and change.project.manager == "uv" else None,
+            lasts=change is None or change.has_commands,
         )
 
     def _notes(self, steps: tuple[Step, ...], changes_packages: bool) -> Iterator[str]:
@@ -115,13 +119,36 @@ class Advisor:
             yield "A variable changes only in the shell that runs the command. To keep it, change it where it is set."
         if changes_packages and self.speller.installer.python.externally_managed:
             yield "The system manages this Python, and installers refuse to change it. Use a virtual environment."
+        if change := self.speller.project_change(steps):
+            yield from change.notes()
+        yield from self._conda_notes([step for step in steps if isinstance(step, Install)])
 
-    def _pyproject(self, steps: tuple[Step, ...]) -> str | None:
-        return pyproject_fragment(steps) if self.speller.installer.python.uv_project else None
+    def _conda_notes(self, installs: list[Install]) -> Iterator[str]:
+        conda = self.speller.installer.conda
+        if any(step.channel == WHEELS for step in installs):
+            yield (
+                "Wheels take the place of conda's torch. A conda package that depends on pytorch would bring "
+                "that back: install such packages with pip from now on."
+            )
+        elif cuda := next((conda.cuda_override(step) for step in installs if conda.specs(step)), None):
+            yield (
+                f"Where there is no NVIDIA driver, conda and pixi need CONDA_OVERRIDE_CUDA={cuda} in every later "
+                "command too, or they take the CUDA build for unusable."
+            )
 
 
 def _summary(option: Option, merged: Merged) -> str:
-    torch = f"torch {merged.build.version}+{merged.build.variant}" if merged.build else ""
+    torch = _name_of_torch(merged)
     if option in merged.covered:
         return f"move to {torch}, which the other errors need too"
     return f"{option.fix.summary}: {torch}" if option.torch_changes else option.fix.summary
+
+
+def _name_of_torch(merged: Merged) -> str:
+    build = merged.build
+    if build is None:
+        return ""
+    name = f"torch {build.version}+{build.variant}"
+    if any(isinstance(step, Install) and step.channel == WHEELS for step in merged.move):
+        return f"{name}, as a wheel, since no build from this environment's conda channel is known to suit"
+    return f"{name} from {build.channel}" if build.channel else name

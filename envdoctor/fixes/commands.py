@@ -4,21 +4,26 @@ import re
 from collections.abc import Iterator, Sequence
 
 from envdoctor.fixes.installers import Installer, PackageStep
+from envdoctor.fixes.projects import manager_actions
+from envdoctor.fixes.projects.change import Action, Append, ProjectChange
 from envdoctor.fixes.shells import Posix, users_shell
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.fix import (
     Fix,
     Install,
+    InstallWithConda,
     Manual,
     Patch,
     Rebuild,
     Rename,
+    Run,
     SetVariable,
     Step,
     Uninstall,
     UnsetVariable,
 )
+from envdoctor.model.project import Project
 from envdoctor.model.snapshot import Snapshot
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
@@ -35,6 +40,8 @@ def is_valid(step: Step) -> bool:
     match step:
         case Install(pins, variant):
             return all_match(_PIN, *pins) and all_match(r"(nightly/)?(cpu|xpu|cu\d+|rocm[\d.]+)", variant or "cpu")
+        case InstallWithConda(specs):
+            return all_match(rf"{_NAME}(=\d[\d.]{{0,40}})?", *specs)
         case Uninstall(names):
             return all_match(_NAME, *names)
         case Rebuild(name, version):
@@ -52,18 +59,42 @@ class Speller:
     program: tuple[str, ...] = ("envdoctor",)
     # For a script: its commands ask no questions.
     unattended: bool = False
+    # With one, its manager makes the changes that its next sync would otherwise undo.
+    project: Project | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot, program: tuple[str, ...] = ("envdoctor",)) -> "Speller":
-        return cls(users_shell(known(snapshot.system)), Installer.of(snapshot), program)
+    def of(cls, snapshot: Snapshot) -> "Speller":
+        return cls(users_shell(known(snapshot.system)), Installer.of(snapshot))
 
     def accepts(self, fix: Fix) -> bool:
         return all(map(is_valid, fix.steps))
 
+    def project_change(self, steps: Sequence[Step]) -> ProjectChange | None:
+        change = ProjectChange.of(self.project, self.installer.conda, steps) if self.project else None
+        return change if change and change.steps else None
+
     def spell(self, steps: Sequence[Step]) -> tuple[str, ...]:
-        needs_pip = self.installer.lacks_pip and any(isinstance(step, PackageStep) for step in steps)
-        bootstrap = [self.shell.command([self.installer.executable, "-m", "ensurepip"])] * needs_pip
-        return (*bootstrap, *(line for step in steps for line in self._lines(step)))
+        change = self.project_change(steps)
+        if change is None or not change.has_commands:
+            return self._directly(steps)
+        # The manager's turn is that of the last step that it stands for.
+        turn = max(place for place, step in enumerate(steps) if step in change.steps or change.replaces(step)) + 1
+        before = [step for step in steps[:turn] if not change.replaces(step)]
+        return (*self._directly(before), *map(self._action, manager_actions(change)), *self._directly(steps[turn:]))
+
+    def _action(self, action: Action) -> str:
+        return (
+            self.shell.append(action.path, action.lines) if isinstance(action, Append) else self.shell.command(action)
+        )
+
+    def _directly(self, steps: Sequence[Step]) -> tuple[str, ...]:
+        lines = tuple(line for step in steps for line in self._lines(step))
+        commands = (
+            command for step in steps if isinstance(step, PackageStep) for command in self.installer.commands(step)
+        )
+        if self.installer.lacks_pip and any(command[0] == self.installer.executable for command in commands):
+            return (self.shell.command([self.installer.executable, "-m", "ensurepip"]), *lines)
+        return lines
 
     def _lines(self, step: Step) -> Iterator[str]:
         match step:
@@ -71,7 +102,7 @@ class Speller:
                 yield self.shell.set(name, value)
             case UnsetVariable(name):
                 yield self.shell.unset(name)
-            case Manual(command):
+            case Manual(command) | Run(command):
                 yield command
             case Rename(path, to):
                 if self.unattended:
@@ -81,7 +112,7 @@ class Speller:
                 python = self.installer.python.executable
                 options = [*["--yes"] * self.unattended, "--patch", patch, *(["--python", python] if python else [])]
                 yield self.shell.command([*self.program, "fix", "--apply", *options])
-            case Install() | Uninstall() | Rebuild():
+            case Install() | Uninstall() | Rebuild() | InstallWithConda():
                 yield from map(self.shell.command, self.installer.commands(step))
             case _:
                 raise ValueError(f"{step} has to be resolved first")

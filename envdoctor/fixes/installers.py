@@ -1,19 +1,20 @@
-"""The command lines of the installer that manages the examined environment."""
+"""The command lines of the installers that change an environment directly: pip, uv and conda."""
 
+from collections.abc import Mapping
+from dataclasses import field
+
+from envdoctor.fixes.conda import Conda
 from envdoctor.frozen import frozen
 from envdoctor.matrix.traits import own_index
 from envdoctor.model.fact import known
-from envdoctor.model.fix import Install, Rebuild, Uninstall
+from envdoctor.model.fix import CONDA_FORGE, Install, InstallWithConda, Rebuild, Uninstall
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.versions import public
 
-# conda's torch links to conda's own libraries, and so must whatever is compiled against it.
-_BUILT_ON_TORCH = ("torch", "torchvision", "torchaudio", "torchcodec", "torchtext", "triton", "xformers", "vllm")
-_CONDA_NAMES = {"torch": "pytorch"}
-_CONDA_CHANNELS = {"conda-forge": ["-c", "conda-forge"], "pytorch": ["-c", "pytorch", "-c", "nvidia"]}
+_CONDA_CHANNELS = {CONDA_FORGE: ["-c", CONDA_FORGE], "pytorch": ["-c", "pytorch", "-c", "nvidia"]}
 
 PackageStep = Install | Uninstall | Rebuild
+# A program and its arguments. One that needs a variable begins with `env NAME=value`, whatever the system.
 Command = list[str]
 
 
@@ -21,24 +22,15 @@ Command = list[str]
 class Installer:
     python: Interpreter
     uses_uv: bool = False
-    # The distributions that conda installed.
-    condas: frozenset[str] = frozenset()
-    # Whether a conda torch that is installed from now on is to have GPU support.
-    wants_gpu: bool = False
+    conda: Conda = field(default_factory=Conda)
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Installer":
-        python, packages = known(snapshot.python) or Interpreter(""), known(snapshot.packages)
-        installers = {each.name: each.installer for each in packages.distributions} if packages else {}
-        by_uv = python.made_by_uv or installers.get("torch") == "uv"
+    def of(cls, snapshot: Snapshot, conda_records: Mapping[str, tuple[str, str]] | None = None) -> "Installer":
+        python, torch = known(snapshot.python) or Interpreter(""), snapshot.distribution("torch")
+        by_uv = python.made_by_uv or (torch is not None and torch.installer == "uv")
         has_pip, has_uv = "pip" in python.modules, "uv" in python.installers
-        torch = known(snapshot.torch)
-        return cls(
-            python,
-            uses_uv=(by_uv and (has_uv or not has_pip)) or (has_uv and not has_pip),
-            condas=frozenset(name for name, by in installers.items() if by == "conda" and python.kind == "conda"),
-            wants_gpu=bool(known(snapshot.gpus) or (torch and torch.backend == "cuda")),
-        )
+        uses_uv = (by_uv and (has_uv or not has_pip)) or (has_uv and not has_pip)
+        return cls(python, uses_uv, Conda.of(snapshot, conda_records or {}))
 
     @property
     def executable(self) -> str:
@@ -49,30 +41,38 @@ class Installer:
         """pip is the one to use, and has to be bootstrapped first."""
         return bool(self.python.executable) and not self.uses_uv and "pip" not in self.python.modules
 
-    def commands(self, step: PackageStep) -> list[Command]:
+    def commands(self, step: PackageStep | InstallWithConda) -> list[Command]:
         match step:
             case Uninstall(names):
-                ours = [_CONDA_NAMES.get(name, name) for name in names if name in self.condas]
-                others = [name for name in names if name not in self.condas]
-                confirm = [] if self.uses_uv else ["-y"]
-                return self._conda("remove", ["--force"], ours) + self._pip("uninstall", confirm, others)
+                condas = [name for name in names if name in self.conda.distributions]
+                others = [name for name in names if name not in condas]
+                return self._conda("remove", ["--force"], self.conda.packages_of(condas)) + self._uninstall(others)
             case Rebuild(name, version):
                 afresh = ["--reinstall", "--no-cache"] if self.uses_uv else ["--force-reinstall", "--no-cache-dir"]
                 from_source = ["--no-deps", "--no-build-isolation", "--no-binary", name]
                 return self._pip("install", [*afresh, *from_source], [f"{name}=={version}"])
+            case InstallWithConda(specs, channel, reinstall):
+                return self._conda_install(list(specs), channel, reinstall, self.conda.cuda_override())
             case Install():
-                return self._install(step)
+                channel = step.channel or self.python.conda_channel
+                return [
+                    *self._conda("remove", ["--force"], self.conda.in_the_way_of(step)),
+                    *self._conda_install(
+                        self.conda.specs(step), channel, step.reinstall, self.conda.cuda_override(step)
+                    ),
+                    *self._install_wheels(step),
+                ]
 
-    def _install(self, step: Install) -> list[Command]:
-        ours = [pin for pin in step.pins if self._is_condas(pin.partition("==")[0])]
-        others = [pin for pin in step.pins if pin not in ours]
+    def _uninstall(self, names: list[str]) -> list[Command]:
+        return self._pip("uninstall", [] if self.uses_uv else ["-y"], names)
+
+    def _install_wheels(self, step: Install) -> list[Command]:
+        pins = [f"{name}=={version}" for name, version in step.versions.items() if not self.conda.installs(name, step)]
+        if not pins:
+            return []
         again = ["--reinstall" if self.uses_uv else "--force-reinstall", "--no-deps"] if step.reinstall else []
-        index = ["--index-url", step.index] if step.index and others else []
-        channels = _CONDA_CHANNELS.get(self.python.conda_channel or "", [])
-        options = [*channels, *["--force-reinstall"] * step.reinstall]
-        return self._conda("install", options, list(map(self._conda_spec, ours))) + self._pip(
-            "install", again, [*others, *index, *self._own_indexes(others)]
-        )
+        index = ["--index-url", step.index] if step.index else []
+        return self._pip("install", again, [*pins, *index, *self._own_indexes(pins)])
 
     def _own_indexes(self, pins: list[str]) -> list[str]:
         urls = dict.fromkeys(filter(None, map(own_index, pins)))
@@ -80,21 +80,27 @@ class Installer:
         strategy = ["--index-strategy", "unsafe-best-match"] if urls and self.uses_uv else []
         return [*(word for url in urls for word in ("--extra-index-url", url)), *strategy]
 
-    def _is_condas(self, name: str) -> bool:
-        return name in self.condas or ("torch" in self.condas and name in _BUILT_ON_TORCH)
-
-    def _conda_spec(self, pin: str) -> str:
-        name, _, version = pin.partition("==")
-        build = f"=*{'cuda' if self.wants_gpu else 'cpu'}*" if name == "torch" else ""
-        return f"{_CONDA_NAMES.get(name, name)}={public(version)}{build}"
-
     def _pip(self, verb: str, options: list[str], packages: list[str]) -> list[Command]:
         start = (
             ["uv", "pip", verb, "--python", self.executable] if self.uses_uv else [self.executable, "-m", "pip", verb]
         )
         return [[*start, *options, *packages]] if packages else []
 
+    def _conda_install(self, specs: list[str], channel: str | None, again: bool, cuda: str | None) -> list[Command]:
+        if not specs:
+            return []
+        channels = _CONDA_CHANNELS.get(channel or "", [])
+        if again:
+            [command] = self._conda("install", [*channels, "--force-reinstall"], specs)
+        else:
+            [command] = self._conda("install", channels, self.conda.holding_torch(specs))
+        return [with_cuda_override(command, cuda)]
+
     def _conda(self, verb: str, options: list[str], packages: list[str]) -> list[Command]:
         program = next((name for name in self.python.installers if name != "uv"), "conda")
-        prefix = ["--prefix", self.python.prefix] if self.python.prefix else []
+        prefix = ["--prefix", self.python.prefix] if self.python.prefix and self.python.kind == "conda" else []
         return [[program, verb, "--yes", *prefix, *options, *packages]] if packages else []
+
+
+def with_cuda_override(command: Command, cuda: str | None) -> Command:
+    return ["env", f"CONDA_OVERRIDE_CUDA={cuda}", *command] if cuda else command

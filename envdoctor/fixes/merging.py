@@ -13,6 +13,7 @@ from envdoctor.model.fix import (
     Patch,
     Rebuild,
     Rename,
+    Run,
     SetVariable,
     Step,
     Uninstall,
@@ -20,7 +21,7 @@ from envdoctor.model.fix import (
 )
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS
-from envdoctor.model.versions import satisfies
+from envdoctor.model.versions import release, satisfies
 
 
 @frozen
@@ -43,7 +44,7 @@ def merges(options: Sequence[Option], snapshot: Snapshot, matrix: Matrix) -> Ite
         yield Merged(_in_order(steps))
         return
     for move in torch_moves(changes, snapshot, matrix):
-        covered = tuple(option for option in options if _comes_with_torch(option, move, snapshot, matrix))
+        covered = tuple(option for option in options if _comes_with_torch(option, move, snapshot))
         own = [step for option in options if option not in covered for step in option.fix.steps]
         steps = [step for step in own if not isinstance(step, ChangeTorch | MatchTorch)]
         yield Merged(_in_order(steps, move.steps), move.selection.build, move.steps, covered)
@@ -53,13 +54,15 @@ def _exact(step: Step, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ...]:
     return match_torch(step.name, snapshot, matrix) if isinstance(step, MatchTorch) else (step,)
 
 
-def _comes_with_torch(option: Option, move: TorchMove, snapshot: Snapshot, matrix: Matrix) -> bool:
+def _comes_with_torch(option: Option, move: TorchMove, snapshot: Snapshot) -> bool:
     """Whether the option only sets versions that the new torch, or its installer, chooses anew."""
-    torch, release = snapshot.distribution("torch"), matrix.torch_release(move.selection.build.version)
+    torch = snapshot.distribution("torch")
     chosen = {*move.selection.versions, *(requirement.name for requirement in (torch.requires if torch else ()))}
     chosen |= set(TRITON_DISTRIBUTIONS) - {"triton-windows"}
-    if option.finding.id == "numpy-abi" and not option.torch_changes:
-        return release is not None and release.numpy2
+    numpy = snapshot.distribution("numpy")
+    if "numpy:round-trip" in option.finding.predicts and numpy and release(numpy.version) >= (2,):
+        # The new torch is built for NumPy 2, or the move brings NumPy 1.
+        return not option.torch_changes
     return all(
         (isinstance(step, MatchTorch) and step.name in chosen)
         or (isinstance(step, Install) and not step.reinstall and chosen.issuperset(_pins([step])))
@@ -99,11 +102,11 @@ def _in_order(steps: Sequence[Step], move: Sequence[Step] = ()) -> tuple[Step, .
         raise Collision(f"two fixes need different values of {twice[0]}")
     removed = dict.fromkeys(name for step in (*steps, *move) if isinstance(step, Uninstall) for name in step.names)
     gone_for_good = {name for step in move if isinstance(step, Uninstall) for name in step.names}
-    installs: dict[tuple[str | None, bool, str | None], dict[str, None]] = {}
+    installs: dict[tuple[str | None, bool, str | None, str | None], dict[str, None]] = {}
     for step in steps:
         for pin in step.pins if isinstance(step, Install) else ():
             if isinstance(step, Install) and pin.partition("==")[0] not in gone_for_good:
-                installs.setdefault((step.variant, step.reinstall, step.index_url), {})[pin] = None
+                installs.setdefault((step.variant, step.reinstall, step.index_url, step.channel), {})[pin] = None
     return (
         *having(Rename),
         *([Uninstall(tuple(removed))] if removed else []),
@@ -112,4 +115,5 @@ def _in_order(steps: Sequence[Step], move: Sequence[Step] = ()) -> tuple[Step, .
         *having(Rebuild),
         *having(Patch),
         *variables,
+        *having(Run),
     )

@@ -9,19 +9,24 @@ from envdoctor.model.fix import (
     ChangeTorch,
     Fix,
     Install,
+    InstallWithConda,
     Manual,
     MatchTorch,
     Patch,
     Rebuild,
     Rename,
+    Run,
     SetVariable,
     Step,
     Uninstall,
     UnsetVariable,
 )
 
-# Cheapest first. A fix costs what its dearest step does.
-_ORDER = (UnsetVariable, SetVariable, Rename, Uninstall, Install, MatchTorch, Rebuild, ChangeTorch, Patch, Manual)
+# Cheapest first. A fix costs what its most expensive step does. From Manual on, they are never part of a plan.
+_ORDER = (
+    *(UnsetVariable, SetVariable, Rename, Uninstall, Install, MatchTorch, Rebuild, ChangeTorch, Patch, Run),
+    *(Manual, InstallWithConda),
+)
 # For a mere warning, nothing dearer than this is worth its risk.
 _DEAREST_SAFE = _ORDER.index(MatchTorch)
 
@@ -43,6 +48,11 @@ class Option:
     @property
     def only_variables(self) -> bool:
         return cost_of(self.fix.steps) <= _ORDER.index(SetVariable)
+
+    @property
+    def can_be_judged(self) -> bool:
+        """What a variable or a plugin's command does shows only in a new probe, so the matrix cannot refute it."""
+        return not self.only_variables and not any(isinstance(step, Run) for step in self.fix.steps)
 
     @property
     def torch_changes(self) -> list[ChangeTorch]:
@@ -79,6 +89,7 @@ def describe_cost(steps: Sequence[Step], moves_torch: bool) -> str:
         "installs {} package": 0 if moves_torch else len(installed),
         "compiles {} package": len(having(Rebuild)),
         "edits {} installed file": len(having(Patch)),
+        "runs {} plugin command": len(having(Run)),
     }
     parts = ["replaces torch and what goes with it, a large download"] * moves_torch
     parts += [text.format(count) + "s" * (count > 1) for text, count in counts.items() if count]

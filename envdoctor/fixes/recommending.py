@@ -9,23 +9,20 @@ from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.errors import UsageError
 from envdoctor.fixes import amd
 from envdoctor.fixes.commands import Speller
-from envdoctor.fixes.installers import Installer
-from envdoctor.fixes.newest import newest_set
-from envdoctor.fixes.shells import users_shell
+from envdoctor.fixes.newest import Choice, newest_set
 from envdoctor.fixes.solver import Selection
-from envdoctor.fixes.torch_change import for_its_triton, steps_to
+from envdoctor.fixes.torch_change import has_conda_torch, steps_to, undeclared_needs
 from envdoctor.fixes.wishes import Wish, parse_wishes
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.traits import TRAITS, own_index
 from envdoctor.model.fact import known
-from envdoctor.model.fix import Install
+from envdoctor.model.fix import WHEELS, Install, Step, Uninstall
 from envdoctor.model.platforms.rocm import PCI_VENDOR as AMD
-from envdoctor.model.python import Interpreter
+from envdoctor.model.python import Interpreter, Packages
 from envdoctor.model.recommendation import Pinned, Recommendation
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.vendors import VENDORS
-from envdoctor.model.versions import public, satisfies
 
 
 @frozen
@@ -38,51 +35,82 @@ class Destination:
 
 
 def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destination, matrix: Matrix) -> Recommendation:
-    here = _machine_here(snapshot)
-    implied = (VENDORS[gpu.vendor].platform for gpu in (snapshot.target.gpus if snapshot.target else ()))
-    platform = destination.platform or next(filter(None, implied), here.platform)
-    glibc = destination.glibc or (here.glibc if platform == here.platform else None)
-    machine = replace(here, python=destination.python or here.python, platform=platform, glibc=glibc)
-    wishes = parse_wishes([*packages, *map(_with_chip_extras, machine.chip_packages)], platform)
-    if machine.backend == "cpu" and not platform.startswith("macos") and any(map(_needs_cuda, wishes)):
+    machine = _machine(snapshot, destination)
+    wishes = parse_wishes([*packages, *map(_with_chip_extras, machine.chip_packages)], machine.platform)
+    if machine.backend == "cpu" and not machine.platform.startswith("macos") and any(map(_needs_cuda, wishes)):
         machine = replace(machine, backend="cuda")
-    if (machine.python, platform) != (here.python, here.platform):
-        snapshot = _elsewhere(snapshot, machine, same_system=platform == here.platform)
-    result = Recommendation(machine.python, platform, glibc, machine.gpus + machine.chips, machine.driver)
-    system = known(snapshot.system)
-    if system and system.musl and not glibc:
+    here = machine_of(snapshot)
+    if (machine.python, machine.platform) != (here.python, here.platform):
+        snapshot = _elsewhere(snapshot, machine, same_system=machine.platform == here.platform)
+    gpus = machine.gpus + machine.chips
+    result = Recommendation(machine.python, machine.platform, machine.glibc, gpus, machine.driver)
+    if machine.musl:
         return replace(result, collision="torch's wheels need glibc, and this Python is built for musl")
-    choice = newest_set(wishes, machine, matrix)
-    result = replace(result, passed_over=choice.passed_over, collision=choice.collision)
-    if (selection := choice.selection) is None:
-        return replace(result, notes=(*_chip_notes(machine), *amd.last_resort(machine.gpus, matrix)))
-    pinned = tuple(_pinned(selection, wishes))
+    alone = newest_set(wishes, machine, matrix)
+    if alone.selection is None:
+        notes = (*_chip_notes(machine), *amd.last_resort(machine.gpus, matrix))
+        return replace(result, passed_over=alone.passed_over, collision=alone.collision, notes=notes)
+    choice, joined, stranded = _with_installed(alone, wishes, snapshot, machine, matrix)
+    selection = choice.selection or alone.selection
+    beside = undeclared_needs(selection.build, snapshot, machine, matrix)
+    pinned = (*_pinned(selection, wishes), *map(_from_pypi, beside))
     overrides = amd.override_steps(machine, matrix)
     return replace(
         result,
         variant=selection.build.variant,
         packages=pinned,
-        commands=(*_commands(selection, pinned, snapshot), *Speller.of(snapshot).spell(overrides)),
+        commands=(*_commands(selection, pinned, stranded, snapshot), *Speller.of(snapshot).spell(overrides)),
         minimum_driver=driver_range(selection.build.cuda, machine, matrix)[0],
+        passed_over=choice.passed_over,
         notes=(
             *_machine_notes(selection, machine, snapshot, matrix),
             *(f"no wheel has this GPU's own code: keep {step.name} set wherever torch runs" for step in overrides),
-            *_package_notes(selection, wishes),
-            *_environment_notes(selection, snapshot, matrix),
+            *_package_notes(selection, [*wishes, *map(Wish, joined)]),
+            *(f"this torch needs {pin}, and does not declare it" for pin in beside),
+            *_environment_notes(snapshot),
+            *_installed_notes(selection, alone.selection, joined, stranded),
         ),
     )
 
 
-def _machine_here(snapshot: Snapshot) -> Machine:
-    """The hardware decides, not the installed torch, nor a variable that hides every GPU from this one shell."""
-    if snapshot.target and len({gpu.vendor for gpu in snapshot.target.gpus}) > 1:
+def _machine(snapshot: Snapshot, destination: Destination) -> Machine:
+    """A variable that hides every GPU from this one shell does not count."""
+    target = snapshot.target
+    if target and len({gpu.vendor for gpu in target.gpus}) > 1:
         raise UsageError("no build of torch serves GPUs of two vendors: ask for each apart")
-    if not snapshot.target and not known(snapshot.gpus) and (nvidia := known(snapshot.nvidia)):
+    if not target and not known(snapshot.gpus) and (nvidia := known(snapshot.nvidia)):
         unhidden = tuple(replace(gpu, visible=True) for gpu in nvidia.gpus)
         snapshot = replace(snapshot, nvidia=replace(nvidia, gpus=unhidden))
-    if not snapshot.target and not known(snapshot.gpus) and (others := known(snapshot.other_gpus)):
+    if not target and not known(snapshot.gpus) and (others := known(snapshot.other_gpus)):
         snapshot = replace(snapshot, other_gpus=tuple(replace(gpu, visible=True) for gpu in others))
-    return machine_of(replace(snapshot, torch=None))
+    here = machine_of(snapshot)
+    implied = (VENDORS[gpu.vendor].platform for gpu in (target.gpus if target else ()))
+    platform = destination.platform or next(filter(None, implied), here.platform)
+    # The installed build tells what is wanted only for this system, and only where no hardware does.
+    if platform != here.platform or here.chips:
+        here = machine_of(replace(snapshot, torch=None, packages=Packages()))
+    machine = replace(here, python=destination.python or here.python)
+    if platform != here.platform:
+        machine = replace(machine, platform=platform, glibc=None, musl=False, wsl=False, jetpack_cuda=None, macos=None)
+    return replace(machine, glibc=destination.glibc, musl=False) if destination.glibc else machine
+
+
+def _with_installed(
+    choice: Choice, wishes: Sequence[Wish], snapshot: Snapshot, machine: Machine, matrix: Matrix
+) -> tuple[Choice, list[str], list[str]]:
+    """Installed packages that are made for one torch join the set. Returns it, those, and the ones that cannot."""
+    joined: list[str] = []
+    stranded: list[str] = []
+    for name in matrix.package_names():
+        if name == "triton" or not snapshot.distribution(name) or any(wish.name == name for wish in wishes):
+            continue
+        wider = newest_set([*wishes, *map(Wish, (*joined, name))], machine, matrix)
+        if wider.selection:
+            choice = wider
+            joined.append(name)
+        else:
+            stranded.append(name)
+    return choice, joined, stranded
 
 
 def _with_chip_extras(name: str) -> str:
@@ -100,7 +128,7 @@ def _needs_cuda(wish: Wish) -> bool:
 def _elsewhere(snapshot: Snapshot, machine: Machine, same_system: bool) -> Snapshot:
     """An environment that is yet to be made: nothing that is installed here bears on it."""
     program = "python" if machine.platform.startswith("windows") else f"python{machine.python or ''}"
-    python = Interpreter(machine.python or "", program, modules={"pip": "", "setuptools": ""})
+    python = Interpreter(machine.python or "", program, modules={"pip": ""})
     empty = Snapshot(target=snapshot.target, python=python, torch=None)
     return replace(empty, system=snapshot.system, pci=snapshot.pci) if same_system else empty
 
@@ -116,22 +144,21 @@ def _pinned(selection: Selection, wishes: Sequence[Wish]) -> Iterator[Pinned]:
             yield Pinned(name, version, pin, own_index(name))
 
 
-def _commands(selection: Selection, pinned: Sequence[Pinned], snapshot: Snapshot) -> Iterator[str]:
-    # The matrix lists wheels, and does not know which of them conda has.
-    installer = replace(Installer.of(snapshot), condas=frozenset())
-    shell, torch_index = users_shell(known(snapshot.system)), selection.build.index_url
-    steps = steps_to(selection, snapshot, reinstall=False)
-    clearing = [step for step in steps if not isinstance(step, Install) or step.reinstall]
-    if installer.lacks_pip and not clearing:
-        yield shell.command([installer.executable, "-m", "ensurepip"])
-    yield from Speller(shell, installer).spell(clearing)
-    from_torch = [each for each in pinned if torch_index and each.index_url == torch_index]
-    others = [each for each in pinned if each not in from_torch]
-    for group, options in ((from_torch, ["--index-url", torch_index or ""]), (others, [])):
-        for command in installer.commands(Install(tuple(each.requirement for each in group))):
-            yield shell.command([*command, *options])
-    for step in for_its_triton(selection.build, snapshot):
-        yield from map(shell.command, installer.commands(step))
+def _from_pypi(pin: str) -> Pinned:
+    name, _, version = pin.partition("==")
+    return Pinned(name, version, pin)
+
+
+def _commands(
+    selection: Selection, pinned: Sequence[Pinned], stranded: Sequence[str], snapshot: Snapshot
+) -> tuple[str, ...]:
+    steps: list[Step] = [Uninstall(tuple(stranded))] if stranded else []
+    steps += [step for step in steps_to(selection, snapshot, False) if not isinstance(step, Install) or step.reinstall]
+    torch_index = selection.build.index_url
+    from_torch = tuple(each.requirement for each in pinned if torch_index and each.index_url == torch_index)
+    others = tuple(each.requirement for each in pinned if each.requirement not in from_torch)
+    steps += [Install(from_torch, index_url=torch_index, channel=WHEELS), Install(others, channel=WHEELS)]
+    return Speller.of(snapshot).spell(steps)
 
 
 def _machine_notes(selection: Selection, machine: Machine, snapshot: Snapshot, matrix: Matrix) -> Iterator[str]:
@@ -145,7 +172,7 @@ def _machine_notes(selection: Selection, machine: Machine, snapshot: Snapshot, m
         if any(device.vendor == AMD for device in known(snapshot.pci) or ()):
             yield "there is an AMD GPU on the PCI bus: name it with --target-gpu for a ROCm build"
     elif not machine.gpus and not machine.driver:
-        yield "no GPU was found, but what was asked for needs a CUDA build; --target-gpu names a GPU"
+        yield "no GPU was found, but the installed torch or what was asked for is a GPU build; --target-gpu names a GPU"
     if build.cuda and not (machine.gpus and all(gpu.arch for gpu in machine.gpus)):
         yield f"the GPU's architecture is not known; this build has code for {' '.join(build.archs) or 'unlisted ones'}"
     oldest, last = driver_range(build.cuda, machine, matrix)
@@ -168,18 +195,20 @@ def _package_notes(selection: Selection, wishes: Sequence[Wish]) -> Iterator[str
         yield from filter(None, (general, package.note))
 
 
-def _environment_notes(selection: Selection, snapshot: Snapshot, matrix: Matrix) -> Iterator[str]:
-    python, torch = known(snapshot.python), snapshot.distribution("torch")
+def _environment_notes(snapshot: Snapshot) -> Iterator[str]:
+    python = known(snapshot.python)
     if python and python.externally_managed:
         yield "this Python is managed by the system, and its installer will refuse: make a virtual environment first"
     if python and python.uv_project:
         yield "`uv sync` would undo the commands: `--format uv` gives what to put in pyproject.toml"
-    if torch and torch.installer == "conda":
-        yield "the installed torch is conda's, and these are wheels: use a new environment, or remove it first"
-    installed = known(snapshot.torch)
-    keeps_variant = installed is None or installed.variant == selection.build.variant
-    for name in matrix.package_names():
-        found = snapshot.distribution(name) if name not in selection.versions else None
-        row = matrix.package_release(name, found.version) if found else None
-        if found and row and row.torch and not (satisfies(selection.build.version, row.torch) and keeps_variant):
-            yield f"the installed {name} {public(found.version)} is made for another torch: name it too"
+    if has_conda_torch(snapshot):
+        yield "the installed torch is conda's, and these are wheels: the commands remove it first"
+
+
+def _installed_notes(selection: Selection, alone: Selection, joined: list[str], stranded: list[str]) -> Iterator[str]:
+    if joined:
+        yield f"installed already, and made for one torch, so part of the set: {', '.join(joined)}"
+    if selection.build.version != alone.build.version:
+        yield f"without {' and '.join(joined)}, torch {alone.build.version} would suit"
+    if stranded:
+        yield f"no release of the installed {' or '.join(stranded)} suits this set, so the commands remove it"

@@ -36,6 +36,9 @@ class Posix:
     def rename(self, path: str, to: str) -> str:
         return self.command(["mv", "-n", path, to])
 
+    def append(self, path: str, lines: Sequence[str]) -> str:
+        return self.command(["printf", r"%s\n", *lines]) + f" >> {self.quote(path)}"
+
     def require_free(self, path: str) -> list[str]:
         """Goes before a script's rename. When the name is taken, many versions of `mv -n` just report success."""
         name = self.quote(path)
@@ -63,6 +66,9 @@ class PowerShell(Posix):
         return word if re.fullmatch(r"[\w+=:./\\-]+", word, re.ASCII) else self._literal(word)
 
     def command(self, words: Sequence[str]) -> str:
+        if words[0] == "env":
+            name, _, value = words[1].partition("=")
+            return f"{self.set(name, value)}; {self.command(words[2:])}"
         line = super().command(words)
         return f"& {line}" if line.startswith(("'", "$")) else line
 
@@ -75,6 +81,9 @@ class PowerShell(Posix):
     def rename(self, path: str, to: str) -> str:
         # Not `mv`: that reads brackets as a pattern on Windows, and overwrites elsewhere.
         return self.command(["Rename-Item", "-LiteralPath", path, "-NewName", to])
+
+    def append(self, path: str, lines: Sequence[str]) -> str:
+        return f"Add-Content -LiteralPath {self.quote(path)} -Value {', '.join(map(self._literal, lines))}"
 
     def require_free(self, path: str) -> list[str]:
         return []

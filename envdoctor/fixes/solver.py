@@ -37,25 +37,34 @@ class Selection:
 
     def from_index(self, name: str) -> bool:
         """Whether this one comes from the variant's own index and not from PyPI."""
-        if name == "torch":
+        if self.build.channel or name == "torch":
             return not self.build.on_pypi
         package = next(package for package in self.packages if package.name == name)
         return not self.build.on_pypi and self.build.variant in package.variants
 
     def full_version(self, name: str) -> str:
-        tagged = self.from_index(name) and name in _TAGGED_PACKAGES and self.build.platform in _TAGGED_PLATFORMS
+        tagged = (
+            self.from_index(name)
+            and not self.build.channel
+            and name in _TAGGED_PACKAGES
+            and self.build.platform in _TAGGED_PLATFORMS
+        )
         if any(package.any_build for package in self.packages if package.name == name):
             return f"{self.versions[name]}.*"
         return self.versions[name] + f"+{self.build.variant}" * tagged
 
-    def installs(self, names: Iterable[str], reinstall: bool = False) -> list[Install]:
-        """One step for the variant's index, then one for PyPI."""
+    def installs(self, names: Iterable[str], reinstall: bool = False, channel: str | None = None) -> list[Install]:
+        """One step for the variant's index or channel, then one for PyPI."""
         groups: dict[str | None, list[str]] = {self.build.variant: [], None: []}
         for name in names:
             groups[self.build.variant if self.from_index(name) else None].append(f"{name}=={self.full_version(name)}")
         url = self.build.index_url
         own = None if url == f"{TORCH_INDEX}/{self.build.variant}" else url
-        return [Install(tuple(pins), variant, reinstall, variant and own) for variant, pins in groups.items() if pins]
+        return [
+            Install(tuple(pins), variant, reinstall, variant and own, self.build.channel or channel)
+            for variant, pins in groups.items()
+            if pins
+        ]
 
 
 @dataclass
@@ -70,9 +79,10 @@ class Solver:
     # Also choose a release of whatever a chosen package pins, so that it comes from the right index.
     adds_pinned: bool = False
 
-    def candidates(self) -> list[TorchBuild]:
+    def candidates(self, from_conda_forge: bool = False) -> list[TorchBuild]:
         """Newest first; within a release PyPI's build, then the newest variant."""
-        builds = builds_for(self.machine, self.matrix)
+        listed = self.matrix.conda_forge_builds() if from_conda_forge else self.matrix.torch_builds()
+        builds = builds_for(self.machine, listed)
         return sorted(builds, key=lambda b: (release(b.version), b.on_pypi, _variant_number(b)), reverse=True)
 
     def solutions(self, builds: Sequence[TorchBuild]) -> Iterator[Selection]:

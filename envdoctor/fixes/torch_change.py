@@ -1,21 +1,22 @@
 """Turns "a torch that suits" and "the release made for this torch" into exact versions, near the installed ones."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from envdoctor.compatibility.machine import machine_of
+from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
+from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.fixes.amd import override_steps
 from envdoctor.fixes.solver import Pin, Selection, Solver
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.matrix.traits import TRAITS
 from envdoctor.model.fact import known
-from envdoctor.model.fix import ChangeTorch, Install, Step, Uninstall
+from envdoctor.model.fix import CONDA_FORGE, WHEELS, ChangeTorch, Install, Step, Uninstall
 from envdoctor.model.python import Packages
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import setuptools_pin
-from envdoctor.model.versions import public, release
+from envdoctor.model.versions import public, release, satisfies
 
 # torch brings its own Triton.
 COMPANIONS = tuple(name for name, traits in TRAITS.items() if not traits.application and name != "triton")
@@ -48,32 +49,47 @@ def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matr
         pins += _undeclared_pins(snapshot, matrix, movable)
         versions = {name: public(found.version) for name in movable if (found := snapshot.distribution(name))}
         solvers.append(Solver(matrix, machine, movable, pins, versions))
-    builds = [build for build in solvers[0].candidates() if may_stay or not _is_installed(build, torch)]
-    builds.sort(key=lambda build: _distance(build, torch))
+    builds = solvers[0].candidates()
+    if _has_conda_forge_torch(snapshot):
+        builds += solvers[0].candidates(from_conda_forge=True)
+    builds = [build for build in builds if may_stay or not _is_installed(build, snapshot)]
+    # Wheels are the last resort in conda's environment.
+    builds.sort(key=lambda build: (build.channel is None, *_distance(build, torch)))
     overrides = [step for step in override_steps(machine, matrix) if snapshot.variable(step.name) != step.value]
-    found_any = False
+    found_any, refusal = False, None
     for solver in solvers:
         for selection in solver.solutions(builds):
+            beside = undeclared_needs(selection.build, snapshot, machine, matrix)
+            if not _meets_pins(beside, snapshot, selection):
+                refusal = (
+                    f"torch {selection.build.version} needs {' and '.join(beside)}, which another package rules out"
+                )
+                continue
             found_any = True
-            yield TorchMove(
-                selection,
-                (*steps_to(selection, snapshot, reinstall), *for_its_triton(selection.build, snapshot), *overrides),
-            )
+            extra = [Install(beside)] if beside else []
+            yield TorchMove(selection, (*steps_to(selection, snapshot, reinstall), *extra, *overrides))
     if not found_any:
-        raise Collision(solvers[-1].why_none(builds))
+        raise Collision(refusal or solvers[-1].why_none(builds))
 
 
 def match_torch(name: str, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ...]:
     """The release of a package that is made for the installed torch, if that is a build that the matrix knows."""
     torch, machine = known(snapshot.torch), machine_of(snapshot)
-    builds = matrix.torch_builds(torch.version) if torch else ()
-    ours = [build for build in builds if build.platform == machine.platform and _is_installed(build, torch)]
-    if torch is None or not ours:
+    if torch is None:
         raise Collision(f"no release of {name} is known to be made for this torch")
-    selection = Solver(matrix, machine, [name], pins_on(snapshot, [name])).select(max(ours, key=lambda b: b.on_pypi))
-    if isinstance(selection, str):
-        raise Collision(f"torch {torch.version} {selection}")
-    return tuple(selection.installs([name], reinstall=_looks_installed(name, selection, snapshot)))
+    builds = [*matrix.torch_builds(torch.version)]
+    if _has_conda_forge_torch(snapshot):
+        builds += matrix.conda_forge_builds()
+    ours = [build for build in builds if build.platform == machine.platform and _is_same_build(build, torch)]
+    solver, reason = Solver(matrix, machine, [name], pins_on(snapshot, [name])), None
+    for build in sorted(ours, key=lambda build: (build.channel is None, not build.on_pypi)):
+        selection = solver.select(build)
+        if isinstance(selection, Selection):
+            if build.channel:
+                return (*_removal(_wheels_among([name], snapshot)), *selection.installs([name]))
+            return tuple(selection.installs([name], reinstall=_looks_installed(name, selection, snapshot)))
+        reason = reason or f"torch {torch.version} {selection}"
+    raise Collision(reason or f"no release of {name} is known to be made for this torch")
 
 
 def pins_on(snapshot: Snapshot, moving: Sequence[str]) -> list[Pin]:
@@ -85,6 +101,12 @@ def pins_on(snapshot: Snapshot, moving: Sequence[str]) -> list[Pin]:
         for asker in packages.requiring(name)
         if asker.name not in names and (requirement := asker.requirement_on(name)) and requirement.specifier
     ]
+
+
+def _meets_pins(pins: Sequence[str], snapshot: Snapshot, selection: Selection) -> bool:
+    versions = Install(tuple(pins)).versions
+    held = pins_on(snapshot, [*versions, *selection.versions])
+    return all(satisfies(versions[pin.name], pin.specifier) is not False for pin in held if pin.name in versions)
 
 
 def _undeclared_pins(snapshot: Snapshot, matrix: Matrix, moving: Sequence[str]) -> Iterator[Pin]:
@@ -100,8 +122,34 @@ def _installed(snapshot: Snapshot, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(filter(snapshot.distribution, names))
 
 
-def _is_installed(build: TorchBuild, torch: Torch | None) -> bool:
-    return torch is not None and public(torch.version) == build.version and torch.variant in (build.variant, None)
+def has_conda_torch(snapshot: Snapshot) -> bool:
+    python, torch = known(snapshot.python), snapshot.distribution("torch")
+    return python is not None and python.kind == "conda" and torch is not None and torch.installer == "conda"
+
+
+def _has_conda_forge_torch(snapshot: Snapshot) -> bool:
+    python = known(snapshot.python)
+    return has_conda_torch(snapshot) and python is not None and python.conda_channel == CONDA_FORGE
+
+
+def _is_installed(build: TorchBuild, snapshot: Snapshot) -> bool:
+    """A wheel is another build than conda's of the same version and variant."""
+    torch = known(snapshot.torch)
+    return torch is not None and _is_same_build(build, torch) and bool(build.channel) == has_conda_torch(snapshot)
+
+
+def _is_same_build(build: TorchBuild, torch: Torch) -> bool:
+    # conda-forge adds its build number as `.post300`.
+    version = public(torch.version).partition(".post")[0]
+    return version == build.version and torch.variant in (build.variant, None)
+
+
+def _wheels_among(names: Iterable[str], snapshot: Snapshot) -> list[str]:
+    return [name for name in names if (found := snapshot.distribution(name)) and found.installer != "conda"]
+
+
+def _removal(names: Sequence[str]) -> list[Uninstall]:
+    return [Uninstall(tuple(dict.fromkeys(names)))] if names else []
 
 
 def _looks_installed(name: str, selection: Selection, snapshot: Snapshot) -> bool:
@@ -120,26 +168,41 @@ def _distance(build: TorchBuild, torch: Torch | None) -> tuple[object, ...]:
 
 
 def steps_to(selection: Selection, snapshot: Snapshot, reinstall: bool) -> tuple[Step, ...]:
-    torch = known(snapshot.torch)
+    torch, names = known(snapshot.torch), list(selection.versions)
+    if selection.build.channel:
+        again = reinstall and _is_installed(selection.build, snapshot)
+        return (*_removal(_wheels_among(names, snapshot)), *selection.installs(names, again))
+    if has_conda_torch(snapshot):
+        going = _installed(snapshot, [*names, "triton"])
+        return (*_removal(going), *selection.installs(names, channel=WHEELS))
     same_variant = torch is None or torch.variant in (selection.build.variant, None)
-    per_variant = ["torch", *(package.name for package in selection.packages if package.per_variant)]
-    replaced = ["torch"] * reinstall if same_variant else per_variant
-    leftovers = _leftovers(selection.build, snapshot)
+    if same_variant:
+        replaced = ["torch"] if reinstall else []
+    else:
+        replaced = ["torch", *(package.name for package in selection.packages if package.per_variant)]
     return (
-        *([Uninstall(leftovers)] if leftovers else []),
+        *_removal(_leftovers(selection.build, snapshot)),
         *selection.installs((name for name in replaced if _looks_installed(name, selection, snapshot)), True),
-        *selection.installs(selection.versions),
+        *selection.installs(names),
     )
 
 
-def for_its_triton(build: TorchBuild, snapshot: Snapshot) -> tuple[Install, ...]:
-    """What the Triton that comes with this build imports without declaring it, if the environment lacks that."""
-    python = known(snapshot.python)
-    if not (python and python.executable) or "setuptools" in python.modules:
+def undeclared_needs(build: TorchBuild, snapshot: Snapshot, machine: Machine, matrix: Matrix) -> tuple[str, ...]:
+    """Pins for what these wheels need and do not declare, unless the environment has it. conda's builds declare all."""
+    if build.channel:
         return ()
+    python, numpy = known(snapshot.python), snapshot.distribution("numpy")
+    version, pins = release(machine.python), []
+    # No NumPy 2 exists for Python 3.8.
+    may_get_numpy_2 = release(numpy.version) >= (2,) if numpy else version != (3, 8)
+    if may_get_numpy_2 and needs_numpy_1(build.version, machine, matrix):
+        pins.append(f"numpy=={LAST_NUMPY_1}")
     has_old_triton = build.cuda and build.platform == "linux-x86_64" and (2,) <= release(build.version) < (2, 7)
-    torch_declares_it = release(build.version) >= (2, 5) and release(python.version) >= (3, 12)
-    return (Install((setuptools_pin(python.version),)),) if has_old_triton and not torch_declares_it else ()
+    torch_declares_it = release(build.version) >= (2, 5) and version >= (3, 12)
+    lacks_setuptools = python is not None and python.executable and "setuptools" not in python.modules
+    if has_old_triton and lacks_setuptools and not torch_declares_it:
+        pins.append(setuptools_pin(machine.python))
+    return tuple(pins)
 
 
 def _leftovers(build: TorchBuild, snapshot: Snapshot) -> tuple[str, ...]:

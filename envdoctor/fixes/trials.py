@@ -42,8 +42,7 @@ class Trials:
     def with_packages(self, report: Report, options: Sequence[Option]) -> Merged:
         """The first way to do all the options that the checks accept. Raises Collision if there is none."""
         objections = []
-        # What a variable does shows only in a new probe, so the matrix cannot refute it.
-        judged = [option for option in options if not option.only_variables]
+        judged = [option for option in options if option.can_be_judged]
         for merged in islice(merges(options, report.snapshot, self.matrix), _TORCHES_TRIED):
             try:
                 _verify(report, self.judge(project(report.snapshot, merged.steps, self.matrix, merged.build)), judged)

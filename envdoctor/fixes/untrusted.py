@@ -8,7 +8,7 @@ from functools import cache
 from envdoctor.fixes.commands import Speller, is_valid
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import TextKind
-from envdoctor.model.fix import Fix, Manual, Rename, SetVariable, Step, UnsetVariable
+from envdoctor.model.fix import Fix, Manual, Rename, Run, SetVariable, Step, UnsetVariable
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.texts import rewrite_texts
@@ -55,7 +55,7 @@ def wary_speller(snapshot: Snapshot, judge: Callable[[Snapshot], Report]) -> War
 
 
 def _written(fix: Fix) -> list[str]:
-    return [*fix.commands, *(step.command for step in fix.steps if isinstance(step, Manual))]
+    return [*fix.commands, *(step.command for step in fix.steps if isinstance(step, Manual | Run))]
 
 
 def _is_harmless(step: Step) -> bool:

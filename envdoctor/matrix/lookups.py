@@ -6,7 +6,14 @@ from functools import cached_property
 
 from envdoctor.matrix.archs import expand_archs, parse_sm
 from envdoctor.matrix.gpu_names import GpuNames
-from envdoctor.matrix.releases import builds_of, built_with, companion_rule, package_release_of, torch_release_of
+from envdoctor.matrix.releases import (
+    builds_of,
+    built_with,
+    companion_rule,
+    conda_forge_builds,
+    package_release_of,
+    torch_release_of,
+)
 from envdoctor.matrix.rows import (
     CudaRelease,
     DriverBranch,
@@ -65,6 +72,9 @@ class Matrix:
         if release.version not in self._builds:
             self._builds[release.version] = tuple(builds_of(release, self._store.rows("builds")))
         return self._builds[release.version]
+
+    def conda_forge_builds(self) -> tuple[TorchBuild, ...]:
+        return tuple(conda_forge_builds(self._store.rows("conda-forge")))
 
     def package_names(self) -> tuple[str, ...]:
         """The packages that `package_releases` knows."""

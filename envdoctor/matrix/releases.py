@@ -8,7 +8,8 @@ from envdoctor.matrix.rows import PackageRelease, TorchBuild, TorchRelease
 from envdoctor.matrix.schema import PLATFORMS, Row, Rows, words
 from envdoctor.matrix.traits import TRAITS
 from envdoctor.matrix.versions import dotted, numbers, satisfies
-from envdoctor.model.fix import TORCH_INDEX
+from envdoctor.model.fix import CONDA_FORGE, TORCH_INDEX
+from envdoctor.model.versions import cuda_of_variant
 
 # pytorch/pytorch#107302 and #132179
 _NUMPY2_FROM = (2, 3)
@@ -71,10 +72,30 @@ def _build(release: TorchRelease, platform: str, variant: str, row: Row, on_pypi
         archs=expand_archs(words(row.get(platform))),
         on_pypi=on_pypi,
         index_url=None if on_pypi else row.get("index_url", f"{TORCH_INDEX}/{variant}"),
-        cuda=f"{variant[2:-1]}.{variant[-1]}" if variant.startswith("cu") else None,
+        cuda=cuda_of_variant(variant),
         verified=platform not in words(row.get("unverified")),
         source=row.get("source", release.source),
     )
+
+
+def conda_forge_builds(table: Rows) -> Iterator[TorchBuild]:
+    for key, row in table.items():
+        version, _, variant = key.partition("+")
+        for platform in (platform for platform in PLATFORMS if platform in row):
+            yield TorchBuild(
+                version=version,
+                variant=variant,
+                platform=platform,
+                pythons=words(row["pythons"]),
+                glibc=row.get("glibc") if platform.startswith("linux") else None,
+                archs=expand_archs(words(row[platform])),
+                on_pypi=False,
+                index_url=None,
+                cuda=cuda_of_variant(variant),
+                verified=True,
+                source=row["source"],
+                channel=CONDA_FORGE,
+            )
 
 
 def companion_rule(name: str, version: str, rules: Rows) -> Row:

@@ -39,6 +39,7 @@ class TorchBuild(NamedTuple):
     cuda: str | None
     verified: bool  # an unverified build is never suggested and never the ground of an error
     source: str
+    channel: str | None = None  # the conda channel that has it; None for a wheel
 
     @property
     def backend(self) -> Backend:

@@ -73,6 +73,13 @@ TABLES: Mapping[str, TableSpec] = {
             "index_url": Text(r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126"),
         },
     ),
+    "conda-forge": TableSpec(
+        "conda-forge's builds of torch, with the architectures compiled on each platform",
+        "build",
+        Text(rf"{_N}\.{_N}\.{_N}\+(cpu|cu[0-9]{{3}})", "2.7.1+cu129"),
+        {**dict.fromkeys(PLATFORMS, _ARCHS), "pythons": Words(Text(rf"3\.{_N}t?", "3.12 3.13")), "glibc": _MINOR},
+        required=("pythons",),
+    ),
     **{name: _package(name) for name in PACKAGES},
     "companions": TableSpec(
         "which torch a package needs, where its wheel does not say",

@@ -5,6 +5,9 @@ from typing import ClassVar, TypeAlias
 from envdoctor.frozen import frozen
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
+CONDA_FORGE = "conda-forge"
+# As conda itself names the channel of what pip installs.
+WHEELS = "pypi"
 
 
 @frozen
@@ -31,12 +34,21 @@ class Install:
     pins: tuple[str, ...]
     variant: str | None = None
     reinstall: bool = False
-    # Where the variant comes from, if a matrix overlay says so.
+    # An index other than PyTorch's.
     index_url: str | None = None
+    # CONDA_FORGE, whose own variants `variant` then names, or WHEELS. With None, a package stays with its installer.
+    channel: str | None = None
 
     @property
     def index(self) -> str | None:
-        return self.variant and (self.index_url or f"{TORCH_INDEX}/{self.variant}")
+        if self.index_url or self.variant is None or self.channel == CONDA_FORGE:
+            return self.index_url
+        return f"{TORCH_INDEX}/{self.variant}"
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """By name, with any extras."""
+        return {name: version for name, _, version in (pin.partition("==") for pin in self.pins)}
 
 
 @frozen
@@ -100,8 +112,38 @@ class Manual:
     command: str
 
 
+@frozen
+class InstallWithConda:
+    """Conda packages that are no Python distributions, such as `ffmpeg=7`. As with `Manual`, the user runs it."""
+
+    KIND: ClassVar[str] = "install-with-conda"
+    specs: tuple[str, ...]
+    # None for the environment's own channels.
+    channel: str | None = CONDA_FORGE
+    reinstall: bool = False
+
+
+@frozen
+class Run:
+    """A plugin's own command. A plan takes it as it is, but `--apply` leaves it to the user: it has no undo."""
+
+    KIND: ClassVar[str] = "run"
+    command: str
+
+
 Step: TypeAlias = (
-    SetVariable | UnsetVariable | Install | Uninstall | ChangeTorch | MatchTorch | Rebuild | Rename | Patch | Manual
+    SetVariable
+    | UnsetVariable
+    | Install
+    | Uninstall
+    | ChangeTorch
+    | MatchTorch
+    | Rebuild
+    | Rename
+    | Patch
+    | Run
+    | Manual
+    | InstallWithConda
 )
 
 

@@ -28,3 +28,5 @@ class Plan:
     notes: tuple[str, ...] = ()
     # For a uv project: what pyproject.toml must say, or the next sync undoes the steps.
     pyproject: str | None = None
+    # False when the commands leave a project's file as it is, and a person has to edit that.
+    lasts: bool = True

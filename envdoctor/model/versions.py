@@ -26,6 +26,12 @@ def public(version: str) -> str:
     return version.partition("+")[0]
 
 
+def cuda_of_variant(variant: str | None) -> str | None:
+    """`cu126` is `12.6`."""
+    found = re.fullmatch(r"cu(\d+)(\d)", variant or "")
+    return f"{found[1]}.{found[2]}" if found else None
+
+
 def is_older(version: str, other: str) -> bool:
     """Compared as far as both go: `525` names a whole branch, and is not older than 525.60.13."""
     ours, theirs = release(version), release(other)

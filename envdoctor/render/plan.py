@@ -42,9 +42,9 @@ def _one_plan(label: str, plan: Plan, width: int) -> Iterator[Line]:
         yield from wrapped([Span("  ")], f"{plan.basis}: {plan.trial}", width, "dim", hang=4)
     yield []
     yield from ([Span("  "), Span(command, "cyan")] for command in plan.commands)
-    if plan.pyproject:
+    if plan.pyproject and not plan.lasts:
         yield []
-        yield from wrapped([Span("  ")], "`uv sync` would undo this. Put it in pyproject.toml, then sync:", width)
+        yield from wrapped([Span("  ")], "and in pyproject.toml:", width)
         yield from ([Span("    "), Span(line, "cyan")] for line in plan.pyproject.splitlines())
 
 
@@ -88,7 +88,9 @@ def _script(plan: Plan, heading: str, body: str) -> str:
     before = [heading, *(f"{repair.finding.id}: {repair.summary}" for repair in plan.repairs)]
     if not plan.steps:
         before.append("Nothing to change.")
-    after = ["`uv sync` would undo this. In pyproject.toml:", *plan.pyproject.splitlines()] if plan.pyproject else []
+    after = list(plan.notes)
+    if plan.pyproject and not plan.lasts:
+        after += ["In pyproject.toml:", *plan.pyproject.splitlines()]
     for finding in plan.left:
         after.append(f"Left for you, {finding.severity}[{finding.id}]: {finding.title}")
         after += [f"  {line}" for fix in finding.fixes for line in (fix.summary, *fix.commands)]

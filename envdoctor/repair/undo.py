@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
 from envdoctor.model.fix import Install, Uninstall
@@ -107,19 +108,19 @@ class _Undoing:
 
     def _removals(self, packages: Sequence[Installed]) -> list[Command]:
         condas = frozenset(package.name for package in packages if package.conda_build)
-        return replace(self.runner.installer, condas=condas).commands(Uninstall(tuple(p.name for p in packages)))
+        return replace(self.runner.installer, conda=Conda(condas)).commands(Uninstall(tuple(p.name for p in packages)))
 
     def _installs(self, packages: Sequence[Installed]) -> list[Command]:
         commands = []
         if condas := [package for package in packages if package.conda_build]:
-            conda = replace(self.runner.installer, condas=frozenset(package.name for package in condas))
+            conda = replace(self.runner.installer, conda=Conda(frozenset(package.name for package in condas)))
             (command,) = conda.commands(Install(tuple(f"{each.name}=={each.version}" for each in condas)))
             # A plan's pins leave the build open, but the earlier one is known.
             exact = [f"{each.name}={each.version}={each.conda_build}" for each in condas]
             commands.append([*command[: -len(exact)], "--no-deps", *exact])
         wheels, pip = (
             [each for each in packages if not each.conda_build],
-            replace(self.runner.installer, condas=frozenset()),
+            replace(self.runner.installer, conda=Conda()),
         )
         for variant in dict.fromkeys(package.variant for package in wheels):
             pins = tuple(f"{each.name}=={each.version}" for each in wheels if each.variant == variant)

@@ -5,7 +5,7 @@ import pytest
 from envdoctor import Finding, Fix, check
 from envdoctor.diagnosis import Doctor
 from envdoctor.engine.discovery import Registry
-from envdoctor.model.fix import Install, Patch, SetVariable, Uninstall, UnsetVariable
+from envdoctor.model.fix import ChangeTorch, Install, Patch, SetVariable, Uninstall, UnsetVariable
 from envdoctor.model.gpu import Target
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
 from envdoctor.model.pytorch import Torch
@@ -162,7 +162,7 @@ def test_text_from_metadata_never_becomes_a_command(step):
         (
             replace(PYTHON, kind="conda", installers=("mamba",), conda_channel="conda-forge"),
             "conda",
-            "mamba install --yes --prefix /env -c conda-forge torchvision=0.20.1",
+            "env CONDA_OVERRIDE_CUDA=12.4 mamba install --yes --prefix /env -c conda-forge torchvision=0.20.1",
         ),
     ],
 )
@@ -192,3 +192,53 @@ def test_the_environment_is_judged_no_more_often_for_many_conflicts_than_for_few
         return len(calls)
 
     assert judgements(200) <= judgements(30)
+
+
+CONDA = replace(PYTHON, kind="conda", installers=("mamba",), conda_channel="conda-forge")
+MAC = System("macos", "arm64", name="macOS 13.6")
+
+
+@pytest.mark.parametrize(
+    ("torch", "machine", "wanted"),
+    [
+        ("2.5.1+cpu", {"gpus": ["A100"], "driver": "535"}, "'pytorch=2.5.1=cuda126*' cuda-version=12.6"),
+        ("2.10.0+cu130", {"gpus": ["GTX 1080"], "driver": "580"}, "=2.10.0=cuda129*' cuda-version=12.9 'cudnn<9.11'"),
+        ("2.7.1+cu126", {"gpus": ["MI300X"]}, f"torch==2.7.1+rocm6.3 {INDEX}/rocm6.3"),
+        (
+            "2.5.1+cu124",
+            {"gpus": ["RTX 5090"], "python": replace(CONDA, conda_channel="pytorch")},
+            f"torch==2.7.1+cu128 {INDEX}/cu128",
+        ),
+    ],
+)
+def test_conda_is_asked_for_the_build_that_was_chosen_or_gives_way_to_wheels(torch, machine, wanted):
+    commands = plans(stack(torch, installer="conda", **{"python": CONDA, **machine}))[0].commands
+    assert commands[-1].endswith(wanted)
+    if "--index-url" in wanted:
+        assert commands[0] == "mamba remove --yes --prefix /env --force pytorch"
+    else:
+        assert commands[-1].startswith("env CONDA_OVERRIDE_CUDA=12.")
+
+
+def test_a_mac_is_never_given_condas_cuda_build():
+    mac = replace(stack("2.9.1+cpu", installer="conda", python=CONDA, system=MAC), target=None)
+    assert plans(mac)[0].commands == ("mamba install --yes --prefix /env -c conda-forge 'pytorch=2.8.0=cpu*'",)
+
+
+def test_a_damaged_cuda_torch_is_not_replaced_by_a_cpu_build_where_there_is_no_gpu():
+    damaged = replace(stack("2.5.1+cu124"), torch=Torch("2.5.1"))
+    best = plans(damaged, [advises(Fix("reinstall", (ChangeTorch(reinstall=True),)))])[0]
+    assert best.commands[-1] == "python -m pip install torch==2.5.1"
+
+
+def test_a_move_to_an_old_torch_brings_numpy_1():
+    snapshot = stack("2.5.1+cu124", dist("numpy", "2.2.0"))
+    best = plans(snapshot, [advises(Fix("go back", (ChangeTorch(within="<2.3"),)))])[0]
+    assert best.commands[0] == "python -m pip install torch==2.2.2"
+    assert "numpy==1.26.4" in best.commands[1].split()
+
+
+@pytest.mark.parametrize(("command", "planned"), [("ulimit -n 1024", True), ("sudo sysctl -p", False)])
+def test_a_plugins_commands_enter_the_plan_unless_they_need_root(command, planned):
+    [best] = plans(stack("2.5.1+cpu"), [advises(Fix("raise the limit", commands=(command,)))])
+    assert (best.commands == (command,), not best.left) == (planned, planned)

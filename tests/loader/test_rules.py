@@ -89,7 +89,7 @@ def test_a_system_library_comes_from_the_system():
 def test_condas_newer_mkl_is_recognised():
     loading = Loading(faults=(LoadFault("symbols", "torch", missing=("iJIT_NotifyEvent",)),))
     [finding] = judge(snapshot(loading=loading, python=Interpreter("3.10.14", kind="conda"))).findings
-    assert finding.fixes[0].commands == ("conda install mkl=2024.0",)
+    assert finding.fixes[0].commands == ("conda install --yes mkl=2024.0",)
 
 
 def test_other_platforms_are_not_checked_and_not_held_against_anything():

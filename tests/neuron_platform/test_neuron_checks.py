@@ -4,8 +4,8 @@ import shutil
 import subprocess
 
 import pytest
-
 from envdoctor.fixes.uv_project import pyproject_fragment
+
 from envdoctor.matrix.store import parse_toml
 from envdoctor.model.fix import Install
 from envdoctor.repair.changes import Installed

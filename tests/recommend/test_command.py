@@ -46,7 +46,8 @@ def test_this_machines_gpu_counts_even_when_hidden(tmp_path):
 
 def test_no_gpu_gives_the_cpu_build_unless_a_package_needs_cuda(tmp_path):
     machine = simulated_machine(tmp_path, (), None, libcuda=False, nodes=())
-    assert "this is the CPU build" in recommend("torch-xla[tpu]", form="text", env=machine).stdout
+    empty = ("--python", fake_environment(tmp_path, None).python)
+    assert "this is the CPU build" in recommend("torch-xla[tpu]", *empty, form="text", env=machine).stdout
     assert recommend("vllm", env=machine).json["variant"].startswith("cu")
 
 
@@ -68,7 +69,17 @@ def test_an_installed_cpu_build_is_replaced_without_being_imported(tmp_path):
     environment.add("torchaudio", "2.5.1+cpu")
     result = run_envdoctor("recommend", "torch==2.5.1", *H100, "550", "--python", environment.python, "--format=json")
     assert any("reinstall --no-deps torch==2.5.1" in command for command in result.json["commands"])
-    assert "torchaudio 2.5.1 is made for another torch" in result.json["notes"][-1]
+    assert result.json["packages"]["torchaudio"] == "2.5.1"
+
+
+def test_a_gpu_build_stays_one_on_a_machine_without_a_gpu(tmp_path):
+    machine = simulated_machine(tmp_path, (), None, libcuda=False, nodes=())
+    result = run_envdoctor("recommend", "--python", fake_environment(tmp_path).python, "--format=json", env=machine)
+    assert result.json["variant"].startswith("cu")
+
+
+def test_a_torch_that_needs_numpy_1_comes_with_it():
+    assert "numpy==1.26.4" in recommend("torch<2.3", "torchvision", *H100, "550", form="requirements").stdout.split()
 
 
 def test_neuron_comes_from_its_own_index():

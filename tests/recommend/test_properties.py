@@ -3,7 +3,7 @@
 from itertools import cycle
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from envdoctor.compatibility.machine import machine_of
@@ -12,8 +12,9 @@ from envdoctor.fixes.projection import project
 from envdoctor.fixes.recommending import Destination, recommend
 from envdoctor.matrix.archs import how_it_runs
 from envdoctor.matrix.platforms.rocm import shared_stand_in
-from envdoctor.model.fix import Install
+from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.gpu import Gpu, Target
+from envdoctor.model.nvidia import Libcuda, Nvidia
 from envdoctor.model.python import Interpreter, Packages
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
@@ -131,3 +132,96 @@ def test_asking_for_a_newer_application_gives_nothing_that_compiles(snapshot, na
     for chosen in recommend([name], snapshot, Destination(), MATRIX).packages[1:2]:
         newer = recommend([f"{name}>{chosen.version}"], snapshot, Destination(), MATRIX)
         assert newer.collision or any("torch.compile will fail" in note for note in newer.notes)
+
+
+SYSTEMS = [
+    System("linux", "x86_64", glibc="2.35"),
+    System("linux", "x86_64", glibc="2.17"),
+    System("linux", "x86_64", glibc="2.35", wsl=True),
+    System("linux", "x86_64", musl=True),
+    System("linux", "aarch64", glibc="2.35"),
+    System("linux", "aarch64", glibc="2.35", jetson="R36.4"),
+    System("windows", "x86_64"),
+    System("macos", "arm64", name="macOS 13.6"),
+    System("macos", "arm64", name="macOS 15.1"),
+    System("macos", "x86_64", name="macOS 13.6"),
+]
+# Between Linux's and Windows' floors for a CUDA major, and on either side.
+REAL_DRIVERS = ["451.48", "470.256.02", "526.98", "527.56", "535.104.05", "570.86.16", "580.65.06", "595.45.04"]
+NVIDIA = [gpu for gpu in GPUS if gpu.vendor == "nvidia"]
+NEWEST_NUMPY = "2.4.6"
+
+
+@st.composite
+def hosts(draw):
+    """A real machine of any system, with a torch of any kind and what was installed beside it."""
+    system, python = draw(st.sampled_from(SYSTEMS)), draw(st.sampled_from(PYTHONS[1:6]))
+    nvidia = Nvidia()
+    if system.jetson:
+        libcuda = Libcuda("/usr/lib/libcuda.so.1", cuda="12.6")
+        nvidia = Nvidia(gpus=(Gpu("Orin", arch="sm_87"),), gpus_source="device-tree", libcuda=libcuda)
+    elif system.os != "macos" and (gpu := draw(st.sampled_from([None, *NVIDIA]))):
+        nvidia = Nvidia(draw(st.sampled_from(REAL_DRIVERS)), (gpu,), gpus_source="nvml", driver_source="nvml")
+    base = Snapshot(python=Interpreter(f"{python}.2"), system=system, nvidia=nvidia, other_gpus=(), packages=Packages())
+    builds = [b for b in MATRIX.torch_builds() if b.platform == system.platform and python in b.pythons and b.verified]
+    assume(builds)
+    build = draw(st.sampled_from(builds))
+    names = draw(st.lists(st.sampled_from(["torchvision", "torchaudio"]), unique=True))
+    pins = [f"{name}=={draw(st.sampled_from(MATRIX.package_releases(name))).version}" for name in names]
+    pins += [f"torch=={build.version}+{build.variant}", f"numpy=={NEWEST_NUMPY}"]
+    return project(base, [Install(tuple(pins))], MATRIX, build)
+
+
+def errors(snapshot):
+    report = doctor().judge(snapshot)
+    assert not report.crashes
+    return {finding.id for finding in report.findings if finding.severity == "error"}
+
+
+def after_running(commands, snapshot):
+    """Read from the printed commands, as an installer would, and not from the plan's steps."""
+    steps, build = [], None
+    for words in map(str.split, commands):
+        words = [word.strip("'") for word in words]
+        pins = tuple(word for word in words if "==" in word)
+        if "uninstall" in words:
+            steps.append(Uninstall(tuple(words[words.index("-y") + 1 :])))
+        steps.append(Install(pins))
+        if version := Install(pins).versions.get("torch"):
+            index = words[words.index("--index-url") + 1] if "--index-url" in words else None
+            listed = MATRIX.torch_builds(version)
+            [build] = [b for b in listed if b.platform == snapshot.system.platform and b.index_url == index]
+    return project(snapshot, steps, MATRIX, build)
+
+
+def keeps_its_gpu_build(before, after):
+    return before.torch.backend == "cpu" or after.torch.backend != "cpu"
+
+
+@settings(max_examples=250)
+@given(hosts(), st.sampled_from(["torch", "torch<2.3", "torch<2.4.1", "torch<2.8", "torchvision"]))
+def test_what_recommend_prints_passes_check_on_every_system(snapshot, wish):
+    result = recommend([wish], snapshot, Destination(), MATRIX)
+    if not result.collision:
+        after = after_running(result.commands, snapshot)
+        warned = any("torch.compile will fail" in note for note in result.notes)
+        assert errors(after) <= ({"triton-ptxas-arch"} if warned else set()), result
+        assert keeps_its_gpu_build(snapshot, after)
+
+
+@settings(max_examples=150)
+@given(hosts())
+def test_what_fix_prints_leaves_only_the_errors_that_it_names(snapshot):
+    for plan in doctor().advisor(doctor().judge(snapshot)).plans():
+        after = after_running(plan.commands, snapshot)
+        assert errors(after) <= {finding.id for finding in plan.left}, plan
+        assert keeps_its_gpu_build(snapshot, after)
+
+
+@pytest.mark.parametrize(("driver", "cuda"), [("526.98", "cu11"), ("527.56", "cu12")])
+def test_wsl_is_held_to_the_numbers_of_windows(driver, cuda):
+    nvidia = Nvidia(driver, (Gpu("RTX 3090", arch="sm_86"),), gpus_source="nvml")
+    snapshot = Snapshot(python=Interpreter("3.11.2"), system=SYSTEMS[2], nvidia=nvidia, torch=None)
+    result = recommend([], snapshot, Destination(), MATRIX)
+    assert result.variant.startswith(cuda)
+    assert (result.minimum_driver == "527.41") == (cuda == "cu12")

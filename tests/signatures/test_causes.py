@@ -162,3 +162,10 @@ def test_a_driver_is_held_to_the_numbers_of_its_own_system(system, is_behind):
     nvidia = Nvidia("551.23", (Gpu("NVIDIA GeForce RTX 4090", arch="sm_89"),))
     (finding,) = findings("CUDA error: cudaErrorUnsupportedPtxVersion", torch=CU124, nvidia=nvidia, system=system)
     assert finding.fixes[0].summary.startswith("install NVIDIA driver 580") == is_behind
+
+
+@pytest.mark.parametrize(("package", "symbol"), [("lxml", "xmlSchematronValidateDoc"), ("jaxlib", "_PyGen_Send")])
+def test_advice_for_a_package_without_torch_says_nothing_of_torch(package, symbol):
+    [finding] = findings(f"ImportError: {SITE}/{package}/etree.so: undefined symbol: {symbol}")
+    assert package in finding.fixes[0].summary
+    assert "torch" not in finding.fixes[0].summary

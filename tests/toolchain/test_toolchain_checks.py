@@ -1,5 +1,6 @@
 import pytest
 
+from envdoctor.fixes.commands import Speller
 from envdoctor.model.fix import SetVariable, UnsetVariable
 from envdoctor.model.python import Interpreter
 from envdoctor.model.pytorch import Torch
@@ -87,13 +88,13 @@ def test_the_fix_takes_the_best_installed_toolkit():
         (System("linux", family=("ubuntu",)), "venv", "python-headers", "sudo apt-get install -y python3.12-dev"),
         (System("linux", family=("rocky", "rhel"), is_root=True), "venv", "c++-compiler", "dnf install -y gcc-c++"),
         (System("linux", family=("alpine",), is_root=True), "system", "c-compiler", "apk add gcc musl-dev"),
-        (System("linux", family=("debian",)), "conda", "c-compiler", "conda install -c conda-forge c-compiler"),
+        (System("linux", family=("debian",)), "conda", "c-compiler", "conda install --yes -c conda-forge c-compiler"),
         (System("macos"), "conda", "c++-compiler", "xcode-select --install"),
     ],
 )
 def test_install_hints(system, kind, tool, expected):
-    fix = install_hint(snapshot(system=system, python=Interpreter("3.12.7", kind=kind)), tool)
-    assert fix.steps[-1].command == expected
+    facts = snapshot(system=system, python=Interpreter("3.12.7", kind=kind))
+    assert Speller.of(facts).spell(install_hint(facts, tool).steps)[-1] == expected
 
 
 def test_an_unknown_system_gets_words_and_no_guessed_command():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from envdoctor.model.extensions import AbsentBinary, AbsentFfmpeg
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import Fix, Manual, SetVariable, UnsetVariable
+from envdoctor.model.fix import Fix, InstallWithConda, Manual, SetVariable, UnsetVariable
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import release
 from envdoctor.plugin import Context, check
@@ -36,9 +36,9 @@ def absent_variant(context: Context) -> Iterator[Finding]:
 def _no_ffmpeg(ffmpeg: AbsentFfmpeg, snapshot: Snapshot) -> Finding:
     python, system = known(snapshot.python), known(snapshot.system)
     package, newest = snapshot.distribution("torchcodec"), ffmpeg.releases[-1]
-    steps: tuple[Manual, ...] = ()
+    steps: tuple[Manual | InstallWithConda, ...] = ()
     if python and python.kind == "conda":
-        steps = (Manual(f"conda install -c conda-forge ffmpeg={int(newest)}"),)
+        steps = (InstallWithConda((f"ffmpeg={int(newest)}",)),)
     elif system and "debian" in system.family:
         steps = (as_root(system, "apt-get install ffmpeg"),)
     return Finding(

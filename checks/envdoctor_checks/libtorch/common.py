@@ -46,7 +46,7 @@ def suitable_archive(context: Context, libtorch: Libtorch) -> Fix:
     have = release(libtorch.build.version)[:3]
     # An archive has no Python, and none is published for Arm Linux.
     machine = replace(machine_of(replace(context.snapshot, torch=libtorch.build)), python=None)
-    listed = builds_for(machine, context.matrix) if machine.platform.endswith("x86_64") else []
+    listed = builds_for(machine, context.matrix.torch_builds()) if machine.platform.endswith("x86_64") else []
     builds = [build for build in listed if not objections(Build.listed(build), machine, context.matrix)]
     newer = [build for build in builds if release(build.version) >= have]
     best = min(newer, key=lambda build: release(build.version)) if newer else next(iter(builds), None)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import Fix, Install, Manual
+from envdoctor.model.fix import Fix, Install, InstallWithConda
 from envdoctor.model.loading import LoadFault
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import release
@@ -139,7 +139,9 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     first = faults[0]
     owners, demand = _owners(first), demand_for_library(snapshot, first.package, first.library)
     if first.missing[:1] and first.missing[0].startswith("iJIT_") and in_conda(snapshot):
-        fix = Fix("go back to an MKL that defines it (2024.1 dropped it)", (Manual("conda install mkl=2024.0"),))
+        fix = Fix(
+            "go back to an MKL that defines it (2024.1 dropped it)", (InstallWithConda(("mkl=2024.0",), channel=None),)
+        )
     elif demand:
         fix = Fix(f"install what {demand.asker.name} requires", (Install((demand.pin,), reinstall=True),))
     elif first.winner and not owners:

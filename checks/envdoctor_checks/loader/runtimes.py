@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import ChangeTorch, Fix, Manual, Rebuild, SetVariable
+from envdoctor.model.fix import ChangeTorch, Fix, InstallWithConda, Rebuild, SetVariable
 from envdoctor.model.loading import LoadFault
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.plugin import Context, check
@@ -64,7 +64,7 @@ def libstdcxx_too_old(context: Context) -> Iterator[Finding]:
         lines += [f"the newest that it has is {first.newest_version}"] if first.newest_version else []
         fixes = list(variable_fixes(first))
         if in_conda(snapshot):
-            update = Fix("update conda's copy", (Manual("conda install -c conda-forge libstdcxx-ng"),))
+            update = Fix("update conda's copy", (InstallWithConda(("libstdcxx-ng",)),))
             fixes.insert(0 if first.winner and first.winner.owners else len(fixes), update)
         fixes += _rebuild(snapshot, first.package)
         fixes.append(Fix(f"install a {first.library} that has {first.missing[0]}, from a newer GCC"))

@@ -1,6 +1,6 @@
 """The fix for each cause when nothing is known but the message."""
 
-from envdoctor.model.fix import Fix, Manual, SetVariable, UnsetVariable
+from envdoctor.model.fix import Fix, InstallWithConda, Manual, SetVariable, UnsetVariable
 
 _RECOMMEND = (Manual("envdoctor recommend"),)
 _NEURON_INDEX = "https://pip.repos.neuron.amazonaws.com"
@@ -33,7 +33,7 @@ ADVICE = {
     ),
     "libstdcxx-too-old": Fix(
         "update the libstdc++ that is loaded; in a conda environment",
-        (Manual("conda install -c conda-forge libstdcxx-ng"),),
+        (InstallWithConda(("libstdcxx-ng",)),),
     ),
     "executable-stack": Fix(
         "upgrade the package, or allow the stack", (SetVariable("GLIBC_TUNABLES", "glibc.rtld.execstack=2"),)

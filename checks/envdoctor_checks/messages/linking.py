@@ -79,7 +79,9 @@ def _is_python(reading: Reading, path: str) -> bool:
 def _built_for_another(reading: Reading, package: str | None, what: str = "torch", *others: str) -> Reading:
     cause = MISMATCH_OF.get(package or "", "extension-abi")
     meaning = f"{package or 'a compiled extension'} was built for another {what} than the installed one"
-    return replace(reading.means(meaning, cause, *others), package=package)
+    return replace(
+        reading.means(meaning, cause, *others), package=package, built_against=None if what == "torch" else what
+    )
 
 
 def missing_symbol(reading: Reading) -> Reading:
@@ -94,7 +96,7 @@ def missing_symbol(reading: Reading) -> Reading:
     if re.match(r"_?Py[A-Z_]", symbol):
         meaning = f"{asker or 'a compiled module'} was built for another version of Python"
         causes = ("python-unsupported", "library-shadowed") if asker == "torch" else ("extension-abi",)
-        return replace(reading.means(meaning, *causes), package=asker)
+        return replace(reading.means(meaning, *causes), package=asker, built_against="Python")
     if re.match(r"cu[A-Z](?!ile)|nvml[A-Z]", symbol):
         return reading.means(f"the driver's library lacks {symbol}", "driver-too-old", "driver-library-mismatch")
     if _ROCM.match(symbol) or _ROCM.match(_name(path)):

@@ -16,6 +16,8 @@ class Reading:
     # The distribution at fault, and the library's file name.
     package: str | None = None
     library: str | None = None
+    # What the package was built against and no longer finds, if that is not torch: `CUDA`, `Python`.
+    built_against: str | None = None
     # The oldest torch that would do.
     least: str | None = None
     # The program itself may be at fault, so this is no more than a warning.

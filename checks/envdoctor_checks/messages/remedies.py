@@ -11,6 +11,7 @@ from envdoctor.model.fix import (
     ChangeTorch,
     Fix,
     Install,
+    InstallWithConda,
     Manual,
     MatchTorch,
     Patch,
@@ -19,6 +20,7 @@ from envdoctor.model.fix import (
     UnsetVariable,
 )
 from envdoctor.model.platforms.rocm import OVERRIDE, override_for
+from envdoctor.model.triton import setuptools_pin
 from envdoctor.model.versions import is_older, public, release
 from envdoctor.plugin import Context
 from envdoctor_checks.messages.advice import ADVICE, BY_SIGNATURE
@@ -108,6 +110,9 @@ def _matching_package(context: Context, reading: Reading) -> Iterator[Fix]:
     snapshot, name = context.snapshot, reading.package
     if not name:
         return
+    if reading.built_against and name not in context.matrix.package_names():
+        yield _for_this_system(name, reading.built_against)
+        return
     torch, installed = known(snapshot.torch), snapshot.distribution(name)
     by_hand = f"reinstall {name} from a wheel made for this torch, CUDA and Python, or build it against them"
     if torch and name in context.matrix.package_names():
@@ -121,6 +126,12 @@ def _matching_package(context: Context, reading: Reading) -> Iterator[Fix]:
         yield Fix(f"{by_hand} (pip's --no-build-isolation and --no-cache-dir)")
 
 
+def _for_this_system(name: str, built_against: str) -> Fix:
+    if built_against in ("CUDA", "Python"):
+        return Fix(f"install the build of {name} that is made for this {built_against}")
+    return Fix(f"reinstall {name} without the installer's cache, and see that no other copy of its libraries is loaded")
+
+
 def _numpy(context: Context, reading: Reading) -> Iterator[Fix]:
     numpy, python = context.snapshot.distribution("numpy"), known(context.snapshot.python)
     if reading.symptom.signature == "numpy-older" or (numpy and release(numpy.version) < (2,)):
@@ -132,7 +143,7 @@ def _numpy(context: Context, reading: Reading) -> Iterator[Fix]:
 def _requirement(context: Context, reading: Reading) -> Iterator[Fix]:
     needed, specifier = reading.value("needed"), reading.value("specifier")
     if reading.package == "mkl":
-        yield Fix("return to the MKL that torch was built for", (Manual('conda install "mkl=2024.0"'),))
+        yield Fix("return to the MKL that torch was built for", (InstallWithConda(("mkl=2024.0",), channel=None),))
     elif least := reading.least or reading.value("least"):
         summary = f"upgrade torch to {least} or later"
         yield Fix(summary, (ChangeTorch(at_least=least),) if backend(context.snapshot) else (), otherwise=summary)
@@ -220,7 +231,8 @@ def _build_tool(context: Context, reading: Reading) -> Iterator[Fix]:
         case "no-python-h":
             yield install_hint(context.snapshot, "python-headers")
         case "no-setuptools":
-            yield Fix("install setuptools", (Manual("python -m pip install setuptools"),))
+            python = known(context.snapshot.python)
+            yield Fix("install setuptools", (Install((setuptools_pin(python.version if python else None),)),))
         case "no-libcuda-link" | "cannot-open":
             yield Fix("link libcuda.so to the driver's libcuda.so.1, and name their folder in TRITON_LIBCUDA_PATH")
         case "host-config" if newest := reading.value("newest"):

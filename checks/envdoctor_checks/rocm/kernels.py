@@ -5,7 +5,7 @@ import re
 from envdoctor.frozen import frozen
 from envdoctor.matrix.platforms.rocm import dropped_after, shared_stand_in
 from envdoctor.model.fact import known
-from envdoctor.model.fix import ChangeTorch, Fix, Manual, SetVariable, Step
+from envdoctor.model.fix import ChangeTorch, Fix, Install, SetVariable, Step
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.platforms.rocm import OVERRIDE, Rocm, override_for, source_build
 from envdoctor.model.pytorch import Torch
@@ -110,4 +110,4 @@ def amd_install(summary: str, pins: list[str], sdk: str, first: tuple[Step, ...]
     index = _AMD_NIGHTLIES if re.search(r"a20\d{6}", sdk) else _AMD_INDEXES.get(minor(sdk))
     if not (index and all(re.fullmatch(r"[a-z0-9-]+==\d[\w.+]*", pin, re.ASCII) for pin in pins)):
         return Fix(f"{summary}, from the index that torch came from: {' '.join(pins)}")
-    return Fix(summary, (*first, Manual(f"python -m pip install --index-url {index} {' '.join(pins)}")))
+    return Fix(summary, (*first, Install(tuple(pins), index_url=index)))
