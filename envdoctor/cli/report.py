@@ -11,7 +11,8 @@ from envdoctor.gate import gate_report
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.background import describe_background
-from envdoctor.redaction.snapshots import redact
+from envdoctor.redaction.redactor import Redactor
+from envdoctor.redaction.snapshots import redact, redact_findings
 
 EXAMPLES = """\
   envdoctor report > report.md
@@ -36,13 +37,13 @@ def run(args: argparse.Namespace) -> int:
         if args.no_redact:
             report = options.report_from(args, doctor, snapshot, request)
         else:
-            report = _redacted_report(args, doctor, snapshot)
+            report = _redacted_report(args, doctor, snapshot, Redactor(request.host.environ))
     return emit_report(args, report)
 
 
-def _redacted_report(args: argparse.Namespace, doctor: Doctor, snapshot: Snapshot) -> Report:
+def _redacted_report(args: argparse.Namespace, doctor: Doctor, snapshot: Snapshot, redactor: Redactor) -> Report:
     """Judged from redacted facts alone, so that no finding can say more than they do."""
     beside = (doctor.policy, options.targets_from(args, doctor.matrix), doctor.registry.crashes)
-    snapshot, (policy, targets, crashes) = redact(snapshot, beside)
+    snapshot, (policy, targets, crashes) = redact(snapshot, beside, redactor)
     doctor = replace(doctor, policy=policy, registry=replace(doctor.registry, crashes=crashes))
-    return gate_report(doctor, snapshot, targets)
+    return redact_findings(gate_report(doctor, snapshot, targets), redactor)

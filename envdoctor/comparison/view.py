@@ -14,7 +14,8 @@ from envdoctor.model.fact import NOT_PROBED, TextKind, Unknown, known
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.texts import kind_of, part_hint
-from envdoctor.redaction.redactor import PLACEHOLDER, Redactor
+from envdoctor.redaction.redactor import Redactor
+from envdoctor.redaction.shapes import PLACEHOLDER
 from envdoctor.redaction.vocabulary import is_public_package
 
 # What says where or when a snapshot was taken, what follows from a version, and what the findings state better.
@@ -163,4 +164,4 @@ def key_of(label: str, text: str) -> str:
     """Private names count for nothing, so that a redacted report compares with one that is not."""
     if not label.startswith(("variables.", "plugins.")) and not re.search(r"[/\\<]", text):
         return text
-    return _PRIVATE_RUN.sub("<>", PLACEHOLDER.sub("<>", Redactor([])(text, None, label.rpartition(".")[2])))
+    return _PRIVATE_RUN.sub("<>", PLACEHOLDER.sub("<>", Redactor()(text, None, label.rpartition(".")[2])))

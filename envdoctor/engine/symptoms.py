@@ -5,7 +5,9 @@ from dataclasses import replace
 from envdoctor.model.fact import known
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import Nvidia
+from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.symptom import Symptom
 
 
 def with_named_facts(snapshot: Snapshot) -> Snapshot:
@@ -24,14 +26,15 @@ def with_named_facts(snapshot: Snapshot) -> Snapshot:
 
 
 def with_smoke_symptoms(snapshot: Snapshot) -> Snapshot:
-    failures = [result for result in snapshot.smoke if result.outcome == "failed"]
-    if not failures:
-        return snapshot
+    read = [symptom for result in snapshot.smoke for symptom in unread_symptoms(result, snapshot)]
+    return replace(snapshot, symptoms=(*snapshot.symptoms, *read)) if read else snapshot
+
+
+def unread_symptoms(result: SmokeResult, snapshot: Snapshot) -> list[Symptom]:
+    """Those in a failure's output, unless the snapshot has them already, as a redacted one may."""
+    if result.outcome != "failed" or any(symptom.test == result.key for symptom in snapshot.symptoms):
+        return []
     from envdoctor.signatures import scan
 
-    read = [
-        replace(symptom, test=failure.key, breaks=failure.capability)
-        for failure in failures
-        for symptom in scan(f"{failure.output}\n{failure.detail}")
-    ]
-    return replace(snapshot, symptoms=(*snapshot.symptoms, *read))
+    symptoms = scan(f"{result.output}\n{result.detail}")
+    return [replace(symptom, test=result.key, breaks=result.capability) for symptom in symptoms]

@@ -14,6 +14,8 @@ from envdoctor.probes.process import Completed
 
 _OUTPUT_KEPT = 1500
 _DETAIL_KEPT = 400
+# What is left of a short line, or else the first words of a long one.
+_SEVERED = re.compile(r"\A(?:.{0,160}\n|\S{0,160}(?: +\S{1,160}){0,3})")
 _BUSY = re.compile(
     r"(CUDA|Cuda|HIP|XPU|MPS|GPU)\b.{0,30}out of memory|Error 2: out of memory|OutOfMemory|_OUT_OF_(DEVICE_)?MEMORY"
     r"|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED|busy or unavailable|exclusive-thread device already in use"
@@ -84,20 +86,28 @@ def _reported(message: dict[str, Json], process: Completed) -> SmokeResult:
     outcome: Outcome = message["outcome"]
     detail, output = message.get("detail", ""), message.get("output", "")
     if outcome == "failed":
-        output = f"{process.output[-_OUTPUT_KEPT // 2 :]}\n{output[-_OUTPUT_KEPT:]}".strip()
+        output = f"{_end_of(process.output, _OUTPUT_KEPT // 2)}\n{_end_of(output, _OUTPUT_KEPT)}".strip()
         if is_busy(detail):
             outcome = "busy"
         elif _NO_ROOM.search(detail):
             outcome = "skipped"
-    return SmokeResult(
-        message["test"], message["subject"], message["capability"], outcome, detail[:_DETAIL_KEPT], output
-    )
+    if len(detail) > _DETAIL_KEPT:
+        # Redaction would not recognise half an address.
+        detail = detail[: _DETAIL_KEPT + 1].rsplit(" ", 1)[0]
+    return SmokeResult(message["test"], message["subject"], message["capability"], outcome, detail, output)
+
+
+def _end_of(text: str, size: int) -> str:
+    """Its last characters, less those that a cut may have parted from the words that mark them as a secret."""
+    if len(text) <= size:
+        return text
+    return _SEVERED.sub("", text[-size:])
 
 
 def _cut_short(running: tuple[str, str, Capability], process: Completed, timeout: float) -> SmokeResult:
-    output = process.output[-_OUTPUT_KEPT:]
+    output = _end_of(process.output, _OUTPUT_KEPT)
     if process.timed_out:
         return SmokeResult(*running, "timeout", f"no answer in {timeout:g} s", output)
-    last_words = output.splitlines()[-1].strip()[-_DETAIL_KEPT:] if output else ""
+    last_words = _end_of(output.splitlines()[-1].strip(), _DETAIL_KEPT) if output else ""
     detail = f"Python {process.failure or 'exited early'}" + (f": {last_words}" if last_words else "")
     return SmokeResult(*running, "failed", detail, output)

@@ -2,104 +2,123 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 
 from envdoctor.model.fact import TextKind
 from envdoctor.probes.variables import is_allowed
-from envdoctor.redaction.secrets import SECRET_KEY, is_public_host, without_secrets
-from envdoctor.redaction.vocabulary import is_public_name, is_public_package
+from envdoctor.redaction import paths
+from envdoctor.redaction.hosts import is_host_key, is_public_page, is_public_site
+from envdoctor.redaction.names import Names, folded
+from envdoctor.redaction.secrets import is_secret_key
+from envdoctor.redaction.shapes import PLACEHOLDER, pieces
+from envdoctor.redaction.vocabulary import is_public_name, is_public_package, names_a_machine
 
-# No installer takes one for a package, and no path has one by chance.
-PLACEHOLDER = re.compile(r"(<(?:user|host|package|name|secret|email|uuid|instance|address)-\d+>)")
 _PATH_VARIABLE = re.compile(r"[A-Z_-]*(?:PATH|HOME|DIR|DIRECTORY|ROOT|PREFIX|PRELOAD|ENV|BASE|CC|CXX|CCBIN|PLUGIN)")
-_SECRET_KEY = re.compile(rf"(?i).*{SECRET_KEY}|.*(?:uuid|instance[_-]?id)")
+_ID_KEY = re.compile(r"(?i).*(?:uuid|instance[_-]?id)")
 _VERSION_KEY = re.compile(r"(?i).*(?:version|specifier|release|driver|kernel)")
-_COMPONENT = re.compile(r"[^/\\:;]+")
-_HOME = re.compile(r"(?:^|[/\\])(?:home|users)[/\\]+([^/\\:;]+)(?=[/\\]|$)", re.IGNORECASE)
-_SUFFIX = re.compile(r"(?:\.(?:so(?:\.\d{1,4})*|py|pyd|pth|dll|dylib|dist-info|egg-info))?$")
-_WORD = r"""[^\s"'`,:;=()\[\]{}|]"""
-_URL = r"""(?P<scheme>\b[a-z][a-z+]{1,12}://)(?P<site>[^\s/"']*)(?P<rest>[^\s"')]*)"""
-_QUOTED_PATH = r"""(?<=["'`])(?:[A-Za-z]:|~|\.{1,2})?[/\\][^"'`\n:]*(?=["'`])"""
-# It runs on over blanks if a separator follows within a few words, as in `/home/Jo Doe/x`.
-_PATH = (
-    rf"(?<!{_WORD})(?:{_WORD}*[/\\](?:[^\s/\\.,:;]+(?: [^\s/\\,:;]+){{1,3}}[/\\])?)+{_WORD}*"
-    rf"|(?<!{_WORD}){_WORD}+\.(?:so|py|pyd|pth|dll|dylib)(?:\.\d+)*\b"
-)
-_LOCATION = re.compile(rf"{_URL}|{_QUOTED_PATH}|{_PATH}")
+_FOUR_PARTS = re.compile(r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}")
 _IMPORTED = re.compile(r"(?m)(?:[Nn]o module named |name '\w+' from )'(\w+)|^[ \t]+(?:from|import) (\w+)")
-_SHORTEST_NAME, _SHORTEST_FOLDER = 3, 5
+# It would part a key from its value.
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,30}m")
+# A shorter one would be found by chance.
+_SHORTEST = {"name": 5, "secret": 6}
+_SHORTEST_OTHER = 3
 
 
 class Redactor:
     """Learns the private names from every text first, so that each is also found where nothing marks it."""
 
-    def __init__(self, texts: Iterable[tuple[str, TextKind | None, str]]) -> None:
+    def __init__(self, environ: Mapping[str, str] | None = None) -> None:
+        """An error message is most likely to quote the credentials and hosts that `environ` has."""
         self._placeholders: dict[str, str] = {}
+        self._local_labels: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
-        self._labels: dict[str, str] = {}
+        self._names = Names()
+        self._versions: frozenset[str] = frozenset()
+        for name, value in (environ or {}).items():
+            if (label := _label_under(name)) and not value.startswith("/"):
+                self._note(label, value)
+
+    def learn(self, texts: Iterable[tuple[str, TextKind | None, str]]) -> None:
         texts = list(dict.fromkeys(texts))
-        versions = (re.findall(r"\d+(?:\.\d+){3}", text) for text, _, key in texts if _VERSION_KEY.fullmatch(key))
-        self._versions = frozenset(version for found in versions for version in found)
+        stated = (text.partition("+")[0] for text, _, key in texts if _VERSION_KEY.fullmatch(key))
+        self._versions |= {version for text in stated for version in _FOUR_PARTS.findall(text)}
         for text, kind, key in sorted(texts, key=lambda each: each[1] in (None, TextKind.PATH)):
-            self._learn(text, kind_under(key, kind))
+            self._learn(_COLOUR.sub("", text), _kind_under(key, kind))
 
     def __call__(self, text: str, kind: TextKind | None, key: str) -> str:
-        kind = kind_under(key, kind)
-        if (
-            not text
-            or kind is TextKind.ID
-            or is_allowed(text)
-            or (kind is TextKind.PACKAGE and is_public_package(text))
-        ):
+        kind = _kind_under(key, kind)
+        if not text or kind is TextKind.ID or is_allowed(text) or _is_commit(text, key):
+            return text
+        if kind is TextKind.PACKAGE and is_public_package(text):
             return text
         if kind is TextKind.PATH:
-            return self._path(without_secrets(text, self._hide, self._versions) if "://" in text else text)
-        if kind or _SECRET_KEY.fullmatch(key):
-            return self._hide(kind.value if kind else "secret", text)
-        text = _LOCATION.sub(self._location, without_secrets(text, self._hide, self._versions))
-        return "".join(
-            part if PLACEHOLDER.fullmatch(part) else self._names.sub(self._name, part)
-            for part in PLACEHOLDER.split(text)
-        )
+            return self._path(self._without_shapes(text) if "://" in text else text)
+        if label := kind.value if kind else _label_under(key):
+            return self._hide(label, text)
+        text = self._without_names(self._without_shapes(_COLOUR.sub("", text)), ("secret",))
+        return self._without_names(paths.LOCATION.sub(self._location, text))
+
+    def advice(self, text: str, kind: TextKind | None, key: str) -> str:
+        """For what a check says, which names files and uses words that are on no list of public ones. Those stay."""
+        if kind is not None or _is_commit(text, key):
+            return text
+
+        def location(found: re.Match[str]) -> str:
+            return self._location(found) if found["scheme"] or paths.HOME.search(found[0]) else found[0]
+
+        return self._without_names(paths.LOCATION.sub(location, self._without_shapes(text)), ("secret", "host", "user"))
 
     def _learn(self, text: str, kind: TextKind | None) -> None:
         if kind in (None, TextKind.PATH):
-            for user in _HOME.findall(text):
+            for user in paths.HOME.findall(text):
                 self._note("user", user)
         if kind is None:
             for found in _IMPORTED.finditer(text):
                 self._note("package", found[1] or found[2])
+            for piece, label in pieces(text, self._versions):
+                # A plain word may have been taken for a name wrongly, and must not be lost everywhere.
+                if label in ("secret", "host", "user") and re.search(r"[\d.!#$%&*@^]", piece):
+                    self._note(label, piece)
         elif kind is TextKind.PATH:
-            for component in _COMPONENT.findall(text):
-                self._note("name", component, _SHORTEST_FOLDER)
+            for component, is_public in paths.components(text):
+                if not is_public:
+                    self._note("name", component[0])
         elif kind is not TextKind.ID:
             self._note(kind.value, text)
-            if kind is TextKind.HOST:
-                self._note("host", text.partition(".")[0])
 
-    def _note(self, label: str, name: str, shortest: int = _SHORTEST_NAME) -> None:
+    def _note(self, label: str, name: str) -> None:
         is_number = not re.search(r"[^\d.]", name)
-        # `n001` and `gpu17` are made of public words, yet name one machine.
-        is_numbered = label in ("user", "host") and re.fullmatch(r"(?!(?:[abhltv]|sm|cu|gfx)\d+$)[a-z-]+\d+", name)
-        if shortest <= len(name) <= 255 and not is_number and (is_numbered or not is_public_name(name)):
-            self._labels.setdefault(_folded(name), label)
+        is_private = (label in ("user", "host") and names_a_machine(name)) or not is_public_name(name)
+        if len(name) >= _SHORTEST.get(label, _SHORTEST_OTHER) and is_private and not is_number:
+            self._names.add(name, label)
+        first = name.partition(".")[0]
+        if label == "host" and first != name:
+            self._note(label, first)
 
-    @cached_property
-    def _names(self) -> re.Pattern[str]:
-        names = sorted(self._labels, key=len, reverse=True)
-        spellings = "|".join("[-_.]+".join(map(re.escape, name.split("-"))) for name in names) or "(?!)"
-        return re.compile(rf"(?<![A-Za-z])(?:{spellings})(?![A-Za-z])", re.IGNORECASE)
+    def _without_shapes(self, text: str) -> str:
+        return "".join(self._hide(label, piece) if label else piece for piece, label in pieces(text, self._versions))
 
-    def _name(self, found: re.Match[str]) -> str:
-        return self._hide("name", found[0])
+    def _without_names(self, text: str, only: tuple[str, ...] = ()) -> str:
+        written = []
+        for part in PLACEHOLDER.split(text):
+            position = 0
+            for start, end, label in () if PLACEHOLDER.fullmatch(part) else self._names.find(part):
+                if label in only or not only:
+                    written += [part[position:start], self._hide("name", part[start:end])]
+                    position = end
+            written.append(part[position:])
+        return "".join(written)
 
     def _hide(self, label: str, text: str) -> str:
         if PLACEHOLDER.fullmatch(text):
             return text
-        name = _folded(text)
+        name = folded(text)
+        if label == "label":
+            # A version must stay valid, or no requirement on it could be judged.
+            return self._local_labels.setdefault(name, f"private{len(self._local_labels) + 1}")
         if name not in self._placeholders:
-            label = self._labels.get(name, label)
+            label = self._names.label_of(text) or label
             self._counts[label] += 1
             self._placeholders[name] = f"<{label}-{self._counts[label]}>"
         return self._placeholders[name]
@@ -108,29 +127,37 @@ class Redactor:
         if not found["scheme"]:
             path = found[0].rstrip(".")
             return self._path(path) + found[0][len(path) :]
-        site = found["site"].rpartition("@")[2]
-        if is_public_host(site):
-            return found["scheme"] + site + found["rest"].partition("?")[0]
-        return found["scheme"] + (site and self._hide("host", site)) + self._path(found["rest"])
+        host, path = found["host"], found["path"].partition("?")[0]
+        if not is_public_page(host, path):
+            path = self._path(path)
+        if host and not is_public_site(host):
+            host = self._hide("host", host)
+        return found["scheme"] + host + found["port"] + path
 
     def _path(self, path: str) -> str:
-        return _COMPONENT.sub(self._component, path)
+        written, position = [], 0
+        for component, is_public in paths.components(path):
+            name = component[0]
+            is_marked = self._names.label_of(name) or any(label for _, label in pieces(name, self._versions))
+            if is_marked or not is_public:
+                stem = paths.stem(name)
+                label = "user" if paths.is_home(component) else "name"
+                written += [path[position : component.start()], self._hide(label, stem)]
+                position = component.start() + len(stem)
+        return "".join(written) + path[position:]
 
-    def _component(self, found: re.Match[str]) -> str:
-        name = found[0]
-        is_home = re.search(r"(?i)[/\\](?:home|users)[/\\]+$", found.string[max(0, found.start() - 9) : found.start()])
-        is_private = is_home or _folded(name) in self._labels or not is_public_name(name)
-        if not is_private and without_secrets(name, lambda *_: "", self._versions) == name:
-            return name
-        stem = _SUFFIX.sub("", name, count=1)
-        return self._hide("user" if is_home else "name", stem) + name[len(stem) :]
 
-
-def kind_under(key: str, kind: TextKind | None) -> TextKind | None:
+def _kind_under(key: str, kind: TextKind | None) -> TextKind | None:
     """A variable's name tells that its value is a path, even a relative one."""
     return kind or (TextKind.PATH if _PATH_VARIABLE.fullmatch(key) else None)
 
 
-def _folded(name: str) -> str:
-    """A distribution and its module are one name."""
-    return re.sub(r"(?<=[^-_.])[-_.]+(?=[^-_.])", "-", name).lower()
+def _label_under(key: str) -> str | None:
+    """What the name of a variable, or of a plugin's field, says of its value."""
+    if is_secret_key(key) or _ID_KEY.fullmatch(key):
+        return "secret"
+    return "host" if is_host_key(key) else None
+
+
+def _is_commit(text: str, key: str) -> bool:
+    return key == "git" and re.fullmatch(r"[0-9a-f]{7,40}", text) is not None

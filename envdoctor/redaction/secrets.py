@@ -1,74 +1,176 @@
-"""Secrets and identifiers that can be told by their shape."""
+"""Credentials: private keys, logins, the values of keys that name a secret, and tokens."""
 
-import ipaddress
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 
-SECRET_KEY = (
-    r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|private)[_-]?key|authorization|serial(?:[ _]number)?)"
+from envdoctor.redaction.randomness import is_random
+from envdoctor.redaction.spans import Span
+from envdoctor.redaction.vocabulary import is_public_name, is_public_word
+
+_KEY_BLOCK = re.compile(
+    r"(?s)(?:-{4,5} ?BEGIN [A-Z\d _-]{1,100}-{4}|PuTTY-User-Key-File).*?(?:-{4,5} ?END [A-Z\d _]{1,100}-{4,5}|\Z)"
 )
-_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-# In order. Each replaces its group, or else its whole match.
-_SHAPES = [
-    (label, re.compile(pattern))
-    for label, pattern in (
-        ("secret", r"(?s)-----BEGIN [A-Z ]*KEY-----.*?(?:-----END [A-Z ]*KEY-----|\Z)"),
-        ("secret", r"://([^\s/]+)@"),
-        ("secret", r"(?i)\b(?:bearer|authorization: basic) ([\w.~+/=-]{8,})"),
-        ("secret", rf"""(?i)(?:{SECRET_KEY}["']? *[=:] *|--{SECRET_KEY} )("[^"\n]*"|'[^'\n]*'|[^\s"'&]+)"""),
-        ("secret", r"(?<![A-Za-z0-9])(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|pypi-|nvapi-|AIza)[\w-]{16,}"),
-        ("secret", r"\b(?:AKIA|ASIA)[A-Z0-9]{12,}|\beyJ[\w-]{8,}\.[\w.-]{8,}"),
-        ("email", r"(?<![\w.+-])[\w.+-]+@(?!(?:GLIBC|CXXABI|GCC|lib))[A-Za-z][\w-]*(?:\.[\w-]+)*"),
-        ("uuid", r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=GPU-|MIG-)[0-9a-f]{4}[0-9a-f-]*"),
-        ("instance", r"\b(?:i|ami|vol|vpc|subnet|eni)-[0-9a-f]{8,17}\b|\bip(?:-\d{1,3}){4}\b"),
-        ("address", r"(?i)(?<![\w:])(?:[0-9a-f]{2}[:-]){5,}[0-9a-f]{2}\b"),
-        (
-            "host",
-            r"(?i)(?<![\w./-])(?:[a-z0-9-]+\.)+(?:com|net|org|edu|gov|io|ai|internal|local|corp|lan)(?![\w.-]*\w)",
-        ),
+# The `@` of a symbol's version, a pinned commit or an image's digest.
+NOT_A_HOST = r"(?![A-Z][A-Z_]{1,30}_(?:\d|PRIVATE)|(?:GLIBC|GLIBCXX|CXXABI|Base|plt)\b|lib\w{1,40}\.so|sha256:|git\+)"
+_LOGIN = re.compile(
+    rf"""
+      :// ( [^\s/:]{{0,200}} : (?!\d+/) [^\s"]{{0,500}} | [^\s/]{{1,2000}} ) (?=@)
+    | (?<![\w.%+:-]) ( [\w.%+-]{{1,200}} : (?!//|:) \S{{1,500}} @{NOT_A_HOST} [\w\[(] (?:[\w.:()\[\]-]{{0,300}}\w)? )
+    | (?<!\S) (?:-[uU]|--(?:proxy-)?user) [ =]{{0,5}} ( (?=[^\s:]{{0,200}}:) (?:"[^"]{{1,500}}"|'[^']{{1,500}}'|\S+) )
+    | \b (?: (?:mysql\w{{0,9}}|mariadb)\b [^\n]{{0,200}}? [ ]-p | sshpass[ ]-p[ ]? )
+      ( "[^"]{{1,500}}" | '[^']{{1,500}}' | \S+ )
+    """,
+    re.VERBOSE,
+)
+
+# These match a key in lower case, with its words joined by `_`.
+_PASSWORD_KEY = re.compile(r"(?:pass_?(?:w(?:or)?d|phrase|code)|pwd|(?:^|_)pw|(?<!ward)(?:_|db)pass)\d*$")
+_SECRET_KEY = re.compile(
+    r"""
+    (?: (?<!tik)token | secrets? | credentials? | creds | authori[sz]ation | cookie | serial(?:_number)?
+      | (?:api|access|account|app|auth|client|encryption|licen[cs]e|master|private|secret|shared|signing|ssh)
+        _?key(?:_id)?
+      | (?:^|_)(?:auth|pat|psk) | sess(?:ion)?_?id
+    ) (?:_(?:header|value|string|base|b64|base64|hash))? _?\d* $
+    """,
+    re.VERBOSE,
+)
+_LOOKUP_KEY = re.compile(r"(?:dispatch|sort|cache|primary|foreign|dict|self)_key$")
+# These have innocent meanings too: a dispatch key, a compiler's pass, a function's signature.
+_DOUBTFUL_KEY = re.compile(
+    r"pass_?w(?:or)?d|secret|token(?!iz)|credential|keys?$|^p$"
+    r"|(?:^|_)(?:key|pass|auth|access|api|bearer|basic|oauth|login|session|sig|signature|salt|otp|pin|client_id)(?:_|$)"
+)
+_KEY = re.compile(r"(?<![\w.-])(?<!</)[\w.-]+(?: (?i:key|number)\b)?")
+_WORD_BREAK = re.compile(r"[_. -]+|(?<=[a-z])(?=[A-Z])")
+_LONGEST_KEY = 80
+# A longer value is told by its randomness alone.
+_LONGEST_DOUBTFUL = 100
+_VALUE = re.compile(
+    r"""
+    # The key's closing quote, then a sign, a few words of a sentence, or the bracket of a call
+    \\{0,3}["'`]? [\])]? \s{0,40}
+    (?: (?P<sign> ,?\s{0,40}["']?value["']?\ ?[=:] | :\ ?(?:str|bytes)\ ?= | :{1,3}= | [?=]?=>? | -?> | %3[Dd]
+                | :(?!:) (?:\ [|>][-+]?(?=\s))? | (?<=["']), )
+      | (?P<blank> (?<=\s) (?:(?:is|was|to|of)\ |[a-z]{2,12}:\ )? )
+      | (?=\() )
+    (?:\s|\\n){0,40}
+    # The scheme, in a header
+    (?: \\{0,3}["']? (?i:basic|bearer|token|digest|negotiate|ntlm|api-?key|key|bot|oauth|ssws)\ {1,9} )?
+    (?: [bru]? (?P<quote>\\{0,3}(?:"{3}|'{3}|["'`])) (?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\\])){0,500})
+        (?P=quote) (?!\w)
+      | (?P<bracketed> \([^()\n]{1,300}\) | \{[^{}\n]{1,300}\} | \[[^\[\]\n]{1,300}\] ) (?![^\s,;.)}\]"'])
+      | (?P<bare> \S{1,500} )
     )
-]
-_PUBLIC_HOST = re.compile(r"(?:[\w-]+\.)*(?:pytorch\.org|nvidia\.com|pypi\.org|python\.org|numpy\.org|amd\.com)")
-_IPV4 = re.compile(rf"(?<![\w.]){_OCTET}(?:\.{_OCTET}){{3}}(?!\w|\.\d)")
-_IPV6 = re.compile(r"(?i)(?<![\w:])(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}(?![\w:])")
-_BEFORE_A_VERSION = re.compile(
-    r"(?i)(?:[=<>~!]=|version:? |release |(?:cu[a-z]+|nccl|tensorrt|nvjitlink|ptxas|-cu\d+)[ :=-]+)$"
+    """,
+    re.VERBOSE,
 )
+# A cookie's, or those of digest authentication.
+_FURTHER_PAIRS = re.compile(r"""["']?(?:[;,] [\w-]+=[^\s;,]*)+""")
+_NO_VALUE = re.compile(r"(?i)(?:none|null|true|false|bearer|basic|lambda)(?:$|[,;)}\]])|\W*$")
+_VERSION = re.compile(r"\d+(?:\.\d+)+\S*")
+_CLOSING = ",;.:)]}\"'`\\"
+
+# A symbol of C++, in the Itanium ABI's or Microsoft's mangling.
+_SYMBOL = re.compile(
+    r"(?<![\w-])_?_Z(?:[NLZ]|T[VISTh]|GV|S[tasiod]|[nd][wal]|\d{1,3}[A-Za-z_])\w*|(?<![\w?@$])\?[\w?@$]*@@[\w?@$]+"
+)
+_WORD = re.compile(r"(?<![\w+~-])[\w+~-]{12,}={0,2}")
+_REST_OF_A_TOKEN = re.compile(r"(?:[.=]{0,2}[\w+~-]{8,})*={0,2}")
+# The tokens that ML work uses most are told by their prefix, however plain the rest.
+_PREFIXED = re.compile(
+    r"(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|pypi-|nvapi-|AIza|A[KS]IA|eyJ).{12}|hf_[^_]{16}"
+)
+_NOT_A_TOKEN = re.compile(r"0x[0-9a-fA-F]{1,16}|[\d+-]{1,24}")
+_COMMIT = re.compile(r"[0-9a-f]{7,40}")
+_BEFORE_A_COMMIT = re.compile(r"(?i)(?:commit|revision|git(?:[ _-](?:hash|sha|version))?)\W{1,4}$")
 
 
-def is_public_host(name: str) -> bool:
-    return _PUBLIC_HOST.fullmatch(name) is not None
+def key_blocks(text: str) -> Iterator[Span]:
+    return (Span(*found.span(), "secret") for found in _KEY_BLOCK.finditer(text))
 
 
-def without_secrets(text: str, hide: Callable[[str, str], str], versions: frozenset[str]) -> str:
-    """`hide` gives the placeholder for a label and a text. `versions` are known not to be addresses."""
-    for label, shape in _SHAPES:
-
-        def hidden(found: re.Match[str], label: str = label) -> str:
-            part = found.lastindex or 0
-            if is_public_host(found[part]):
-                return found[0]
-            return (
-                found[0][: found.start(part) - found.start()]
-                + hide(label, found[part])
-                + found[0][found.end(part) - found.start() :]
-            )
-
-        text = shape.sub(hidden, text)
-    text = _IPV6.sub(lambda found: hide("address", found[0]) if _is_ipv6(found[0]) else found[0], text)
-    return _IPV4.sub(lambda found: found[0] if _is_harmless(found, versions) else hide("address", found[0]), text)
+def logins(text: str) -> Iterator[Span]:
+    """`user:password` in a URL, before `@host`, or on the command line of curl, mysql or sshpass."""
+    return (Span(*found.span(found.lastindex or 0), "secret") for found in _LOGIN.finditer(text))
 
 
-def _is_ipv6(text: str) -> bool:
-    """`c10::cuda` is not one, nor is a time of day."""
-    try:
-        return not ipaddress.IPv6Address(text).is_loopback and len(text) > 6
-    except ValueError:
+def is_secret_key(key: str) -> bool:
+    """Whether every value of this variable or field is a secret."""
+    words = _words_of(key)
+    is_qualified = " " not in key and words.endswith("_key") and not _LOOKUP_KEY.search(words)
+    is_variable = key.isupper() and words.endswith("pass")
+    return is_qualified or is_variable or bool(_PASSWORD_KEY.search(words) or _SECRET_KEY.search(words))
+
+
+def _words_of(key: str) -> str:
+    return _WORD_BREAK.sub("_", key[-_LONGEST_KEY:]).strip("_").lower()
+
+
+def keyed_values(text: str) -> Iterator[Span]:
+    """In the syntax of a shell, Python, JSON, YAML, XML, a header, a query, a connection string or a sentence."""
+    end = 0
+    for key in _KEY.finditer(text):
+        if key.start() < end or not (is_secret_key(key[0]) or _DOUBTFUL_KEY.search(_words_of(key[0]))):
+            continue
+        if found := _VALUE.match(text, key.end()):
+            group = next(name for name in ("quoted", "bracketed", "bare") if found[name] is not None)
+            value = found[group]
+            if group == "bare":
+                value = value.partition("</")[0].rstrip(_CLOSING)
+            if _is_secret(key[0], value, found):
+                end = found.start(group) + len(value)
+                if key[0].lower().endswith(("cookie", "authorization")) and (pairs := _FURTHER_PAIRS.match(text, end)):
+                    end = pairs.end()
+                yield Span(found.start(group), end, "secret")
+
+
+def _is_secret(key: str, value: str, found: re.Match[str]) -> bool:
+    """The less the key and the syntax say, the more the value must look the part."""
+    is_folder = key in ("PWD", "OLDPWD") and value.startswith("/")
+    if is_folder or _NO_VALUE.match(value):
         return False
-
-
-def _is_harmless(found: re.Match[str], versions: frozenset[str]) -> bool:
-    before, after = found.string[max(0, found.start() - 30) : found.start()], found.string[found.end() :][:10]
-    if found[0] in versions or found[0] in ("127.0.0.1", "0.0.0.0") or after == ".dist-info":
+    is_given = bool(found["sign"]) or key.startswith("--")
+    if _PASSWORD_KEY.search(_words_of(key)) and (is_given or found["quoted"]):
         return True
-    return _BEFORE_A_VERSION.search(before) is not None and not re.match(r":\d", after)
+    if _VERSION.fullmatch(value) or value.lower() == key.lower():
+        return False
+    if is_secret_key(key):
+        if found["bracketed"] and not is_given:
+            return value[1] in "\"'"
+        if is_given or found["quoted"]:
+            is_prose = found["sign"] == ":" and not found["quoted"] and is_public_word(value.lower())
+            return not is_prose
+    elif key.lower() in ("key", "pass", "sig") and found["sign"] == "=":
+        # `key="Password"` only names one.
+        return not is_public_word(value.lower()) and not is_secret_key(value)
+    elif key.lower() == "bearer":
+        return len(value) >= 8
+    elif found["blank"] is not None and not re.search(r"(?i)(?:key|pass|basic|oauth|login|^-p)$", key):
+        return False
+    return _looks_like_a_secret(value)
+
+
+def _looks_like_a_secret(value: str) -> bool:
+    """One word with letters and a digit or sign, that is no path, call, or name of ours."""
+    if not 6 <= len(value) <= _LONGEST_DOUBTFUL or re.search(r"^[/.~-]|[\s(<\[{]|::|://|\w\.[a-z_]", value):
+        return False
+    is_mixed = re.search(r"[^\W\d]", value) and re.search(r"[\d!#$%&*@^]", value)
+    return bool(is_mixed or is_random(value)) and not is_public_name(value)
+
+
+def symbols(text: str) -> Iterator[Span]:
+    return (Span(*found.span(), None) for found in _SYMBOL.finditer(text))
+
+
+def tokens(text: str) -> Iterator[Span]:
+    end = 0
+    for found in _WORD.finditer(text):
+        word, start = found[0], found.start()
+        if start < end:
+            continue
+        is_commit = _COMMIT.fullmatch(word) and _BEFORE_A_COMMIT.search(text, max(0, start - 20), start)
+        if not is_commit and not _NOT_A_TOKEN.fullmatch(word) and (_PREFIXED.match(word) or is_random(word)):
+            rest = _REST_OF_A_TOKEN.match(text, found.end())
+            end = rest.end() if rest else found.end()
+            yield Span(start, end, "secret")

@@ -1,23 +1,71 @@
 """A snapshot that is fit to be shown to anyone."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
-from envdoctor.model.fact import known
+from envdoctor.engine.symptoms import unread_symptoms
+from envdoctor.model.fact import TextKind, known
+from envdoctor.model.report import Report
+from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.symptom import Symptom
 from envdoctor.model.texts import rewrite_texts, texts_of
 from envdoctor.model.versions import canonical_name
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.vocabulary import is_public_package
 
 T = TypeVar("T")
+_WORD = re.compile(r"\w+")
 
 
-def redact(snapshot: Snapshot, beside: T) -> tuple[Snapshot, T]:
+def redact(snapshot: Snapshot, beside: T, redactor: Redactor | None = None) -> tuple[Snapshot, T]:
     """`beside` is whatever else will be shown with it, such as its policy, and gets the same placeholders."""
-    private = (replace(without_bystanders(snapshot), redacted=True), beside)
-    return rewrite_texts(private, Redactor(texts_of(private)))
+    redactor = redactor or Redactor()
+    private = replace(without_bystanders(snapshot), redacted=True)
+    redactor.learn(texts_of((private, beside)))
+    public, beside = rewrite_texts((private, beside), redactor)
+    return replace(public, symptoms=(*public.symptoms, *_lost_symptoms(private, public, redactor))), beside
+
+
+def redact_findings(report: Report, redactor: Redactor) -> Report:
+    """Judging adds what no snapshot holds: why a check crashed, a plugin's words, the rows of a matrix overlay."""
+
+    def rewrite(text: str, kind: TextKind | None, key: str) -> str:
+        return redactor(text, kind, key) if key == "reason" else redactor.advice(text, kind, key)
+
+    return rewrite_texts(report, rewrite)
+
+
+def _lost_symptoms(private: Snapshot, public: Snapshot, redactor: Redactor) -> Iterator[Symptom]:
+    """A message may be recognised by something private, such as a container's name. Then its reading is stored."""
+    for before, after in zip(private.smoke, public.smoke, strict=True):
+        symptoms = unread_symptoms(before, private)
+        if list(map(_gist, symptoms)) == list(map(_gist, unread_symptoms(after, public))):
+            continue
+        rewrite = partial(_excerpt, redactor, _words_of(before) - _words_of(after))
+        for symptom in symptoms:
+            values = {name: rewrite(value) for name, value in symptom.values.items()}
+            yield replace(symptom, text=rewrite(symptom.text), values=values, test=after.key)
+
+
+def _words_of(result: SmokeResult) -> set[str]:
+    return set(_WORD.findall(f"{result.output} {result.detail}"))
+
+
+def _excerpt(redactor: Redactor, hidden: set[str], text: str) -> str:
+    """An excerpt may lack what marked a word as private in the whole text, so the words `hidden` there go too."""
+
+    def without(word: re.Match[str]) -> str:
+        return redactor(word[0], TextKind.PATH, "") if word[0] in hidden else word[0]
+
+    return _WORD.sub(without, redactor(text, None, ""))
+
+
+def _gist(symptom: Symptom) -> tuple[str, bool, set[str]]:
+    return symptom.signature, symptom.warned, set(symptom.values)
 
 
 def without_bystanders(snapshot: Snapshot) -> Snapshot:

@@ -2,7 +2,7 @@
 
 import re
 
-from envdoctor.model.stack import in_stack
+from envdoctor.model.stack import STANDARD_MODULES, in_stack
 from envdoctor.model.versions import canonical_name
 
 # Beside the stack: what `torch.utils.collect_env` lists, installers, and libraries that most ML environments have.
@@ -49,6 +49,20 @@ _STACK = """
     tcmalloc jemalloc image video audio vision flash attn so dll dylib pyd pth exe zip json toml txt cfg conf metadata
     record post rc manylinux nightly decoder
 """
+# The rest of what libraries, compiled modules, headers and device files are called.
+_LIBRARIES = """
+    nrt nvcuda nvidiactl uvm modeset caps kfd dri drm render renderd card dxg dxcore rocdxg accel ze loader null mvec
+    fbgemm asmjit msvcp msvcr vcruntime vcomp ucrtbase concrt md zlibwapi api ms crt xlac torchtrt torio plugin
+    providers nvonnxparser nvparsers nvcuvid nvjpeg npp nppc nppicc nppig cutensor cusolvermg cudadevrt rdma rdmacm ucc
+    ucp ucs uct fabric efa ofi net tuner profiler gdrapi hwloc cxi sycl ur pti opencl magma mpicxx cblas quadmath
+    thread sequential rocsolver rocsparse rocfft rocrand roctracer roctx rocprofiler hipblaslt hipfft hiprand hipsolver
+    hipsparse hiprtc hipsparselt comgr aotriton tensile tensilelibrary lazy dat hsakmt tinfo ncurses ncursesw ffi bz
+    zstd lzma sqlite util elf xcb xext xrender egl glx glu osmesa gobject ice tiff gif heif opus mp lame postproc asan
+    jvm nvfuser aoti fused dense layer norm dropout adam amp selective scan causal conv ext launcher pkg distutils
+    lp ilp avx def vml curl opencv imgproc imgcodecs gpucomp glcore allocator sentencepiece cv sklearn pil yaml tqdm
+    matplotlib aio nsl crypt expat uuid pcre selinux udev cap nl mnl pmix psm
+    stdio stdlib stddef stdatomic longintrepr thrust cub nv target config fp bf thc ggml llama
+"""
 # Common in error messages and in our own facts. A user, folder or package of such a name must not garble them.
 _WORDS = """
     a an and or not no on in of to the for with from by is as at it has was use all any none default other test tests
@@ -56,12 +70,14 @@ _WORDS = """
     cannot symbol undefined missing device devices memory compile matmul convolution backward round trip check support
     unsupported current fatal line call last trace traceback type types value attribute operator function first
     installed install required available directory process timeout admin server node machine image container base
+    pid port size bytes rank step count length limit id code status
 """
-_PUBLIC = frozenset((_FOLDERS + _SYSTEMS + _STACK + _WORDS).split())
+_STANDARD = {name.strip("_").lower() for name in STANDARD_MODULES}
+_PUBLIC = frozenset((_FOLDERS + _SYSTEMS + _STACK + _LIBRARIES + _WORDS).split()) | _STANDARD
 _LETTERS = re.compile(r"[^\W\d_]+")
 # More digits in a row are an id, unless they date a nightly build.
 _SERIAL = re.compile(r"(?<!dev)(?<!\d)\d{5,}")
-_CHARACTERS = re.compile(r"[\w .+~()$-]*", re.ASCII)
+_CHARACTERS = re.compile(r"[\w .,*+~()$-]*", re.ASCII)
 
 
 def is_public_package(name: str) -> bool:
@@ -75,9 +91,14 @@ def is_public_name(name: str) -> bool:
         return False
     rest = re.split(r"-(?=\d)", name, maxsplit=1)
     words = _LETTERS.findall("".join(rest[1:]) if is_public_package(rest[0]) else name)
-    return all(_is_public_word(word.lower()) for word in words)
+    return all(is_public_word(word.lower()) for word in words)
 
 
-def _is_public_word(word: str) -> bool:
+def is_public_word(word: str) -> bool:
     stems = (word, word.removeprefix("lib"))
     return any(len(stem) <= 1 or stem in _PUBLIC or is_public_package(stem) for stem in stems)
+
+
+def names_a_machine(name: str) -> bool:
+    """`n001` and `gpu17` are made of public words, yet name one machine."""
+    return re.fullmatch(r"(?!(?:[abhltv]|sm|cu|cuda|gfx|rank)\d+[a-z]?$)[a-z-]+\d[a-z\d-]*", name.lower()) is not None

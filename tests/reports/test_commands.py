@@ -45,6 +45,39 @@ def test_no_canary_is_printed(private, form, tmp_path):
         assert canary not in (written + result.stdout + result.stderr).lower()
 
 
+PLUGIN = """
+from envdoctor import *
+@check("mine", what="w", why="y", fix="f")
+def mine(_):
+    yield Finding("mine", "warning", "observed", "see https://wiki.zqxcorp.example/x or /etc/docker/daemon.json")
+    raise OSError("no /srv/zqxdata on 10.9.8.7, password=zqxpass")
+PLUGIN = Plugin((mine,))
+"""
+CONFIGURATION = """
+[tool.envdoctor]
+ignore = {no-accelerator = "zqxjo@zqxcorp.example has 10.9.8.7, DB_PASS=zqxpass"}
+targets.zqxone = {gpu = ["H100"], driver = "535"}
+targets.zqxtwo = {gpu = ["T4"], driver = "470"}
+"""
+
+
+@pytest.mark.parametrize("form", ["markdown", "json", "junit", "github"])
+def test_what_judging_adds_is_redacted_too(tmp_path, form):
+    environment = fake_environment(tmp_path, torch="2.5.1+cu124.zqxlabel", cuda="12.4")
+    entry_point = {"mine.py": PLUGIN, "mine-1.dist-info/entry_points.txt": "[envdoctor.checks]\nmine = mine:PLUGIN\n"}
+    environment.add("mine", "1", files=entry_point, site=tmp_path / "plugins")
+    (tmp_path / "zqxsettings.toml").write_text(CONFIGURATION)
+    arguments = ("--quick", "--python", environment.python, "--config", "zqxsettings.toml", "--format", form)
+    variables = {"PYTHONPATH": tmp_path / "plugins", "GITHUB_STEP_SUMMARY": tmp_path / "summary"}
+    (tmp_path / "summary").touch()
+    result = run_envdoctor("report", *arguments, env=variables, cwd=tmp_path)
+    printed = result.stdout + result.stderr + (tmp_path / "summary").read_text("utf-8")
+    for kept in ("2.5.1+cu124.private1", "OSError", "/etc/docker/daemon.json", "driver-too-old"):
+        assert kept in printed
+    assert "zqx" not in printed
+    assert "10.9.8.7" not in printed
+
+
 def test_a_report_reads_back_as_the_live_findings(private):
     live = [(each["id"], each["severity"]) for each in private("check", "--format", "json").json["findings"]]
     stored = find_report(private("report").stdout)
@@ -107,3 +140,14 @@ def test_diff_refuses_what_it_cannot_read(pair, source, stdin):
     result = run_envdoctor("diff", "works.md", source, cwd=pair, stdin=stdin)
     assert (result.returncode, result.stdout) == (2, "")
     assert source in result.stderr
+
+
+@pytest.mark.parametrize("length", [1483, 1492])
+def test_cutting_a_long_error_parts_no_secret_from_its_key(tmp_path, length):
+    start = "a " * 188 + "zqxperson@zqxcompany.example"
+    end = "password: zqxcanary " + "b" * length
+    environment = fake_environment(tmp_path, init=f"raise RuntimeError({start + ' ' + end!r})")
+    printed = run_envdoctor("report", "--python", environment.python, "--format", "json").stdout
+    assert "RuntimeError" in printed
+    assert "zqx" not in printed
+    assert "canary" not in printed

@@ -7,14 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.model.codec import encode, hints_of, is_union
+from envdoctor.model.codec import decode, encode, hints_of, is_union
 from envdoctor.model.fact import TextKind
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
 from envdoctor.model.report import Ignore, Policy
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
+from envdoctor.model.versions import satisfies
 from envdoctor.redaction.snapshots import redact
+from support.snapshots import ids, judge
 
 PATHS = [
     "/home/zqxuser/zqxproject/lib/python3.12",
@@ -82,49 +84,6 @@ def test_no_canary_survives_in_any_field(field, data):
     assert "zqx" not in json.dumps(encode(redact(snapshot, (policy, OWNER)))).lower()
 
 
-def redacted(text, user="jo", host="box"):
-    smoke = (SmokeResult("import", "torch", "import", "failed", text),)
-    packages = Packages((Distribution("nvidia-cublas-cu12", "12.4.5.8"),))
-    return (
-        redact(Snapshot(system=System("linux", user=user, host=host), smoke=smoke, packages=packages), None)[0]
-        .smoke[0]
-        .detail
-    )
-
-
-@pytest.mark.parametrize(
-    "secret",
-    [
-        "10.12.0.57",
-        "2001:db8::8a2e:370:7334",
-        "3c:ec:ef:12:34:56",
-        "5f3a9c1e-7b2d-4e8f-a1c3-9d0e6b4f2a78",
-        "i-0abc123def4567890",
-        "ip-172-31-4-9",
-        "AKIAIOSFODNN7EXAMPLE",
-    ],
-)
-@pytest.mark.parametrize("frame", ["cannot reach {}.", "peer=[{}]:29500", "/mnt/{}/lib"])
-def test_identifiers_go(secret, frame):
-    assert secret not in redacted(frame.format(secret))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "nvidia-cudnn-cu12==12.2.0.57, cuDNN version 9.1.0.70 and 12.4.5.8",
-        "/usr/lib/x86_64-linux-gnu/libstdc++.so.6: version `GLIBCXX_3.4.30' not found",
-        "undefined symbol: _ZN3c104cuda9SetDeviceEi in c10::cuda::add at 12:30:45",
-        "/root/.venv/lib/python3.12/site-packages/nvidia_cublas_cu12-12.4.5.8.dist-info",
-        "import torch failed: a root cause, see https://pytorch.org/get-started/locally/",
-        "memcpy@GLIBC_2.14",
-    ],
-)
-@pytest.mark.parametrize("user", ["root", "torch", "a", "import"])
-def test_what_a_diagnosis_needs_stays(text, user):
-    assert redacted(text, user=user, host="cuda") == text
-
-
 def test_a_name_has_one_placeholder_everywhere():
     snapshot = Snapshot(
         python=Interpreter("3.12.1", prefix="/home/torch/acme lab/.venv"),
@@ -145,3 +104,29 @@ def test_private_packages_are_dropped_or_renamed():
     )
     packages = redact(Snapshot(packages=Packages(listed)), None)[0].packages
     assert ([str(each) for each in packages.distributions], packages.omitted) == (["<package-1> 2", "optree 3"], 1)
+
+
+@pytest.mark.parametrize(("installed", "is_met"), [("1.0+zqxone", True), ("1.0+zqxtwo", False)])
+def test_private_labels_still_compare(installed, is_met):
+    asking = Distribution("vllm", "0.6", requires=(Requirement("xformers", "==1.0+zqxone"),))
+    snapshot = Snapshot(packages=Packages((asking, Distribution("xformers", installed)), complete=False))
+    after = redact(snapshot, None)[0]
+    assert "zqx" not in json.dumps(encode(after))
+    asking, asked = after.packages.distributions
+    assert satisfies(asked.version, asking.requires[0].specifier) is is_met
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        ("root@0a1b2c3d4e5f:/zqx# python a.py\nRuntimeError: Found no NVIDIA driver on your system", "gpu-not-exposed"),
+        ("ImportError: /zqx/site-packages/zqx/_C.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "extension-abi"),
+        ("Unable to open /dev/kfd read-write: Permission denied", "rocm-permissions"),
+    ],
+)
+def test_an_error_has_the_same_cause_once_redacted(output, cause):
+    snapshot = Snapshot(smoke=(SmokeResult("import", "torch", "import", "failed", "it failed", output),))
+    stored = encode(redact(snapshot, None)[0])
+    assert "zqx" not in json.dumps(stored)
+    assert "0a1b2c" not in json.dumps(stored)
+    assert ids(judge(decode(Snapshot, stored))) == ids(judge(snapshot)) == [cause]

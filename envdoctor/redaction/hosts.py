@@ -1,0 +1,138 @@
+"""The names of machines and accounts, and which sites are everyone's."""
+
+import re
+from collections.abc import Iterator
+
+from envdoctor.redaction.secrets import NOT_A_HOST
+from envdoctor.redaction.spans import Span
+from envdoctor.redaction.vocabulary import is_public_name, is_public_package, names_a_machine
+
+# A company's other hosts may be its own network's.
+_PUBLIC_SITE = re.compile(
+    r"""
+      (?:[\w-]+\.){0,3} (?:pytorch|pypi|python|pythonhosted|numpy|scipy|tensorflow|triton-lang|llvm|gnu|kernel)\.org
+    | (?:(?: www | docs | dgpu-docs | download | developer | forums | learn | support | visualstudio
+           | pypi | repo | rocm | nightlies | stable )\.){0,3}
+      (?:nvidia|amd|radeon|intel|microsoft|apple|docker|ubuntu)\.com
+    | (?:docs|wheels)\.vllm\.ai | docs\.astral\.sh | pip\.pypa\.io | aka\.ms | man7\.org | conda-forge\.org
+    | google\.com | aws\.amazon\.com
+    | \w+\.repos\.neuron\.amazonaws\.com | awsdocs-neuron\.readthedocs-hosted\.com | localhost | 127\.0\.0\.1
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# Anyone can have a page on these, so the path decides.
+_SHARED_SITE = re.compile(
+    r"(?i)(?:www\.)?(?:(?:github|gitlab|(?:raw\.)?githubusercontent|storage\.googleapis)\.com|huggingface\.co"
+    r"|(?:conda\.)?anaconda\.org|nvcr\.io)"
+)
+_PUBLIC_OWNER = re.compile(
+    r"(?i)pytorch|nvidia|rocm|intel|aws-neuron|triton-lang|huggingface|numpy|python|pypa|astral-sh|conda-forge|docs"
+    r"|libtpu-[a-z]+|pytorch-xla-releases"
+)
+
+_ACCOUNT = re.compile(rf"(?<![\w.+%-])[\w.+%'-]{{1,200}}(?<=\w)(?:@|%40){NOT_A_HOST}(\w[\w-]*(?:\.[\w-]+)*)")
+_DOTTED = re.compile(r"(?<![\w-])(?<![\w-]\.)[\w-]+(?:\.[\w-]+)+")
+_DOMAIN = re.compile(
+    r"com|org|edu|gov|mil|biz|xyz|corp|lan|intra|intranet|localdomain|svc|arpa|example|invalid|consul"
+    r"|au|br|ca|ch|cn|cz|de|dk|es|eu|fi|fr|gr|hk|hu|ie|il|jp|kr|mx|nl|nz|ro|ru|se|sg|tr|tw|ua|uk|vn|za"
+)
+# These end dotted names in Python too: `torchvision.io`, `self.net`, `threading.local`.
+_DOUBTFUL_DOMAIN = re.compile(r"net|io|ai|co|local|internal")
+# These do so often that two labels are not enough: `absl.app`, `args.dev`.
+_UNLIKELY_DOMAIN = re.compile(r"us|me|it|be|at|no|cloud|dev|app|tech|site|online|home|private|cluster|hpc|test")
+_CODE_BEFORE = re.compile(r"(?:\bimport |(?:module|named|from) '|\bself\.)$")
+_CODE_AFTER = re.compile(r"[(\[]| import\b| = ")
+_FILE = re.compile(
+    r".*\.(?:py[cdiwx]?|ipynb|c|cc|cpp|cxx|cuh?|hip|h|hpp|inl|so|a|o|dll|lib|dylib|exe|sh|bat|rs|go|js|txt|md|log|cmake"
+    r"|json|toml|ya?ml|cfg|conf|ini|lock|whl|gz|bz2|xz|zip|deb|rpm|run|bin|pth?|ckpt|safetensors|onnx|ptx|service)"
+)
+
+_HOST_KEY = r"(?:host(?:_?name)?|server|fqdn|node_?(?:name|list)|master_addr|endpoint|proxy|data[ ]source)"
+_NAME = r"[^\W\d][\w-]{0,62}(?:\.[\w-]{1,62}){0,8}"
+_INTRODUCED = re.compile(
+    rf"""
+    # host='a', MASTER_ADDR=a
+      (?<![a-z]) (?:pg)?{_HOST_KEY} \\?["']? [ ]{{0,12}} [=:] [ ]{{0,3}} \\?["']? (?P<host>{_NAME})
+    # Uid=a, for user 'a'
+    | (?<![a-z]) (?:user(?:_?name|[ ]id)?|uid) \\?["']? (?:[ ]?=[ ]?["']? | :?[ ]?\\?["']) (?P<user>{_NAME})
+    # --host a, could not resolve 'a'
+    | (?: --{_HOST_KEY}[ ] | \bresolve[ ](?:host(?:name)?[ ]|["']) | \bhost(?:name)?[ ]["']
+        | \b(?:unknown[ ]host|no[ ]such[ ]host|service[ ]not[ ]known|UnknownHostException):[ ]
+        | \b(?:unknown[ ]host|getaddrinfo[ ](?:failed[ ]for|ENOTFOUND)|lookup(?=[ ]\S{{1,200}}[ ]on[ ]\S))[ ]
+      ) (?P<resolved>{_NAME})
+    # connect to a1
+    | \b (?:host(?:name)?|node|server|machine|peer|reach|ssh|connect(?:ing|ed|ion)?[ ](?:to|with)) [ ] ["'\[(]?
+      (?=[a-z-]{{1,40}}\d) (?P<numbered>{_NAME})
+    # a-node-1, login02
+    | (?<![\w./\\-]) (?=[a-z\d-]{{0,30}}(?:node|host|server|worker|login|gpu)(?:-[a-z-]{{0,30}}|\d)\d{{1,6}}(?!\.?\d|_))
+      (?P<typical>{_NAME})
+    # [a]:29500, and Open MPI's [a:1234]
+    | \[ (?P<bracketed>{_NAME}) (?=\]:\d{{4,5}}\b|:\d{{4,7}}\])
+    # (a, 29500)
+    | \( ["']? (?P<paired>{_NAME}) (?=["'],[ ]\d{{4,5}}\)|,[ ]\d{{5}}\))
+    # a:29500, a port 22, NCCL's a:12:34 [0], and a1:/export
+    | (?<![\w./\\-]) (?P<ported>{_NAME}|[0-9a-f]{{12}})
+      (?= :\d{{4,5}}(?!\w|[.:]\d) | [ ]port[ ]\d | :\d{{1,7}}:\d{{1,7}}[ ]\[\d | (?<=[a-z\d]\d):/\w )
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def is_public_site(host: str) -> bool:
+    return bool(_PUBLIC_SITE.fullmatch(host) or _SHARED_SITE.fullmatch(host))
+
+
+def is_public_page(host: str, path: str) -> bool:
+    if not _SHARED_SITE.fullmatch(host):
+        return is_public_site(host)
+    owner, _, rest = path.lstrip("/").partition("/")
+    project = rest.partition("/")[0].removesuffix(".git")
+    # A project's own account bears its name, as `vllm-project/vllm` does. A fork's does not.
+    return bool(_PUBLIC_OWNER.fullmatch(owner)) or (is_public_package(project) and owner.startswith(project))
+
+
+def is_host_key(key: str) -> bool:
+    return re.search(rf"(?i)(?<![a-z]){_HOST_KEY}$", key) is not None
+
+
+def accounts(text: str) -> Iterator[Span]:
+    """An e-mail address, or `user@host`."""
+    for found in _ACCOUNT.finditer(text):
+        is_version = re.fullmatch(r"v?\d+(?:\.\d+){0,2}", found[1])
+        is_repository = found[0] in ("git@github.com", "git@gitlab.com") or ".git@" in found[0]
+        if not is_version and not is_repository:
+            yield Span(*found.span(), "email")
+
+
+def domain_names(text: str) -> Iterator[Span]:
+    for found in _DOTTED.finditer(text):
+        start, end = found.span()
+        if is_public_site(found[0]):
+            yield Span(start, end, None)
+        elif _is_domain(found[0].lower(), text[max(0, start - 10) : start], text[end : end + 8]):
+            yield Span(start, end, "host")
+
+
+def _is_domain(name: str, before: str, after: str) -> bool:
+    first, *others = name.split(".")
+    if _DOMAIN.fullmatch(others[-1]):
+        return True
+    if _DOUBTFUL_DOMAIN.fullmatch(others[-1]) or (len(others) > 1 and _UNLIKELY_DOMAIN.fullmatch(others[-1])):
+        is_code = first == "self" or _CODE_BEFORE.search(before) or _CODE_AFTER.match(after) or is_public_name(name)
+        is_module = is_public_package(first) and (len(others) == 1 or others[-1] == "io")
+        return not (is_code or is_module)
+    # No module has a hyphen.
+    could_be_a_host = "-" in name and len(others) > 1 and all(label[0].isalpha() for label in others)
+    return could_be_a_host and "_" not in name and not _FILE.fullmatch(name) and not is_public_name(name)
+
+
+def introduced_names(text: str) -> Iterator[Span]:
+    """A name of any shape, where the words around it say that it is a host's or a user's."""
+    for found in _INTRODUCED.finditer(text):
+        group = found.lastgroup or ""
+        name = found[group]
+        is_code = _FILE.fullmatch(name) or name.startswith("self.") or (group in ("paired", "ported") and "_" in name)
+        # As in `server: Connection refused`.
+        is_prose = found[0].endswith(f": {name}") and name.isalpha() and name.istitle()
+        if not is_code and not is_prose and (names_a_machine(name) or not is_public_name(name)):
+            yield Span(*found.span(group), "user" if group == "user" else "host")

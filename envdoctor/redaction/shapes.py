@@ -1,0 +1,54 @@
+"""What can be told to be private by its shape, or by the words before it.
+
+Every pattern here and in the rules begins only at the start of a word, or repeats a bounded number of times, so that
+the time is linear in the text.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from envdoctor.redaction import addresses, hosts, labels, secrets
+from envdoctor.redaction.spans import Span
+
+# No installer takes one for a package, and no path has one by chance.
+PLACEHOLDER = re.compile(r"(<(?:user|host|package|name|secret|email|uuid|instance|address)-\d+>)")
+Rule = Callable[[str], Iterable[Span]]
+
+
+def pieces(text: str, versions: frozenset[str]) -> list[tuple[str, str | None]]:
+    """The whole text, cut up, with a label on each private piece. `versions` are known not to be addresses."""
+    rules = (
+        _placeholders,
+        secrets.key_blocks,
+        secrets.logins,
+        secrets.keyed_values,
+        labels.local_labels,
+        secrets.symbols,
+        hosts.accounts,
+        addresses.ipv6,
+        addresses.identifiers,
+        hosts.domain_names,
+        partial(addresses.ipv4, versions=versions),
+        hosts.introduced_names,
+        secrets.tokens,
+    )
+    return list(_cut(text, rules))
+
+
+def _placeholders(text: str) -> Iterator[Span]:
+    return (Span(*found.span(), None) for found in PLACEHOLDER.finditer(text))
+
+
+def _cut(text: str, rules: tuple[Rule, ...]) -> Iterator[tuple[str, str | None]]:
+    """A rule sees only what those before it have left."""
+    if not rules or len(text) < 3:
+        yield text, None
+        return
+    position = 0
+    for start, end, label in rules[0](text):
+        if position <= start < end:
+            yield from _cut(text[position:start], rules[1:])
+            yield text[start:end], label
+            position = end
+    yield from _cut(text[position:], rules[1:])
