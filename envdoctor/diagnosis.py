@@ -39,7 +39,8 @@ class Request:
     def with_variables(self, changes: Mapping[str, str | None]) -> "Request":
         """None unsets."""
         merged = {**self.host.environ, **changes}
-        return replace(self, host=Host({name: value for name, value in merged.items() if value is not None}))
+        environ = {name: value for name, value in merged.items() if value is not None}
+        return replace(self, host=replace(self.host, environ=environ))
 
 
 @frozen

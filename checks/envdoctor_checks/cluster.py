@@ -61,14 +61,14 @@ _CAUSES = (
 )
 def all_reduce_failed(context: Context) -> Iterator[Finding]:
     for result in context.snapshot.smoke:
-        if result.test != "all-reduce" or result.outcome != "failed":
+        if result.test != "all-reduce" or result.outcome not in ("failed", "timeout"):
             continue
         said, backend = f"{result.detail}\n{result.output}", result.subject.upper()
         cause, fix = next(((c, f) for pattern, c, f in _CAUSES if re.search(pattern, said)), ("", None))
         fixes = [Fix(fix.summary.format(backend=backend), fix.steps)] if fix else []
         fixes += [_NCCL_LOG] * (backend == "NCCL")
         interface = context.snapshot.variable(f"{backend}_SOCKET_IFNAME")
-        yield Finding(
+        finding = Finding(
             "all-reduce-failed",
             "error",
             "observed",
@@ -83,6 +83,13 @@ def all_reduce_failed(context: Context) -> Iterator[Finding]:
             predicts=(result.key,),
             could_be=("shm-too-small" if "/dev/shm" in cause else "all-reduce-failed",),
         )
+        if result.outcome == "failed":
+            yield finding
+        elif cause:
+            # Slow is not hung, but whoever has waited long enough needs to know where to look.
+            title = f"an all-reduce over {result.subject} did not finish in time: it is slow, or it hangs"
+            ways = (Fix("give it longer with --timeout"), *finding.fixes)
+            yield Finding(finding.id, "warning", "observed", title, finding.evidence, ways)
 
 
 def _between_nodes(_context: Context) -> tuple[Finding, ...]:

@@ -30,6 +30,8 @@ def toolkit_missing(context: Context) -> Iterator[Finding]:
         return
     toolchain = context.need(context.snapshot.toolchain)
     toolkit = toolchain.toolkit
+    if toolkit and toolkit.timed_out:
+        raise NotChecked("nvcc did not give its version in time")
     if toolkit is None:
         lack, evidence = "there is no nvcc", "torch looks at CUDA_HOME, CUDA_PATH, PATH and the default location"
     elif toolkit.version is None:

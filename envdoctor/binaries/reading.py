@@ -1,6 +1,7 @@
 """Bounded reads of a binary file. Nothing is mapped, so a file that shrinks meanwhile cannot raise SIGBUS."""
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -64,6 +65,8 @@ def open_file(path: str) -> Iterator[OpenFile]:
             raise Malformed("is not a regular file")
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            raise
         raise Unopenable("cannot be opened") from error
     try:
         yield OpenFile(descriptor, status)

@@ -15,6 +15,7 @@ from envdoctor import __version__
 from envdoctor.cli.orphans import no_orphans
 from envdoctor.cli.signals import Signals
 from envdoctor.errors import UsageError, did_you_mean
+from envdoctor.probes.limits import limit_reached
 
 # Each is a module of this package, imported only when it is asked for.
 COMMANDS = {
@@ -30,6 +31,7 @@ COMMANDS = {
     "checks": "list the checks",
     "matrix": "show the compatibility tables",
 }
+_M_ARENA_MAX = -8
 _EXAMPLES = """\
 examples:
   envdoctor check                      diagnose the current environment
@@ -51,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         _complain(f"error: {error}")
         return 2
     except Exception as error:
+        if limit := limit_reached(error):
+            _complain(f"error: could not finish: {limit}")
+            return 3
         if os.environ.get("ENVDOCTOR_TRACEBACK"):
             raise
         _complain(f"internal error: {type(error).__name__}: {error} (set ENVDOCTOR_TRACEBACK=1 for the traceback)")
@@ -60,6 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run_and_exit() -> NoReturn:
     """The installed command. It is short-lived, so looking for cycles, on the way out too, would only cost time."""
     gc.set_threshold(200_000)
+    _share_one_heap()
     signals = Signals()
     signals.install()
     try:
@@ -75,6 +81,15 @@ def run_and_exit() -> NoReturn:
         _complain("interrupted")
     gc.freeze()
     sys.exit(code)
+
+
+def _share_one_heap() -> None:
+    """glibc reserves 64 MiB of address space for each thread's own heap, which soon adds up to a `ulimit -v`."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _leave_nothing() -> None:

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    host = Host()
+    host = Host(timeout=args.timeout)
     if args.graph is not None:
         check_drawable(host, args.graph)
     python = choose_interpreter(host, args.python).executable

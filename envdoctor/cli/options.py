@@ -7,6 +7,7 @@ return emit_report(args, report_from(args, doctor, doctor.examine(request), requ
 
 import argparse
 
+from envdoctor.cli.progress import announce_wait
 from envdoctor.configuration import Configuration, TargetSpec, load_configuration
 from envdoctor.diagnosis import Doctor, Request
 from envdoctor.engine.discovery import discover
@@ -31,12 +32,16 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
     depth = group.add_mutually_exclusive_group()
     depth.add_argument("--quick", action="store_true", help="read files only: import no package of the environment")
     depth.add_argument("--deep", action="store_true", help="also try torch.compile, a build and an all-reduce")
-    group.add_argument(
+    add_timeout_option(group)
+
+
+def add_timeout_option(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
         "--timeout",
         metavar="S",
         type=seconds,
         default=DEFAULT_TIMEOUT,
-        help="seconds that a smoke test may take (default: %(default)g)",
+        help="seconds that the driver, a tool or a smoke test may take (default: %(default)g)",
     )
 
 
@@ -140,6 +145,7 @@ def request_from(args: argparse.Namespace, matrix: Matrix) -> Request:
         python=args.python,
         depth="quick" if args.quick else "deep" if args.deep else "default",
         timeout=args.timeout,
+        host=Host(on_slow=announce_wait),
         target=target_from(args, matrix),
         libtorch=None if args.libtorch is None else _libtorch_root(args.libtorch),
     )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from envdoctor.probes.examination import Progress
+from envdoctor.render.lines import printable
 
 _LABELS = {
     "smoke-torch": "importing torch and running its smoke tests",
@@ -29,8 +30,18 @@ def progress_display(wanted: bool = True) -> Iterator[Progress]:
             started[name] = time.monotonic()
 
     drawn = wanted and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-    with contextlib.redirect_stdout(sys.stderr), _live(started) if drawn else contextlib.nullcontext():
+    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as display:
+        if drawn:
+            # Its thread may be one too many for a limit on this process.
+            with contextlib.suppress(RuntimeError):
+                display.enter_context(_live(started))
         yield note
+
+
+def announce_wait(what: str, timeout: float) -> None:
+    """A line that stays, in a build's log too."""
+    with contextlib.suppress(OSError):
+        sys.stderr.write(f"envdoctor: still waiting for {printable(what)}; it has {timeout:g} s (--timeout)\n")
 
 
 def _live(started: dict[str, float]) -> contextlib.AbstractContextManager[object]:

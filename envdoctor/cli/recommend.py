@@ -6,9 +6,11 @@ import sys
 
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
+from envdoctor.cli.progress import announce_wait
 from envdoctor.diagnosis import Request, survey
 from envdoctor.fixes.recommending import Destination, recommend
 from envdoctor.matrix.schema import PACKAGES, PLATFORMS
+from envdoctor.probes.host import Host
 from envdoctor.render.json_form import dumps
 from envdoctor.render.lines import draw, width_of
 from envdoctor.render.recommendation import (
@@ -35,12 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--python-version", metavar="X.Y", type=_python, help="3.12, or 3.14t for free-threaded")
     group.add_argument("--target-platform", metavar="P", choices=PLATFORMS, help=", ".join(PLATFORMS))
     group.add_argument("--target-glibc", metavar="X.Y", type=_glibc, help="2.28, as `ldd --version` gives it")
+    options.add_timeout_option(parser)
     add_output_options(parser, ("text", "requirements", "uv", "json"))
 
 
 def run(args: argparse.Namespace) -> int:
     matrix = options.matrix_from(args)
-    snapshot = survey(Request(python=args.python, depth="quick", target=options.target_from(args, matrix)), matrix)
+    request = Request(
+        args.python, "quick", args.timeout, options.target_from(args, matrix), host=Host(on_slow=announce_wait)
+    )
+    snapshot = survey(request, matrix)
     destination = Destination(args.python_version, args.target_platform, args.target_glibc)
     result = recommend(args.packages, snapshot, destination, matrix)
     if result.collision and args.format in ("requirements", "uv"):

@@ -14,14 +14,12 @@ from envdoctor.model.cluster import Absence, ClusterReport
 from envdoctor.model.ranges import name_ranges
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.probes.all_reduce import LONGEST_WAIT, Backend, RankResult, backend_for, conclude
+from envdoctor.probes.all_reduce import AFTER_A_FAILURE, Backend, RankResult, backend_for, conclude
 
 # For a deputy that takes over late to hear from the others.
 _CATCHING_UP = 2.0
 # Kept back from --timeout, for the ranks' last words and for the report.
 _RESERVE = 3.0
-# After one rank has failed, the others would wait for it until their deadline.
-_AFTER_A_FAILURE = 5.0
 
 
 class Leader:
@@ -80,7 +78,7 @@ class Leader:
         node, backends = self._node, {n: backend_for(each.smoke) for n, each in self._snapshots.items()}
         backend: Backend = "nccl" if "nccl" in backends.values() else "gloo"
         members = [n for n, own in backends.items() if own == backend and self._roster.is_alive(n)]
-        seconds = min(node.deadline - time.monotonic() - _RESERVE, LONGEST_WAIT)
+        seconds = node.deadline - time.monotonic() - _RESERVE
         untried = SmokeResult("all-reduce", backend, "distributed", "timeout")
         if node.signal or node.is_cut_off() or seconds < 1:
             why = "the job was ended" if node.signal else node.mailbox.failure or "no time was left (see --timeout)"
@@ -114,7 +112,7 @@ class Leader:
 
         until = time.monotonic() + plan.seconds + _RESERVE / 2
         node.wait(lambda: is_over() or any(each.error for each in results()), until)
-        node.wait(is_over, min(until, time.monotonic() + _AFTER_A_FAILURE))
+        node.wait(is_over, min(until, time.monotonic() + AFTER_A_FAILURE))
         if any(each.error for each in results()):
             # A node that died makes its peers fail. Those that live are heard from again.
             beats = {n: roster.statuses[n].beat for n in members}
@@ -124,7 +122,7 @@ class Leader:
     def _circumstances(self, result: SmokeResult, members: list[int]) -> str:
         names, versions = self._names(), {loaded_nccl(self._snapshots[n]) or "" for n in members} - {""}
         notes = []
-        if result.outcome == "failed" and result.subject == "nccl" and len(versions) > 1:
+        if result.outcome in ("failed", "timeout") and result.subject == "nccl" and len(versions) > 1:
             notes.append(f"the nodes load different NCCL versions: {', '.join(sorted(versions))}")
         if left_out := set(self._everyone) - set(members):
             notes.append(f"without {name_ranges(names[n] for n in left_out)}")

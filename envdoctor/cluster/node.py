@@ -18,7 +18,7 @@ from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
 from envdoctor.model.codec import encode
 from envdoctor.model.fact import Json
-from envdoctor.probes.all_reduce import LONGEST_WAIT, RankResult, run_rank
+from envdoctor.probes.all_reduce import RankResult, run_rank
 from envdoctor.probes.host import Host
 
 # So many of the first nodes may report, each if those before it cannot.
@@ -83,7 +83,7 @@ class Node:
         shared = {
             "backend": plan.backend,
             "size": sum(plan.workers),
-            "seconds": plan.seconds if 0 < plan.seconds < LONGEST_WAIT else LONGEST_WAIT,
+            "seconds": plan.seconds if 0 < plan.seconds < self.job.timeout else self.job.timeout,
             "store": {"host": launch.host, "port": launch.port, "prefix": f"envdoctor/{plan.tokens[0]}"},
         }
         for local_rank in range(launch.workers):

@@ -21,7 +21,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
     snapshot = with_named_facts(snapshot)
     context = Context(with_smoke_symptoms(snapshot), matrix, policy.require)
     found: list[Finding] = []
-    gaps: list[Gap] = []
+    gaps = _hindrances(snapshot)
     crashes = [*registry.crashes, *snapshot.crashes]
     for check in registry.checks:
         try:
@@ -89,6 +89,14 @@ def _importance(finding: Finding, policy: Policy, snapshot: Snapshot) -> tuple[i
         min(map(CAPABILITIES.index, finding.blocks), default=len(CAPABILITIES)),
         finding.basis != "observed",
     )
+
+
+def _hindrances(snapshot: Snapshot) -> list[Gap]:
+    gaps = [Gap("timeout", f"{silence} (see --timeout)") for silence in snapshot.time_outs]
+    advice = "; run as its owner, or have it opened with chmod -R a+rX"
+    for each in snapshot.unreadable:
+        gaps.append(Gap("permissions", each.reason + advice, CAPABILITIES if each.needed else ()))
+    return gaps
 
 
 def _tests_not_run(snapshot: Snapshot) -> list[Gap]:

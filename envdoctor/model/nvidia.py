@@ -5,6 +5,7 @@ from typing import Literal
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
 from envdoctor.model.gpu import Gpu
+from envdoctor.model.platforms.device_file import DeviceFile
 
 PCI_VENDOR = 0x10DE
 
@@ -66,9 +67,9 @@ class Nvidia:
     # `560.35.03`; None when no driver is loaded.
     driver: str | None = None
     gpus: tuple[Gpu, ...] = ()
-    # The driver did not answer in time, or answered nonsense, so nothing else should call into it.
+    # The driver did not answer in time, so nothing else should call into it.
     hung: bool = False
-    # What happened then: "NVML gave no answer in 10 s".
+    # How NVML or nvidia-smi timed out, crashed or answered nonsense: "NVML gave no answer in 300 s".
     failure: str | None = None
     timed_out: bool = False
     driver_source: Source | None = None
@@ -89,6 +90,10 @@ class Nvidia:
     nvswitches: int = 0
     # Whether nv-fabricmanager runs; None without NVSwitches, or where the host's processes cannot be seen.
     fabric_manager: bool | None = None
+    # Why each node that is not accessible is closed.
+    refusals: tuple[DeviceFile, ...] = ()
+    # The version of the kernel module on disk, which a reboot would load. Read only when NVML does not match.
+    module_on_disk: str | None = None
 
     @property
     def lists_gpus(self) -> bool:

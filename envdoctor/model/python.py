@@ -45,6 +45,19 @@ class Interpreter:
 
 
 @frozen
+class Unreadable:
+    """A file or folder on the interpreter's path that is closed to this user."""
+
+    path: FilePath
+    # False where the diagnosis can do without it.
+    needed: bool = True
+
+    @property
+    def reason(self) -> str:
+        return f"this user may not read {self.path}"
+
+
+@frozen
 class Requirement:
     """A declared requirement that applies to this interpreter."""
 

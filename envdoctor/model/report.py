@@ -52,11 +52,11 @@ class Report:
 
     @property
     def incomplete(self) -> bool:
-        """The doctor could not finish: a part of it crashed or timed out, or something required was not checked."""
+        """The doctor could not finish: a part crashed, timed out or was denied, or something required is unchecked."""
         return (
             bool(self.crashes)
             or self.snapshot.is_unrecognised
-            or any(result.outcome == "timeout" for result in self.snapshot.smoke)
+            or bool(self.snapshot.hindrances)
             or any(verdict.required and verdict.state == "not-checked" for verdict in self.capabilities)
             or self.why_target_is_unjudged is not None
         )

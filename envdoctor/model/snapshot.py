@@ -19,7 +19,7 @@ from envdoctor.model.platforms.rocm import Rocm
 from envdoctor.model.platforms.tensorrt import TensorRt
 from envdoctor.model.platforms.xla import Xla
 from envdoctor.model.platforms.xpu import Xpu
-from envdoctor.model.python import Distribution, Interpreter, Packages
+from envdoctor.model.python import Distribution, Interpreter, Packages, Unreadable
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.symptom import Symptom
@@ -78,11 +78,34 @@ class Snapshot:
     background: Mapping[str, str] = field(default_factory=dict)
     redacted: bool = False
     paste: Paste | None = None
+    # Each tool or probe that outlasted its deadline: "nvcc gave no answer in 300 s".
+    unanswered: tuple[str, ...] = ()
+    # Those that are needed first, and only the first few.
+    unreadable: tuple[Unreadable, ...] = ()
+
+    @property
+    def time_outs(self) -> tuple[str, ...]:
+        """All but the smoke tests'. This machine's driver does not count for a target."""
+        nvidia = known(self.nvidia)
+        if nvidia and nvidia.timed_out and nvidia.failure and not self.target:
+            return (nvidia.failure, *self.unanswered)
+        return self.unanswered
+
+    @property
+    def hindrances(self) -> tuple[str, ...]:
+        """What kept the examination from finishing."""
+        return (
+            *self.time_outs,
+            *(f"{result.action} timed out" for result in self.smoke if result.outcome == "timeout"),
+            *(each.reason for each in self.unreadable if each.needed),
+        )
 
     @property
     def host_gpus(self) -> tuple[Gpu, ...] | Unknown:
         """Every accelerator of the examined machine itself, hidden ones too."""
         nvidia = known(self.nvidia)
+        if nvidia and nvidia.failure and not nvidia.gpus and not known(self.other_gpus):
+            return Unknown(nvidia.failure)
         # Pasted text may speak of the driver and omit its GPUs.
         if nvidia is None or (self.paste and not nvidia.gpus_source):
             unknown = self.nvidia if isinstance(self.nvidia, Unknown) else NOT_PROBED

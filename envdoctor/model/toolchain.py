@@ -33,6 +33,8 @@ class Toolkit:
     has_headers: bool | None = None
     # The newest host compilers that its host_config.h accepts, by family: `13` for gcc, `19.39` for msvc.
     newest_compilers: Mapping[str, str] = field(default_factory=dict)
+    # nvcc was too slow to give its version.
+    timed_out: bool = False
 
 
 @frozen

@@ -1,44 +1,62 @@
-"""Asks NVML about the driver and each GPU. Sends as it goes, so that a hang keeps what came before it."""
+"""Asks NVML about the driver and each GPU. Each fact is announced and then sent, so a crash or a hang loses no other.
+
+A GPU's facts are named after its index: `0:name`.
+Arguments: `pynvml`, that module's path; `skip`, facts not to ask for.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import importlib.util
 import sys
+from functools import partial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-LIBRARY_NOT_FOUND = 12
-# GPU_IS_LOST and RESET_REQUIRED. Other errors of a single query only mean that it does not apply.
-FATAL = (15, 16)
+INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND, LIBRARY_NOT_FOUND, FUNCTION_NOT_FOUND = 2, 3, 6, 12, 13
 MAX_DEVICES = 256
 
 
-def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, str]) -> None:
+def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> None:
     if sys.platform != "win32":
         try:
             ctypes.CDLL("libnvidia-ml.so.1")
         except OSError:
-            send({"error": LIBRARY_NOT_FOUND, "finished": True})
+            send({"start:error": LIBRARY_NOT_FOUND, "finished": True})
             return
         send({"library": mapped_library()})
     nvml = load(arguments["pynvml"])
-    try:
-        nvml.nvmlInit()
-        send({"driver": ask(nvml, "SystemGetDriverVersion"), "cuda": ask(nvml, "SystemGetCudaDriverVersion")})
-        count = nvml.nvmlDeviceGetCount()
-    except nvml.NVMLError as error:
-        send({"error": error.value, "finished": True})
-        return
-    if count > MAX_DEVICES:
-        raise ValueError(f"NVML counts {count} GPUs")
-    for index in range(count):
+
+    def attempt(name: str, query: Callable[[], Any]) -> Any:
+        if name in arguments["skip"]:
+            return None
+        send({"asking": name})
         try:
-            send({"gpu": {"index": index, **describe(nvml, nvml.nvmlDeviceGetHandleByIndex(index))}})
+            return query()
         except nvml.NVMLError as error:
-            send({"gpu": {"index": index, "error": error.value}})
+            send({f"{name}:error": error.value})
+        except Exception:
+            # The binding is too old for the query, or cannot decode its answer.
+            pass
+        finally:
+            send({"asking": None})
+        return None
+
+    def tell(name: str, query: Callable[[], Any]) -> Any:
+        answer = attempt(name, query)
+        send({name: answer})
+        return answer
+
+    if tell("start", lambda: nvml.nvmlInit() is None):
+        tell("driver", lambda: text(nvml.nvmlSystemGetDriverVersion()))
+        tell("cuda", lambda: nvml.nvmlSystemGetCudaDriverVersion())
+        count = tell("count", lambda: nvml.nvmlDeviceGetCount()) or 0
+        for index in range(count if count <= MAX_DEVICES else 0):
+            handle = attempt(f"{index}:handle", partial(nvml.nvmlDeviceGetHandleByIndex, index))
+            for name, query in QUERIES.items() if handle else ():
+                tell(f"{index}:{name}", partial(query, nvml, handle))
     send({"finished": True})
 
 
@@ -60,48 +78,49 @@ def load(path: str) -> Any:
     return module
 
 
-def ask(nvml: Any, query: str, *arguments: Any) -> Any:
-    """The answer; None where the binding, the library or the GPU lacks the query."""
-    try:
-        answer = getattr(nvml, "nvml" + query)(*arguments)
-    except nvml.NVMLError as error:
-        if error.value in FATAL:
-            raise
-        return None
-    except (AttributeError, UnicodeError):
-        return None
+def text(answer: str | bytes) -> str:
     return answer.decode("utf-8", "replace") if isinstance(answer, bytes) else answer
 
 
-def describe(nvml: Any, handle: Any) -> dict[str, Any]:
-    memory = ask(nvml, "DeviceGetMemoryInfo", handle)
-    return {
-        "name": ask(nvml, "DeviceGetName", handle),
-        "uuid": ask(nvml, "DeviceGetUUID", handle),
-        "capability": ask(nvml, "DeviceGetCudaComputeCapability", handle),
-        "memory": memory and memory.total,
-        "memory_free": memory and memory.free,
-        "compute_mode": ask(nvml, "DeviceGetComputeMode", handle),
-        "mig": mig_instances(nvml, handle),
-        "fabric": fabric(nvml, handle),
-    }
+def memory(nvml: Any, handle: Any) -> list[int]:
+    info = nvml.nvmlDeviceGetMemoryInfo(handle)
+    return [info.total, info.free]
 
 
-def mig_instances(nvml: Any, handle: Any) -> list[str] | None:
-    mode = ask(nvml, "DeviceGetMigMode", handle)
-    if not mode or not mode[0]:
-        return None
-    slots = ask(nvml, "DeviceGetMaxMigDeviceCount", handle)
-    if slots is None:
-        return None
-    instances = (ask(nvml, "DeviceGetMigDeviceHandleByIndex", handle, slot) for slot in range(min(slots, MAX_DEVICES)))
-    return [ask(nvml, "DeviceGetUUID", instance) or "" for instance in instances if instance]
+def mig_instances(nvml: Any, handle: Any) -> list[str] | bool:
+    """Their UUIDs, or False when MIG is off."""
+    try:
+        if not nvml.nvmlDeviceGetMigMode(handle)[0]:
+            return False
+    except nvml.NVMLError as error:
+        if error.value in (NOT_SUPPORTED, FUNCTION_NOT_FOUND):
+            return False
+        raise
+    uuids = []
+    for slot in range(min(nvml.nvmlDeviceGetMaxMigDeviceCount(handle), MAX_DEVICES)):
+        try:
+            instance = nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
+        except nvml.NVMLError as error:
+            if error.value in (NOT_FOUND, INVALID_ARGUMENT):  # The slot is empty.
+                continue
+            raise
+        uuids.append(text(nvml.nvmlDeviceGetUUID(instance)))
+    return uuids
 
 
-def fabric(nvml: Any, handle: Any) -> list[int] | None:
-    if not hasattr(nvml, "c_nvmlGpuFabricInfo_t"):
-        return None
+def fabric(nvml: Any, handle: Any) -> list[int]:
     info = nvml.c_nvmlGpuFabricInfo_t()
-    ask(nvml, "DeviceGetGpuFabricInfo", handle, ctypes.byref(info))
+    nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
     # The header's state is one byte, and some bindings declare it wider.
     return [info.state & 0xFF, info.status]
+
+
+QUERIES: dict[str, Callable[[Any, Any], Any]] = {
+    "name": lambda nvml, handle: text(nvml.nvmlDeviceGetName(handle)),
+    "uuid": lambda nvml, handle: text(nvml.nvmlDeviceGetUUID(handle)),
+    "capability": lambda nvml, handle: nvml.nvmlDeviceGetCudaComputeCapability(handle),
+    "memory": memory,
+    "compute_mode": lambda nvml, handle: nvml.nvmlDeviceGetComputeMode(handle),
+    "mig": mig_instances,
+    "fabric": fabric,
+}

@@ -59,6 +59,20 @@ def limit_this_process() -> None:
         signal.alarm(int(deadline) + 3)
 
 
+def watch_the_doctor(scratch: str | None) -> None:
+    """Where a thread cannot be spared, the alarm ends this process instead."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    # A thread takes 72 MiB of address space, which might be just what the import under test would lack.
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        try:
+            _thread.start_new_thread(end_with, (os.getppid(), scratch))
+        except RuntimeError:
+            return
+
+
 def end_with(parent: int, scratch: str | None) -> None:
     """A doctor that was killed outright can neither end its children nor remove their folder."""
     while os.getppid() == parent:
@@ -109,9 +123,7 @@ def main() -> None:
     limit_this_process()
     script, arguments = sys.argv[1], json.loads(sys.argv[2])
     del sys.argv[1:]
-    if sys.platform != "win32":
-        scratch = arguments.get("scratch") if isinstance(arguments, dict) else None
-        _thread.start_new_thread(end_with, (os.getppid(), scratch))
+    watch_the_doctor(arguments.get("scratch") if isinstance(arguments, dict) else None)
     spec = importlib.util.spec_from_file_location("envdoctor_payload", script)
     assert spec is not None
     assert spec.loader is not None

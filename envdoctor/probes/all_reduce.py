@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, get_args
 
@@ -14,8 +15,8 @@ from envdoctor.model.smoke import Outcome, SmokeResult
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
-from envdoctor.probes.smoke import is_busy
-from envdoctor.probes.torch_smoke import smoke_torch
+from envdoctor.probes.smoke import is_busy, turn_on_the_gpu
+from envdoctor.probes.torch_smoke import smoke_torch, working_devices
 
 Backend = Literal["nccl", "gloo"]
 Stage = Literal["import", "device", "connect", "reduce", "done"]
@@ -24,9 +25,8 @@ _STAGES = get_args(Stage)
 _DOING = {"import": "importing torch", "device": "starting the GPU", "connect": "connecting", "reduce": "reducing"}
 # What a rank says when it is another that failed.
 _ECHO = re.compile(r"closed by (remote )?peer|reset by peer|Broken pipe|remote process exited|ncclRemoteError")
-# A shorter wait does not tell a hang from a slow machine.
-_HANG_SECONDS = 30
-LONGEST_WAIT = 120.0
+# After one rank has failed, the others would wait for it until their deadline.
+AFTER_A_FAILURE = 5.0
 _LOOPBACK = {"linux": "lo", "darwin": "lo0"}
 
 
@@ -44,10 +44,18 @@ class RankResult:
     output: str = ""
 
 
-def run_rank(host: Host, python: str, arguments: Mapping[str, Json], env: Mapping[str, str]) -> RankResult:
+def run_rank(
+    host: Host,
+    python: str,
+    arguments: Mapping[str, Json],
+    env: Mapping[str, str],
+    keep_waiting: Callable[[], bool] = lambda: True,
+) -> RankResult:
     """See `payloads/all_reduce.py`."""
     env = {"NCCL_DEBUG": "WARN", "OMP_NUM_THREADS": "1", **env}
-    answer = host.run_payload(python, "all_reduce", dict(arguments), timeout=arguments["seconds"], env=env)
+    answer = host.run_payload(
+        python, "all_reduce", dict(arguments), timeout=arguments["seconds"], env=env, keep_waiting=keep_waiting
+    )
     said = {key: value for message in answer.messages for key, value in message.items()}
     rank, stage, process = arguments["rank"], said.get("stage", "import"), answer.process
     if stage == "done":
@@ -89,8 +97,7 @@ def conclude(backend: Backend, size: int, results: Sequence[RankResult]) -> tupl
         return whole("passed", _measured(size, min(results, key=lambda each: each.rate))), ranks
     waited = min(each.waited for each in behind)
     detail = f"{rank_ranges(ranks)} of {size}: still {_DOING[stage]} after {waited:.0f} s"
-    hangs = stage != "import" and waited >= _HANG_SECONDS
-    return whole("failed" if hangs else "timeout", detail, behind[0].output), ranks
+    return whole("timeout", detail, behind[0].output), ranks
 
 
 def _gist(result: RankResult) -> str:
@@ -115,12 +122,14 @@ def smoke_all_reduce(examination: Examination) -> tuple[SmokeResult, ...]:
     scratch = examination.scratch_folder()
     if isinstance(scratch, Unknown):
         return (SmokeResult("all-reduce", backend, "distributed", "skipped", scratch.reason),)
-    working = [each.subject for each in smoke if each.test == "matmul" and each.outcome == "passed"]
+    working = working_devices(examination)
+    if not working and any(each.outcome == "busy" for each in smoke):
+        return (SmokeResult("all-reduce", backend, "distributed", "busy", "no GPU had room for the eager tests"),)
     devices = [int(name.partition(":")[2]) for name in working] if backend == "nccl" else [0, 1]
     shared = {
         "backend": backend,
         "size": len(devices),
-        "seconds": min(examination.timeout, LONGEST_WAIT),
+        "seconds": examination.timeout,
         "store": {"file": os.path.join(scratch, "store")},
     }
     interface = f"{backend.upper()}_SOCKET_IFNAME"
@@ -128,9 +137,25 @@ def smoke_all_reduce(examination: Examination) -> tuple[SmokeResult, ...]:
     if sys.platform in _LOOPBACK and interface not in examination.host.environ:
         env[interface] = _LOOPBACK[sys.platform]
 
+    failed_at: list[float] = []
+
+    def keep_waiting() -> bool:
+        return not failed_at or time.monotonic() < failed_at[0] + AFTER_A_FAILURE
+
     def run(rank: int) -> RankResult:
         arguments = {**shared, "rank": rank, "local_rank": devices[rank]}
-        return run_rank(examination.host, examination.executable, arguments, env)
+        result = None
+        try:
+            result = run_rank(examination.host, examination.executable, arguments, env, keep_waiting)
+            return result
+        finally:
+            if result is None or result.error:
+                failed_at.append(time.monotonic())
 
-    with ThreadPoolExecutor(len(devices)) as pool:
-        return (conclude(backend, len(devices), list(pool.map(run, range(len(devices)))))[0],)
+    with turn_on_the_gpu(examination), ThreadPoolExecutor(len(devices)) as pool:
+        try:
+            results = list(pool.map(run, range(len(devices))))
+        finally:
+            # Also where a thread could not be started, or this one is interrupted.
+            failed_at.insert(0, float("-inf"))
+    return (conclude(backend, len(devices), results)[0],)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envdoctor.model.fact import known
 from envdoctor.model.snapshot import Snapshot
@@ -22,10 +23,11 @@ _CONDA_RECORD = re.compile(
 
 
 def describe_background(host: Host, snapshot: Snapshot, timeout: float) -> dict[str, str]:
-    return dict([*_python(host, snapshot, timeout), *_tools(host), *_conda(host, snapshot), *_processor(host)])
+    host = replace(host, timeout=timeout)
+    return dict([*_python(host, snapshot), *_tools(host), *_conda(host, snapshot), *_processor(host)])
 
 
-def _python(host: Host, snapshot: Snapshot, timeout: float) -> Iterator[tuple[str, str]]:
+def _python(host: Host, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     python, nvidia = known(snapshot.python), known(snapshot.nvidia)
     if python is None or python.executable is None:
         return
@@ -34,7 +36,8 @@ def _python(host: Host, snapshot: Snapshot, timeout: float) -> Iterator[tuple[st
     with_torch = any(result.key == "import:torch" for result in snapshot.ran) and not avoids_driver
     # A backend that torch loads by itself, as on a TPU host, may reach for the network.
     env = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-    for message in host.run_payload(python.executable, "background", with_torch, timeout=timeout, env=env).messages:
+    answer = host.run_payload(python.executable, "background", with_torch, timeout=host.timeout, env=env)
+    for message in answer.messages:
         yield from ((label, text) for label, text in message.items() if isinstance(text, str))
 
 
@@ -42,8 +45,8 @@ def _tools(host: Host) -> Iterator[tuple[str, str]]:
     for label, name in _TOOLS.items():
         path = host.which(name)
         # Without the developer tools, macOS's compilers are stubs that open an installer.
-        if path and not (path.startswith("/usr/bin/") and host.is_dir("/System/Library")):
-            yield label, host.run([path, "--version"]).stdout.partition("\n")[0].strip()
+        if path and not (path.startswith("/usr/bin/") and host.is_dir(host.system_path("/System/Library"))):
+            yield label, host.ask([path, "--version"]).stdout.partition("\n")[0].strip()
 
 
 def _conda(host: Host, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
@@ -55,7 +58,7 @@ def _conda(host: Host, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 
 def _processor(host: Host) -> Iterator[tuple[str, str]]:
     path = host.which("lscpu")
-    for line in host.run([path]).stdout.splitlines() if path else ():
+    for line in host.ask([path]).stdout.splitlines() if path else ():
         label, _, text = map(str.strip, line.partition(":"))
         if text and not label.startswith("Vulnerability"):
             yield f"lscpu {label}", text

@@ -5,9 +5,9 @@ the binaries, then the smoke tests' children, then the rest.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.smoke import SmokeResult
@@ -15,42 +15,73 @@ from envdoctor.model.snapshot import Crash, Depth, Snapshot
 from envdoctor.plugin import Probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.forked import Forked
+from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.platforms import platforms
 
 # By the snapshot's field that each fills, which is also its probe's name.
 _Facts = dict[str, Any]
-# Longer than the deadlines of the tools that the probes run, however short --timeout is.
-_FACT_SECONDS = 40.0
 
 
 def collect(examination: Examination, plugin_probes: Sequence[Probe[Json]] = ()) -> Snapshot:
-    binaries = Forked(lambda: _read_binaries(replace(examination, progress=lambda _name, _done: None)))
+    return _within_limits(lambda each: _collect(each, plugin_probes), examination)
+
+
+def collect_survey(examination: Examination) -> Snapshot:
+    """The machine and the list of what is installed. The driver is not asked when there is a target."""
+    return _within_limits(_survey, examination)
+
+
+def _within_limits(gather: Callable[[Examination], Snapshot], examination: Examination) -> Snapshot:
+    """One at a time, the probes need no thread and one child, which a limit that they reached together may allow."""
+    try:
+        return gather(examination)
+    except Exception as error:
+        if not limit_reached(error):
+            raise
+    return gather(replace(examination, side_by_side=False))
+
+
+def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> Snapshot:
+    binaries = Forked(lambda: _read_binaries(examination), wanted=examination.side_by_side)
     try:
         binary_probe = Probe("binaries", lambda _: binaries.result())
         smoke_probes = _started(examination, _smoke_probes(examination.depth))
         host_probes = _started(examination, _host_probes())
         extra_probes = _started(examination, plugin_probes)
         facts = _with_devices(_results(examination, host_probes))
-        binary_facts, crashes = known(_results(examination, [binary_probe])["binaries"]) or ({}, [])
-        smoke = tuple(result for probe in smoke_probes for result in known(examination.result(probe)) or ())
+        binary = examination.result_unless_stuck(binary_probe)
+        if isinstance(binary, Unknown):
+            facts |= {probe.name: binary for probe in _binary_probes()}
+        else:
+            facts |= binary.facts
+            examination.crashes += binary.crashes
+            examination.host.hindrances.denied |= binary.denied
+        smoke = tuple(result for each in _results(examination, smoke_probes).values() for result in known(each) or ())
         plugins = {probe.name: _plugin_fact(examination, probe) for probe in extra_probes}
     finally:
         binaries.close()
         examination.close()
-    return Snapshot(
+    return _snapshot(examination, {**facts, "smoke": smoke, "plugins": plugins})
+
+
+def _snapshot(examination: Examination, facts: _Facts) -> Snapshot:
+    hindrances = examination.host.hindrances
+    snapshot = Snapshot(
         depth=examination.depth,
         target=examination.target,
         python=examination.python,
-        smoke=smoke,
-        plugins=plugins,
-        crashes=tuple(dict.fromkeys([*examination.crashes, *crashes])),
+        crashes=tuple(dict.fromkeys(examination.crashes)),
+        unanswered=tuple(dict.fromkeys(hindrances.unanswered)),
         **facts,
-        **binary_facts,
     )
+    if not hindrances.denied:
+        return snapshot
+    from envdoctor.probes.unreadable import with_unreadable
+
+    return with_unreadable(snapshot, examination.python, list(hindrances.denied))
 
 
-def collect_survey(examination: Examination) -> Snapshot:
-    """The machine and the list of what is installed. The driver is not asked when there is a target."""
+def _survey(examination: Examination) -> Snapshot:
     from envdoctor.probes.nvidia import probe_nvidia
     from envdoctor.probes.packages import probe_packages
     from envdoctor.probes.pci import probe_pci
@@ -65,7 +96,7 @@ def collect_survey(examination: Examination) -> Snapshot:
         facts = _with_devices(_results(examination, probes))
     finally:
         examination.close()
-    return Snapshot(depth=examination.depth, target=examination.target, python=examination.python, **facts)
+    return _snapshot(examination, facts)
 
 
 def _started(examination: Examination, probes: Sequence[Probe[Any]]) -> Sequence[Probe[Any]]:
@@ -75,7 +106,7 @@ def _started(examination: Examination, probes: Sequence[Probe[Any]]) -> Sequence
 
 
 def _results(examination: Examination, probes: Sequence[Probe[Any]]) -> _Facts:
-    return {probe.name: examination.result_within(probe, max(examination.timeout, _FACT_SECONDS)) for probe in probes}
+    return {probe.name: examination.result_unless_stuck(probe) for probe in probes}
 
 
 def _with_devices(facts: _Facts) -> _Facts:
@@ -88,11 +119,17 @@ def import_probes() -> None:
     _binary_probes()
 
 
-def _read_binaries(examination: Examination) -> tuple[_Facts, list[Crash]]:
-    try:
-        return {probe.name: examination.result(probe) for probe in _binary_probes()}, examination.crashes
-    finally:
-        examination.remove_scratch_folders()
+class _Binaries(NamedTuple):
+    facts: _Facts
+    crashes: list[Crash]
+    denied: set[str]
+
+
+def _read_binaries(examination: Examination) -> _Binaries:
+    """In an examination of its own, since it may be in another process."""
+    own = replace(examination, progress=lambda _name, _done: None, side_by_side=False)
+    facts = {probe.name: own.result(probe) for probe in _binary_probes()}
+    return _Binaries(facts, own.crashes, own.host.hindrances.denied)
 
 
 def _binary_probes() -> list[Probe[Any]]:

@@ -74,9 +74,11 @@ class Compilers:
     def _ask(self, path: str) -> tuple[str, str | None] | None:
         # Without the developer tools, macOS's /usr/bin/cc is a stub that opens an installer.
         selector = self.host.system_path("/usr/bin/xcode-select")
-        if path.startswith("/usr/bin/") and self.host.is_file(selector) and self.host.run([selector, "-p"]).failure:
-            return None
-        answer = self.host.run([path, "-v"], env={"CCACHE_DISABLE": "1"})
+        if path.startswith("/usr/bin/") and self.host.is_file(selector):
+            selected = self.host.ask([selector, "-p"])
+            if selected.failure:
+                return ("other", None) if selected.timed_out else None
+        answer = self.host.ask([path, "-v"], env={"CCACHE_DISABLE": "1"})
         for family, banner in _BANNERS.items():
             if found := banner.search(answer.output):
                 return family, found[1]

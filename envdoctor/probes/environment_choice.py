@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
-from envdoctor.probes.host import Host
+from envdoctor.probes.host import Host, closed_part
 
 _INSIDE_A_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe", "python3", "python")
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
@@ -39,10 +39,11 @@ def _users_own(host: Host, own_prefix: str) -> Iterator[Choice]:
     def is_own(folder: str) -> bool:
         return host.real_path(folder) == host.real_path(own_prefix)
 
+    nearby = (os.path.join(folder, ".venv") for folder in host.working_folders())
     folders = [
         (host.environ.get("VIRTUAL_ENV"), "the active virtual environment"),
         (None if _is_conda_base(host) else host.environ.get("CONDA_PREFIX"), "the active conda environment"),
-        *((os.path.join(folder, ".venv"), "the nearest .venv") for folder in host.working_folders()),
+        *((folder, "the nearest .venv") for folder in nearby if host.is_dir(folder)),
         (host.environ.get("CONDA_PREFIX"), "the active conda environment"),
     ]
     for folder, reason in folders:
@@ -75,10 +76,11 @@ def _named(host: Host, asked: str) -> str:
     if host.is_file(path):
         # Not resolved: a virtual environment's python is a link, and following it would leave the environment.
         return os.path.abspath(path)
-    if os.path.islink(path):
-        raise _broken_link(host, path)
     if on_path := host.which(path) or host.which(f"python{path}"):
         return os.path.abspath(on_path)
+    _refuse_if_denied(host, path)
+    if os.path.islink(path):
+        raise _broken_link(host, path)
     raise UsageError(f"--python {asked}: " + ("not a regular file" if host.exists(path) else "no such file or folder"))
 
 
@@ -90,5 +92,15 @@ def _broken_link(host: Host, link: str) -> UsageError:
 
 
 def _inside(host: Host, folder: str) -> str | None:
-    candidates = (os.path.abspath(os.path.join(folder, name)) for name in _INSIDE_A_FOLDER)
-    return next(filter(host.is_file, candidates), None)
+    for name in _INSIDE_A_FOLDER:
+        if host.is_file(path := os.path.abspath(os.path.join(folder, name))):
+            return path
+        _refuse_if_denied(host, path)
+    return None
+
+
+def _refuse_if_denied(host: Host, path: str) -> None:
+    """It may well be there, so no other interpreter is examined in its place."""
+    if host.is_denied(path):
+        closed = closed_part(host.real_path(path))
+        raise UsageError(f"{path} cannot be examined: this user may not read {closed}")

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from envdoctor.errors import UsageError
@@ -15,36 +15,36 @@ from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Crash, Depth
 from envdoctor.plugin import Probe
 from envdoctor.probes import process, scratch
-from envdoctor.probes.host import Host
+from envdoctor.probes.host import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
+from envdoctor.probes.host import PATIENCE_SECONDS, Hindrances, Host
+from envdoctor.probes.limits import limit_reached
 
 T = TypeVar("T")
-
-# A cold `import torch` from a network file system can take minutes.
-DEFAULT_TIMEOUT = 300.0
 
 Progress = Callable[[str, bool], None]
 
 
-class _Job(threading.Thread, Generic[T]):
-    """A daemon, unlike a pool's workers, so that a probe stuck in the kernel cannot hold up the exit."""
-
+class _Job(Generic[T]):
     def __init__(self, probe: Probe[T], examination: "Examination") -> None:
-        super().__init__(daemon=True, name=probe.name)
         self._probe, self._examination = probe, examination
-        # Not join() and is_alive(): a thread counts as ended once a wait for it has been interrupted by a signal.
         self.done = threading.Event()
         self.began = time.monotonic()
         self.result: T | Unknown = Unknown(f"the {probe.name} probe did not finish")
 
     def run(self) -> None:
-        self._examination.progress(self.name, False)
+        examination, name = self._examination, self._probe.name
+        examination.progress(name, False)
         try:
-            self.result = self._probe.collect(self._examination)
-        except BaseException as error:
-            self.result = Unknown(f"the {self.name} probe crashed")
-            self._examination.crashes.append(Crash(f"probe {self.name}", f"{type(error).__name__}: {error}"))
-        self._examination.progress(self.name, True)
-        self.done.set()
+            self.result = self._probe.collect(examination)
+        except (Exception, SystemExit) as error:
+            limit = limit_reached(error)
+            if limit and examination.side_by_side:
+                examination.shortage = error
+            self.result = Unknown(limit or f"the {name} probe crashed")
+            examination.crashes.append(Crash(f"probe {name}", limit or f"{type(error).__name__}: {error}"))
+        finally:
+            examination.progress(name, True)
+            self.done.set()
 
 
 @dataclass
@@ -63,34 +63,83 @@ class Examination:
     required: tuple[Capability, ...] = ()
     # The folder of a libtorch to examine too.
     libtorch: str | None = None
-    # The deadline for a child that imports the environment's packages.
+    # The deadline of each child, and of each probe that reads files.
     timeout: float = DEFAULT_TIMEOUT
     # Told each probe's name when it starts (False) and when it ends (True).
     progress: Progress = lambda _name, _done: None
+    # False to run each probe in the thread that asks for its result.
+    side_by_side: bool = True
+    # The limit on this process that the probes reached together. Every wait for one of them then raises it.
+    shortage: BaseException | None = field(default=None, init=False)
+    # Held by a child while it may use a GPU that has room for only one.
+    gpu_lock: threading.Lock = field(default_factory=threading.Lock, init=False)
     crashes: list[Crash] = field(default_factory=list, init=False)
     _jobs: dict[Probe[Any], _Job[Any]] = field(default_factory=dict, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
     _scratch: list[str] = field(default_factory=list, init=False)
 
-    def start(self, probe: Probe[T]) -> _Job[T]:
-        with self._lock:
-            if probe not in self._jobs:
-                self._jobs[probe] = _Job(probe, self)
-                self._jobs[probe].start()
-            return self._jobs[probe]
+    def __post_init__(self) -> None:
+        self.host = replace(self.host, timeout=self.timeout, hindrances=Hindrances())
+
+    def start(self, probe: Probe[Any]) -> None:
+        if self.side_by_side:
+            self._job(probe)
 
     def result(self, probe: Probe[T]) -> T | Unknown:
         """Another probe's fact, once it is there."""
-        job = self.start(probe)
-        job.done.wait()
+        job = self._job(probe)
+        self._wait(job, lambda: True)
         return job.result
 
     def result_within(self, probe: Probe[T], seconds: float) -> T | Unknown:
-        """The same, but a probe that is stuck, on a dead network mount perhaps, is given up as crashed."""
-        job = self.start(probe)
-        if not job.done.wait(max(job.began + seconds - time.monotonic(), 0)):
+        """The same, but a probe that takes longer is given up as crashed."""
+        job = self._job(probe)
+        if not self._wait(job, lambda: time.monotonic() < job.began + seconds):
             self.crashes.append(Crash(f"probe {probe.name}", f"no answer in {seconds:g} s"))
         return job.result
+
+    def result_unless_stuck(self, probe: Probe[T]) -> T | Unknown:
+        """The same, but one that is stuck, on a dead network mount perhaps, is a time-out.
+
+        The time that it may have spent waiting for a child does not count, since each has a deadline of its own.
+        """
+        job = self._job(probe)
+        announce = self.host.announcer(f"the {probe.name} probe", after=0)
+
+        def keep_waiting() -> bool:
+            waited = time.monotonic() - max(job.began, process.idle_since())
+            if waited > PATIENCE_SECONDS:
+                announce()
+            return waited < self.timeout
+
+        if self._wait(job, keep_waiting):
+            return job.result
+        silence = f"the {probe.name} probe gave no answer in {self.timeout:g} s"
+        self.host.hindrances.unanswered.append(silence)
+        return Unknown(silence)
+
+    def _job(self, probe: Probe[T]) -> _Job[T]:
+        with self._lock:
+            if probe in self._jobs:
+                return self._jobs[probe]
+            job = self._jobs[probe] = _Job(probe, self)
+        if not self.side_by_side:
+            job.run()
+            return job
+        try:
+            # A daemon, unlike a pool's workers, so that a probe stuck in the kernel cannot hold up the exit.
+            threading.Thread(target=job.run, name=probe.name, daemon=True).start()
+        except (RuntimeError, MemoryError) as error:
+            self.shortage = error
+            job.done.set()
+        return job
+
+    def _wait(self, job: _Job[Any], keep_waiting: Callable[[], bool]) -> bool:
+        while not job.done.wait(process.TICK_SECONDS) and not self.shortage and keep_waiting():
+            pass
+        if self.shortage:
+            raise self.shortage
+        return job.done.is_set()
 
     def scratch_folder(self) -> str | Unknown:
         """A new, empty folder that is removed afterwards: the only place where a probe or its children may write."""
@@ -108,8 +157,5 @@ class Examination:
                 deadline = time.monotonic() + 2
                 for job in unfinished:
                     job.done.wait(max(deadline - time.monotonic(), 0))
-        self.remove_scratch_folders()
-
-    def remove_scratch_folders(self) -> None:
         for folder in self._scratch:
             scratch.remove(folder)

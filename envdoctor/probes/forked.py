@@ -16,11 +16,11 @@ T = TypeVar("T")
 class Forked(Generic[T]):
     """Starts at once. Where forking is not safe, the work is done in this process when its result is asked for."""
 
-    def __init__(self, work: Callable[[], T]) -> None:
+    def __init__(self, work: Callable[[], T], wanted: bool = True) -> None:
         self._work = work
         self._child: tuple[int, int] | None = None
         with contextlib.suppress(OSError):
-            if sys.platform == "linux" and _is_only_thread():
+            if wanted and sys.platform == "linux" and _is_only_thread():
                 self._child = _fork(work)
 
     def result(self) -> T:
@@ -39,7 +39,11 @@ class Forked(Generic[T]):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 os.close(reading)
-                threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+                try:
+                    # It may be stuck on a dead mount.
+                    threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+                except RuntimeError:
+                    os.waitpid(pid, 0)
 
 
 def _is_only_thread() -> bool:

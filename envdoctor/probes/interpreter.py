@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
@@ -12,7 +13,6 @@ from envdoctor.probes.environment_choice import Choice
 from envdoctor.probes.host import Answer, Host
 
 OLDEST_PYTHON = (3, 8)
-_START_SECONDS = 30.0
 _KNOWN_CHANNEL = re.compile(r'"channel":\s*"(?:[^"]*/)?(conda-forge|pytorch)[/"]')
 _MODULES = (
     "torch",
@@ -33,10 +33,13 @@ def describe_interpreter(
     host: Host, choice: Choice, timeout: float, meanwhile: Callable[[], None] = lambda: None
 ) -> tuple[Interpreter, dict[str, str]]:
     """The interpreter and its environment markers."""
-    seconds = min(timeout, _START_SECONDS)
-    answer = host.run_payload(choice.executable, "interpreter", _MODULES, timeout=seconds, meanwhile=meanwhile)
+    host = replace(host, timeout=timeout)
+    waiting = host.announcer(f"{choice.executable} to start")
+    answer = host.run_payload(
+        choice.executable, "interpreter", _MODULES, timeout=timeout, meanwhile=meanwhile, keep_waiting=waiting
+    )
     if answer.last is None or "markers" not in answer.last:
-        raise UsageError(_why_silent(host, choice.executable, answer))
+        raise _why_silent(host, choice.executable, answer)
     python = _interpreter(host, choice, answer.last)
     if release(python.version) < OLDEST_PYTHON:
         raise UsageError(_too_old(choice.executable, python.version))
@@ -47,6 +50,7 @@ def _interpreter(host: Host, choice: Choice, said: dict[str, Json]) -> Interpret
     prefix = said["prefix"]
     is_venv, is_conda = prefix != said["base_prefix"], host.is_dir(os.path.join(prefix, "conda-meta"))
     settings = host.read_text(os.path.join(prefix, "pyvenv.cfg")) or ""
+    header = os.path.join(said["include"], "Python.h")
     return Interpreter(
         version=said["markers"]["python_full_version"],
         executable=choice.executable,
@@ -61,7 +65,7 @@ def _interpreter(host: Host, choice: Choice, said: dict[str, Json]) -> Interpret
         user_site=said["user_site"],
         sys_path=tuple(dict.fromkeys(filter(host.is_dir, said["sys_path"]))),
         include_dir=said["include"],
-        has_headers=host.is_file(os.path.join(said["include"], "Python.h")),
+        has_headers=None if host.is_denied(header) else host.is_file(header),
         externally_managed=not is_venv and host.is_file(os.path.join(said["stdlib"], "EXTERNALLY-MANAGED")),
         made_by_uv=any(line.partition("=")[0].strip() == "uv" for line in settings.splitlines()),
         installers=tuple(filter(host.which, ("uv", "conda", "mamba", "micromamba"))),
@@ -86,19 +90,26 @@ def _uv_project(host: Host, prefix: str) -> str | None:
     return next((os.path.join(folder, "pyproject.toml") for folder in locked), None)
 
 
-def _why_silent(host: Host, executable: str, answer: Answer) -> str:
+def _why_silent(host: Host, executable: str, answer: Answer) -> UsageError:
     failure = answer.process.failure or "ran, but gave no answer"
-    name, _, version = host.run([executable, "--version"], timeout=2).output.partition(" ")
+    if answer.process.returncode is None and "Permission denied" in failure:
+        return UsageError(f"this user may not run {executable}")
+    asked = host.ask([executable, "--version"])
+    name, _, version = asked.output.partition(" ")
+    if asked.timed_out and not asked.output:
+        return UsageError(f"{executable} {failure}, even to --version: it is not Python, or needs a longer --timeout")
     if name != "Python" or not release(version):
-        return f"{executable} is not a working Python interpreter: it {failure}"
+        return UsageError(f"{executable} is not a working Python interpreter: it {failure}")
     if release(version) < OLDEST_PYTHON:
-        return _too_old(executable, version)
+        return UsageError(_too_old(executable, version))
     if answer.process.timed_out:
-        return f"{executable} {failure} while starting; look for a sitecustomize.py or a .pth file that hangs"
+        advice = "give it a longer --timeout, or look for a sitecustomize.py or a .pth file that hangs"
+        return UsageError(f"{executable} {failure} while starting; {advice}")
     lines = answer.process.output.splitlines()
-    telling = next((line for line in lines if line.startswith("Fatal Python error")), "".join(lines[-1:]))
+    causes = [line for start in ("PermissionError", "Fatal Python error") for line in lines if line.startswith(start)]
+    telling = causes[0] if causes else "".join(lines[-1:])
     blame = " (PYTHONHOME is set: try unsetting it)" if host.environ.get("PYTHONHOME") else ""
-    return f"{executable} cannot start{blame}: it {failure}" + (f": {telling[:300]}" if telling else "")
+    return UsageError(f"{executable} cannot start{blame}: it {failure}" + (f": {telling[:300]}" if telling else ""))
 
 
 def _too_old(executable: str, version: str) -> str:

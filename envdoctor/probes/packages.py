@@ -24,6 +24,8 @@ _EDITABLE = re.compile(r'"editable"\s*:\s*true')
 @probe("packages")
 def probe_packages(examination: Examination) -> Packages:
     host = examination.host
+    # Python leaves it off its path if a folder above it is closed, and that must be noted.
+    host.is_denied(examination.python.site_packages or "")
     folders = {host.real_path(folder): folder for folder in reversed(examination.python.sys_path)}
     entries = [
         _Entry(host, os.path.join(folder, name))

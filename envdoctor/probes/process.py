@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import selectors
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from envdoctor.frozen import frozen
+from envdoctor.probes.limits import limit_reached
 
 OUTPUT_LIMIT = 256 * 1024
 CHANNEL_LIMIT = 8 * 1024 * 1024
@@ -21,10 +23,13 @@ CHANNEL_VARIABLE = "ENVDOCTOR_CHANNEL"
 # With these, a package downloads something when it is imported.
 _NEVER_INHERITED = ("USE_TRTLLM_PLUGINS",)
 # A process stuck in a driver call ignores even SIGKILL, so every wait after the deadline is bounded too.
-_GRACE_SECONDS = 1.0
+_GRACE_SECONDS = 3.0
+# Every wait is cut into these, since Ctrl-C does not end one on Windows.
+TICK_SECONDS = 0.05
 
 _running: set["subprocess.Popen[bytes]"] = set()
 _closing = threading.Event()
+_last_end = 0.0
 
 
 @frozen
@@ -43,29 +48,39 @@ class Completed:
         return "\n".join(text for text in (self.stdout.strip(), self.stderr.strip()) if text)
 
 
-class _Reader(threading.Thread):
-    """Drains a pipe, so that the child never blocks, and keeps the start and the end."""
+class _Pipe:
+    """Is drained, so that the child never blocks, and keeps the start and the end."""
 
     def __init__(self, descriptor: int, limit: int) -> None:
-        super().__init__(daemon=True)
-        self._descriptor, self._half = descriptor, limit // 2
+        self.descriptor, self._half = descriptor, limit // 2
         self._head, self._tail = bytearray(), bytearray()
         self.size = 0
-        self.start()
+        self.is_open = True
+        if sys.platform == "win32":
+            # Windows cannot wait for several pipes at once.
+            threading.Thread(target=self._read_to_the_end, daemon=True).start()
 
-    def run(self) -> None:
-        with contextlib.suppress(OSError), open(self._descriptor, "rb", buffering=0) as pipe:
-            # Closing the pipe makes the writer fail.
-            while self.size <= FLOOD_LIMIT and (chunk := pipe.read(65536)):
-                self.size += len(chunk)
-                room = self._half - len(self._head)
-                self._head += chunk[:room]
-                self._tail += chunk[room:]
-                del self._tail[: -self._half]
+    def read(self) -> None:
+        chunk = os.read(self.descriptor, 65536)
+        self.size += len(chunk)
+        room = self._half - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        del self._tail[: -self._half]
+        # Closing the pipe makes the writer fail.
+        if not chunk or self.size > FLOOD_LIMIT:
+            self.close()
 
-    def text(self, deadline: float) -> str:
-        """The pipe closes with the child, unless something that the child started has escaped with it."""
-        self.join(max(deadline - time.monotonic(), 0))
+    def _read_to_the_end(self) -> None:
+        while self.is_open:
+            self.read()
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            os.close(self.descriptor)
+
+    def text(self) -> str:
         return bytes(self._head + self._tail).decode("utf-8", "replace").replace("\r\n", "\n")
 
 
@@ -77,27 +92,48 @@ def run(
     cwd: str | None = None,
     channel: bool = False,
     meanwhile: Callable[[], None] = lambda: None,
+    keep_waiting: Callable[[], bool] = lambda: True,
 ) -> Completed:
-    """Run a command to its end or its deadline, and end whatever it started. `meanwhile` is called once it runs."""
+    """Run a command to its end or its deadline, and end whatever it started. `meanwhile` is called once it runs.
+
+    It raises only if a limit on this process keeps the command from starting.
+    """
     if _closing.is_set():
         return Completed(None, failure="was not started: envdoctor is stopping")
-    pipes = [os.pipe() for _ in range(3 if channel else 2)]
-    readers = [_Reader(pipe[0], limit) for pipe, limit in zip(pipes, _LIMITS, strict=False)]
-    try:
-        inherited = {name: value for name, value in env.items() if name not in _NEVER_INHERITED}
-        child = _start(command, inherited, cwd, [pipe[1] for pipe in pipes])
-    except (OSError, ValueError) as error:
-        return Completed(None, failure=f"could not be started: {getattr(error, 'strerror', None) or error}")
-    finally:
-        for pipe in pipes:
-            os.close(pipe[1])
-    timed_out = not _finish(child, timeout, meanwhile)
-    deadline = time.monotonic() + 3 * _GRACE_SECONDS
-    stdout, stderr, *answer = (reader.text(deadline) for reader in readers)
+    inherited = {name: value for name, value in env.items() if name not in _NEVER_INHERITED}
+    pipes: list[_Pipe] = []
+    with contextlib.ExitStack() as reading_ends:
+        with contextlib.ExitStack() as writing_ends:
+            ends = []
+            for limit in _LIMITS[: 3 if channel else 2]:
+                reading, writing = os.pipe()
+                writing_ends.callback(os.close, writing)
+                ends.append(writing)
+                pipes.append(_Pipe(reading, limit))
+                if sys.platform != "win32":
+                    reading_ends.callback(pipes[-1].close)
+            try:
+                child = _start(command, inherited, cwd, ends)
+            except (OSError, ValueError) as error:
+                if limit_reached(error):
+                    raise
+                return Completed(None, failure=f"could not be started: {getattr(error, 'strerror', None) or error}")
+        with _ended_afterwards(child, pipes):
+            meanwhile()
+            deadline = time.monotonic() + timeout
+            while child.poll() is None and time.monotonic() < deadline and not _closing.is_set() and keep_waiting():
+                _wait_a_moment(child, pipes)
+            timed_out = child.returncode is None
+    stdout, stderr, *answer = (pipe.text() for pipe in pipes)
     failure = f"gave no answer in {timeout:g} s" if timed_out else _describe_exit(child.returncode)
-    if failure and any(reader.size > FLOOD_LIMIT for reader in readers):
+    if failure and any(pipe.size > FLOOD_LIMIT for pipe in pipes):
         failure = "printed more than 1 GB, and was stopped"
     return Completed(None if timed_out else child.returncode, stdout, stderr, "".join(answer), timed_out, failure)
+
+
+def idle_since() -> float:
+    """When a child last ran."""
+    return time.monotonic() if _running else _last_end
 
 
 def kill_running() -> None:
@@ -138,24 +174,35 @@ def _inherit(descriptor: int) -> tuple[str, dict[str, Any]]:
     return str(descriptor), {"pass_fds": (descriptor,)}
 
 
-def _finish(child: "subprocess.Popen[bytes]", timeout: float, meanwhile: Callable[[], None]) -> bool:
+@contextlib.contextmanager
+def _ended_afterwards(child: "subprocess.Popen[bytes]", pipes: list[_Pipe]) -> Iterator[None]:
+    global _last_end
     _running.add(child)
-    # Popen.wait(timeout) polls, which would add up to 50 ms to every child.
-    waiter = _in_background(child.wait)
     try:
-        meanwhile()
-        waiter.join(0 if _closing.is_set() else timeout)
-        return not waiter.is_alive()
+        yield
     finally:
         _kill_tree(child)
-        waiter.join(_GRACE_SECONDS)
+        # The pipes close with the child, unless something that it started has escaped with them.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while (child.poll() is None or any(pipe.is_open for pipe in pipes)) and time.monotonic() < deadline:
+            _wait_a_moment(child, pipes)
+        _last_end = time.monotonic()
         _running.discard(child)
 
 
-def _in_background(work: Callable[[], object]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    return thread
+def _wait_a_moment(child: "subprocess.Popen[bytes]", pipes: list[_Pipe]) -> None:
+    open_pipes = [pipe for pipe in pipes if pipe.is_open]
+    if not open_pipes:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(TICK_SECONDS)
+    elif sys.platform == "win32":
+        time.sleep(0.005)
+    else:
+        with selectors.PollSelector() as selector:
+            for pipe in open_pipes:
+                selector.register(pipe.descriptor, selectors.EVENT_READ, pipe)
+            for key, _ in selector.select(TICK_SECONDS):
+                key.data.read()
 
 
 def _kill_tree(child: "subprocess.Popen[bytes]") -> None:

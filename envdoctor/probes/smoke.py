@@ -1,14 +1,20 @@
 """Runs a payload's smoke tests, and carries on past one that takes its process down."""
 
+import contextlib
+import errno
 import os
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from envdoctor.model.capability import Capability
-from envdoctor.model.fact import Json, Unknown
+from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.smoke import Outcome, SmokeResult
+from envdoctor.model.snapshot import Crash
 from envdoctor.probes.examination import Examination
+from envdoctor.probes.limits import limit_reached
+from envdoctor.probes.nvidia import probe_nvidia
 from envdoctor.probes.platforms import platforms
 from envdoctor.probes.process import Completed
 
@@ -21,6 +27,12 @@ _BUSY = re.compile(
     r"|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED|busy or unavailable|exclusive-thread device already in use"
 )
 _NO_ROOM = re.compile(r"No space left on device|Read-only file system|No usable temporary directory|Disk quota")
+_NO_THREAD = re.compile(
+    r"can't start new thread|Thread creation failed|pthread_create failed|fork: (retry: )?Resource temporarily"
+)
+# A context takes some hundred MiB, and as many as six children run together.
+_ROOM_FOR_ALL = 6 * 1024**3
+_PATIENCE_SECONDS = 60.0
 _CACHE_VARIABLES = (
     "TMPDIR",
     "TEMP",
@@ -54,7 +66,37 @@ def run_smoke_tests(
     caches = {} if isinstance(scratch, Unknown) else dict.fromkeys(_CACHE_VARIABLES, scratch)
     for platform in platforms():
         env = {**platform.import_variables(examination), **(env or {})}
+    with turn_on_the_gpu(examination):
+        results = _run(examination, payload, arguments, first, {**caches, "CCACHE_DISABLE": "1", **(env or {})})
+    starved = [each for each in results if each.outcome == "failed" and _NO_THREAD.search(each.detail + each.output)]
+    if starved:
+        # The doctor and its other children count towards the same limit.
+        shortage = OSError(errno.EAGAIN, starved[0].detail)
+        if examination.side_by_side:
+            raise shortage
+        examination.crashes.append(Crash("smoke tests", limit_reached(shortage) or ""))
+    return tuple(replace(each, outcome="skipped") if each in starved else each for each in results)
+
+
+def turn_on_the_gpu(examination: Examination) -> contextlib.AbstractContextManager[object]:
+    """Children take turns unless every GPU is known to admit them all. In exclusive-process mode it admits one."""
+    nvidia = None if examination.target else known(examination.result(probe_nvidia))
+    if nvidia is None:
+        return contextlib.nullcontext()
+    shared = {state.index for state in nvidia.states if state.compute_mode == "default"}
+    roomy = [gpu.index in shared and (gpu.memory_free or 0) >= _ROOM_FOR_ALL for gpu in nvidia.gpus if gpu.visible]
+    return contextlib.nullcontext() if all(roomy) and not nvidia.failure else examination.gpu_lock
+
+
+def _run(
+    examination: Examination,
+    payload: str,
+    arguments: Mapping[str, Json],
+    first: tuple[str, str, Capability],
+    env: Mapping[str, str],
+) -> tuple[SmokeResult, ...]:
     deadline = time.monotonic() + examination.timeout
+    waiting = examination.host.announcer(f"the smoke tests of {first[1]}", _PATIENCE_SECONDS)
     results: list[SmokeResult] = []
     while True:
         answer = examination.host.run_payload(
@@ -62,7 +104,8 @@ def run_smoke_tests(
             payload,
             {**arguments, "done": {result.key: result.outcome for result in results}},
             timeout=max(deadline - time.monotonic(), 0.01),
-            env={**caches, "CCACHE_DISABLE": "1", **(env or {})},
+            env=env,
+            keep_waiting=waiting,
         )
         results += [_reported(message, answer.process) for message in answer.messages if "outcome" in message]
         last = answer.last or {}

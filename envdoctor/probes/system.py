@@ -85,7 +85,7 @@ def _product_name(host: Host, kind: OperatingSystem, markers: dict[str, str]) ->
 
 def _cpu(host: Host, kind: OperatingSystem) -> str | None:
     if kind == "macos":
-        return host.run(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]).stdout.strip() or None
+        return host.ask([host.system_path("/usr/sbin/sysctl"), "-n", "machdep.cpu.brand_string"]).stdout.strip() or None
     # The kernel makes this file as it is read, which is slow with many cores.
     first_core = host.read_text(host.system_path("/proc/cpuinfo"), 2048) or ""
     found = re.search(r"^(?:model name|cpu)\s*: *(.+)", first_core, re.MULTILINE)

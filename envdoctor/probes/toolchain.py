@@ -9,6 +9,7 @@ from envdoctor.plugin import probe
 from envdoctor.probes.compilers import Compilers
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
+from envdoctor.probes.process import Completed
 from envdoctor.probes.system import operating_system
 
 _INCLUDE_VARIABLES = ("CUDA_INC_PATH", "CPATH", "CPLUS_INCLUDE_PATH")
@@ -97,8 +98,11 @@ def _toolkit(host: Host, home: str, chosen_by: str | None = None) -> Toolkit:
     configs = [os.path.join(folder, "crt", "host_config.h") for folder in includes]
     if chosen_by:
         includes += [folder for name in _INCLUDE_VARIABLES for folder in host.environ.get(name, "").split(os.pathsep)]
+    banner = host.ask([nvcc, "--version"]) if nvcc else Completed(None)
+    release = re.search(r"release (\d+\.\d+)", banner.stdout)
     return Toolkit(
-        version=_release(host, nvcc) if nvcc else None,
+        version=release[1] if release else None,
+        timed_out=banner.timed_out,
         home=home,
         ptxas=_program(host, programs, "ptxas"),
         nvcc=nvcc,
@@ -106,11 +110,6 @@ def _toolkit(host: Host, home: str, chosen_by: str | None = None) -> Toolkit:
         has_headers=any(host.is_file(os.path.join(folder, "cuda_runtime.h")) for folder in includes if folder),
         newest_compilers=_newest_compilers(next(filter(None, map(host.read_text, configs)), "")),
     )
-
-
-def _release(host: Host, nvcc: str) -> str | None:
-    found = re.search(r"release (\d+\.\d+)", host.run([nvcc, "--version"]).stdout)
-    return found[1] if found else None
 
 
 def _newest_compilers(host_config: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ from envdoctor.probes.pytorch import probe_torch
 from envdoctor.probes.smoke import run_smoke_tests
 from envdoctor.probes.toolchain import probe_toolchain
 
-_HUNG = "the GPU driver does not answer"
+_HUNG = "the GPU driver did not answer in time"
 _IMPORT_TORCH: tuple[str, str, Capability] = ("import", "torch", "import")
 # The first four have tests that load their libraries. The rest may start a runtime, or reach for the network.
 _NOT_LOADED_ALONE = re.compile(r"torch(vision|audio|codec)|xformers|deepspeed|.*(xla|tpu|neuron).*")
@@ -127,7 +127,7 @@ def _obstacle(examination: Examination, toolchain: Toolchain | Unknown, *, needs
 
 def _toolkit_obstacle(toolkit: Toolkit | None, cuda: str | None) -> str | None:
     if toolkit is None or toolkit.version is None:
-        return "there is no nvcc"
+        return "nvcc did not give its version in time" if toolkit and toolkit.timed_out else "there is no nvcc"
     if release(toolkit.version)[:1] != release(cuda)[:1]:
         return f"nvcc {toolkit.version} cannot build for torch's CUDA {cuda}"
     return "the folder that torch takes for the toolkit has no CUDA headers" if toolkit.has_headers is False else None

@@ -51,7 +51,8 @@ def _cases(report: Report) -> Iterator[ElementTree.Element]:
         yield _case(crash.part, "error", crash.reason)
     late = {f"smoke:{result.key}" for result in report.snapshot.smoke if result.outcome == "timeout"}
     for gap in report.not_checked:
-        yield _case(gap.check, "error" if gap.check in late else "skipped", f"not checked: {gap.reason}")
+        hindered = gap.check in late or gap.reason.startswith(report.snapshot.hindrances)
+        yield _case(gap.check, "error" if hindered else "skipped", f"not checked: {gap.reason}")
 
 
 def _outcome(verdict: Verdict, report: Report) -> str | None:

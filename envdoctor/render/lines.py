@@ -67,17 +67,29 @@ def is_styled(stream: TextIO) -> bool:
 def draw(lines: Iterable[Line], stream: TextIO) -> None:
     if not (stream.encoding or "").lower().startswith("utf"):
         lines = ([Span(span.text.translate(_ASCII), span.style) for span in line] for line in lines)
-    stream.write(_styled(lines, stream) if is_styled(stream) else plain(lines))
+    if is_styled(stream):
+        _draw_styled(lines, stream)
+    else:
+        stream.write(plain(lines))
 
 
-def _styled(lines: Iterable[Line], stream: TextIO) -> str:
+def _draw_styled(lines: Iterable[Line], stream: TextIO) -> None:
     from rich.console import Console
     from rich.text import Text
 
     console = Console(file=stream, force_terminal=True, soft_wrap=True, highlight=False)
-    with console.capture() as drawn:
+
+    def print_lines() -> None:
         for line in lines:
             text = Text.assemble(*((printable(span.text), span.style) for span in line))
             defused = plain([line]).rstrip("\n")
             console.print(text if text.plain.rstrip() == defused else Text(defused))
-    return drawn.get()
+
+    if console.legacy_windows and stream.isatty():
+        # That console knows no escape codes, and rich colours it only when it does the writing.
+        print_lines()
+        return
+    # Elsewhere rich must not write, since it would exit on a closed pipe.
+    with console.capture() as drawn:
+        print_lines()
+    stream.write(drawn.get())

@@ -25,6 +25,8 @@ _SHOWN_ELSEWHERE = (
     "smoke",
     "symptoms",
     "crashes",
+    "unanswered",
+    "unreadable",
     "loading",
     "integrity",
     "extensions",

@@ -56,8 +56,8 @@ def _what_is_missing(report: Report) -> str:
         return f"{report.crashes[0].part} failed"
     if report.snapshot.is_unrecognised:
         return "nothing in the input was recognised"
-    if late := next((result for result in report.snapshot.smoke if result.outcome == "timeout"), None):
-        return f"{late.action} timed out"
+    if report.snapshot.hindrances:
+        return report.snapshot.hindrances[0]
     unchecked = [v.capability for v in report.capabilities if v.required and v.state == "not-checked"]
     if unchecked:
         return f"{', '.join(unchecked)} is required but could not be checked"

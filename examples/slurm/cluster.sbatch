@@ -6,8 +6,11 @@
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=16
 #SBATCH --time=00:20:00
 
+# Each node imports torch in eight processes at once. Some releases of Slurm do not hand the count on to srun.
+export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 
 # A node that never joins blocks torchrun itself, so this step has a limit of its own.

@@ -15,12 +15,11 @@ def test_the_rank_that_failed_is_blamed_and_not_those_that_noticed():
     assert (result.outcome, ranks) == ("failed", [1])
 
 
-@pytest.mark.parametrize(
-    ("stage", "waited", "outcome"), [("connect", 90, "failed"), ("connect", 2, "timeout"), ("import", 90, "timeout")]
-)
-def test_only_a_long_wait_after_the_import_is_a_hang(stage, waited, outcome):
-    result, ranks = conclude("nccl", 2, [RankResult(0, "reduce", waited=99), RankResult(1, stage, waited=waited)])
-    assert (result.outcome, ranks) == (outcome, [1])
+@pytest.mark.parametrize(("stage", "hints"), [("connect", ["all-reduce-failed"]), ("import", [])])
+def test_ranks_that_are_late_are_a_time_out_and_not_a_failure(stage, hints):
+    result, ranks = conclude("nccl", 2, [RankResult(0, "reduce", waited=299), RankResult(1, stage, waited=290)])
+    report = judge(snapshot(smoke=(result,)))
+    assert (result.outcome, ranks, report.exit_code, ids(report, "warning")) == ("timeout", [1], 3, hints)
 
 
 @pytest.mark.parametrize(

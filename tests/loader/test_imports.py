@@ -194,3 +194,10 @@ def test_a_runtime_from_the_future_is_named(tmp_path, built, library, version, f
     build_library(tmp_path / "new/libnccl.so.2", ["ncclCommRegister"], ["novelty"], [future])
     finding = only_error(miniature(tmp_path, built, nccl=("2.21.5", tmp_path / "new")), finding_id)
     assert version in finding["evidence"][0]
+
+
+def test_a_simulated_machine_has_its_own_loader_configuration(tmp_path, built):
+    (tmp_path / "machine/etc").mkdir(parents=True)
+    (tmp_path / "machine/etc/ld.so.preload").write_text(str(built / "old-nccl/libnccl.so.2"))
+    result = check_quickly(miniature(tmp_path, built), env={"ENVDOCTOR_SYSROOT": tmp_path / "machine"})
+    assert result.ids("error") == ["library-shadowed"]

@@ -68,21 +68,17 @@ def test_an_old_jetson_is_found_in_the_device_tree(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("machine", "words", "severity"),
+    ("machine", "words"),
     [
-        ({"nvml": "hang"}, "NVML gave no answer", "error"),
-        ({"nvml": None, "files": smi("exec sleep 600")}, "nvidia-smi gave no answer", "error"),
-        ({"nvml": None, "files": smi("head -c 3000000 /dev/urandom")}, "cannot be read", "warning"),
-        ({"nvml": "crash", "files": smi("kill -SEGV $$")}, "SIGSEGV", "warning"),
+        ({"nvml": None, "files": smi("head -c 3000000 /dev/urandom")}, "cannot be read"),
+        ({"nvml": "crash", "files": smi("kill -SEGV $$")}, "SIGSEGV"),
     ],
 )
-def test_a_hang_or_garbage_is_a_finding(tmp_path, monkeypatch, machine, words, severity):
-    if severity == "error":
-        monkeypatch.setattr("envdoctor.probes.nvidia.DRIVER_SECONDS", 2)
+def test_a_crash_or_garbage_is_a_warning(tmp_path, machine, words):
     nvidia = run_probe(probe_nvidia, simulated_machine(tmp_path, **machine))
     (finding,) = judge(snapshot(nvidia=nvidia, pci=run_probe(probe_pci, simulated_machine(tmp_path / "bus")))).findings
-    assert nvidia.hung
-    assert (finding.id, finding.severity) == ("driver-unresponsive", severity)
+    assert not nvidia.hung
+    assert (finding.id, finding.severity) == ("driver-unresponsive", "warning")
     assert words in finding.evidence[0]
 
 

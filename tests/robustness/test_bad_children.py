@@ -108,6 +108,7 @@ def test_a_python_that_cannot_start_names_the_cause(tmp_path):
 )
 def test_a_broken_nvidia_smi_still_gives_a_report(tmp_path, nvidia_smi):
     machine = simulated_machine(tmp_path, nvml=None, files={"bin/nvidia-smi": f"#!/bin/sh\n{nvidia_smi}\n"})
-    result = check(fake_environment(tmp_path), "--quick", env=machine)
+    timeout = "4" if nvidia_smi.startswith("sleep") else "60"
+    result = check(fake_environment(tmp_path), "--quick", "--timeout", timeout, env=machine)
     assert "driver-unresponsive" in result.ids()
     assert result.json["summary"]["driver"] == "560.35.03"

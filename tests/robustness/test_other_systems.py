@@ -1,5 +1,6 @@
 """Windows and macOS, as far as Linux can play them."""
 
+import io
 import subprocess
 import sys
 import types
@@ -7,6 +8,7 @@ import types
 import pytest
 
 from envdoctor.probes import process
+from envdoctor.render.lines import Span, draw
 from support.capped import run_capped
 from support.environments import fake_environment
 
@@ -68,3 +70,38 @@ def test_on_windows_a_tree_is_ended_without_process_groups(monkeypatch):
         monkeypatch.undo()
         assert child.stdout.read() == b""
     assert not grandchild.is_running() or grandchild.status() == psutil.STATUS_ZOMBIE
+
+
+def test_on_windows_threads_read_the_pipes(monkeypatch):
+    start = process._start
+
+    def start_as_here(*arguments):
+        with monkeypatch.context() as here:
+            here.setattr(sys, "platform", "linux")
+            return start(*arguments)
+
+    monkeypatch.setattr(process, "_start", start_as_here)
+    monkeypatch.setattr(process, "_kill_tree", subprocess.Popen.kill)
+    monkeypatch.setattr(sys, "platform", "win32")
+    done = process.run(["/bin/sh", "-c", "echo out; echo err >&2; exit 7"], timeout=60, env={})
+    assert (done.stdout, done.stderr, done.returncode) == ("out\n", "err\n", 7)
+
+
+def test_a_legacy_console_is_coloured_through_its_api(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def fileno(self):
+            return 1
+
+    drawn = []
+    renderer = types.SimpleNamespace(legacy_windows_render=lambda segments, _: drawn.extend(segments))
+    monkeypatch.setitem(sys.modules, "rich._windows_renderer", renderer)
+    monkeypatch.setitem(sys.modules, "rich._win32_console", types.SimpleNamespace(LegacyWindowsTerm=id))
+    monkeypatch.setattr("rich.console.WINDOWS", True)
+    monkeypatch.setattr("rich.console.detect_legacy_windows", lambda: True)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("TERM", "")
+    draw([[Span("import", "green")]], terminal := Terminal())
+    assert (terminal.getvalue(), drawn[0].text, drawn[0].style.color.name) == ("", "import", "green")

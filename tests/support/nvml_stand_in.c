@@ -20,7 +20,14 @@ static const char *text(Handle gpu, const char *key) {
 
 static int number(Handle gpu, const char *key) { return text(gpu, key) ? atoi(text(gpu, key)) : 0; }
 
+/* How a query of this GPU ends: FAIL_* holds a return code, or "crash". */
+static int outcome(Handle gpu, const char *key) {
+  if (text(gpu, key) && !strcmp(text(gpu, key), "crash")) abort();
+  return number(gpu, key);
+}
+
 int nvmlInitWithFlags(unsigned flags) {
+  if (getenv("STAND_IN_WAKING_SECONDS")) sleep(atoi(getenv("STAND_IN_WAKING_SECONDS")));
   const char *start = getenv("STAND_IN_START");
   while (!strcmp(start, "hang")) pause();
   if (!strcmp(start, "crash")) abort();
@@ -53,7 +60,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *gpu) {
 
 int nvmlDeviceGetName(Handle gpu, char *name, unsigned size) {
   snprintf(name, size, "%s", text(gpu, "NAME"));
-  return SUCCESS;
+  return outcome(gpu, "FAIL_NAME");
 }
 
 int nvmlDeviceGetUUID(Handle gpu, char *uuid, unsigned size) {
@@ -72,7 +79,7 @@ int nvmlDeviceGetMemoryInfo(Handle gpu, Memory *memory) {
   memory->total = (unsigned long long)number(gpu, "GIB") << 30;
   memory->used = 1 << 20;
   memory->free = memory->total - memory->used;
-  return SUCCESS;
+  return outcome(gpu, "FAIL_MEMORY");
 }
 
 int nvmlDeviceGetComputeMode(Handle gpu, int *mode) {
@@ -92,6 +99,7 @@ int nvmlDeviceGetMaxMigDeviceCount(Handle gpu, unsigned *count) {
 
 int nvmlDeviceGetMigDeviceHandleByIndex(Handle gpu, unsigned slot, Handle *instance) {
   *instance = gpu + MIG_STRIDE * (slot + 1);
+  if (outcome(gpu, "FAIL_MIG")) return outcome(gpu, "FAIL_MIG");
   return (int)slot < number(gpu, "MIG_INSTANCES") ? SUCCESS : NOT_FOUND;
 }
 

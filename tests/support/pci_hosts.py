@@ -6,6 +6,9 @@ from support.capped import run_capped
 from support.nvidia_stand_in import simulated_machine
 from support.probing import write_files
 
+# File modes bind root too, once it has given up the capabilities to pass them.
+WITHOUT_PRIVILEGE = ("setpriv", "--bounding-set=-dac_override,-dac_read_search") if os.geteuid() == 0 else ()
+
 
 def pci_host(folder, cards, files=None, nvidia=()):
     """`cards` are (vendor, device, class, kernel driver), at the addresses a0:00.0, a1:00.0 and so on."""
@@ -24,9 +27,9 @@ def pci_host(folder, cards, files=None, nvidia=()):
 
 
 def check_without_privilege(environment, env):
-    """File modes bind root too, once it has given up the capability to pass them."""
-    wrapper = ("setpriv", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()
-    return run_capped("check", "--quick", "--python", environment.python, "--format", "json", env=env, wrapper=wrapper)
+    return run_capped(
+        "check", "--quick", "--python", environment.python, "--format", "json", env=env, wrapper=WITHOUT_PRIVILEGE
+    )
 
 
 def commands(finding):

@@ -110,7 +110,7 @@ ADVICE = {
 
 _PLAIN_KERNELS = (Fix("use torch's own scaled_dot_product_attention and float16 on this GPU"),)
 _RESTART = Fix(
-    "reload the driver's nvidia_uvm module, or reboot; a container needs /dev/nvidia-uvm too",
+    "reload the driver's nvidia_uvm module; a container needs /dev/nvidia-uvm too",
     (Manual("sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"),),
 )
 # Messages that call for something else than their cause usually does.

@@ -6,10 +6,12 @@ from envdoctor.model.capability import Capability
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix, Manual, SetVariable
+from envdoctor.model.platforms.device_file import closed_files
 from envdoctor.model.platforms.neuron import COLLECTIVES, RUNTIME, Neuron, stack_of
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import minor, release
 from envdoctor.plugin import Context
+from envdoctor_checks.device_access import refusal, ways_in
 from envdoctor_checks.neuron.remedies import install_system_packages
 from envdoctor_checks.neuron.situation import IMPORTS, ON_CHIP, chips, sdks_with, system_version
 from envdoctor_checks.system_packages import as_root
@@ -29,7 +31,9 @@ def obstacles(context: Context) -> Iterator[Finding]:
         return
     row = context.matrix.rows("neuron-chips").get(chips(snapshot)[0].arch or "", {})
     driver, last = neuron.driver if neuron else system_version(snapshot, _DKMS), row.get("last_driver")
-    install = install_system_packages(snapshot, "install the driver, then reboot", {_DKMS: last})
+    # A module that is loaded stays in use until then.
+    summary = "install the driver" if neuron and not neuron.driver_loaded else "install the driver, then reboot"
+    install = install_system_packages(snapshot, summary, {_DKMS: last})
     if last and release(driver)[:2] > release(last):
         evidence = f"the last driver for it is {last}"
         yield _blocked(_ID, f"Neuron driver {driver} no longer supports {chips(snapshot)[0]}", evidence, install)
@@ -89,7 +93,9 @@ def _not_exposed(snapshot: Snapshot, neuron: Neuron, stack: str) -> Finding | No
         return _blocked(_ID, "the Neuron driver is loaded, but made no device", "there is no /dev/neuron*", reload)
     if neuron.denied == neuron.nodes:
         fix = Fix("give them the mode that the driver's udev rule sets", (as_root(system, "chmod 666 /dev/neuron*"),))
-        return _blocked("gpu-not-exposed", f"this user may not use {chip}", f"no access to {neuron.nodes[0]}", fix)
+        files = closed_files(neuron.denied, neuron.refusals)
+        fixes = ways_in(system, files, "docker run --device /dev/neuron0", fix, is_gpu=False)
+        return _blocked("gpu-not-exposed", f"this process may not use {chip}", refusal(files[0]), *fixes)
     if stack == "xla" and chosen and chosen != "NEURON":
         fix = Fix("choose the chip", (SetVariable("PJRT_DEVICE", "NEURON"),))
         return _blocked("gpu-not-exposed", f"torch_xla will not use {chip}", f"PJRT_DEVICE is {chosen}", fix)

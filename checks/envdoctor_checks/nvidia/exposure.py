@@ -9,12 +9,22 @@ from envdoctor.model.fix import Fix, Manual, UnsetVariable
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.plugin import Context, check
+from envdoctor_checks.device_access import be_given_the_device, refusal, ways_in
 from envdoctor_checks.nvidia import situation
 from envdoctor_checks.nvidia.obstacles import Obstacle, closed_nodes, missing_nodes, obstacle
 from envdoctor_checks.nvidia.situation import device_fault, names, system_of
 
 ID = "gpu-not-exposed"
 _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
+_DOCKER = "docker run --gpus all"
+_MAY_NOT_OPEN = "torch cannot use the GPU: this user may not open it"
+_OPEN_TO_ALL = Fix(
+    "open the devices to all, as they are unless a module option such as NVreg_DeviceFileMode closes them",
+    (
+        Manual("sudo chmod a+rw /dev/nvidiactl /dev/nvidia-uvm /dev/nvidia[0-9]*"),
+        Manual("grep -r NVreg_DeviceFile /etc/modprobe.d"),
+    ),
+)
 _WITH_GPUS = Fix(
     "start the container with GPUs (in Kubernetes, set a limit for nvidia.com/gpu)",
     (Manual("docker run --gpus all IMAGE"),),
@@ -28,8 +38,8 @@ _WITH_COMPUTE = Fix(
 @check(
     ID,
     what="The machine has a GPU and a driver, but this process cannot reach it: a container started without it or "
-    "without libcuda, device nodes that are missing or closed, CUDA_VISIBLE_DEVICES, an empty MIG layout, or the "
-    "compute mode Prohibited.",
+    "without libcuda, device nodes that are missing or closed, by their mode or by a cgroup, CUDA_VISIBLE_DEVICES, "
+    "an empty MIG layout, or the compute mode Prohibited.",
     why="torch sees no GPU, and many programs then run on the CPU without a word. Hiding the GPUs on purpose is "
     "only noted, unless `device` is required.",
     fix="Give the GPU to the container, user or job, or correct the variable.",
@@ -71,11 +81,7 @@ def _unreachable(snapshot: Snapshot, nvidia: Nvidia, found: Obstacle | None) -> 
             fix = Fix(summary, (Manual("sudo nvidia-modprobe -u -c 0"),))
             return device_fault(snapshot, ID, "torch cannot use the GPU: device nodes are missing", evidence, fix)
         case Obstacle.NODES_CLOSED:
-            closed = ", ".join(f"/dev/{name}" for name in closed_nodes(nvidia))
-            evidence = [f"no access to {closed}" if closed else 'NVML says "Insufficient Permissions"']
-            join = Manual('sudo usermod -aG "$(stat -c %G /dev/nvidiactl)" "$USER"')
-            fix = Fix("join the group that owns the devices, then log in again", (join,))
-            return device_fault(snapshot, ID, "torch cannot use the GPU: this user may not open it", evidence, fix)
+            return _closed(snapshot, nvidia)
         case Obstacle.WITHHELD:
             return _withheld(snapshot, nvidia)
     return None
@@ -95,18 +101,27 @@ def _no_libcuda(snapshot: Snapshot) -> Finding:
     return device_fault(snapshot, ID, title, ["the loader finds no libcuda.so.1"], _WITH_COMPUTE, mounted)
 
 
+def _closed(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
+    files = closed_nodes(nvidia)
+    if not files:
+        look = Fix("see who may open the devices", (Manual("ls -l /dev/nvidia*"),))
+        return device_fault(snapshot, ID, _MAY_NOT_OPEN, ['NVML says "Insufficient Permissions"'], look, _OPEN_TO_ALL)
+    denied = [file for file in files if file.state == "denied"]
+    title = _MAY_NOT_OPEN if denied else "torch cannot use the GPU: this process was not given it"
+    fixes = ways_in(system_of(snapshot), files, _DOCKER, _OPEN_TO_ALL)
+    return device_fault(snapshot, ID, title, map(refusal, (denied or files)[:2]), *fixes)
+
+
 def _withheld(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
     system = system_of(snapshot)
     evidence = f"NVML fails with error {nvidia.nvml_error}" if nvidia.nvml_error else "NVML can open no GPU"
     if system.container:
-        fixes = [Fix("restart the container: a `systemctl daemon-reload` on the host can revoke its GPUs"), _WITH_GPUS]
+        fixes = be_given_the_device(system, _DOCKER)
     elif system.wsl:
         fixes = [Fix("update and restart WSL, from Windows", (Manual("wsl --update"), Manual("wsl --shutdown")))]
     else:
-        fixes = [
-            Fix("under a scheduler, ask for a GPU", (Manual("srun --gpus=1 --pty bash"),)),
-            Fix("otherwise, see why the driver did not start it", (Manual("sudo dmesg | grep NVRM"),)),
-        ]
+        read_the_log = Fix("otherwise, see why the driver did not start it", (Manual("sudo dmesg | grep NVRM"),))
+        fixes = [*be_given_the_device(system, _DOCKER), read_the_log]
     title = "torch cannot use the GPU: the driver does not offer it to this process"
     return device_fault(snapshot, ID, title, [evidence], *fixes, basis="observed")
 

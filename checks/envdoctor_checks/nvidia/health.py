@@ -5,58 +5,100 @@ from dataclasses import replace
 
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix, Manual
-from envdoctor.model.nvidia import Nvidia
+from envdoctor.model.nvidia import NVML_UNKNOWN_ERROR, Nvidia
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.plugin import Context, NotChecked, check
 from envdoctor_checks.nvidia import situation
 from envdoctor_checks.nvidia.drivers import REBOOT
-from envdoctor_checks.nvidia.obstacles import Obstacle, obstacle
+from envdoctor_checks.nvidia.obstacles import LOST, Obstacle, obstacle
 from envdoctor_checks.nvidia.situation import device_fault, system_of
 
 ID = "driver-unresponsive"
+_KERNEL_LOG = Manual("sudo dmesg | grep NVRM")
 
 
 @check(
     ID,
-    what="NVML or nvidia-smi hangs, crashes or answers nonsense, or a GPU has fallen off the bus.",
-    why="CUDA programs go through the same driver, and hang or fail in the same way.",
-    fix="Read the kernel's Xid messages, and reboot. If it comes back, suspect the hardware or its power supply.",
-    sources=("https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html",),
+    what="A GPU has fallen off the bus; or NVML or nvidia-smi outlasts `--timeout`, crashes or answers nonsense.",
+    why="A lost GPU fails every CUDA program. The rest prove nothing about CUDA: a healthy driver is slow to wake "
+    "without persistence mode, and NVML crashes in some releases for WSL while CUDA works.",
+    fix="Read the kernel's Xid messages. Reboot if a GPU is lost, and turn persistence mode on if the driver is slow.",
+    sources=(
+        "https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html",
+        "https://github.com/Azure/aks-gpu/pull/105",
+        "https://github.com/microsoft/WSL/issues/11277",
+    ),
     guards=("device",),
 )
 def driver_unresponsive(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     if not (nvidia := situation.this_machine(context)):
         return
-    failure = [nvidia.failure] if nvidia.failure else []
-    match obstacle(context, nvidia):
-        case Obstacle.HUNG:
-            finding = _broken(snapshot, "the NVIDIA driver hangs, and CUDA programs will too", failure)
-            yield finding if nvidia.gpus else replace(finding, severity="warning")
-        case Obstacle.GARBLED:
-            yield situation.as_risk(_broken(snapshot, "the NVIDIA driver's tools give no usable answer", failure))
+    found = obstacle(context, nvidia)
+    if found is Obstacle.TIMED_OUT:
+        yield _slow(snapshot, nvidia)
+        raise NotChecked("the NVIDIA driver did not answer in time")
+    if found is Obstacle.LOST:
+        yield _lost(snapshot, nvidia)
+    elif nvidia.failure and found in (None, Obstacle.GARBLED):
+        yield _garbled(snapshot, nvidia.failure)
+        if found:
             raise NotChecked("the NVIDIA driver gave no usable answer")
-        case Obstacle.LOST:
-            yield _lost(snapshot, nvidia)
 
 
-def _broken(snapshot: Snapshot, title: str, evidence: list[str]) -> Finding:
+def _is_native_linux(snapshot: Snapshot) -> bool:
     system = system_of(snapshot)
-    if system.os != "linux" or system.wsl:
-        fix = Fix("restart Windows; if it comes back, reinstall the driver")
-    else:
-        summary = "read the kernel's Xid messages, then reboot" + " the host" * bool(system.container)
-        fix = Fix(summary, (Manual("sudo dmesg | grep NVRM"), REBOOT))
-    return device_fault(snapshot, ID, title, evidence, fix, basis="observed")
+    return system.os == "linux" and not system.wsl
+
+
+def _slow(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
+    fixes = [Fix("give it longer with --timeout")]
+    if _is_native_linux(snapshot):
+        persist = Manual("sudo nvidia-smi -pm 1")
+        fixes.append(Fix("turn persistence mode on: without it, each program wakes every GPU anew", (persist,)))
+        fixes.append(Fix("if nvidia-smi never answers either, look for Xid messages", (_KERNEL_LOG,)))
+    title = "the NVIDIA driver did not answer in time, so no GPU was tested"
+    return Finding(ID, "warning", "observed", title, (nvidia.failure or "NVML gave no answer",), tuple(fixes))
+
+
+def _garbled(snapshot: Snapshot, failure: str) -> Finding:
+    fix = Fix("update or reinstall the NVIDIA driver" + ("" if _is_native_linux(snapshot) else " in Windows"))
+    if situation.cuda_ran(snapshot):
+        title = "CUDA works, but nvidia-smi and other clients of NVML may fail"
+        return Finding(ID, "info", "observed", title, (failure,), (fix,))
+    title = "the NVIDIA driver's tools fail, though CUDA may work"
+    return Finding(ID, "warning", "observed", title, (failure,), (fix,), explains=("devices:cuda",))
 
 
 def _lost(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
-    lost = {state.index: state.error for state in nvidia.states if state.error}
-    evidence = [f"NVML cannot reach GPU {index} (error {error})" for index, error in lost.items()]
-    finding = _broken(snapshot, "the driver has lost a GPU", evidence or [f"NVML fails with error {nvidia.nvml_error}"])
-    in_use = not lost or any(gpu.visible and gpu.index in lost for gpu in nvidia.gpus)
+    errors = {state.index: state.error for state in nvidia.states if state.error in (*LOST, NVML_UNKNOWN_ERROR)}
+    evidence = [f"NVML cannot reach GPU {index} (error {error})" for index, error in errors.items()]
+    affected = [gpu.index in errors for gpu in nvidia.gpus if gpu.visible]
+    if any(error in LOST for error in (nvidia.nvml_error, *errors.values())):
+        title, fix = "the driver has lost a GPU", _reset(snapshot)
+        stands_in_the_way = not errors or any(affected)
+    else:
+        title, fix = "the driver cannot reach a GPU, and does not say why", _read_the_log(snapshot)
+        stands_in_the_way = bool(affected) and all(affected)
+    evidence = evidence or [f"NVML fails with error {nvidia.nvml_error}"]
+    finding = device_fault(snapshot, ID, title, evidence, fix, basis="observed")
+    # Work on the GPUs that are left does not refute it.
     risk = situation.as_risk(finding)
-    return replace(risk, severity=finding.severity, blocks=finding.blocks) if in_use else risk
+    return replace(risk, severity=finding.severity, blocks=finding.blocks) if stands_in_the_way else risk
+
+
+def _reset(snapshot: Snapshot) -> Fix:
+    """Only where NVML itself says that the GPU is lost, or needs a reset."""
+    if not _is_native_linux(snapshot):
+        return Fix("restart Windows; if it comes back, reinstall the driver")
+    machine = " the host" if system_of(snapshot).container else ""
+    return Fix(f"read the kernel's Xid messages, then reboot{machine}", (_KERNEL_LOG, REBOOT))
+
+
+def _read_the_log(snapshot: Snapshot) -> Fix:
+    if not _is_native_linux(snapshot):
+        return Fix("look at the GPU's status in Windows' Device Manager")
+    return Fix("read the kernel's messages: Xid 79 means that the GPU has fallen off the bus", (_KERNEL_LOG,))
 
 
 @check(

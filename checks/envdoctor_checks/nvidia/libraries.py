@@ -105,13 +105,17 @@ def _nvml_mismatch(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
         evidence.append(f"the kernel runs driver {nvidia.driver}, but libnvidia-ml is from {nvidia.nvml_version}")
     if situation.cuda_ran(snapshot) or (libcuda and libcuda.version and libcuda.version == nvidia.driver):
         title = "nvidia-smi and NCCL will fail: NVML does not match the running driver"
-        fix = Fix("remove the stray libnvidia-ml.so.1 from the loader's path; after a driver upgrade, reboot")
+        fix = Fix("remove the stray libnvidia-ml.so.1 from the loader's path")
         return Finding(ID, "warning", "observed", title, tuple(evidence), (fix,), blocks=("distributed",))
     if system_of(snapshot).container:
         fixes = [
             Fix("if the host's driver was upgraded, reboot the host and start a new container"),
             Fix("remove driver packages from the image: the container runtime mounts the host's"),
         ]
+    elif _reboot_is_no_use(nvidia):
+        on_disk = f"the kernel module on disk is from driver {nvidia.module_on_disk}"
+        evidence += [on_disk] if nvidia.module_on_disk else []
+        fixes = [Fix("parts of two drivers are installed, or on the loader's path: remove both, and install one")]
     else:
         fixes = [
             Fix("reboot, to load the kernel module of the upgraded driver", (drivers.REBOOT,)),
@@ -120,6 +124,15 @@ def _nvml_mismatch(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
     title = "torch cannot use the GPU: the driver's libraries do not match its kernel module"
     finding = device_fault(snapshot, ID, title, evidence, *fixes, basis="observed")
     return replace(finding, blocks=("device", "distributed"))
+
+
+def _reboot_is_no_use(nvidia: Nvidia) -> bool:
+    """It loads the module that is on disk. Where that is not known, newer libraries are the sign of an upgrade."""
+    if not (nvidia.nvml_version and nvidia.driver):
+        return False
+    if nvidia.module_on_disk:
+        return nvidia.module_on_disk != nvidia.nvml_version
+    return is_older(nvidia.nvml_version, nvidia.driver)
 
 
 def _libcuda_mismatch(context: Context, libcuda: Libcuda | None, driver: str | None) -> Finding:

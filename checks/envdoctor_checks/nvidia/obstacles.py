@@ -10,6 +10,7 @@ from envdoctor.compatibility.drivers import first_driver, has_dropped
 from envdoctor.model import nvidia as facts
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.nvidia import Nvidia
+from envdoctor.model.platforms.device_file import DeviceFile, closed_files
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import is_older
 from envdoctor.plugin import Context
@@ -21,7 +22,8 @@ _REFUSALS = (facts.NVML_NO_PERMISSION, facts.NVML_BLOCKED_BY_SYSTEM, facts.NVML_
 
 
 class Obstacle(Enum):
-    HUNG = auto()
+    TIMED_OUT = auto()
+    # NVML crashed or answered nonsense, before it had listed the GPUs.
     GARBLED = auto()
     LOST = auto()
     NOT_LOADED = auto()
@@ -42,18 +44,19 @@ class Obstacle(Enum):
 def obstacle(context: Context, nvidia: Nvidia) -> Obstacle | None:
     snapshot = context.snapshot
     if nvidia.timed_out:
-        return Obstacle.HUNG
+        return Obstacle.TIMED_OUT
     found = None
     if _shows_a_gpu(snapshot, nvidia) and not (system_of(snapshot).jetson or nvidia.gpus_source == "device-tree"):
         found = _in_kernel(context, nvidia) or _in_devices(snapshot, nvidia) or _in_libraries(context, nvidia)
     return found or _in_answer(snapshot, nvidia)
 
 
-def closed_nodes(nvidia: Nvidia) -> list[str]:
+def closed_nodes(nvidia: Nvidia) -> list[DeviceFile]:
     """Those that matter: a scheduler may close the nodes of the GPUs that belong to other jobs."""
     nodes = known(nvidia.nodes) or ()
     some_gpu_is_open = any(node.accessible and node.name[-1].isdigit() for node in nodes)
-    return [node.name for node in nodes if not node.accessible and not (some_gpu_is_open and node.name[-1].isdigit())]
+    names = [node.name for node in nodes if not node.accessible and not (some_gpu_is_open and node.name[-1].isdigit())]
+    return closed_files((f"/dev/{name}" for name in names), nvidia.refusals)
 
 
 def missing_nodes(snapshot: Snapshot, nvidia: Nvidia) -> list[str]:
@@ -111,7 +114,8 @@ def _in_devices(snapshot: Snapshot, nvidia: Nvidia) -> Obstacle | None:
     if missing := missing_nodes(snapshot, nvidia):
         whole = "nvidiactl" in missing and system_of(snapshot).container
         return Obstacle.NOT_IN_CONTAINER if whole else Obstacle.NODES_MISSING
-    if closed_nodes(nvidia) or nvidia.nvml_error == facts.NVML_NO_PERMISSION:
+    nodes_unseen = isinstance(nvidia.nodes, Unknown)
+    if closed_nodes(nvidia) or (nodes_unseen and nvidia.nvml_error == facts.NVML_NO_PERMISSION):
         return Obstacle.NODES_CLOSED
     return None
 
@@ -137,7 +141,7 @@ def clashes(context: Context, libcuda: str, driver: str) -> bool:
 
 def _in_answer(snapshot: Snapshot, nvidia: Nvidia) -> Obstacle | None:
     errors = [nvidia.nvml_error, *(state.error for state in nvidia.states)]
-    if nvidia.hung:
+    if nvidia.failure and not nvidia.lists_gpus:
         return Obstacle.GARBLED
     if any(error in (*LOST, facts.NVML_UNKNOWN_ERROR) for error in errors[1:]) or nvidia.nvml_error in LOST:
         return Obstacle.LOST

@@ -12,7 +12,7 @@ from envdoctor.model.platforms.rocm import HIP_FILTERS, PCI_VENDOR, RUNTIME_FILT
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import release
 from envdoctor.plugin import Context
-from envdoctor_checks.device_groups import join_groups, refusal
+from envdoctor_checks.device_access import be_given_the_device, refusal, ways_in
 from envdoctor_checks.nvidia.situation import as_risk, judged_gpus, names, system_of
 from envdoctor_checks.rocm.situation import fault, rocm_torch
 
@@ -60,6 +60,10 @@ def _unreachable(snapshot: Snapshot, rocm: Rocm) -> Finding | None:
             return _no_driver(snapshot, rocm, holders)
     if denied and rocm.kfd.state != "missing":
         return _denied(snapshot, denied, "the AMD GPU")
+    title = "this process was not given the AMD GPU"
+    if withheld := [file for file in files if file.state == "withheld"]:
+        fixes = be_given_the_device(system_of(snapshot), _DOCKER)
+        return fault(snapshot, "gpu-not-exposed", title, map(refusal, withheld[:2]), *fixes)
     evidence = [f"{file.path} does not exist" for file in files if file.state == "missing"][:3]
     evidence += [f"the kernel withholds {rocm.withheld} of the topology's nodes"] * bool(rocm.withheld)
     if system_of(snapshot).container:
@@ -69,7 +73,7 @@ def _unreachable(snapshot: Snapshot, rocm: Rocm) -> Finding | None:
         fix = Fix("ask the scheduler for a GPU: this job's cgroup allows none")
     else:
         fix = Fix("have udev make the device nodes", (Manual("sudo udevadm trigger"),))
-    return fault(snapshot, "gpu-not-exposed", "this process was not given the AMD GPU", evidence, fix)
+    return fault(snapshot, "gpu-not-exposed", title, evidence, fix)
 
 
 def _no_driver(snapshot: Snapshot, rocm: Rocm, holders: set[str | None]) -> Finding:
@@ -81,9 +85,9 @@ def _no_driver(snapshot: Snapshot, rocm: Rocm, holders: set[str | None]) -> Find
 
 
 def _denied(snapshot: Snapshot, files: list[DeviceFile], what: str) -> Finding:
-    fix = join_groups(system_of(snapshot), files, _DOCKER) or _GIVE_TO_A_GROUP
+    fixes = ways_in(system_of(snapshot), files, _DOCKER, _GIVE_TO_A_GROUP)
     evidence = map(refusal, files[:3])
-    return fault(snapshot, "rocm-permissions", f"torch may not open {what}", evidence, fix)
+    return fault(snapshot, "rocm-permissions", f"torch may not open {what}", evidence, *fixes)
 
 
 def _hidden(snapshot: Snapshot, rocm: Rocm) -> Finding | None:

@@ -6,12 +6,14 @@ from envdoctor.model.fact import Unknown, known
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.fix import ChangeTorch, Fix, Install, Manual, SetVariable, UnsetVariable
 from envdoctor.model.gpu import Gpu
+from envdoctor.model.platforms.device_file import closed_files
 from envdoctor.model.platforms.xla import Xla
 from envdoctor.model.python import Distribution
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import minor, public, release
 from envdoctor.plugin import Context
 from envdoctor_checks.certainty import is_absent
+from envdoctor_checks.device_access import refusal, ways_in
 from envdoctor_checks.system_packages import as_root
 from envdoctor_checks.xla.versions import libtpu_pin, mismatches
 
@@ -111,7 +113,9 @@ def _no_access(snapshot: Snapshot, xla: Xla) -> Iterator[Finding]:
         yield _finding("error", title, "it is on the PCI bus, but has no node in /dev/accel* or /dev/vfio", fix)
     elif xla.closed_nodes == xla.nodes:
         fix = Fix("open its nodes to this user", (as_root(system, f"chmod a+rw {' '.join(xla.nodes)}"),))
-        yield _finding("error", title, f"this user may not read and write {', '.join(xla.nodes)}", fix)
+        files = closed_files(xla.closed_nodes, xla.refusals)
+        fixes = ways_in(system, files, "docker run --privileged --net=host", fix, is_gpu=False)
+        yield _finding("error", title, refusal(files[0]), *fixes)
     elif xla.holders:
         pids = ",".join(map(str, xla.holders))
         fix = Fix("wait for that process, or end it if it is a leftover", (Manual(f"ps -f -p {pids}"),))

@@ -9,7 +9,7 @@ from envdoctor.model.fix import Fix, Manual, UnsetVariable
 from envdoctor.model.platforms.xpu import IntelGpu, Xpu
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.plugin import Context, check
-from envdoctor_checks.device_groups import join_groups, refusal
+from envdoctor_checks.device_access import refusal, ways_in
 from envdoctor_checks.system_packages import as_root
 
 _GUIDE = "https://docs.pytorch.org/docs/stable/notes/get_start_xpu.html"
@@ -100,12 +100,12 @@ def xpu_permissions(context: Context) -> Iterator[Finding]:
     device = next((device for device in driven if device.node), driven[0])
     if device.node:
         evidence = refusal(device.node)
-        fix = join_groups(system, [device.node], _DOCKER) or Fix("have udev give it to the group render, and join that")
+        fixes = ways_in(system, [device.node], _DOCKER, Fix("have udev give it to the group render, and join that"))
     else:
-        evidence, fix = "it has no render node in /dev/dri", Fix("ask the scheduler or administrator for the GPU")
+        evidence, fixes = "it has no render node in /dev/dri", [Fix("ask the scheduler or administrator for the GPU")]
         if system and system.container:
-            fix = Fix("start the container with the devices", (Manual(f"{_DOCKER} IMAGE"),))
-    yield _finding("xpu-permissions", f"torch cannot open the {device.name}", evidence, fix)
+            fixes = [Fix("start the container with the devices", (Manual(f"{_DOCKER} IMAGE"),))]
+    yield _finding("xpu-permissions", f"torch cannot open the {device.name}", evidence, *fixes)
 
 
 CHECKS = (xpu_driver, xpu_permissions)

@@ -6,6 +6,7 @@ from typing import Literal
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import FilePath
 from envdoctor.model.gpu import Gpu
+from envdoctor.model.platforms.device_file import DeviceFile
 from envdoctor.model.python import Distribution, Packages
 from envdoctor.model.versions import public, release
 
@@ -30,6 +31,8 @@ class Neuron:
     system_packages: Mapping[str, str] | None = None
     # The libnrt that lies where the runtime installs it, or on LD_LIBRARY_PATH.
     runtime_library: FilePath | None = None
+    # Why each of `denied` is closed.
+    refusals: tuple[DeviceFile, ...] = ()
 
 
 def is_placeholder(distribution: Distribution) -> bool:

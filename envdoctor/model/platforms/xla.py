@@ -3,6 +3,7 @@
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import FilePath
 from envdoctor.model.gpu import Gpu
+from envdoctor.model.platforms.device_file import DeviceFile
 
 # Beside one of these, torch_xla drives a Neuron chip and is judged as a part of that stack.
 NEURON_PACKAGES = ("torch-neuronx", "libneuronxla")
@@ -19,3 +20,5 @@ class Xla:
     # A libtpu that comes before the package: the one that TPU_LIBRARY_PATH names, or one inside torch_xla.
     own_libtpu: FilePath | None = None
     own_libtpu_exists: bool = True
+    # Why each of `closed_nodes` is closed.
+    refusals: tuple[DeviceFile, ...] = ()

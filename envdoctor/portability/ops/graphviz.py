@@ -7,7 +7,6 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.scratch import scratch_folder
 
 DOT_SUFFIXES = (".dot", ".gv")
-_DRAWING_SECONDS = 60
 
 
 def check_drawable(host: Host, path: str) -> None:
@@ -31,7 +30,7 @@ def picture(host: Host, path: str, dot: str) -> str:
         with open(source, "w", encoding="utf-8") as file:
             file.write(dot)
         command = [host.which("dot") or "dot", "-Tsvg", "-o", drawn, source]
-        done = host.run(command, timeout=_DRAWING_SECONDS, env={"XDG_CACHE_HOME": scratch})
+        done = host.ask(command, env={"XDG_CACHE_HOME": scratch})
         svg = host.read_text(drawn)
     if done.failure or not svg:
         raise UsageError(f"--graph {path}: Graphviz's dot {done.failure or 'drew nothing'}: {done.output[-300:]}")

@@ -71,6 +71,9 @@ def _harmed(host: Host, records: Records, record: Record) -> Iterator[DamagedFil
             continue
         status = host.stat(root + path)
         size = status.st_size if status else None
+        open_to_all = status is not None and status.st_mode & 0o444 == 0o444
+        if not open_to_all and host.is_denied(root + path):
+            continue
         if status and _PTXAS.fullmatch(path) and os.name == "posix" and not status.st_mode & 0o111:
             yield DamagedFile(path, "unreadable", size, recorded_size)
             continue

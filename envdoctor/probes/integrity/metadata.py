@@ -32,6 +32,8 @@ def find_bad_metadata(host: Host, python: Interpreter, records: Records) -> Iter
 
 def _corrupt(host: Host, record: Record) -> Iterator[BadMetadata]:
     name, version = record.distribution.name, record.distribution.version
+    if any(host.is_denied(os.path.join(record.metadata, file)) for file in ("METADATA", "RECORD")):
+        return
     if not _VERSION_HEADER.search(host.read_text(os.path.join(record.metadata, "METADATA"), 65536) or ""):
         yield BadMetadata("no-metadata", name, version, (record.metadata,))
     # System package managers remove RECORD on purpose, so that pip leaves their files alone.

@@ -74,8 +74,8 @@ class Emulator:
     def __init__(self, examination: Examination, files: Files, program: ElfFile) -> None:
         self._examination, self._files, self._program = examination, files, program
         self._host = host = examination.host
-        self._cache = LdCache("/etc/ld.so.cache")
-        self._system_preloads = host.read_text("/etc/ld.so.preload") or ""
+        self._cache = LdCache(host.system_path("/etc/ld.so.cache"))
+        self._system_preloads = host.read_text(host.system_path("/etc/ld.so.preload")) or ""
         torch = known(examination.result(probe_torch))
         self.folder = torch.folder if torch else None
         self._cuda_major = ((torch and torch.cuda) or "").partition(".")[0]

@@ -1,16 +1,15 @@
 """The NVIDIA driver and its GPUs, from the best source that answers: NVML, nvidia-smi, procfs, the PCI bus."""
 
-import time
 from dataclasses import replace
 
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import NOT_PROBED, known
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.nvidia import NVML_LIBRARY_NOT_FOUND, Nvidia
+from envdoctor.model.nvidia import NVML_LIBRARY_NOT_FOUND, NVML_VERSION_MISMATCH, DeviceNode, Nvidia
 from envdoctor.model.system import PciDevice
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.host import Host
+from envdoctor.probes.host import Hindrances, Host
 from envdoctor.probes.nvidia import kernel
 from envdoctor.probes.nvidia.libcuda import find_compat, probe_libcuda
 from envdoctor.probes.nvidia.nvml import read_nvml
@@ -18,9 +17,6 @@ from envdoctor.probes.nvidia.reading import UNNAMED, Device, Reading
 from envdoctor.probes.nvidia.smi import read_smi
 from envdoctor.probes.nvidia.visibility import with_visibility
 from envdoctor.probes.pci import probe_pci
-
-# For NVML and nvidia-smi together. Waking eight GPUs without persistence mode takes seconds.
-DRIVER_SECONDS = 10.0
 
 
 @probe("nvidia")
@@ -33,10 +29,12 @@ def probe_nvidia(examination: Examination) -> Nvidia:
     listing = answer if answer.devices else _without_driver(host, pci, examination.matrix)
     devices = [_with_arch(device, examination.matrix) for device in listing.devices]
     nvswitches = kernel.count_nvswitches(pci)
+    files = kernel.read_nodes(host) if module else []
+    nodes = tuple(DeviceNode(file.path.removeprefix("/dev/"), not file.is_closed) for file in files)
     return Nvidia(
         driver=answer.driver or (module.version if module else None),
         gpus=with_visibility(devices, host.environ),
-        hung=answer.failure is not None,
+        hung=answer.timed_out,
         failure=answer.failure,
         timed_out=answer.timed_out,
         driver_source=answer.source if answer.driver else module_source,
@@ -46,7 +44,9 @@ def probe_nvidia(examination: Examination) -> Nvidia:
         nvml_version=answer.library_version,
         states=tuple(device.state for device in devices if device.state),
         module=module,
-        nodes=kernel.read_nodes(host) if module else NOT_PROBED,
+        nodes=nodes if module else NOT_PROBED,
+        refusals=tuple(file for file in files if file.is_closed),
+        module_on_disk=kernel.module_on_disk(host) if answer.error == NVML_VERSION_MISMATCH else None,
         libcuda=examination.result(probe_libcuda),
         compat=find_compat(examination),
         nvswitches=nvswitches,
@@ -55,12 +55,13 @@ def probe_nvidia(examination: Examination) -> Nvidia:
 
 
 def _ask_driver(host: Host) -> Reading:
-    deadline = time.monotonic() + DRIVER_SECONDS
-    nvml = read_nvml(host, DRIVER_SECONDS)
+    # Its silence is a fact of its own, which does not count for a target.
+    host = replace(host, hindrances=Hindrances())
+    nvml = read_nvml(host)
     # nvidia-smi is a client of NVML, and would only repeat its answer or its hang.
     if nvml.driver or nvml.devices or nvml.timed_out or nvml.error not in (None, NVML_LIBRARY_NOT_FOUND):
         return nvml
-    smi = read_smi(host, deadline)
+    smi = read_smi(host)
     return smi if smi.driver or smi.failure or smi.error not in (None, NVML_LIBRARY_NOT_FOUND) else nvml
 
 

@@ -1,16 +1,17 @@
 """What Linux shows of the driver and its devices, without the driver's libraries."""
 
-import os
 import re
 
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.nvidia import PCI_VENDOR, DeviceNode, KernelModule, Source
+from envdoctor.model.nvidia import PCI_VENDOR, KernelModule, Source
+from envdoctor.model.platforms.device_file import DeviceFile
 from envdoctor.model.system import PciDevice
 from envdoctor.probes.host import Host
 from envdoctor.probes.nvidia.reading import DRIVER_VERSION, UNNAMED, Device, Reading
 from envdoctor.probes.pci import DISPLAY_CLASS, OTHER_BRIDGE_CLASS
+from envdoctor.probes.platforms.access import existing_nodes
 
-_NODE = re.compile(r"nvidia(ctl|-uvm|\d+)")
+_NODE = re.compile(r"/dev/nvidia(ctl|-uvm|\d+)")
 # From rbonghi/jetson_stats, jtop/core/jetson_variables.py.
 _TEGRA_CHIPS = {
     "tegra210": ("Jetson Nano or TX1", "sm_53"),
@@ -54,10 +55,13 @@ def count_nvswitches(pci: tuple[PciDevice, ...]) -> int:
     return sum(device.vendor == PCI_VENDOR and device.device_class >> 8 == OTHER_BRIDGE_CLASS for device in pci)
 
 
-def read_nodes(host: Host) -> tuple[DeviceNode, ...]:
-    folder = host.system_path("/dev")
-    names = filter(_NODE.fullmatch, host.list_dir(folder, "nvidia*"))
-    return tuple(DeviceNode(name, os.access(f"{folder}/{name}", os.R_OK | os.W_OK)) for name in names)
+def module_on_disk(host: Host) -> str | None:
+    version = host.ask([host.system_path("/sbin/modinfo"), "-F", "version", "nvidia"]).stdout.strip()
+    return version if DRIVER_VERSION.fullmatch(version) else None
+
+
+def read_nodes(host: Host) -> list[DeviceFile]:
+    return [file for file in existing_nodes(host, "/dev", "nvidia*") if _NODE.fullmatch(file.path)]
 
 
 def fabric_manager_runs(host: Host) -> bool | None:

@@ -1,11 +1,13 @@
 """The libcuda that would be loaded, and cuda-compat packages."""
 
 import os
+from dataclasses import replace
 
 from envdoctor.model.fact import Unknown
 from envdoctor.model.nvidia import Libcuda
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
+from envdoctor.probes.host import Hindrances
 from envdoctor.probes.nvidia.reading import cuda_version, library_version
 
 _STUB_LIBRARY = 34
@@ -15,7 +17,10 @@ _STUB_LIBRARY = 34
 def probe_libcuda(examination: Examination) -> Libcuda | Unknown | None:
     """Asked of the examined interpreter, whose own search path counts."""
     host = examination.host
-    answer = host.run_payload(examination.executable, "libcuda", flags=("-S",))
+    if examination.target:
+        # This machine's driver does not count for a target, and neither does its silence.
+        host = replace(host, hindrances=Hindrances())
+    answer = host.ask_payload("libcuda", examination.executable, "libcuda", None, ("-S",))
     if answer.last is None:
         return Unknown(f"the child that loads libcuda {answer.process.failure or 'gave no answer'}")
     if (path := answer.last["path"]) is None:

@@ -1,7 +1,6 @@
 """nvidia-smi's CSV query, for where NVML cannot be loaded."""
 
 import re
-import time
 
 from envdoctor.model import nvidia
 from envdoctor.model.gpu import Gpu
@@ -25,13 +24,13 @@ _ERRORS = {
 }
 
 
-def read_smi(host: Host, deadline: float) -> Reading:
+def read_smi(host: Host) -> Reading:
     program = host.which("nvidia-smi") or host.system_path("/usr/lib/wsl/lib/nvidia-smi")
     if not host.is_file(program):
         return Reading("nvidia-smi")
-    done = _query(host, program, _FIELDS, deadline)
+    done = _query(host, program, _FIELDS)
     if "not a valid field" in done.output:  # Older drivers lack compute_cap.
-        done = _query(host, program, _FIELDS[:-1], deadline)
+        done = _query(host, program, _FIELDS[:-1])
     if done.timed_out:
         return Reading("nvidia-smi", failure=f"nvidia-smi {done.failure}", timed_out=True)
     lines = ([cell.strip() for cell in line.split(",")] for line in done.stdout.splitlines())
@@ -45,9 +44,9 @@ def read_smi(host: Host, deadline: float) -> Reading:
     return Reading("nvidia-smi", failure=f"nvidia-smi {done.failure or 'gave an answer that cannot be read'}")
 
 
-def _query(host: Host, program: str, fields: tuple[str, ...], deadline: float) -> Completed:
+def _query(host: Host, program: str, fields: tuple[str, ...]) -> Completed:
     command = [program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
-    return host.run(command, timeout=max(round(deadline - time.monotonic()), 1))
+    return host.ask(command)
 
 
 def _device(index: int, uuid: str, name: str, memory: str, free: str, capability: str = "") -> Device:

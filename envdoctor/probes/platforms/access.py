@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from typing import Literal
 
 from envdoctor.model.platforms.device_file import DeviceFile
@@ -15,14 +16,28 @@ def device_file(host: Host, path: str) -> DeviceFile:
     """Asks the kernel without opening the device, so that ACLs, udev rules and cgroups all count."""
     status = host.stat(host.system_path(path))
     if status is None:
-        return DeviceFile(path)
+        return DeviceFile(path, "denied" if host.is_denied(host.system_path(path)) else "missing")
     if os.access(host.system_path(path), os.R_OK | os.W_OK):
         return DeviceFile(path, "usable")
+    if _mode_admits(status):
+        return DeviceFile(path, "withheld")
     if not status.st_gid or status.st_mode & _GROUP_ACCESS != _GROUP_ACCESS:
         return DeviceFile(path, "denied")
     entries = (line.split(":") for line in (host.read_text(host.system_path("/etc/group")) or "").split("\n"))
     names = {entry[0] for entry in entries if entry[2:3] == [str(status.st_gid)]}
     return DeviceFile(path, "denied", status.st_gid, next((name for name in _USUAL_GROUPS if name in names), None))
+
+
+def _mode_admits(status: os.stat_result) -> bool:
+    if sys.platform == "win32":
+        return False
+    if status.st_uid == os.getuid():
+        needed = stat.S_IRUSR | stat.S_IWUSR
+    elif status.st_gid in (os.getgid(), *os.getgroups()):
+        needed = _GROUP_ACCESS
+    else:
+        needed = stat.S_IROTH | stat.S_IWOTH
+    return status.st_mode & needed == needed
 
 
 def existing_nodes(host: Host, folder: str, pattern: str) -> list[DeviceFile]:

@@ -35,7 +35,8 @@ def probe_xla(examination: Examination) -> Xla | None:
     return Xla(
         gpus=tuple(Gpu(f"TPU {chip}", "google", f"tpu-{chip}", index) for index, chip in enumerate(tpus.values())),
         nodes=nodes,
-        closed_nodes=tuple(file.path for file in files if file.state == "denied"),
+        closed_nodes=tuple(file.path for file in files if file.is_closed),
+        refusals=tuple(file for file in files if file.is_closed),
         holders=tuple(pid for pid in _processes(host) if _holds(host, pid, nodes)) if nodes else (),
         own_libtpu=named or (bundled if bundled and host.is_file(bundled) else None),
         # A bare name is left to the loader's search.

@@ -36,4 +36,6 @@ def _may_run(examination: Examination) -> bool:
         behind_wsl = examination.host.exists(examination.host.system_path("/dev/dxg"))
         return behind_wsl or bool(rocm and rocm.offers_a_gpu)
     nvidia = known(examination.result(probe_nvidia))
-    return torch.backend == "cuda" and bool(visible_gpus(examination)) and not (nvidia and nvidia.hung)
+    if torch.backend != "cuda" or nvidia is None or nvidia.hung:
+        return False
+    return bool(visible_gpus(examination) or nvidia.failure)

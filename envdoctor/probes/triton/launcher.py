@@ -50,6 +50,8 @@ def libcuda_link(host: Host, folder: str, build: str) -> LibcudaLink | None:
 
     standard = [host.system_path(path) for path in _LINKER_FOLDERS]
     searched = _searched_folders(host)
+    if searched is None:
+        return None
     driver = holding("libcuda.so.1", [*searched, *standard, *map(host.system_path, _DRIVER_FOLDERS)])
     if not driver:
         return None
@@ -65,11 +67,13 @@ def libcuda_link(host: Host, folder: str, build: str) -> LibcudaLink | None:
     return LibcudaLink(driver[0], "name" if by_link_name else "folder")
 
 
-def _searched_folders(host: Host) -> list[str]:
-    """As Triton's `libcuda_dirs` finds them."""
+def _searched_folders(host: Host) -> list[str] | None:
+    """As Triton's `libcuda_dirs` finds them; None if ldconfig is too slow to say."""
     if chosen := host.environ.get("TRITON_LIBCUDA_PATH"):
         return [chosen]
-    cache = host.run([host.system_path("/sbin/ldconfig"), "-p"]).stdout
-    cached = [os.path.dirname(line.split()[-1]) for line in cache.splitlines() if "libcuda.so.1" in line]
+    cache = host.ask([host.system_path("/sbin/ldconfig"), "-p"])
+    if cache.timed_out:
+        return None
+    cached = [os.path.dirname(line.split()[-1]) for line in cache.stdout.splitlines() if "libcuda.so.1" in line]
     folders = host.environ.get("LD_LIBRARY_PATH", "").split(":")
     return cached or [path for path in folders if path and host.exists(os.path.join(path, "libcuda.so.1"))]

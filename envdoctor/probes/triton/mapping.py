@@ -40,7 +40,9 @@ def evaluate_mapping(examination: Examination, compiler_source: str, releases: I
     if function is None:
         return _UNFAMILIAR
     arguments = {"function": function, "builtins": sorted(_BUILTINS), "releases": list(releases)}
-    answer = examination.host.run_payload(examination.executable, "triton_ptx_version", arguments, flags=("-I", "-S"))
+    answer = examination.host.ask_payload(
+        "Python", examination.executable, "triton_ptx_version", arguments, ("-I", "-S")
+    )
     if answer.last is None:
         return Unknown(f"Python {answer.process.failure or 'gave no answer'} while evaluating ptx_get_version")
     return Answers(answer.last["versions"], answer.last["errors"])

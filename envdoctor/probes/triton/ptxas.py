@@ -26,7 +26,7 @@ class Ptxas:
 
 
 def identify(host: Host, path: str, origin: PtxasOrigin) -> Ptxas:
-    done = host.run([path, "--version"])
+    done = host.ask([path, "--version"])
     release = None if done.failure else re.search(r"release (\d+\.\d+)", done.output)
     return Ptxas(path, origin, release[1] if release else None, done.failure, done.timed_out)
 
@@ -46,12 +46,14 @@ def try_ptxas(host: Host, ptxas: Ptxas, gpu_name: str, answers: Answers | Unknow
     asked = answers.versions.get(ptxas.release) if isinstance(answers, Answers) and writes_version else None
     # The stray directive stops ptxas once it has judged the header, before it would write an output file.
     header = f".version {asked or _IMPOSSIBLE_VERSION} .target {gpu_name} .entry empty() {{ ret; }} .end"
-    done = host.run([ptxas.path, f"--gpu-name={gpu_name}", "--input-as-string", header])
+    done = host.ask([ptxas.path, f"--gpu-name={gpu_name}", "--input-as-string", header])
     refusal = _REFUSAL.search(done.output)
     message = refusal[1].strip()[:200] if refusal else ""
     limit = re.search(r"current version is '(\d+\.\d+)'", message)
     verdict: PtxasVerdict | Unknown
-    if "'gpu-name'" in message:
+    if done.timed_out:
+        verdict = Unknown(f"ptxas {done.failure}")
+    elif "'gpu-name'" in message:
         verdict = "arch-rejected"
     elif isinstance(answers, Unknown):
         verdict, message = answers, ""

@@ -15,7 +15,7 @@ from envdoctor.model.toolchain import Toolchain
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.nvidia import probe_nvidia
 from envdoctor.probes.process import Completed
-from envdoctor.probes.smoke import is_busy
+from envdoctor.probes.smoke import is_busy, turn_on_the_gpu
 from envdoctor.probes.toolchain import probe_toolchain
 
 _PROJECT = """\
@@ -72,7 +72,10 @@ def build_and_run(examination: Examination, libtorch: Libtorch) -> Iterator[Smok
     for device in _devices(examination, libtorch):
         if result.outcome == "passed":
             capability: Capability = "build" if device == "cpu" else "device"
-            yield (result := run(("libtorch-run", device, capability), os.path.join(output, "smoke"), device))
+            with turn_on_the_gpu(examination):
+                deadline = time.monotonic() + examination.timeout
+                result = run(("libtorch-run", device, capability), os.path.join(output, "smoke"), device)
+            yield result
 
 
 def _obstacle(examination: Examination, tools: Toolchain, libtorch: Libtorch) -> str | None:

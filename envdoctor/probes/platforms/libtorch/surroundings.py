@@ -51,7 +51,7 @@ def _compiler_abi(examination: Examination, root: str, flags: tuple[str, ...]) -
         return None
     own = stated_in(host, f"{root}/{CONFIG}", f"({_ABI_FLAG})")
     asking = ("-x", "c++", "-E", "-dM", "-include", "cstddef", os.devnull)
-    macros = host.run([compiler.path, *flags, *filter(None, [own]), *asking]).stdout
+    macros = host.ask([compiler.path, *flags, *filter(None, [own]), *asking]).stdout
     if found := re.search(r"#define _GLIBCXX_USE_CXX11_ABI ([01])", macros):
         return "libc++" if "_LIBCPP_VERSION" in macros else "cxx11" if found[1] == "1" else "pre-cxx11"
     return "libc++" if "_LIBCPP_VERSION" in macros else None
@@ -83,6 +83,7 @@ def _load_faults(examination: Examination, root: str) -> tuple[Fault, ...]:
     if not (glibc and isinstance(program, ElfFile) and host.is_file(path)):
         return ()
     environ = {"LD_LIBRARY_PATH": ":".join(filter(None, (f"{root}/lib", host.environ.get("LD_LIBRARY_PATH"))))}
-    process = start(program, environ, glibc=glibc, files=files, cache=LdCache("/etc/ld.so.cache")).process
+    cache = LdCache(host.system_path("/etc/ld.so.cache"))
+    process = start(program, environ, glibc=glibc, files=files, cache=cache).process
     faults = without_driver(path, process.load(path, check_symbols=False)).outcome.faults
     return tuple(fault for fault in faults if not isinstance(fault, ExecutableStack))

@@ -51,7 +51,8 @@ def read_machine(host: Host, matrix: Matrix, on_bus: Sequence[PciDevice], has_dr
         driver_loaded=driver_loaded,
         driver=driver if _VERSION.fullmatch(driver) else None,
         nodes=tuple(nodes),
-        denied=tuple(file.path for file in files if file.state == "denied"),
+        denied=tuple(file.path for file in files if file.is_closed),
+        refusals=tuple(file for file in files if file.is_closed),
         system_packages=_system_packages(host),
         runtime_library=_runtime_library(host),
     )
@@ -65,7 +66,7 @@ def _system_packages(host: Host) -> dict[str, str] | None:
     if "Package: " in (status := host.read_text(host.system_path("/var/lib/dpkg/status")) or ""):
         return dict(_DPKG.findall(status))
     if host.is_dir(host.system_path("/var/lib/rpm")) and (rpm := host.which("rpm")):
-        listing = host.run([rpm, "-qa", "--qf", "%{NAME} %{VERSION}\\n", "aws-neuron*"])
+        listing = host.ask([rpm, "-qa", "--qf", "%{NAME} %{VERSION}\\n", "aws-neuron*"])
         return None if listing.failure else dict(_RPM.findall(listing.output))
     return None
 
