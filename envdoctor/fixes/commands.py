@@ -80,7 +80,10 @@ class Speller:
         # The manager's turn is that of the last step that it stands for.
         turn = max(place for place, step in enumerate(steps) if step in change.steps or change.replaces(step)) + 1
         before = [step for step in steps[:turn] if not change.replaces(step)]
-        return (*self._directly(before), *map(self._action, manager_actions(change)), *self._directly(steps[turn:]))
+        return (*self._directly(before), *self.manager_commands(change), *self._directly(steps[turn:]))
+
+    def manager_commands(self, change: ProjectChange) -> tuple[str, ...]:
+        return tuple(map(self._action, manager_actions(change))) if change.has_commands else ()
 
     def _action(self, action: Action) -> str:
         return (

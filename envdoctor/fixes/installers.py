@@ -104,3 +104,11 @@ class Installer:
 
 def with_cuda_override(command: Command, cuda: str | None) -> Command:
     return ["env", f"CONDA_OVERRIDE_CUDA={cuda}", *command] if cuda else command
+
+
+def split_variables(command: Command) -> tuple[dict[str, str], Command]:
+    """The variable that a command sets, if any, and the program with its arguments."""
+    if command[0] != "env":
+        return {}, command
+    name, _, value = command[1].partition("=")
+    return {name: value}, command[2:]

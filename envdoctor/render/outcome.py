@@ -17,11 +17,21 @@ def diff_lines(diff: Sequence[str]) -> list[Line]:
     return [*([Span(line.expandtabs(4), _DIFF_STYLES.get(line[:1], ""))] for line in diff), []]
 
 
+def to_keep_lines(commands: Sequence[str], width: int) -> Iterator[Line]:
+    if commands:
+        yield from wrapped([], "To make the change last, run:", width, "bold")
+        yield from ([Span("  "), Span(command, "cyan")] for command in commands)
+
+
 def outcome_lines(outcome: Outcome, width: int) -> Iterator[Line]:
     groups = (("done", "green", outcome.done), ("problem", "red", outcome.problems), ("note", "", outcome.notes))
     for label, colour, texts in groups:
         for text in texts:
             yield from wrapped([Span(f"{label}: ", f"bold {colour}".strip())], text, width)
+    yield from to_keep_lines(outcome.to_keep, width)
+    if outcome.by_hand:
+        yield from wrapped([], "If you want those packages as they were before the repair, run:", width, "bold")
+        yield from ([Span("  "), Span(command, "cyan")] for command in outcome.by_hand)
     if outcome.undo:
         yield [Span("undo: ", "bold"), Span(outcome.undo, "cyan")]
     if outcome.check:
@@ -44,11 +54,14 @@ def outcome_document(outcome: Outcome, diff: Sequence[str]) -> dict[str, Json]:
     return {
         "schema_version": SCHEMA_VERSION,
         "result": outcome.result,
+        "changed": outcome.changed,
         "done": outcome.done,
         "problems": outcome.problems,
         "notes": outcome.notes,
         "diff": "".join(f"{line}\n" for line in diff) or None,
         "for_you": outcome.for_you,
+        "to_keep": outcome.to_keep,
+        "by_hand": outcome.by_hand,
         "passes_with_variables": later.exit_code == 0 if later else None,
         "undo": outcome.undo,
         "check": report_document(outcome.check) if outcome.check else None,

@@ -7,16 +7,19 @@ from itertools import groupby
 
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.fixes.commands import is_valid
+from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import PackageStep
 from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step, Uninstall
 from envdoctor.model.outcome import Outcome
 from envdoctor.model.versions import canonical_name
 from envdoctor.repair import files, triton_patch
-from envdoctor.repair.changes import PackageChange, Renamed
+from envdoctor.repair.changes import Installed, PackageChange, Renamed
 from envdoctor.repair.installing import Runner
+from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.restoration import is_installable, settled
+from envdoctor.repair.packages import is_installable, same_release
+from envdoctor.repair.recording import run_recorded
 from envdoctor.repair.site import Site, StepFailed
 from envdoctor.repair.triton_patch import Correction, TritonPatch
 
@@ -30,6 +33,15 @@ def require_known_patch(patch: str) -> None:
 def changes_in(steps: Sequence[Step]) -> list[Step]:
     """The steps that envdoctor makes itself."""
     return [step for step in steps if isinstance(step, PackageStep | Rename | Patch)]
+
+
+def conda_packages_in(steps: Sequence[Step], conda: Conda) -> list[str]:
+    """The packages of these steps that are conda's, or would come from it."""
+    owned = [name for name in _names(steps) if name in conda.distributions]
+    coming = [
+        name for step in steps if isinstance(step, Install) for name in step.versions if conda.installs(name, step)
+    ]
+    return list(dict.fromkeys(owned + coming))
 
 
 @dataclass
@@ -61,6 +73,7 @@ class Repairer:
         return self._shown is not None
 
     def apply(self, steps: Sequence[Step], outcome: Outcome) -> None:
+        """The outcome is filled as the work goes on, so that it is true after an interruption too."""
         with self.site.locked():
             journal = Journal(self.site)
             journal.begin()
@@ -73,9 +86,12 @@ class Repairer:
                         self._change_files(list(group), journal, outcome)
                 journal.finish()
             except (StepFailed, OSError) as error:
-                changed = "the steps after it were not run" if journal.changes else "nothing is left changed"
-                outcome.problems.append(f"{error}; {changed}")
-        outcome.result = "failed" if outcome.problems else "applied" if outcome.done else "unchanged"
+                state = "the steps after it were not run" if outcome.changed else "nothing is left changed"
+                outcome.problems.append(f"{error}; {state}")
+        if outcome.problems:
+            outcome.result = "failed"
+        elif outcome.changed:
+            outcome.result = "applied"
 
     def _rehearse(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -86,32 +102,21 @@ class Repairer:
                 self.runner.say("no dry run: pip has to be installed first")
             elif isinstance(step, Rebuild) and position:
                 self.runner.say(f"no dry run for {step.name}: it is built against what the steps before it install")
+            elif isinstance(step, Install) and (selectors := self.runner.installer.conda.in_the_way_of(step)):
+                self.runner.say(f"no dry run: conda finds no solution until {', '.join(selectors)} is removed")
             else:
                 for command in self.runner.installer.commands(step):
                     self.runner.rehearse(command)
 
     def _install(self, steps: list[PackageStep], journal: Journal, outcome: Outcome) -> None:
         commands = [command for step in steps for command in self.runner.installer.commands(step)]
-        named = (*_names(steps), *(["pip", "setuptools"] if self.runner.bootstrap else []))
-        journal.add(change := PackageChange(named, tuple(Inventory(self.site).packages.values())))
-        try:
-            for command in (*self.runner.bootstrap, *commands):
-                self.runner.run(command)
-        except StepFailed:
-            # An installer that failed may have left a package half there, so the entry stays as after a kill.
-            outcome.done += _moves(settled(change, Inventory(self.site)))
-            raise
-        moved = settled(change, Inventory(self.site))
-        journal.amend(change, moved)
-        outcome.done += _moves(moved) or [f"installed {', '.join(named)} again, at the same version"]
+        change = PackageChange(_names(steps), before=(), after=())
+        run_recorded([*self.runner.bootstrap, *commands], change, self.runner, journal, outcome, _describe_move)
 
     def _change_files(self, steps: list[Step], journal: Journal, outcome: Outcome) -> None:
         for step in steps:
             if isinstance(step, Rename):
-                files.require_renamable(step.path, step.to)
-                journal.add(Renamed(step.path, step.to))
-                os.rename(step.path, step.to)
-                outcome.done.append(f"renamed {step.path} to {step.to}")
+                _rename(Renamed(step.path, step.to), journal, outcome)
             elif correction := self._correction():
                 self._patch(correction, journal, outcome)
 
@@ -127,16 +132,38 @@ class Repairer:
 
     def _patch(self, correction: Correction, journal: Journal, outcome: Outcome) -> None:
         cases = self.patch.cases()
-        journal.add(edit := files.describe_edit(self.site, correction.path, correction.before, correction.after))
+        edit = files.describe_edit(self.site, correction.path, correction.before, correction.after)
+        changed_before = outcome.changed
         try:
-            files.make_edit(self.site, edit, correction.after)
+            with uninterrupted():
+                journal.add(edit)
+                outcome.changed = True
+                files.make_edit(self.site, edit, correction.after)
             self.runner.say("patched; compiling a test kernel")
             proofs = list(self.patch.prove(cases))
-        except (StepFailed, OSError) as error:
-            files.revert_edit(self.site, edit)
-            journal.amend(edit, None)
-            raise StepFailed(f"the patch was taken back: {error}") from error
+        except BaseException as error:
+            # A patch that is not proven never stays.
+            with uninterrupted():
+                files.revert_edit(self.site, edit)
+                outcome.changed = changed_before
+                journal.amend(edit, None)
+            if isinstance(error, StepFailed | OSError):
+                raise StepFailed(f"the patch was taken back: {error}") from error
+            raise
         outcome.done += [f"patched {correction.path}", *proofs]
+
+
+def _rename(change: Renamed, journal: Journal, outcome: Outcome) -> None:
+    files.require_renamable(change.path, change.to)
+    with uninterrupted():
+        journal.add(change)
+        try:
+            os.rename(change.path, change.to)
+        except OSError:
+            journal.amend(change, None)
+            raise
+        outcome.changed = True
+        outcome.done.append(f"renamed {change.path} to {change.to}")
 
 
 def _names(steps: Sequence[Step]) -> tuple[str, ...]:
@@ -152,12 +179,11 @@ def _names(steps: Sequence[Step]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(canonical_name, names)))
 
 
-def _moves(change: PackageChange | None) -> list[str]:
-    if change is None:
-        return []
-    old = {package.key: package for package in change.before}
-    moves = [
-        f"replaced {old.pop(new.key)} with {new.version}" if new.key in old else f"installed {new}"
-        for new in change.after or ()
-    ]
-    return moves + [f"removed {package}" for package in old.values()]
+def _describe_move(old: Installed | None, new: Installed | None) -> str:
+    if new is None:
+        return f"removed {old}"
+    if old is None:
+        return f"installed {new}"
+    if same_release(old, new):
+        return f"installed {new} again"
+    return f"replaced {old} with {str(new).removeprefix(f'{new.name} ')}"

@@ -34,6 +34,17 @@ class Renamed:
 
 
 @frozen
+class Need:
+    """What a package requires of another, which is named by its key."""
+
+    key: str
+    # PEP 440 specifiers. Alternatives, which only conda has, are joined by `|`.
+    versions: str = ""
+    # A pattern for conda's build string.
+    build: str = "*"
+
+
+@frozen
 class Installed:
     name: str
     version: str
@@ -43,31 +54,56 @@ class Installed:
     variant: str | None = None
     # Set for a conda package, whose name and version are then conda's.
     conda_build: str | None = None
+    conda_channel: str | None = None
+    # When its installer finished with it, in nanoseconds; 0 if it never did. None in older journals.
+    mtime: int | None = None
+    # Kept only for a package that was replaced or removed: those of its requirements that were met.
+    needs: tuple[Need, ...] = ()
 
     @property
     def key(self) -> str:
         return f"conda:{self.name}" if self.conda_build else self.name
-
-    def is_same(self, other: "Installed | None") -> bool:
-        return other is not None and str(self) == str(other)
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.name, self.version, self.conda_build, self.origin and f"({self.origin})")))
 
 
 @frozen
+class Leftover:
+    """A file that an installer which failed or was stopped left in no package."""
+
+    # Relative to the environment's prefix.
+    path: str
+    mtime: int
+
+
+@frozen
 class PackageChange:
-    """Every package before the installer ran and, once it has ended, only those that differ, before and after."""
+    """The packages that envdoctor's installers moved: as they were, and as envdoctor last left them.
+
+    While an installer runs, `after` is None and `before` has every package.
+    """
 
     KIND: ClassVar[str] = "packages"
     named: tuple[str, ...]
     before: tuple[Installed, ...]
     after: tuple[Installed, ...] | None = None
+    # Keys of packages that lost files.
+    damaged: tuple[str, ...] = ()
+    # Keys of added packages that took over files which were there already, in no package.
+    adopted: tuple[str, ...] = ()
+    leftovers: tuple[Leftover, ...] = ()
+    # Packages that required a moved one even before the repair, and so are no reason to keep it. None if unrecorded.
+    dependents: tuple[str, ...] | None = None
+    # An undo has stopped here, because `after` was never recorded, and has said what differs.
+    reported: bool = False
+    # From an older journal's Restoration.
+    left: tuple[str, ...] = ()
 
 
 @frozen
 class Restoration:
-    """Takes the place of a PackageChange while that is being undone, so that a killed undo can start again."""
+    """Only in older journals, where it stands for a PackageChange whose undo did not finish."""
 
     KIND: ClassVar[str] = "restoration"
     remove: tuple[Installed, ...] = ()

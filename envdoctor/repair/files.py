@@ -1,14 +1,17 @@
-"""Editing and renaming files, and the way back. Never a write in place: uv and conda hardlink installed files."""
+"""Changes to files, and the way back. Never a write in place: uv and conda hardlink installed files."""
 
 import base64
 import contextlib
 import glob
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from envdoctor.atomic import write_atomically
-from envdoctor.repair.changes import FileEdit, RecordRow
+from envdoctor.repair.changes import FileEdit, Leftover, RecordRow
+from envdoctor.repair.packages import same_time
 from envdoctor.repair.site import Site, StepFailed
 
 
@@ -30,19 +33,54 @@ def make_edit(site: Site, edit: FileEdit, after: bytes) -> None:
         _swap_row(os.path.join(site.prefix, row.path), row.before, row.after)
 
 
-def revert_edit(site: Site, edit: FileEdit) -> bool:
-    """Safe to repeat, from wherever an edit or a revert was cut short. False if the file has changed since."""
-    path, before = os.path.join(site.prefix, edit.path), base64.b64decode(edit.before)
+def state_of(site: Site, edit: FileEdit) -> Literal["original", "edited", "changed", "gone"]:
+    """`edited` is envdoctor's edit, and `changed` is someone else's."""
+    now = site.host.read_bytes(os.path.join(site.prefix, edit.path))
+    if now is None:
+        return "gone"
+    if now == base64.b64decode(edit.before):
+        return "original"
+    return "edited" if hashlib.sha256(now).hexdigest() == edit.after_sha256 else "changed"
+
+
+def revert_edit(site: Site, edit: FileEdit) -> None:
+    """Safe to repeat, from wherever an edit or a revert was cut short."""
     for each in (edit.path, *(row.path for row in edit.records)):
         sweep(os.path.dirname(os.path.join(site.prefix, each)))
-    now = site.host.read_bytes(path)
-    if now is None or (now != before and hashlib.sha256(now).hexdigest() != edit.after_sha256):
-        return False
-    _replace_source(site, edit, before)
-    os.chmod(path, edit.mode)
+    if state_of(site, edit) == "edited":
+        _replace_source(site, edit, base64.b64decode(edit.before))
     for row in edit.records:
         _swap_row(os.path.join(site.prefix, row.path), row.after, row.before)
-    return True
+
+
+def is_broken_metadata(path: str) -> bool:
+    """Whether this leftover lies in a metadata folder that an installer would try to read."""
+    return any(part.endswith(".dist-info") and not part.startswith("~") for part in Path(path).parts)
+
+
+def remove_leftovers(site: Site, leftovers: Iterable[Leftover], owned: set[str]) -> int:
+    """Delete those that nobody has written to or installed since, and the emptied folders. Returns how many."""
+    count = 0
+    for leftover in leftovers:
+        path = os.path.normpath(os.path.join(site.prefix, leftover.path))
+        if path in owned or not os.path.lexists(path) or not site.owns(path):
+            continue
+        if same_time(leftover.mtime, os.lstat(path).st_mtime_ns):
+            for each in (path, *_bytecode(path)):
+                os.unlink(each)
+            _prune(site, os.path.dirname(path))
+            count += 1
+    return count
+
+
+def _prune(site: Site, folder: str) -> None:
+    """An empty folder would still be imported, as a namespace package."""
+    with contextlib.suppress(OSError):
+        while site.owns(folder):
+            with contextlib.suppress(FileNotFoundError):
+                os.rmdir(os.path.join(folder, "__pycache__"))
+            os.rmdir(folder)
+            folder = os.path.dirname(folder)
 
 
 def is_plain_rename(path: str, to: str) -> bool:

@@ -1,77 +1,152 @@
-"""Every package of an environment, with what it takes to install it again."""
+"""Every package of an environment at one moment: what it takes to install it again, its files and its requirements."""
 
+import base64
 import contextlib
+import csv
+import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
 
 from envdoctor.model.versions import canonical_name
-from envdoctor.repair.changes import Installed
+from envdoctor.repair.changes import Installed, Need
 from envdoctor.repair.site import Site
 
 _VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]*\d")
 # These carry no local tag, yet PyPI has another build of them, or none.
 _FROM_TORCHS_INDEX = re.compile(r"pytorch-triton.*|triton-(rocm|xpu)|xformers")
-_REQUIRED = re.compile(r"^Requires-Dist: *([\w.-]+)(.*)", re.MULTILINE)
+_PUBLIC_CHANNEL = re.compile(r"https://conda\.anaconda\.org/([\w.-]+)/[\w-]+/[^/]+")
+_METADATA_FOLDERS = (".dist-info", ".egg-info")
+
+
+class RecordedFile(NamedTuple):
+    size: int | None
+    # In hexadecimal from conda, and in base64 from a wheel.
+    sha256: str | None
 
 
 class Inventory:
+    """Everything is read at once, so that it still describes that moment after an installer has run."""
+
     def __init__(self, site: Site) -> None:
-        self._host = site.host
-        self.packages = {package.key: package for package in self._condas(os.path.join(site.prefix, "conda-meta"))}
-        # What an interrupted pip leaves behind.
-        self.debris: list[str] = []
-        self._metadata: dict[str, str] = {}
-        has_conda = bool(self.packages)
+        self._site = site
+        self.packages: dict[str, Installed] = {}
+        # By key, then by absolute path. Bytecode is left out.
+        self.files: dict[str, dict[str, RecordedFile]] = {}
+        self.needs: dict[str, list[Need]] = {}
+        records = os.path.join(site.prefix, "conda-meta")
+        for name in site.host.list_dir(records, "*-*-*.json"):
+            self._add_conda_package(os.path.join(records, name))
+        self._conda_keys = {path: key for key, files in self.files.items() for path in files}
+        self._provided_by_conda: dict[str, str] = {}
         for folder in reversed(site.package_folders):
-            for name in self._host.list_dir(folder):
-                path = os.path.join(folder, name)
-                if name.startswith("~"):
-                    self.debris.append(path)
-                elif name.endswith((".dist-info", ".egg-info", ".egg-link")) and not (
-                    has_conda and self._read(path, "INSTALLER").strip() in ("conda", "")
-                ):
-                    package = self._package(path)
-                    self.packages[package.key], self._metadata[package.key] = package, path
-        torch = self.packages.get("torch")
-        for name in filter(_FROM_TORCHS_INDEX.fullmatch, self._metadata):
-            if torch and not self.packages[name].variant:
-                self.packages[name] = replace(self.packages[name], variant=torch.variant)
+            for name in site.host.list_dir(folder):
+                # pip puts a tilde before what it has moved aside.
+                if name.endswith((*_METADATA_FOLDERS, ".egg-link")) and not name.startswith("~"):
+                    self._add_distribution(os.path.join(folder, name))
+        for holder, needs in self.needs.items():
+            self.needs[holder] = [replace(need, key=self.key_of(need.key)) for need in needs]
+        self._note_torchs_index()
 
-    def required_by(self, names: Iterable[str], with_extras: bool) -> set[str]:
-        """The names, and whatever they require, however indirectly."""
-        found, waiting = set[str](), list(names)
-        while waiting:
-            if (name := waiting.pop()) not in found:
-                found.add(name)
-                declared = _REQUIRED.findall(self._read(self._metadata.get(name), "METADATA"))
-                waiting += [canonical_name(each) for each, rest in declared if with_extras or "extra" not in rest]
-        return found
+    def recorded_files(self) -> set[str]:
+        return {path for files in self.files.values() for path in files}
 
-    def sharing_files_with(self, names: set[str]) -> set[str]:
-        """The packages that lose files when these are uninstalled."""
-        doomed = {file for name in names for file in self._files(name)}
-        return {name for name in self._metadata.keys() - names if not doomed.isdisjoint(self._files(name))}
+    def unowned_files(self) -> set[str]:
+        """Those in the folders for packages that no package lists."""
+        found: set[str] = set()
+        for top in self._site.package_folders:
+            for folder, _, names in os.walk(top):
+                found.update(os.path.join(folder, name) for name in names if not name.endswith(".pyc"))
+        return found - self.recorded_files()
 
-    def _files(self, name: str) -> list[str]:
-        """Not the empty ones, such as the `nvidia/__init__.py` that each of NVIDIA's wheels has, nor bytecode."""
-        rows = (line.rsplit(",", 2) for line in self._read(self._metadata.get(name), "RECORD").splitlines())
-        return [row[0] for row in rows if row[-1] not in ("", "0")]
+    def contents(self, key: str) -> set[str]:
+        """A package's files but the empty ones, such as the `nvidia/__init__.py` that each of NVIDIA's wheels has."""
+        return {path for path, recorded in self.files.get(key, {}).items() if recorded.size != 0}
 
-    def _read(self, folder: str | None, name: str) -> str:
-        return (self._host.read_text(os.path.join(folder, name)) if folder else None) or ""
+    def lacks_files(self, key: str) -> bool:
+        return not all(map(os.path.lexists, self.contents(key)))
 
-    def _package(self, path: str) -> Installed:
+    def key_of(self, distribution: str) -> str:
+        """A wheel that requires torch may be served by conda's pytorch."""
+        return (
+            distribution if distribution in self.packages else self._provided_by_conda.get(distribution, distribution)
+        )
+
+    def sharing_files_with(self, key: str) -> set[str]:
+        own = self.contents(key)
+        return {other for other, files in self.files.items() if other != key and not own.isdisjoint(files)}
+
+    def edited_file(self, key: str) -> str | None:
+        """One that was written after the package was installed, and not by another package."""
+        installed = self.packages[key].mtime
+        if not installed:
+            return None
+        for path, recorded in self.files[key].items():
+            status = self._site.host.stat(path)
+            if status is None or status.st_mtime_ns <= installed or os.path.dirname(path).endswith(_METADATA_FOLDERS):
+                continue
+            is_shared = any(path in files for other, files in self.files.items() if other != key)
+            if not is_shared and _differs(path, status.st_size, recorded):
+                return path
+        return None
+
+    def _add_conda_package(self, path: str) -> None:
+        name, version, build = os.path.basename(path).removesuffix(".json").rsplit("-", 2)
+        package = Installed(name, version, conda_build=build, mtime=self._mtime(path))
+        files: dict[str, RecordedFile] = {}
+        needs: list[Need] = []
+        # A record that was cut short still names its package.
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            record = json.loads(Path(path).read_bytes())
+            if channel := _PUBLIC_CHANNEL.fullmatch(record.get("url") or ""):
+                package = replace(package, conda_channel=channel[1])
+            needs = [_conda_need(spec) for spec in record.get("depends", ())]
+            files = dict(_conda_files(self._site.prefix, record))
+        self.packages[package.key], self.files[package.key], self.needs[package.key] = package, files, needs
+
+    def _add_distribution(self, path: str) -> None:
         stem, _, kind = os.path.basename(path).rpartition(".")
-        if kind == "egg-link":
-            return Installed(canonical_name(stem), "", origin="an editable install")
         name, _, rest = stem.partition("-")
-        declared = re.search(r"^Version: *(\S+)", self._read(path, "METADATA"), re.MULTILINE)
-        version = declared[1] if declared else rest.partition("-")[0]
-        variant = _VARIANT.fullmatch(version.partition("+")[2])
-        return Installed(canonical_name(name), version, self._origin(path), variant[0] if variant else None)
+        key = canonical_name(stem if kind == "egg-link" else name)
+        if self._conda_keys and kind != "egg-link" and self._read(path, "INSTALLER").strip() in ("conda", ""):
+            for listed in (path, os.path.join(path, "METADATA"), os.path.join(path, "PKG-INFO")):
+                if listed in self._conda_keys:
+                    self._provided_by_conda[key] = self._conda_keys[listed]
+            return
+        metadata, record = HeaderParser().parsestr(self._read(path, "METADATA")), self._read(path, "RECORD")
+        if kind == "egg-link":
+            package = Installed(key, "", origin="an editable install")
+        elif kind == "egg-info" or (metadata["Version"] and record):
+            version = (metadata["Version"] or rest.partition("-")[0]).strip()
+            variant = _VARIANT.fullmatch(version.partition("+")[2])
+            finished = self._mtime(path if kind == "egg-info" else os.path.join(path, "INSTALLER"))
+            package = Installed(key, version, self._origin(path), variant[0] if variant else None, mtime=finished)
+        else:
+            # Half written or half removed. No installer can uninstall it, so its files count as nobody's.
+            return
+        self.packages[key] = package
+        self.files[key] = dict(_wheel_files(path, record))
+        self.needs[key] = list(_wheel_needs(metadata.get_all("Requires-Dist", []), self._site.python.version))
+
+    def _note_torchs_index(self) -> None:
+        torch = self.packages.get("torch")
+        for key, package in self.packages.items():
+            if torch and not package.variant and _FROM_TORCHS_INDEX.fullmatch(key):
+                self.packages[key] = replace(package, variant=torch.variant)
+
+    def _read(self, folder: str, name: str) -> str:
+        return self._site.host.read_text(os.path.join(folder, name)) or ""
+
+    def _mtime(self, path: str) -> int:
+        status = self._site.host.stat(path)
+        return status.st_mtime_ns if status else 0
 
     def _origin(self, path: str) -> str | None:
         if not (text := self._read(path, "direct_url.json")):
@@ -85,7 +160,51 @@ class Inventory:
             return f"{editable}from {url}" + (f" at {commit}" if commit else "")
         return "from a URL"
 
-    def _condas(self, folder: str) -> Iterator[Installed]:
-        for record in self._host.list_dir(folder, "*-*-*.json"):
-            name, version, build = record.removesuffix(".json").rsplit("-", 2)
-            yield Installed(name, version, conda_build=build)
+
+def _wheel_files(metadata_folder: str, record: str) -> Iterator[tuple[str, RecordedFile]]:
+    root = os.path.dirname(metadata_folder)
+    with contextlib.suppress(csv.Error):
+        for row in csv.reader(record.splitlines()):
+            if len(row) == 3 and not row[0].endswith(".pyc"):
+                name, digest, size = row
+                sha256 = digest.removeprefix("sha256=") if digest.startswith("sha256=") else None
+                recorded = RecordedFile(int(size) if size.isdecimal() else None, sha256)
+                yield os.path.normpath(os.path.join(root, name)), recorded
+
+
+def _conda_files(prefix: str, record: dict[str, Any]) -> Iterator[tuple[str, RecordedFile]]:
+    details = {each["_path"]: each for each in record.get("paths_data", {}).get("paths", ())}
+    for name in record.get("files", ()):
+        if not name.endswith(".pyc"):
+            detail = details.get(name, {})
+            # Any other size is from before the prefix was written into the file.
+            size = 0 if detail.get("size_in_bytes") == 0 else None
+            yield os.path.normpath(os.path.join(prefix, name)), RecordedFile(size, detail.get("sha256_in_prefix"))
+
+
+def _wheel_needs(declared: list[str], python: str) -> Iterator[Need]:
+    markers = {"extra": "", "python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
+    for line in declared:
+        with contextlib.suppress(ValueError):
+            requirement = Requirement(line)
+            if requirement.marker is None or requirement.marker.evaluate(markers):
+                yield Need(canonical_name(requirement.name), str(requirement.specifier))
+
+
+def _conda_need(spec: str) -> Need:
+    """`NAME [VERSIONS [BUILD]]`, where a version without an operator is an exact one, or a pattern."""
+    name, versions, build = [*spec.split(), "*", "*"][:3]
+    specifiers = "" if versions == "*" else re.sub(r"(^|[,|])(?=\d)", r"\1==", versions)
+    return Need(f"conda:{name}", specifiers, build)
+
+
+def _differs(path: str, size: int, recorded: RecordedFile) -> bool:
+    if recorded.size is not None and size != recorded.size:
+        return True
+    if recorded.sha256 is None or not os.path.isfile(path):
+        return False
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return recorded.sha256 not in (digest.hexdigest(), base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode())

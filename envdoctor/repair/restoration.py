@@ -1,78 +1,148 @@
-"""Works out which packages an installer moved, and which to remove and install to get back."""
+"""Decides which of a repair's packages an undo may move back, and says why the others stay."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import replace
 
-from envdoctor.fixes.commands import is_valid
-from envdoctor.matrix.traits import own_index
-from envdoctor.model.fix import Install, Uninstall
-from envdoctor.repair.changes import Installed, PackageChange, Restoration
+from envdoctor.frozen import frozen
+from envdoctor.repair.changes import Installed, PackageChange
 from envdoctor.repair.inventory import Inventory
+from envdoctor.repair.packages import Packages, by_key, is_installable, meets, pick, same_installation, same_release
 
 
-def is_installable(package: Installed, removing: bool = False) -> bool:
-    """Whether an installer can be asked for exactly this, by name."""
-    if package.conda_build:
-        words = (package.name, package.version, package.conda_build)
-        return all(re.fullmatch(r"\w[\w.+!-]{0,99}", word, re.ASCII) for word in words)
-    if removing:
-        return is_valid(Uninstall((package.name,)))
-    is_indexed = package.variant or own_index(package.name)
-    is_own_build = "+" in package.version and (not is_indexed or ".dev" in package.version)
-    step = Install((f"{package.name}=={package.version}",), package.variant)
-    return not package.origin and not is_own_build and is_valid(step)
+@frozen
+class Moves:
+    remove: tuple[Installed, ...] = ()
+    install: tuple[Installed, ...] = ()
+    # Those that are at the right release, but lack files or are about to.
+    reinstall: tuple[Installed, ...] = ()
+
+    @property
+    def packages(self) -> tuple[Installed, ...]:
+        return (*self.remove, *self.install, *self.reinstall)
 
 
-def settled(change: PackageChange, now: Inventory) -> PackageChange | None:
-    """The change narrowed to what differs now; None if nothing does."""
-    before = _by_key(change.before)
-    keys = _differing(before, now.packages)
-    return PackageChange(change.named, _pick(before, keys), _pick(now.packages, keys)) if keys else None
+@frozen
+class RestorationPlan:
+    moves: Moves
+    # A sentence for each package that will not be as it was.
+    left: tuple[str, ...]
+    # What would put those back too, for a user who wants that.
+    withheld: Moves
 
 
-def plan_restoration(change: PackageChange, now: Inventory) -> Restoration:
-    before = _by_key(change.before)
+def plan_restoration(change: PackageChange, now: Inventory) -> RestorationPlan:
     if change.after is None:
-        ours, others = _after_a_kill(change, now)
-        left = [f"{each} stays: it changed too, but maybe not by this repair" for each in _pick(now.packages, others)]
-        left += [f"{path} stays: an interrupted pip left it, and it can be deleted" for path in now.debris]
-    else:
-        after = _by_key(change.after)
-        touched = (before.keys() | after.keys()) & _differing(before, now.packages)
-        others = touched & _differing(after, now.packages) & now.packages.keys()
-        ours = touched - others
-        left = [f"{each} stays: it was installed after the repair" for each in _pick(now.packages, others)]
-    lost = {key for key in ours & before.keys() if not is_installable(before[key])}
-    left += [f"{each} cannot be had from an index: install it again yourself" for each in _pick(before, lost)]
-    added = (ours - before.keys()) & now.packages.keys()
-    needed = added & now.required_by(others | lost, with_extras=False)
-    left += [f"{each} stays: a package that stays requires it" for each in _pick(now.packages, needed)]
-    remove = {key for key in added - needed if is_installable(now.packages[key], removing=True)}
-    install = (ours & before.keys()) - lost
-    bystanders = _pick(now.packages, now.sharing_files_with(remove | install))
-    left += [f"{each} loses files that it shares: install it again" for each in bystanders if not is_installable(each)]
-    again = (*filter(is_installable, bystanders), *_pick(before, install))
-    return Restoration(_pick(now.packages, remove), again, tuple(left))
+        return _without_a_record(change, now)
+    return _Restorer(change, now).plan()
 
 
-def _after_a_kill(change: PackageChange, now: Inventory) -> tuple[set[str], set[str]]:
-    """The differences that the installer can have made, and the rest. A named package may be half there."""
-    before = _by_key(change.before)
-    differing = _differing(before, now.packages)
-    reachable = now.required_by(change.named, with_extras=True)
-    others = {key for key in (differing & now.packages.keys()) - reachable if not now.packages[key].conda_build}
-    return (differing - others) | {
-        name for name in change.named if name in before and is_installable(before[name])
-    }, others
+def _without_a_record(change: PackageChange, now: Inventory) -> RestorationPlan:
+    """Nobody saw the installer end, so any difference may be the user's, and nothing is moved."""
+    before = by_key(change.before)
+    keys = sorted(before.keys() | now.packages.keys())
+    differing = [key for key in keys if not same_release(before.get(key), now.packages.get(key))]
+    left = [_difference(before.get(key), now.packages.get(key)) for key in differing]
+    for key in sorted(before.keys() & now.packages.keys() - set(differing)):
+        if before[key].name in change.named and now.lacks_files(key):
+            differing.append(key)
+            left.append(f"{before[key]} has files missing")
+    likely = _with_requirements(change.named, now)
+    withheld = _moves({key for key in differing if key in likely}, before, now.packages)
+    return RestorationPlan(Moves(), tuple(left), withheld)
 
 
-def _by_key(packages: Iterable[Installed]) -> dict[str, Installed]:
-    return {package.key: package for package in packages}
+def _difference(old: Installed | None, new: Installed | None) -> str:
+    if old and new:
+        return f"{old} has become {new}"
+    return f"{new} is new" if new else f"{old} is gone"
 
 
-def _differing(one: dict[str, Installed], other: dict[str, Installed]) -> set[str]:
-    return {key for key in one.keys() | other.keys() if key not in one or not one[key].is_same(other.get(key))}
+def _with_requirements(names: tuple[str, ...], now: Inventory) -> set[str]:
+    found: set[str] = set()
+    waiting = [key for name in names for key in (name, f"conda:{name}", now.key_of(name))]
+    while waiting:
+        key = waiting.pop()
+        if key not in found:
+            found.add(key)
+            waiting += [need.key for need in now.needs.get(key, ())]
+    return found
 
 
-def _pick(packages: dict[str, Installed], keys: set[str]) -> tuple[Installed, ...]:
-    return tuple(packages[key] for key in sorted(keys & packages.keys()))
+def _moves(keys: set[str], before: Packages, now: Packages) -> Moves:
+    remove = (package for package in pick(now, keys - before.keys()) if is_installable(package, removing=True))
+    wanted = list(filter(is_installable, pick(before, keys)))
+    reinstall = [package for package in wanted if same_release(package, now.get(package.key))]
+    install = [package for package in wanted if package not in reinstall]
+    return Moves(tuple(remove), tuple(install), tuple(reinstall))
+
+
+class _Restorer:
+    def __init__(self, change: PackageChange, now: Inventory) -> None:
+        self._change, self._inventory = change, now
+        self._before, self._after, self._now = by_key(change.before), by_key(change.after or ()), now.packages
+        self._moving = set(filter(self._is_not_back, self._before.keys() | self._after.keys()))
+        self._sharers = {key: now.sharing_files_with(key) for key in self._moving}
+        self._left: dict[str, str] = {}
+
+    def plan(self) -> RestorationPlan:
+        for key in sorted(self._moving):
+            self._leave(key, self._own_reason(key))
+        # A package that stays can keep others from moving, and those others still more.
+        settled = False
+        while not settled:
+            staying = len(self._left)
+            for key in sorted(self._moving):
+                self._leave(key, next(self._conflicts(key), None))
+            settled = len(self._left) == staying
+        moves = _moves(self._moving, self._before, self._now)
+        # An uninstall deletes the files that a package shares with others, so those are installed again.
+        bystanders = {other for key in self._moving for other in self._sharers[key]} - self._moving
+        moves = replace(moves, reinstall=(*moves.reinstall, *pick(self._now, bystanders)))
+        return RestorationPlan(moves, tuple(self._left.values()), _moves(set(self._left), self._before, self._now))
+
+    def _is_not_back(self, key: str) -> bool:
+        earlier, now = self._before.get(key), self._now.get(key)
+        if not (earlier and now and same_release(earlier, now)):
+            return earlier != now
+        is_half_installed = bool(earlier.mtime) and now.mtime == 0
+        return is_half_installed or (key in self._change.damaged and self._is_as_we_left_it(key))
+
+    def _is_as_we_left_it(self, key: str) -> bool:
+        return same_installation(self._after.get(key), self._now.get(key))
+
+    def _leave(self, key: str, reason: str | None) -> None:
+        if reason is not None:
+            subject = f"{self._now[key]} stays" if key in self._now else f"{self._before[key]} stays removed"
+            self._left[key] = f"{subject}: {reason}"
+            self._moving.remove(key)
+
+    def _own_reason(self, key: str) -> str | None:
+        earlier, now = self._before.get(key), self._now.get(key)
+        if not self._is_as_we_left_it(key):
+            return f"it was {'installed' if now else 'uninstalled'} after the repair"
+        if earlier and not is_installable(earlier):
+            return f"{earlier} cannot be had from an index; install it again yourself"
+        if now and not earlier and not is_installable(now, removing=True):
+            return "its name cannot be given to an installer"
+        if key in self._change.adopted:
+            return "removing it would delete files that were there before the repair"
+        edited = self._inventory.edited_file(key) if now else None
+        return f"{edited} has been edited since it was installed" if edited else None
+
+    def _conflicts(self, key: str) -> Iterator[str]:
+        """Why moving this package back would break one that stays, or itself."""
+        earlier, now = self._before.get(key), self._now.get(key)
+        for holder in pick(self._now, self._now.keys() - self._moving):
+            if same_release(earlier, now) or str(holder) in (self._change.dependents or ()):
+                continue
+            for need in self._inventory.needs[holder.key]:
+                if need.key == key and meets(now, need) is not False and not meets(earlier, need):
+                    yield f"{holder} requires it"
+        for need in earlier.needs if earlier else ():
+            staying = self._now.get(need.key)
+            if need.key not in self._moving and meets(staying, need) is False:
+                found = f"{staying} stays" if staying else "that is not installed"
+                yield f"{earlier} requires {need.key.removeprefix('conda:')}{need.versions}, and {found}"
+        for other in pick(self._now, self._sharers[key] - self._moving):
+            if other.key in self._left or not is_installable(other) or self._inventory.edited_file(other.key):
+                yield f"it shares files with {other}, which would be damaged"

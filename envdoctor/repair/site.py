@@ -3,12 +3,15 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envdoctor.errors import UsageError
 from envdoctor.model.python import Interpreter
 from envdoctor.probes.host import Host
+
+_LOCK_WAIT_SECONDS = 2.0
 
 
 class StepFailed(Exception):
@@ -73,31 +76,44 @@ class Site:
             if not _acquire(descriptor, path):
                 raise busy
             self.held = () if sys.platform == "win32" else (descriptor,)
-            yield
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-                os.rmdir(self.state_folder)
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+                    os.rmdir(self.state_folder)
         finally:
             self.held = ()
             os.close(descriptor)
 
 
 def _acquire(descriptor: int, path: str) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
+    """Waits a little, since the journal of a run that has just been killed is still being written."""
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    while True:
+        try:
+            _lock(descriptor)
+            # The previous holder removes the file as it leaves.
+            return os.path.samestat(os.fstat(descriptor), os.stat(path))
+        except FileNotFoundError:
+            return False
+        except (BlockingIOError, PermissionError):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        except OSError as error:
+            raise UsageError(f"cannot lock {path}: {error.strerror}") from error
 
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
 
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # The previous holder removes the file as it leaves.
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except (BlockingIOError, PermissionError, FileNotFoundError):
-        return False
-    except OSError as error:
-        raise UsageError(f"cannot lock {path}: {error.strerror}") from error
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -1,41 +1,42 @@
 """Takes back the newest repair in the journal, last change first."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 
-from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
-from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.outcome import Outcome
-from envdoctor.repair import files
-from envdoctor.repair.changes import Change, FileEdit, Installed, PackageChange, Renamed, Restoration
+from envdoctor.repair import files, undo_commands
+from envdoctor.repair.changes import Change, FileEdit, Installed, Leftover, PackageChange, Renamed
 from envdoctor.repair.installing import Runner
+from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.restoration import plan_restoration
+from envdoctor.repair.packages import is_installable, same_release
+from envdoctor.repair.recording import run_recorded
+from envdoctor.repair.restoration import Moves, RestorationPlan, plan_restoration
 from envdoctor.repair.site import Site, StepFailed
 
+# The second round takes back what the first one moved along the way, such as the pip that it had to bootstrap.
+_ROUNDS = 2
 
-def undo(site: Site, runner: Runner) -> Outcome:
-    nothing = Outcome(notes=[f"nothing to undo in {site.prefix}"])
-    if not os.path.isdir(site.state_folder):
-        return nothing
-    with site.locked():
-        files.sweep(site.state_folder)
-        journal = Journal(site)
-        if not journal.entries:
-            return nothing
-        runner.say(f"undoing the repair of {journal.entries[-1].started}")
-        outcome = Outcome()
-        for change in reversed(journal.changes):
-            try:
-                _Undoing(site, runner, journal, outcome).take_back(change)
-            except (StepFailed, OSError) as error:
-                outcome.problems.append(f"{error}; this stays in {journal.path}, for another --undo")
-    outcome.result = "failed" if outcome.problems else "undone"
-    return outcome
+
+class _Unsure(Exception):
+    """The undo stops, and the user has to look."""
+
+
+def undo(site: Site, runner: Runner, outcome: Outcome) -> None:
+    """The outcome is filled as the work goes on, so that it is true after an interruption too."""
+    if os.path.isdir(site.state_folder):
+        with site.locked():
+            files.sweep(site.state_folder)
+            journal = Journal(site)
+            if journal.entries:
+                runner.say(f"undoing the repair of {journal.entries[-1].started}")
+                _Undoing(site, runner, journal, outcome).take_all_back()
+                outcome.result = "failed" if outcome.problems else "undone"
+                return
+    outcome.notes.append(f"nothing to undo in {site.prefix}")
 
 
 @frozen
@@ -45,84 +46,133 @@ class _Undoing:
     journal: Journal
     outcome: Outcome
 
-    def take_back(self, change: Change) -> None:
+    def take_all_back(self) -> None:
+        is_stuck = False
+        for position in reversed(range(len(self.journal.changes))):
+            change = self.journal.changes[position]
+            # Within the environment, an earlier change can be taken back only after the later ones.
+            if is_stuck and not (isinstance(change, Renamed) and not self.site.owns(change.path)):
+                continue
+            try:
+                self._take_back(change)
+            except _Unsure:
+                return
+            except (StepFailed, OSError) as error:
+                self.outcome.problems.append(f"{error}; this stays in {self.journal.path}, for another --undo")
+                is_stuck = True
+
+    def _take_back(self, change: Change) -> None:
         if isinstance(change, PackageChange):
-            restoration = plan_restoration(change, Inventory(self.site))
-            self.journal.amend(change, restoration)
-            change = restoration
-        match change:
-            case FileEdit():
-                self._restore_file(change)
-            case Renamed(path, to):
-                self._rename_back(path, to)
-            case Restoration():
+            if change.after is None:
+                self._review(change)
+            else:
                 self._restore_packages(change)
-        self.journal.amend(change, None)
+            return
+        with uninterrupted():
+            if isinstance(change, FileEdit):
+                self._restore_file(change)
+            elif isinstance(change, Renamed):
+                self._rename_back(change.path, change.to)
+            self.journal.amend(change, None)
 
     def _restore_file(self, edit: FileEdit) -> None:
         path = os.path.normpath(os.path.join(self.site.prefix, edit.path))
-        self.runner.say(f"restoring {path}")
-        if files.revert_edit(self.site, edit):
-            self.outcome.done.append(f"restored {path}")
-        else:
+        state = files.state_of(self.site, edit)
+        if state == "gone":
+            self.outcome.problems.append(f"{path} has been removed since it was patched, so it is left at that")
+        elif state == "changed":
             self.outcome.problems.append(
                 f"{path} has changed since it was patched, so it is left alone; reinstall its package for the original"
             )
+        elif state == "edited":
+            self.outcome.changed = True
+            files.revert_edit(self.site, edit)
+            self.outcome.done.append(f"restored {path}")
+        else:
+            files.revert_edit(self.site, edit)
+            self.outcome.notes.append(f"{path} is the original already")
 
     def _rename_back(self, path: str, to: str) -> None:
         if os.path.lexists(to) and os.path.lexists(path):
             self.outcome.problems.append(f"{to} keeps that name, because there is a new {path}")
         elif os.path.lexists(to):
-            self.runner.say(f"renaming {to} to {path}")
             os.rename(to, path)
+            self.outcome.changed = True
             self.outcome.done.append(f"renamed {to} back to {path}")
         elif not os.path.lexists(path):
             self.outcome.problems.append(f"{to} is gone, so {path} cannot be brought back")
 
-    def _restore_packages(self, restoration: Restoration) -> None:
-        self.outcome.problems += restoration.left
-        present = Inventory(self.site)
-        self.outcome.notes += [f"an interrupted pip left {path}" for path in present.debris if not restoration.left]
-        remove = [package for package in restoration.remove if package.key in present.packages]
-        for verb, packages in (("remove", remove), ("install", restoration.install)):
+    def _review(self, change: PackageChange) -> None:
+        """For an installer whose end was not recorded. The first undo stops here if anything differs."""
+        plan = plan_restoration(change, Inventory(self.site))
+        if plan.left:
+            self.outcome.problems.append(
+                "an installer was cut short and its work was not recorded, so envdoctor cannot tell it from yours, "
+                "and leaves these differences alone"
+            )
+        self._report_left(change, plan)
+        if plan.left and not change.reported:
+            self.journal.amend(change, replace(change, reported=True))
+            self.outcome.notes.append("put back what you want, then run --undo again to go on with the rest")
+            raise _Unsure
+        self.journal.amend(change, None)
+
+    def _restore_packages(self, change: PackageChange) -> None:
+        # Half a metadata folder makes an installer fail, so those go first.
+        self._remove_leftovers(change, [each for each in change.leftovers if files.is_broken_metadata(each.path)])
+        remaining: PackageChange | None = change
+        plan = plan_restoration(change, Inventory(self.site))
+        for _ in range(_ROUNDS):
+            if remaining and plan.moves.packages:
+                remaining = self._move(plan.moves, remaining)
+                plan = plan_restoration(remaining or PackageChange((), (), ()), Inventory(self.site))
+        if plan.moves.packages:
+            names = ", ".join(package.name for package in plan.moves.packages)
+            raise StepFailed(f"the installer reported success, but these are not as they were: {names}")
+        with uninterrupted():
+            self._report_left(change, plan)
+            if remaining:
+                self._remove_leftovers(remaining, list(remaining.leftovers))
+                self.journal.amend(remaining, None)
+
+    def _move(self, moves: Moves, change: PackageChange) -> PackageChange | None:
+        for verb, packages in (("remove", moves.remove), ("install", moves.install), ("reinstall", moves.reinstall)):
             if packages:
                 self.runner.say(f"will {verb}: {', '.join(map(str, packages))}")
-        for command in self.runner.bootstrap if restoration.install else ():
-            self.runner.run(command)
-        self._require_available(restoration.install)
-        # Removals first, since they delete shared files. A pip that the repair brought is needed to the end.
-        pip = [package for package in remove if package.key == "pip"]
-        early = [package for package in remove if package not in pip]
-        for command in (*self._removals(early), *self._installs(restoration.install), *self._removals(pip)):
-            self.runner.run(command)
-        self.outcome.done += [f"removed {package}" for package in remove]
-        self.outcome.done += [f"restored {package}" for package in restoration.install]
-
-    def _require_available(self, packages: Sequence[Installed]) -> None:
-        """Half a set of versions is worse than either, so nothing moves unless all can."""
+        needs_pip = any(not package.conda_build for package in moves.packages)
+        if needs_pip and self.runner.bootstrap and "pip" not in Inventory(self.site).packages:
+            change = self._run(self.runner.bootstrap, change) or change
         try:
-            for command in self._installs(packages):
+            # Half a set of versions is worse than either, so nothing moves unless all can.
+            for command in undo_commands.installs(moves, self.runner.installer):
                 self.runner.rehearse(command)
         except StepFailed as error:
             raise StepFailed(f"no package was moved, because {error}") from error
+        return self._run(undo_commands.commands_for(moves, self.runner.installer), change)
 
-    def _removals(self, packages: Sequence[Installed]) -> list[Command]:
-        condas = frozenset(package.name for package in packages if package.conda_build)
-        return replace(self.runner.installer, conda=Conda(condas)).commands(Uninstall(tuple(p.name for p in packages)))
+    def _run(self, commands: list[Command], change: PackageChange) -> PackageChange | None:
+        return run_recorded(commands, change, self.runner, self.journal, self.outcome, _describe_move)
 
-    def _installs(self, packages: Sequence[Installed]) -> list[Command]:
-        commands = []
-        if condas := [package for package in packages if package.conda_build]:
-            conda = replace(self.runner.installer, conda=Conda(frozenset(package.name for package in condas)))
-            (command,) = conda.commands(Install(tuple(f"{each.name}=={each.version}" for each in condas)))
-            # A plan's pins leave the build open, but the earlier one is known.
-            exact = [f"{each.name}={each.version}={each.conda_build}" for each in condas]
-            commands.append([*command[: -len(exact)], "--no-deps", *exact])
-        wheels, pip = (
-            [each for each in packages if not each.conda_build],
-            replace(self.runner.installer, conda=Conda()),
-        )
-        for variant in dict.fromkeys(package.variant for package in wheels):
-            pins = tuple(f"{each.name}=={each.version}" for each in wheels if each.variant == variant)
-            commands += pip.commands(Install(pins, variant, reinstall=True))
-        return commands
+    def _remove_leftovers(self, change: PackageChange, leftovers: list[Leftover]) -> None:
+        if not leftovers:
+            return
+        if not all(map(is_installable, change.before)):
+            # They may be all that is left of a package that no index has.
+            note = f"the installer's leftovers stay, such as {os.path.join(self.site.prefix, change.leftovers[0].path)}"
+            if note not in self.outcome.notes:
+                self.outcome.notes.append(note)
+            return
+        with uninterrupted():
+            if count := files.remove_leftovers(self.site, leftovers, Inventory(self.site).recorded_files()):
+                self.outcome.changed = True
+                self.outcome.done.append(f"deleted files that an installer left half done: {count}")
+
+    def _report_left(self, change: PackageChange, plan: RestorationPlan) -> None:
+        self.outcome.problems += [*plan.left, *change.left]
+        self.outcome.by_hand += map(self.runner.spell, undo_commands.commands_for(plan.withheld, self.runner.installer))
+
+
+def _describe_move(old: Installed | None, new: Installed | None) -> str:
+    if new is None:
+        return f"removed {old}"
+    return f"installed {new} again" if same_release(old, new) else f"restored {new}"

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import signal
 import subprocess
 
 import pytest
@@ -9,18 +10,10 @@ import pytest
 from envdoctor.errors import UsageError
 from envdoctor.model.python import Interpreter
 from envdoctor.probes.host import Host
-from envdoctor.repair.site import Site
+from envdoctor.repair.installing import startable
+from envdoctor.repair.site import Site, StepFailed
 from support.cli import COMMAND, clean_environment
-from support.real_environments import UV
 from support.repairs import AT_SECOND_LOOK, UPGRADE, build_wheel
-
-
-def wrap_uv(shop, script):
-    """Put a uv first on PATH that runs this shell code before the real one."""
-    (shop.folder / "bin").mkdir()
-    (shop.folder / "bin/uv").write_text(f'#!/bin/sh\n{script}\nexec "{UV}" "$@"\n')
-    (shop.folder / "bin/uv").chmod(0o755)
-    return {"PATH": f"{shop.folder}/bin:{shop.env['PATH']}"}
 
 
 def test_undo_restores_what_the_installer_moved_added_and_removed(shop):
@@ -72,7 +65,7 @@ def test_a_failed_step_stops_the_rest_and_can_be_undone(shop):
     shop.dictate(f"Uninstall(('beta',)), {UPGRADE}")
     script = """case "$*" in *--dry-run) echo "unexpected argument '--dry-run'"; exit 2;; *alpha==2) exit 7;; esac"""
     before = shop.state()
-    result = shop.fix("--apply", "--yes", env=wrap_uv(shop, script))
+    result = shop.fix("--apply", "--yes", env=shop.wrap_uv(script))
     assert "too old for --dry-run" in result.stderr
     assert (result.returncode, result.json["done"]) == (1, ["removed beta 1"])
     assert "fix --undo" in result.json["undo"]
@@ -123,12 +116,53 @@ def test_undo_asks_the_index_of_a_local_tag_and_moves_nothing_until_it_has_all(s
     shop.fix("--apply", "--yes")
     applied, hidden = shop.state(), wheel.rename(shop.folder / "hidden")
     # The wheels stand in for the index, which is not contacted.
-    env = wrap_uv(shop, 'for a; do shift; case $a in --index-url|https:*) ;; *) set -- "$@" "$a";; esac; done')
+    env = shop.wrap_uv('for a; do shift; case $a in --index-url|https:*) ;; *) set -- "$@" "$a";; esac; done')
     failed = shop.fix("--undo", env=env)
     assert (failed.returncode, shop.state()) == (1, applied)
     assert "alpha==1+cpu --index-url https://download.pytorch.org/whl/cpu" in failed.json["problems"][0]
     hidden.rename(wheel)
     assert (shop.fix("--undo", env=env).returncode, shop.state()) == (0, before)
+
+
+@pytest.mark.parametrize("output", ["uv.toml/out.json", "wheels", "/dev/fd/77"])
+def test_output_that_cannot_be_written_is_refused_before_any_change(shop, output):
+    before = shop.state()
+    result = shop.fix("--apply", "--yes", "-o", shop.folder / output)
+    assert (result.returncode, "cannot write" in result.stderr, shop.state()) == (2, True, before)
+
+
+def test_output_that_fails_after_a_change_is_not_exit_2(shop):
+    for action in (("--apply", "--yes"), ("--undo",)):
+        result = shop.fix(*action, "-o", "/dev/full")
+        assert (result.returncode, "the environment was changed" in result.stderr) == (3, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.heavy)])
+def test_an_interruption_says_what_it_left_and_how_to_go_on(shop, number):
+    shop.dictate(f"Uninstall(('beta',)), {UPGRADE}")
+    before = shop.state()
+    env = shop.wrap_uv(f'case "$*" in *--dry-run) ;; *" install "*) kill -{int(number)} $PPID; exit 1;; esac')
+    applying = shop.fix("--apply", "--yes", env=env)
+    assert (applying.returncode, applying.json["result"]) == (128 + number, "interrupted")
+    assert ("done: removed beta 1" in applying.stderr, "fix --undo" in applying.stderr) == (True, True)
+    undoing = shop.fix("--undo", env=env)
+    assert ("with nothing changed" in undoing.stderr, "fix --undo" in undoing.stderr) == (True, True)
+    assert (shop.fix("--undo").returncode, shop.state()) == (0, before)
+
+
+@pytest.mark.parametrize("executable", ["Scripts/conda.exe", "elsewhere/conda.exe", None])
+def test_a_conda_that_is_a_batch_file_can_be_started(tmp_path, monkeypatch, executable):
+    batch = str(tmp_path / "condabin/conda.bat")
+    monkeypatch.setattr(Host, "which", lambda *_: batch)
+    host = Host({"CONDA_EXE": str(tmp_path / "elsewhere/conda.exe")})
+    if executable:
+        (tmp_path / executable).parent.mkdir()
+        (tmp_path / executable).touch()
+        assert startable(["conda", "R&D"], host) == [str(tmp_path / executable), "R&D"]
+    else:
+        assert startable(["conda", "install"], host) == [batch, "install"]
+        with pytest.raises(StepFailed, match="misread"):
+            startable(["conda", "R&D"], host)
 
 
 def test_a_managed_or_unwritable_environment_is_refused(tmp_path, monkeypatch):

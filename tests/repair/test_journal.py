@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import COMMAND, clean_environment
-from support.repairs import UPGRADE
+from support.repairs import UPGRADE, build_wheel
 
 SAMPLE = Path(__file__).with_name("journal_format_1.json").read_text()
 # Signals envdoctor just before its Nth change to the environment.
@@ -104,3 +104,35 @@ def test_a_second_run_is_refused_until_the_first_is_dead(shop):
             first.kill()
     assert (second.returncode, "another envdoctor" in second.stderr) == (2, True)
     assert (shop.fix("--undo").returncode, shop.state()) == (0, before)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("moment", ["removing", "writing"])
+def test_an_installer_that_is_stopped_among_its_files_is_undone(shop, installer, number, moment):
+    for version in "12":
+        files = {f"alpha/v{version}/m{index}.py": f"x = {index}\n" for index in range(2000)}
+        build_wheel(shop.wheels, f"alpha-{version}", files=files)
+    shop.install("--reinstall", "--no-cache", "alpha==1")
+    shop.env |= {"UV_LINK_MODE": "copy", "PIP_NO_COMPILE": "0"}
+    if installer == "pip":
+        subprocess.run([shop.environment.python, "-m", "ensurepip"], check=True, capture_output=True)
+        shop.env["PATH"] = "/usr/bin:/bin"
+
+    def listing():
+        paths = shop.environment.site.rglob("*")
+        return {path for path in paths if "__pycache__" not in path.parts and path.parent.suffix != ".dist-info"}
+
+    def has_come():
+        if moment == "removing":
+            return not (shop.environment.site / "alpha/v1/m50.py").exists()
+        return (shop.environment.site / "alpha/v2/m50.py").exists()
+
+    before, command = listing(), [*COMMAND, *shop.arguments("--apply", "--yes")]
+    with subprocess.Popen(command, env=clean_environment(shop.env), start_new_session=True) as applying:
+        while applying.poll() is None and not has_come():
+            pass
+        os.killpg(applying.pid, number)
+    result = shop.fix("--undo")
+    assert (result.returncode, listing() ^ before) == (0, set()), result.stdout

@@ -6,7 +6,10 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from support.cli import run_envdoctor
+from envdoctor.fixes.installers import Installer
+from envdoctor.model.codec import decode
+from envdoctor.model.snapshot import Snapshot
+from support.cli import check_quickly, run_envdoctor
 from support.environments import FakeEnvironment, fake_environment
 from support.real_environments import UV
 
@@ -33,7 +36,17 @@ def dictated(context):
 
 PLUGIN = Plugin(checks=(dictated,))
 """
-_WHEELS = {"alpha-1": (), "alpha-2": ("beta==2", "gamma"), "beta-1": (), "beta-2": (), "gamma-1": (), "delta-1": ()}
+WHEELS = {
+    "alpha-1": (),
+    "alpha-2": ("beta==2", "gamma"),
+    "beta-1": (),
+    "beta-2": (),
+    "beta-3": (),
+    "gamma-1": (),
+    "delta-1": (),
+    "epsilon-1": ("gamma",),
+    "zeta-1": ("beta>=2",),
+}
 
 
 def build_wheel(folder, release, requires=(), files=None):
@@ -75,6 +88,22 @@ class Workshop:
         command = [UV, "-q", "pip", "install", "--python", self.environment.python, *arguments]
         subprocess.run(command, env={**os.environ, **self.env}, check=True)
 
+    def uninstall(self, *names):
+        command = [UV, "-q", "pip", "uninstall", "--python", self.environment.python, *names]
+        subprocess.run(command, env={**os.environ, **self.env}, check=True)
+
+    def wrap_uv(self, script):
+        """Put a uv first on PATH that runs this shell code before the real one, which it can call as `$UV`."""
+        wrapper = self.folder / "bin/uv"
+        wrapper.parent.mkdir(exist_ok=True)
+        wrapper.write_text(f'#!/bin/sh\nUV="{UV}"\n{script}\nexec "$UV" "$@"\n')
+        wrapper.chmod(0o755)
+        return {"PATH": f"{wrapper.parent}:{self.env['PATH']}"}
+
+    def installer(self, env=None):
+        report = check_quickly(self.environment, env={**self.env, **(env or {})}).json
+        return Installer.of(decode(Snapshot, report["snapshot"]))
+
     def add_triton(self, source=OLD_MAPPING):
         files = {"triton/__init__.py": "__version__ = '3.1.0'\n", COMPILER: source}
         self.environment.add("triton", "3.1.0", files=files, installer="uv")
@@ -95,10 +124,10 @@ class Workshop:
         return {str(path.relative_to(site)): path.read_bytes() for path in kept}
 
 
-def workshop(folder):
-    shop = Workshop(folder, fake_environment(folder, torch=None))
+def workshop(folder, environment=None):
+    shop = Workshop(folder, environment or fake_environment(folder, torch=None))
     shop.wheels.mkdir()
-    for release, requires in _WHEELS.items():
+    for release, requires in WHEELS.items():
         build_wheel(shop.wheels, release, requires)
     info = folder / "plugins/dictated-1.dist-info"
     info.mkdir(parents=True)
