@@ -38,4 +38,4 @@ def run(args: argparse.Namespace) -> int:
     emit(args, lambda width: scan_lines(result, width), formats)
     if result.unparsed and not result.files:
         raise UsageError("none of the files could be scanned")
-    return int(bool(result.count("error") or (args.fail_on == "warning" and result.count("warning"))))
+    return int(result.status in ("error", args.fail_on))

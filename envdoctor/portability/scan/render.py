@@ -9,10 +9,11 @@ from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.portability.scan.judging import ScanFinding
 from envdoctor.portability.scan.rules import GROUPS
 from envdoctor.portability.scan.scanner import Scan
-from envdoctor.portability.scan.ties import Site, Unparsed
+from envdoctor.portability.scan.ties import Site
 from envdoctor.render.github import annotation
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.text import SEVERITY_STYLES
+from envdoctor.source_files import Unparsed
 
 CAVEAT = "Source alone cannot prove portability, even with no findings: `envdoctor ops` runs the model."
 _USES_SHOWN = 5
@@ -51,8 +52,9 @@ def _details(finding: ScanFinding) -> Iterator[str]:
 def _tally(scan: Scan) -> str:
     nouns = zip(SEVERITIES, ("error", "warning", "note"), strict=True)
     counts = [_counted(count, noun) for severity, noun in nouns if (count := scan.count(severity))]
+    nothing = "Incomplete: nothing found" if scan.unparsed else "No findings"
     return (
-        f"{', '.join(counts) or 'No findings'} for {scan.backend.title}"
+        f"{', '.join(counts) or nothing} for {scan.backend.title}"
         f" in {_counted(scan.files, 'file')} ({_counted(scan.lines, 'line')})"
         + f"; {scan.ignored} ignored" * bool(scan.ignored)
         + f"; {len(scan.unparsed)} not scanned" * bool(scan.unparsed)
@@ -68,7 +70,7 @@ def scan_document(scan: Scan) -> dict[str, Json]:
         "schema_version": SCHEMA_VERSION,
         "envdoctor_version": __version__,
         "backend": scan.backend.name,
-        "status": "error" if scan.count("error") else "warning" if scan.count("warning") else "ok",
+        "status": scan.status,
         "summary": {"files": scan.files, "lines": scan.lines, "ignored": scan.ignored},
         "findings": [
             {

@@ -11,8 +11,8 @@ from envdoctor.portability.scan.python import siblings
 from envdoctor.portability.scan.python.values import Record
 from envdoctor.portability.scan.reading import Examined, Task
 from envdoctor.portability.scan.rules import Backend, table
-from envdoctor.portability.scan.ties import Unparsed
 from envdoctor.portability.scan.workers import examine_all
+from envdoctor.source_files import Unparsed
 
 
 @frozen
@@ -27,6 +27,11 @@ class Scan:
 
     def count(self, severity: str) -> int:
         return sum(finding.severity == severity for finding in self.findings)
+
+    @property
+    def status(self) -> str:
+        """What was not scanned is as good as a warning."""
+        return "error" if self.count("error") else "warning" if self.count("warning") or self.unparsed else "ok"
 
 
 def scan(paths: Sequence[str], backend: str, ignored: Collection[str] = ()) -> Scan:
@@ -43,7 +48,7 @@ def scan(paths: Sequence[str], backend: str, ignored: Collection[str] = ()) -> S
     readings = {path: each.reading for path, each in examined.items()}
     findings, ignored_count = judge(readings, target, ignored)
     unparsed += [failure for reading in readings.values() for failure in reading.unparsed]
-    read = [reading for reading in readings.values() if all(failure.cell for failure in reading.unparsed)]
+    read = [reading for reading in readings.values() if reading.was_read]
     return Scan(target, findings, sorted(unparsed), ignored_count, len(read), sum(each.lines for each in read))
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from envdoctor.source_files import Unparsed
+
 # What stands between a piece of code and a machine without CUDA: a set of these bits.
 Guard = int
 UNGUARDED: Final = 0
@@ -40,18 +42,13 @@ class Tie(NamedTuple):
     guard: Guard = UNGUARDED
 
 
-class Unparsed(NamedTuple):
-    path: str
-    reason: str
-    cell: int = 0
-    line: int = 0
-
-
 @dataclass
 class Reading:
     """Of one file."""
 
     path: str
+    # In whole or in part.
+    was_read: bool = False
     lines: int = 0
     ties: list[Tie] = field(default_factory=list)
     # Devices that are made or stored for later use. They count unless some file shows where they go.

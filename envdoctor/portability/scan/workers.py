@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 from envdoctor.portability.scan.files import File
 from envdoctor.portability.scan.reading import Examined, Task, examine
-from envdoctor.portability.scan.ties import Reading, Unparsed
+from envdoctor.portability.scan.ties import Reading
+from envdoctor.source_files import Unparsed
 
 _MOST_WORKERS = 8
 _BATCH = 16
