@@ -1,0 +1,299 @@
+"""A requirements file, read by pip's rules. Nothing is fetched, and what cannot be read is listed, not raised.
+
+https://pip.pypa.io/en/stable/reference/requirements-file-format/
+"""
+
+import json
+import optparse
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal, NoReturn
+from urllib.parse import unquote
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import parse_wheel_filename
+
+from envdoctor.frozen import frozen
+from envdoctor.model.versions import canonical_name
+
+LARGEST_FILE = 8 << 20
+_MOST_FILES = 200
+_LONGEST_LINE = 100_000
+_USUAL_NAME = re.compile(r"(?:(?:requirements|constraints)[^/]*|requirements/[^/]*)\.(?:txt|in)$")
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_FIRST_OPTION = re.compile(r"(?:^| )(?=-)")
+_URL = re.compile(r"(?:https?|ftp|file|(?:git|hg|svn|bzr)\+\w+):", re.IGNORECASE)
+_NAMED_URL = re.compile(r"[A-Za-z0-9][^@/\\]*@")
+_PATH = re.compile(r"^\.|[/\\]|\.(?:whl|zip|tar|tgz|tbz|txz|tlz|tar\.(?:gz|bz2|xz|lz|lzma))$", re.IGNORECASE)
+_EXTRAS = re.compile(r"\s?\[[^\[\]]+\]$")
+_EGG = re.compile(r"[#&]egg=([\w.-]+)")
+_OPTIONS_WITH_A_VALUE = (
+    ("-r", "--requirement"),
+    ("-c", "--constraint"),
+    ("-e", "--editable"),
+    ("-i", "--index-url", "--pypi-url"),
+    ("--extra-index-url",),
+    ("-f", "--find-links"),
+    ("--hash",),
+    ("-C", "--config-settings"),
+    ("--no-binary",),
+    ("--only-binary",),
+    ("--all-releases",),
+    ("--only-final",),
+    ("--trusted-host",),
+    ("--use-feature",),
+    # Only older releases of pip take these two.
+    ("--global-option",),
+    ("--install-option",),
+)
+_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
+
+
+@frozen
+class Place:
+    file: str
+    # The first, where backslashes continue a line.
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@frozen
+class Entry:
+    place: Place
+    # Canonical. None for a folder or an archive, whose name only a build would tell.
+    name: str | None
+    # A wheel's file name gives `==` and its version.
+    specifier: str = ""
+    marker: Marker | None = None
+    # The URL or path that it is installed from, in place of an index. It may hold a password.
+    location: str | None = None
+    hashes: tuple[str, ...] = ()
+    editable: bool = False
+    # It limits a version, and installs nothing.
+    constraint: bool = False
+
+    @property
+    def wheel(self) -> str | None:
+        """The name of the wheel file that it is installed from."""
+        return _wheel_name(self.location or "")
+
+
+@frozen
+class Source:
+    """A place where pip looks for packages."""
+
+    place: Place
+    option: Literal["--index-url", "--extra-index-url", "--find-links", "--no-index"]
+    # It may hold a password.
+    url: str = ""
+
+
+@frozen
+class Problem:
+    place: Place
+    # It never quotes the line, which may hold a secret.
+    reason: str
+
+
+@frozen
+class Include:
+    place: Place
+    path: str
+    constraint: bool
+
+
+Item = Entry | Source | Problem | Include
+
+
+@dataclass
+class Requirements:
+    """A file and all that it includes."""
+
+    entries: list[Entry] = field(default_factory=list)
+    # Those in force at the end. With no `--index-url` or `--no-index` among them, PyPI is one more.
+    sources: list[Source] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def has_usual_name(path: str) -> bool:
+    return _USUAL_NAME.search(path.replace(os.sep, "/").lower()) is not None
+
+
+def read_requirements(data: bytes, path: str | None, variables: Mapping[str, str]) -> Requirements:
+    """`data` is what the file holds. Without a `path`, as from a pipe, its includes cannot be found."""
+    reader = _Reader(variables)
+    if path is None:
+        reader.add(data, "standard input", (), constraint=False)
+    else:
+        reader.add(data, path, (os.path.realpath(path),), constraint=False)
+    return reader.found
+
+
+class _Reader:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.found = Requirements()
+        self._variables = variables
+        self._files = 0
+
+    def add(self, data: bytes, path: str, ancestors: tuple[str, ...], *, constraint: bool) -> None:
+        text = data.decode(json.detect_encoding(data), "replace")
+        for item in parse_requirements(text, path, self._variables):
+            if isinstance(item, Entry):
+                self.found.entries.append(replace(item, constraint=constraint))
+            elif isinstance(item, Source):
+                self._add_source(item)
+            elif isinstance(item, Problem):
+                self.found.problems.append(item)
+            else:
+                self._follow(item, ancestors)
+
+    def _add_source(self, source: Source) -> None:
+        sources = self.found.sources
+        if source.option != "--find-links" and any(each.option == "--no-index" for each in sources):
+            return
+        # pip forgets the indexes above it, the extra ones too.
+        if source.option in ("--index-url", "--no-index"):
+            sources[:] = [each for each in sources if each.option == "--find-links"]
+        sources.append(source)
+
+    def _follow(self, include: Include, ancestors: tuple[str, ...]) -> None:
+        path = os.path.join(os.path.dirname(include.place.file), re.sub("^file://", "", include.path))
+        try:
+            if not ancestors:
+                raise ValueError("name the file itself, in place of a pipe")
+            if _URL.match(include.path) and not include.path.startswith("file://"):
+                raise ValueError("it is a URL, and nothing is fetched")
+            if os.path.realpath(path) in ancestors:
+                raise ValueError("it includes itself")
+            data = self._contents(path)
+        except (OSError, ValueError) as error:
+            why = f"{os.path.basename(path)}: {error.strerror}" if isinstance(error, OSError) else error
+            self.found.problems.append(Problem(include.place, f"the file that it includes cannot be read: {why}"))
+        else:
+            self.add(data, os.path.normpath(path), (*ancestors, os.path.realpath(path)), constraint=include.constraint)
+
+    def _contents(self, path: str) -> bytes:
+        self._files += 1
+        if self._files > _MOST_FILES:
+            raise ValueError(f"more than {_MOST_FILES} files are included")
+        if os.path.getsize(path) > LARGEST_FILE:
+            raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MB")
+        if not os.path.isfile(path):
+            raise ValueError("it is not a regular file")
+        with open(path, "rb") as file:
+            return file.read()
+
+
+def parse_requirements(text: str, file: str, variables: Mapping[str, str]) -> Iterator[Item]:
+    """What one text holds, in order. Includes are not followed."""
+    for number, written in _logical_lines(text):
+        line = _VARIABLE.sub(lambda found: variables.get(found[1]) or found[0], written)
+        place = Place(file, number)
+        try:
+            yield from _parse_line(line, place)
+        except optparse.OptParseError:
+            yield Problem(place, "pip has no such option, or its value is missing")
+        # packaging's errors are all ValueErrors.
+        except (ValueError, RecursionError):
+            unset = _VARIABLE.search(line)
+            yield Problem(place, f"{unset[1]} is not set" if unset else "pip would not take it for a requirement")
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """With continuations joined and comments removed. A comment on a line of its own is never continued."""
+    pieces: list[str] = []
+    for number, line in enumerate([*text.splitlines(), ""], 1):
+        is_comment = line.lstrip().startswith("#")
+        # In Shift-JIS and GBK, a backslash after a byte that is not UTF-8 is the second half of a character.
+        if line.endswith("\\") and not line.endswith("\ufffd\\") and not is_comment:
+            pieces.append(line.strip("\\"))
+            continue
+        whole = "".join(pieces) + ("" if is_comment else line)
+        if content := _COMMENT.sub("", whole).strip():
+            yield number - len(pieces), content
+        pieces.clear()
+
+
+def _parse_line(line: str, place: Place) -> Iterator[Item]:
+    if len(line) > _LONGEST_LINE:
+        raise InvalidRequirement("too long")
+    requirement, *rest = _FIRST_OPTION.split(line, maxsplit=1)
+    options = _options(rest[0]) if rest else {}
+    if requirement:
+        yield replace(_entry(requirement, place), hashes=tuple(options.get("hash", ())))
+    elif "editable" in options:
+        entry = _entry(options["editable"][0], place, is_editable=True)
+        yield replace(entry, editable=True)
+    elif "requirement" in options:
+        yield Include(place, options["requirement"][0], constraint=False)
+    elif "constraint" in options:
+        yield Include(place, options["constraint"][0], constraint=True)
+    else:
+        if "no_index" in options:
+            yield Source(place, "--no-index")
+        yield from (Source(place, "--index-url", url) for url in options.get("index_url", [])[-1:])
+        yield from (Source(place, "--extra-index-url", url) for url in options.get("extra_index_url", []))
+        yield from (Source(place, "--find-links", url) for url in options.get("find_links", [])[:1])
+
+
+class _OptionParser(optparse.OptionParser):
+    def error(self, msg: str) -> NoReturn:
+        raise optparse.OptParseError(msg)
+
+
+@cache
+def _option_parser() -> _OptionParser:
+    """optparse, as in pip, so that abbreviations and `-rFILE` mean the same."""
+    parser = _OptionParser(add_help_option=False)
+    for spellings in _OPTIONS_WITH_A_VALUE:
+        parser.add_option(*spellings, action="append")
+    for switch in _SWITCHES:
+        parser.add_option(switch, action="append_const", const=switch)
+    return parser
+
+
+def _options(text: str) -> dict[str, list[str]]:
+    # shlex is slow, and a lock file has thousands of hashes.
+    words = shlex.split(text) if re.search(r"""["'\\]""", text) else text.split()
+    values, _ = _option_parser().parse_args(words)
+    return {name: value for name, value in vars(values).items() if value}
+
+
+def _entry(text: str, place: Place, *, is_editable: bool = False) -> Entry:
+    """Raises ValueError for what pip would refuse. Whether a path exists is not asked: it may only exist in a build."""
+    is_url = _URL.match(text) is not None
+    # A URL may have a semicolon of its own.
+    text, _, condition = text.partition("; " if is_url else ";")
+    text = text.strip()
+    marker = Marker(condition.strip()) if condition.strip() else None
+    location = text if is_url else _EXTRAS.sub("", text)
+    if is_url or (not _NAMED_URL.match(text) and (is_editable or _is_path(location))):
+        egg = _EGG.search(location) if is_url else None
+        entry = Entry(place, canonical_name(egg[1]) if egg else None, marker=marker, location=location)
+    else:
+        parsed = Requirement(text)
+        entry = Entry(place, canonical_name(parsed.name), str(parsed.specifier), marker, parsed.url)
+    if entry.wheel:
+        name, version, _, _ = parse_wheel_filename(entry.wheel)
+        if entry.name not in (None, name):
+            raise InvalidRequirement(f"the wheel is not of {entry.name}")
+        entry = replace(entry, name=name, specifier=f"=={version}")
+    return entry
+
+
+def _is_path(text: str) -> bool:
+    """pip asks the disk. Without it, a comparison or a space before the first slash speaks against a path."""
+    return _PATH.search(text) is not None and not re.search(r"[<>=!~]=|[<>]|^[^/\\]*\s", text)
+
+
+def _wheel_name(location: str) -> str | None:
+    name = unquote(re.split(r"[/\\]", re.split("[#?]", location)[0])[-1])
+    return name if name.endswith(".whl") else None
