@@ -13,11 +13,11 @@ from envdoctor.render.markdown_facts import fact_blocks
 from envdoctor.render.markdown_text import bullets, code, details, fenced, prose, table
 from envdoctor.render.shortening import clipped, smaller_snapshots
 from envdoctor.render.summary import counted, headline_facts, tally
-from envdoctor.stored import MARKDOWN_MARKER
+from envdoctor.stored import MARKDOWN_MARKER, count_values
 
 # GitHub takes 65,536 characters. The rest is for the words of whoever pastes it.
 LIMIT = 62_000
-_SNAPSHOT_ROOM = 36_000
+_SNAPSHOT_ROOM = 42_000
 _LONGEST_LINE = 600
 _MOST_LINES = 12
 
@@ -86,8 +86,10 @@ def _stored(report: Report) -> tuple[Snapshot, str, list[str]]:
     policy = encode(replace(report.policy, ignore=tuple(ignores)))
     head = {"schema_version": SCHEMA_VERSION, "envdoctor_version": __version__, "policy": policy}
     for snapshot, cuts in smaller_snapshots(report.snapshot):
-        # One line cannot end a fence. A CI log would obey `##[`.
-        line = json.dumps(head | {"snapshot": encode(snapshot)}, separators=(",", ":")).replace("#", r"\u0023")
+        data = encode(snapshot)
+        line = json.dumps(head | {"snapshot_values": count_values(data), "snapshot": data}, separators=(",", ":"))
+        # One line cannot end a fence. A CI log would obey `##[`, and wrapping would lose a space.
+        line = line.replace("#", r"\u0023").replace(" ", r"\u0020")
         if len(line) <= _SNAPSHOT_ROOM:
             return snapshot, f"```json\n{line}\n```", cuts
     return Snapshot(), "It is too large.", [f"the snapshot, with {counted(len(line), 'character')}"]

@@ -1,0 +1,167 @@
+"""Reads a report back: its JSON, or the snapshot inside its Markdown. Whatever it holds is untrusted."""
+
+import json
+import re
+from typing import NamedTuple
+
+from envdoctor.errors import UsageError
+from envdoctor.frozen import frozen
+from envdoctor.model.codec import DecodeError, decode
+from envdoctor.model.fact import Json
+from envdoctor.model.report import SCHEMA_VERSION, Policy
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.stored.recovery import recover
+
+MARKDOWN_MARKER = "<!-- envdoctor report -->"
+_ADVICE = "ask for the whole output of `envdoctor report`"
+
+
+def _wrappable(words: str) -> str:
+    return r"(?:\n[> ]{0,20})?".join(words)
+
+
+_OUR_KEY = re.compile(_wrappable('"envdoctor_version"'))
+# With the keys as written, or as `jq -S` sorts them. After a literal `\n`, the whole is still inside a string.
+_FIRST_KEYS = "|".join(map(_wrappable, ('"schema_version"', '"capabilities"', '"ask_next"')))
+_OPENING = re.compile(rf"(?<!\\n)\{{(?: {{0,9}}|[ \t]{{0,300}}\n{{1,3}}[^\n]{{0,300}}?)(?:{_FIRST_KEYS})")
+_LONGEST_OPENING = 10_000
+# A rendered page lacks the marker, and shows the heading.
+_MARKER = re.compile(r"<!--\s{1,9}envdoctor\s{1,9}report\s{1,9}-->")
+_HEADING = re.compile(
+    r"envdoctor: [^\n]{1,250}\n(?:[^\n]{0,300}\n){0,3}[^\n]{0,300}Capability\W{1,9}State\W{1,9}How we"
+)
+_LONGEST_MARKDOWN = 500_000
+# The report's own tracebacks stand behind a bar.
+_FOREIGN_TRACEBACK = re.compile(
+    r'^[^\n|`]{0,80}Traceback \(most recent call last\):\n(?=[^\n|`]{0,80}File ")(?:[^\n`]{1,4000}\n){1,500}',
+    re.MULTILINE,
+)
+_SNAPSHOT_KEY = re.compile(
+    r'"(?:envdoctor_version|chosen_by|shm_free|gpus_source|compile_below|nvcc_compiler)\\*":'
+    r'|"lscpu(?: |\\+u0020)[^"]{1,40}":'
+    r'|"capability\\*": ?\\*"(?:import|device|compile|build|distributed)\\*"|"redacted\\*": ?true\s{0,9}\}\s{0,9}\}'
+)
+
+
+@frozen
+class StoredReport:
+    snapshot: Snapshot
+    policy: Policy
+
+
+class Damaged(NamedTuple):
+    """In place of a report that could not be read."""
+
+    complaint: str
+    # The text ended first, so more of it may mend this.
+    unfinished: bool = False
+
+
+class Split(NamedTuple):
+    # In order: JSON documents, and `Damaged`.
+    reports: list[Json]
+    # The text without them.
+    beside: str
+
+
+def find_report(text: str) -> StoredReport | None:
+    """The last report in the text, which may be a whole issue that quotes it. None if there is none of ours."""
+    reports = split_reports(text).reports
+    return last_report(reports) if reports else None
+
+
+def split_reports(text: str) -> Split:
+    if document := _whole_document(text):
+        return Split([document], "")
+    text = re.sub(r"\r+\n?", "\n", text)
+    reports, beside, position = [], [], 0
+    openings = _openings(text)
+    for start, limit in zip(openings, [*openings[1:], len(text)], strict=False):
+        try:
+            document, end = recover(text, start, limit)
+        except json.JSONDecodeError as error:
+            complaint = f"is truncated or damaged ({error.msg.removesuffix(' at').lower()})"
+            unfinished = error.msg.startswith("Unterminated") or error.pos > len(error.doc) - 10
+            document, end = Damaged(complaint, unfinished and limit == len(text)), start
+        reports.append(document)
+        beside.append(_without_markdown(text[position:start]))
+        position = end
+    rest = text[position:]
+    # A reply may quote the heading of a report that stands whole above it.
+    if _MARKER.search(rest) or (not reports and _HEADING.search(rest)):
+        reports.append(Damaged("ends before its snapshot", unfinished=len(rest) < _LONGEST_MARKDOWN))
+    return Split(reports, "\n".join([*beside, rest]))
+
+
+def last_report(reports: list[Json]) -> StoredReport:
+    """An earlier one never stands in for a later one that is damaged."""
+    of_environments = [each for each in reports if isinstance(each, Damaged) or "snapshot" in each]
+    document = (of_environments or reports)[-1]
+    if isinstance(document, Damaged):
+        raise UsageError(f"this envdoctor report {document.complaint}; {_ADVICE}")
+    _check_schema(document.get("schema_version"))
+    if "snapshot" not in document:
+        raise UsageError(f"this output of envdoctor holds no snapshot; {_ADVICE}")
+    try:
+        if "snapshot_values" in document and document["snapshot_values"] != count_values(document["snapshot"]):
+            raise UsageError(f"this envdoctor report is truncated or damaged (its snapshot is not whole); {_ADVICE}")
+        return StoredReport(decode(Snapshot, document["snapshot"]), decode(Policy, document.get("policy", {})))
+    except (DecodeError, RecursionError) as error:
+        raise UsageError(f"this envdoctor report is misshapen: {error}") from error
+
+
+def refuse_fragment(text: str) -> None:
+    """The end of a report holds error messages of trials, which must not be read as a log."""
+    if _SNAPSHOT_KEY.search(text):
+        raise UsageError(f"this envdoctor report is truncated or damaged (its start is missing); {_ADVICE}")
+
+
+def count_values(data: Json) -> int:
+    """JSON that has lost a piece may still parse. Unlike a checksum, this lets its owner reword a private text."""
+    if isinstance(data, dict):
+        data = list(data.values())
+    return 1 + sum(map(count_values, data)) if isinstance(data, list) else 1
+
+
+def _whole_document(text: str) -> Json:
+    """With its keys in any order."""
+    try:
+        document = json.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return None
+    is_ours = isinstance(document, dict) and "schema_version" in document
+    return document if is_ours and document.keys() & {"envdoctor_version", "snapshot"} else None
+
+
+def _openings(text: str) -> list[int]:
+    """Where each of our JSON documents begins."""
+    openings, position = [], 0
+    for key in _OUR_KEY.finditer(text):
+        found = list(_OPENING.finditer(text, max(position, key.start() - _LONGEST_OPENING), key.start()))
+        if found:
+            openings.append(found[-1].start())
+        position = key.end()
+    return openings
+
+
+def _markdown_start(text: str) -> int | None:
+    found = list(_MARKER.finditer(text)) or list(_HEADING.finditer(text))
+    return found[-1].start() if found else None
+
+
+def _without_markdown(before: str) -> str:
+    """What a report says in words is in its snapshot too, and is no log. A traceback pasted into it is kept."""
+    start = _markdown_start(before)
+    if start is None:
+        return before
+    return "\n".join([before[:start], *_FOREIGN_TRACEBACK.findall(before, start)])
+
+
+def _check_schema(version: Json) -> None:
+    if type(version) is not int or version < 1:
+        raise UsageError(f"this envdoctor report is misshapen: its schema_version is {version!r:.40}")
+    if version > SCHEMA_VERSION:
+        raise UsageError(
+            f"this report has schema version {version}, which is newer than this envdoctor reads "
+            f"({SCHEMA_VERSION}); upgrade envdoctor"
+        )
