@@ -57,6 +57,8 @@ def cuda_unavailable(context: Context) -> Iterator[Finding]:
     torch = known(snapshot.torch)
     expected = snapshot.host_gpus == () or (torch and torch.backend in ("cpu", "xpu"))
     if paste.cuda_available is None or expected:
+        if snapshot.origin == "live":
+            return
         raise NotChecked("the input does not show that torch reaches a GPU")
     yield Finding(
         "cuda-unavailable",

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     doctor = options.doctor_from(args)
     if re.fullmatch(r"\w[\w-]*", args.source) and not _is_there(args.source):
         return _describe(args, doctor)
-    snapshot, stored = read_source(args.source, doctor.matrix)
+    snapshot, stored = read_source(args.source, doctor.matrix, lambda: options.targets_from(args, doctor.matrix))
     if stored and not args.config:
         doctor = replace(doctor, policy=_under_flags(stored, args, doctor.policy))
     report = _report(args, doctor, snapshot)

@@ -31,11 +31,11 @@ def read_side(source: str, matrix: Matrix) -> Snapshot:
 def saved_snapshot(source: str, matrix: Matrix) -> Json:
     """In JSON form. A report in JSON is read directly, which is many times faster than searching a text."""
     data = Host({}).read_bytes(source) or b""
-    if data.lstrip().startswith(b"{"):
-        try:
-            document = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"truncated or damaged ({error})") from error
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        document = None
+    if isinstance(document, dict):
         if "groups" in document:
             raise UsageError("this is a report on a cluster, not on a node")
         snapshot = document.get("snapshot")

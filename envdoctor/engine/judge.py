@@ -85,14 +85,15 @@ def _importance(finding: Finding, policy: Policy, snapshot: Snapshot) -> tuple[i
         SEVERITIES.index(_required(finding, policy).severity),
         SEVERITIES.index(finding.severity),
         # Whoever pastes a log asks about the failure in it.
-        snapshot.origin == "pasted" and finding.basis != "observed",
+        (snapshot.origin == "pasted" or bool(snapshot.paste)) and finding.basis != "observed",
         min(map(CAPABILITIES.index, finding.blocks), default=len(CAPABILITIES)),
         finding.basis != "observed",
     )
 
 
 def _hindrances(snapshot: Snapshot) -> list[Gap]:
-    gaps = [Gap("timeout", f"{silence} (see --timeout)") for silence in snapshot.time_outs]
+    gaps = [Gap("input", reason, CAPABILITIES) for reason in snapshot.unsettled]
+    gaps += [Gap("timeout", f"{silence} (see --timeout)") for silence in snapshot.time_outs]
     advice = "; run as its owner, or have it opened with chmod -R a+rX"
     for each in snapshot.unreadable:
         gaps.append(Gap("permissions", each.reason + advice, CAPABILITIES if each.needed else ()))

@@ -6,6 +6,8 @@ from envdoctor.frozen import frozen
 REQUIREMENTS = "requirements"
 # The source that is only the folders in a path.
 PATHS = "paths"
+# The source that is a saved report, with other text beside it.
+REPORT = "a report of envdoctor"
 
 
 @frozen
@@ -34,3 +36,5 @@ class Paste:
     errors: tuple[str, ...] = ()
     # A long log had more notable lines than are read, so some in its middle were passed over.
     abridged: bool = False
+    # What was not understood or is left open, each with its file and line where it has one.
+    unsettled: tuple[str, ...] = ()

@@ -95,10 +95,16 @@ class Snapshot:
     def hindrances(self) -> tuple[str, ...]:
         """What kept the examination from finishing."""
         return (
+            *self.unsettled,
             *self.time_outs,
             *(f"{result.action} timed out" for result in self.smoke if result.outcome == "timeout"),
             *(each.reason for each in self.unreadable if each.needed),
         )
+
+    @property
+    def _is_only_text(self) -> bool:
+        """A live snapshot has a `paste` too, when text stood beside its report."""
+        return self.paste is not None and self.origin == "pasted"
 
     @property
     def host_gpus(self) -> tuple[Gpu, ...] | Unknown:
@@ -107,7 +113,7 @@ class Snapshot:
         if nvidia and nvidia.failure and not nvidia.gpus and not known(self.other_gpus):
             return Unknown(nvidia.failure)
         # Pasted text may speak of the driver and omit its GPUs.
-        if nvidia is None or (self.paste and not nvidia.gpus_source):
+        if nvidia is None or (self._is_only_text and not nvidia.gpus_source):
             unknown = self.nvidia if isinstance(self.nvidia, Unknown) else NOT_PROBED
             return unknown if isinstance(self.other_gpus, Unknown) else self.other_gpus
         return nvidia.gpus + (known(self.other_gpus) or ())
@@ -127,7 +133,7 @@ class Snapshot:
             return self.target.driver or Unknown("no --target-driver was given")
         if isinstance(self.nvidia, Unknown):
             return self.nvidia
-        omitted = self.paste and not self.nvidia.driver_source and self.nvidia.nvml_error is None
+        omitted = self._is_only_text and not self.nvidia.driver_source and self.nvidia.nvml_error is None
         return self.nvidia.driver or (NOT_PROBED if omitted else None)
 
     @property
@@ -136,6 +142,11 @@ class Snapshot:
         if self.paste is None or self.paste.errors or set(self.paste.sources) - {PATHS}:
             return False
         return all(symptom.weight == "harmless" for symptom in self.symptoms)
+
+    @property
+    def unsettled(self) -> tuple[str, ...]:
+        """Why the input was understood only in part."""
+        return self.paste.unsettled if self.paste else ()
 
     @property
     def ran(self) -> tuple[SmokeResult, ...]:

@@ -1,19 +1,32 @@
 """Text that people paste into bug reports, turned into a partial snapshot. Nothing in it is ever executed."""
 
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
+from envdoctor.errors import UsageError
 from envdoctor.matrix import Matrix
+from envdoctor.model.fact import Json
+from envdoctor.model.gpu import Target
 from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.assembly import assemble
-from envdoctor.pasted.cleaning import clean, relined
-from envdoctor.pasted.decoding import read_blocks
+from envdoctor.pasted.decoding import decode, read_bytes
+from envdoctor.pasted.envelopes import opened
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
-from envdoctor.pasted.notes import Notes
-from envdoctor.pasted.readers import READERS
-from envdoctor.signatures import KEYWORDS, scan
-from envdoctor.stored import find_report
+from envdoctor.pasted.joining import joined
+from envdoctor.pasted.pins import notes_of
+from envdoctor.pasted.prose import read_prose
+from envdoctor.pasted.reports import text_beside_reports
+from envdoctor.pasted.sorting import Likeness, is_more_than_pins, likeness_of, pasted_requirements
+from envdoctor.requirements import LARGEST_FILE, has_usual_name, read_requirements
+from envdoctor.signatures import KEYWORDS
+from envdoctor.stored import last_report, refuse_fragment
+
+# Asked only for a requirements file, whose markers depend on where it is installed.
+Targets = Callable[[], Sequence[Target]]
 
 
 class Reading(NamedTuple):
@@ -27,16 +40,46 @@ def read_input(source: str, matrix: Matrix) -> Snapshot:
     return read_source(source, matrix).snapshot
 
 
-def read_source(source: str, matrix: Matrix) -> Reading:
-    excerpt = excerpt_of(read_blocks(source), KEYWORDS)
-    stored = find_report(excerpt.text)
-    return Reading(stored.snapshot, stored.policy) if stored else Reading(snapshot_of(excerpt, matrix))
+def read_source(source: str, matrix: Matrix, targets: Targets = tuple) -> Reading:
+    return read_chunks(read_bytes(source), None if source == "-" else source, matrix, targets)
+
+
+def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targets: Targets = tuple) -> Reading:
+    def as_requirements(data: bytes, path: str | None) -> Reading:
+        return Reading(assemble(notes_of(read_requirements(data, path, os.environ), targets(), matrix), matrix))
+
+    head, is_whole = _head_of(chunks)
+    is_named = path is not None and has_usual_name(path)
+    if is_named and not is_whole:
+        raise UsageError(f"{path} is larger than the {LARGEST_FILE >> 20} MB that a requirements file may have")
+    likeness = likeness_of("".join(decode(head)), is_named) if is_whole else Likeness.NONE
+    if likeness is Likeness.CERTAIN:
+        return as_requirements(b"".join(head), path)
+    reports: list[Json] = []
+    excerpt = excerpt_of(text_beside_reports(opened(decode(chain(head, chunks))), reports), KEYWORDS)
+    if reports:
+        stored = last_report(reports)
+        return Reading(joined(stored.snapshot, *read_prose(excerpt), matrix), stored.policy)
+    refuse_fragment(excerpt.text)
+    if is_whole and not is_named and (inner := pasted_requirements(excerpt.text)):
+        return as_requirements(inner.encode(), None)
+    snapshot = snapshot_of(excerpt, matrix)
+    if likeness is Likeness.LIKELY and not is_more_than_pins(snapshot, is_named):
+        return as_requirements(b"".join(head), path)
+    return Reading(snapshot)
 
 
 def snapshot_of(excerpt: Excerpt, matrix: Matrix) -> Snapshot:
-    text = clean(excerpt.text)
-    notes = Notes(abridged=excerpt.abridged)
-    lines = relined(text)
-    for read in READERS:
-        read(lines, notes)
-    return replace(assemble(notes, matrix), symptoms=scan(text))
+    notes, symptoms = read_prose(excerpt)
+    return replace(assemble(notes, matrix), symptoms=symptoms)
+
+
+def _head_of(chunks: Iterator[bytes]) -> tuple[list[bytes], bool]:
+    """As much as a requirements file may have, and whether that is all."""
+    head, size = [], 0
+    for chunk in chunks:
+        head.append(chunk)
+        size += len(chunk)
+        if size > LARGEST_FILE:
+            return head, False
+    return head, True

@@ -11,13 +11,12 @@ from envdoctor.model.system import System
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.pasted.hardware import gpus_of, nvidia_of
 from envdoctor.pasted.notes import Notes
-from envdoctor.pasted.software import add_implied_torch, packages_of, torch_of, triton_of
+from envdoctor.pasted.software import packages_of, torch_of, triton_of
 
 _COMPARED = ("Python", "torch's CUDA", "the driver", "nvcc", "CUDA available")
 
 
 def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
-    add_implied_torch(notes, matrix)
     system = _system(notes)
     torch = torch_of(notes, known(system), matrix)
     gpus, gpus_disputed = gpus_of(notes, matrix)
@@ -41,6 +40,7 @@ def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
             cuda_available=None if available is None else available == "True",
             errors=tuple(notes.errors),
             abridged=notes.abridged,
+            unsettled=tuple(notes.unsettled),
         ),
     )
 

@@ -38,6 +38,8 @@ class Weight(IntEnum):
     LISTING = 2
     # The running program itself.
     REPORT = 3
+    # A report of envdoctor in the same text.
+    SNAPSHOT = 4
 
 
 class Claim(NamedTuple):
@@ -55,6 +57,7 @@ class GpuList(NamedTuple):
 @dataclass
 class Notes:
     abridged: bool = False
+    unsettled: list[str] = field(default_factory=list)
     claims: dict[str, list[Claim]] = field(default_factory=dict)
     package_names: dict[str, None] = field(default_factory=dict)
     gpu_lists: list[GpuList] = field(default_factory=list)
@@ -83,6 +86,19 @@ class Notes:
 
     def gpus(self, gpus: list[Gpu], source: str, weight: Weight) -> None:
         self.gpu_lists.append(GpuList(tuple(gpus), source, weight))
+
+    def complete_from(self, other: "Notes") -> None:
+        """Add what another reading of the same text found, except for values that a line's end cut short."""
+        for subject, claims in other.claims.items():
+            whole = [claim.value for claim in self.claims.get(subject, ())]
+            for claim in claims:
+                if not any(value.startswith(claim.value) for value in whole):
+                    self.say(subject, *claim)
+        self.package_names |= other.package_names
+        counts = {listed.source: len(listed.gpus) for listed in self.gpu_lists}
+        self.gpu_lists += [listed for listed in other.gpu_lists if len(listed.gpus) > counts.get(listed.source, -1)]
+        self.variables = other.variables | self.variables
+        self.errors = self.errors or other.errors
 
     def best(self, subject: str) -> Claim | None:
         """The weightiest claim, in its fullest spelling. None where equally weighty ones disagree."""

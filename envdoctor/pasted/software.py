@@ -10,21 +10,11 @@ from envdoctor.model.pytorch import Torch
 from envdoctor.model.system import System
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS, Triton
 from envdoctor.model.versions import minor, public, release
-from envdoctor.pasted.notes import Notes, Weight, agree
+from envdoctor.pasted.notes import Notes, agree
 
 _WHICH_BUILD = Unknown("the input does not say which build of torch it is")
 _STOCK = re.compile(r"[\d.]+(\.post\d+)?(\+(cpu|cu\d+))?")
 _VARIANT = re.compile(r"cu\d{2,3}|cpu|xpu|rocm\d[\d.]*")
-
-
-def add_implied_torch(notes: Notes, matrix: Matrix) -> None:
-    """A requirements file that pins vllm or torchvision has pinned torch too."""
-    if REQUIREMENTS not in notes.sources or "torch" in notes.claims:
-        return
-    for name in list(notes.package_names):
-        row = matrix.package_release(name, notes.value(name) or "")
-        if row and row.declared and (pin := re.fullmatch(r"==([\d.]+)", row.torch or "")):
-            notes.package("torch", pin[1], REQUIREMENTS, Weight.LISTING)
 
 
 def torch_of(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unknown:
@@ -86,16 +76,14 @@ def _wheel_variant(notes: Notes, version: str, builds: list[TorchBuild]) -> str:
             return tag[0].rstrip(".")
     if "+" in version or notes.value("torch's channel"):
         return ""
+    if from_an_index := notes.value("torch's build"):
+        return from_an_index
     # PyPI's metadata drops the tag, but the CUDA runtime that came along shows it.
     runtimes = {minor(notes.value(name)) for name in notes.package_names if name.startswith("nvidia-cuda-runtime")}
     if len(matching := [build.variant for build in builds if build.cuda in runtimes]) == 1:
         return matching[0]
     if REQUIREMENTS not in notes.sources:
         return ""
-    # An installer prefers `2.5.1+cu118` on an extra index to PyPI's `2.5.1`.
-    index = notes.value("the index")
-    if index and (not builds or any(build.variant == index for build in builds)):
-        return index
     return next((build.variant for build in builds if build.on_pypi), "")
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from envdoctor.model.fact import Json, Unknown, known
-from envdoctor.model.paste import REQUIREMENTS, Paste
+from envdoctor.model.paste import REPORT, REQUIREMENTS, Paste
 from envdoctor.model.report import Report
 from envdoctor.render.gate import gate_lines
 from envdoctor.render.lines import Line, Span, wrapped
@@ -39,6 +39,8 @@ def reply_markdown(report: Report) -> str:
     blocks += map(finding_markdown, report.findings[:_MOST_FINDINGS])
     if unrelated := _unrelated(report):
         blocks += ["Not a fault of the environment:", bullets(unrelated)]
+    if unsettled := _further_unsettled(report):
+        blocks += ["Also left open:", bullets(unsettled)]
     blocks.append("#### What to send next")
     for request in _requests(report):
         blocks.append(prose(request.what[0].upper() + request.what[1:]) + (":" if request.commands else "."))
@@ -58,15 +60,19 @@ def reply_document(report: Report) -> dict[str, Json]:
 def _paste_lines(report: Report, width: int, verbose: bool) -> Iterator[Line]:
     yield from wrapped([Span("read    ", "dim")], _recognised(report), width)
     judged = tuple(each for each in report.capabilities if each.required or each.state != "not-checked")
-    shown = report if verbose else replace(report, capabilities=judged, not_checked=())
+    is_partial = report.snapshot.origin == "pasted" and not verbose
+    shown = replace(report, capabilities=judged, not_checked=()) if is_partial else report
     lines = list(gate_lines(shown, width, verbose))
     yield from lines[: len(lines) - lines[::-1].index([])]
     for meaning in _unrelated(report):
         yield from wrapped([Span("not the environment: ", "bold")], meaning, width, hang=4)
     yield []
-    if not verbose and not report.snapshot.is_unrecognised and report.not_checked:
-        checks = counted(len({gap.check for gap in report.not_checked}), "check")
-        yield from wrapped([Span("not checked: ", "bold")], f"{checks}, for lack of facts (-v lists them)", width)
+    checks = {gap.check for gap in report.not_checked} - {"input"}
+    if is_partial and checks and not report.snapshot.is_unrecognised:
+        text = f"{counted(len(checks), 'check')}, for lack of facts (-v lists them)"
+        yield from wrapped([Span("not checked: ", "bold")], text, width)
+    for reason in _further_unsettled(report):
+        yield from wrapped([Span("cannot tell: ", "bold")], reason, width)
     for request in _requests(report):
         text = request.what + (f": {'; '.join(request.commands)}" if request.commands else "")
         yield from wrapped([Span("next: ", "bold")], text, width, "dim")
@@ -77,7 +83,7 @@ def _paste_lines(report: Report, width: int, verbose: bool) -> Iterator[Line]:
 def _recognised(report: Report) -> str:
     snapshot, paste = report.snapshot, report.snapshot.paste
     if paste is None:
-        return "a report of envdoctor"
+        return REPORT
     messages = len({symptom.signature for symptom in snapshot.symptoms})
     parts = [*paste.sources, *paste.errors, *[counted(messages, "known message")] * bool(messages)]
     skipped = "; some of the log's middle was passed over" if paste.abridged else ""
@@ -100,6 +106,11 @@ def _conclusion(report: Report) -> str:
     return "No problems found in what the input shows"
 
 
+def _further_unsettled(report: Report) -> tuple[str, ...]:
+    """The conclusion names the first."""
+    return report.snapshot.unsettled[1:]
+
+
 def _unrelated(report: Report) -> list[str]:
     symptoms = report.snapshot.symptoms
     return list(dict.fromkeys(each.meaning for each in symptoms if each.weight == "unrelated" and each.meaning))[:3]
@@ -107,9 +118,11 @@ def _unrelated(report: Report) -> list[str]:
 
 def _requests(report: Report) -> list[Request]:
     snapshot, paste = report.snapshot, report.snapshot.paste
-    if paste is None:
+    if paste is None or snapshot.origin == "live":
         return [Request("if the trouble remains, the whole error and a new report", ("envdoctor report --deep",))]
     if REQUIREMENTS in paste.sources and not _shows_an_error(report):
+        if snapshot.unsettled:
+            return [Request("a file that pins every version, as `pip freeze` or `uv pip compile` writes it")]
         if snapshot.target:
             return [Request("once it is installed, a check of the files themselves", ("envdoctor check",))]
         return [Request("the machine that it is for: pass `--target-gpu` and `--target-driver`")]

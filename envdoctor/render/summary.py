@@ -54,6 +54,8 @@ def counted(count: int, noun: str) -> str:
 def _what_is_missing(report: Report) -> str:
     if report.crashes:
         return f"{report.crashes[0].part} failed"
+    if report.snapshot.unsettled:
+        return f"cannot tell: {report.snapshot.unsettled[0]}"
     if report.snapshot.is_unrecognised:
         return "nothing in the input was recognised"
     if report.snapshot.hindrances:

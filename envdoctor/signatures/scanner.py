@@ -22,7 +22,6 @@ _READINGS_PER_BLOCK = 2000
 _LETTERS = bytes(ord(chr(code).lower()) if chr(code) in string.ascii_letters else ord(" ") for code in range(256))
 _NEAR = 100
 _INCIDENTAL = ("importer", "importing")
-_TERMINAL_WIDTHS = range(40, 260)
 
 
 def _ascii(text: str) -> bytes:
@@ -66,17 +65,14 @@ class Scanner:
         first = not self._tail
         block = self._tail + "".join(self._pending)
         self._pending, self._size, self._tail = [], 0, "" if last else block[-_OVERLAP:]
-        if first and last and (rejoined := _rejoined(block)):
-            self._scan(rejoined, first=True, last=True)
-        before = set(self._kept) if first and last else set()
-        self._scan(block, first=first, last=last, skip=before)
+        self._scan(block, first=first, last=last)
 
-    def _scan(self, block: str, *, first: bool, last: bool, skip: set[str] | None = None) -> None:
+    def _scan(self, block: str, *, first: bool, last: bool) -> None:
         words = _words(block)
         candidates = [
             (phrase, row)
             for needed, phrase, row in _PHRASES
-            if needed <= words and self._kept[row.id] < _MOST_PER_SIGNATURE and row.id not in (skip or ())
+            if needed <= words and self._kept[row.id] < _MOST_PER_SIGNATURE
         ]
         if not candidates:
             return
@@ -131,12 +127,3 @@ def _squeezed(text: str) -> str:
     while "\n\n" in text:
         text = text.replace("\n\n", "\n")
     return text
-
-
-def _rejoined(text: str) -> str | None:
-    """The text as it was before a terminal broke its lines at one width, in the middle of words; None if none did."""
-    lines = text.split("\n")
-    width = max(map(len, lines))
-    if width not in _TERMINAL_WIDTHS or sum(len(line) == width for line in lines) < 2:
-        return None
-    return "".join(line if len(line) == width else f"{line}\n" for line in lines)

@@ -60,8 +60,10 @@ OTHERS = {
     "collapsed": lambda text: " ".join(text.split()),
     "cut at the edge": each_line(lambda line: "\n".join(line[at : at + 80] for at in range(0, len(line), 80))),
     "wrapped": each_line(lambda line: textwrap.fill(line, 72)),
-    "shift-jis": lambda text: f"環境の表示：\n{text.replace(':', '：')}ソフト".encode("cp932"),  # noqa: RUF001
-    "gbk": lambda text: f"环境信息：\n{text.replace(':', '：')}谢谢".encode("gbk"),  # noqa: RUF001
+    "shift-jis": lambda text: f"環境の表示：\n{text}ソフト".encode("cp932"),  # noqa: RUF001
+    "gbk": lambda text: f"环境信息：\n{text}谢谢".encode("gbk"),  # noqa: RUF001
+    "windows-1252": lambda text: f"Größe\n{text}".encode("cp1252"),
+    "appended by PowerShell": lambda text: b"log\r\n" + text.replace("\n", "\r\n").encode("utf-16-le"),
     "notebook": notebook,
     "json string": lambda text: json.dumps({"level": "error", "message": text}),
     "docker's json": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr"})),
@@ -106,6 +108,13 @@ def test_what_stands_in_the_middle_of_a_long_log_is_read(joint):
     assert result(filler + inner + filler) == result(inner)
 
 
+def test_a_log_that_was_read_only_in_part_never_passes():
+    filler = "".join(f"step {step} loss 0.{step}\n" for step in range(40_000))
+    many = "".join(f"see {'x' * count}: undefined symbol?\n" for count in range(30))
+    report = DOCTOR.judge(read(COLLECT_ENV + filler + many + filler))
+    assert (report.snapshot.paste.abridged, report.exit_code) == (True, 3)
+
+
 def test_a_stream_past_the_limit_is_refused():
     with pytest.raises(UsageError, match="larger than"):
-        list(decoding.decode(io.BytesIO(SMI.encode()), "the pipe", limit=100))
+        list(decoding.chunks_of(io.BytesIO(SMI.encode()), "the pipe", limit=100))

@@ -35,7 +35,7 @@ def facts(text):
             "torch version ...... 2.4.1\nnvcc version ...... 12.2\ncompiled w. ...... torch 2.0, cuda 11.8",
             "torch=2.4.1 nvcc=12.2",
         ),
-        ("torch @ file:///w/torch-2.3.0%2Bcu121-cp310-cp310-linux_x86_64.whl", "torch=2.3.0+cu121"),
+        ("torch @ file:///w/torch-2.3.0%2Bcu121-cp310-cp310-linux_x86_64.whl", "python=3.10 torch=2.3.0+cu121"),
         ("here: six 1.16.0 torch 2.6.0 triton 3.2.0 and so on", "torch=2.6.0 triton=3.2.0"),
         ("then pip install six==1.16.0 torch==2.6.0 triton==3.2.0", ""),
         ("OS: Linux - PyTorch: 2.6.0 - CUDA as seen by PyTorch: 12.4", "torch=2.6.0"),

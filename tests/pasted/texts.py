@@ -3,10 +3,8 @@
 import io
 
 from envdoctor.matrix import load_matrix
-from envdoctor.pasted import snapshot_of
-from envdoctor.pasted.decoding import decode
-from envdoctor.pasted.excerpt import excerpt_of
-from envdoctor.signatures import KEYWORDS
+from envdoctor.pasted import read_chunks
+from envdoctor.pasted.decoding import chunks_of
 
 MATRIX = load_matrix()
 
@@ -119,4 +117,4 @@ ALL = {
 
 def read(text):
     data = text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
-    return snapshot_of(excerpt_of(decode(io.BytesIO(data), "the text"), KEYWORDS), MATRIX)
+    return read_chunks(chunks_of(io.BytesIO(data), "the text"), None, MATRIX).snapshot

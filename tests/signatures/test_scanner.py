@@ -43,11 +43,6 @@ def test_a_message_wrapped_at_spaces_keeps_its_values(width):
     assert symptom.values == {"asked": "8.6", "limit": "8.5"}
 
 
-def test_a_message_that_a_terminal_broke_inside_words_keeps_its_values():
-    (symptom,) = scan("\n".join(SYMBOL[at : at + 45] for at in range(0, len(SYMBOL), 45)))
-    assert symptom.values["symbol"] == "_ZN3c104cuda9SetDeviceEi"
-
-
 @pytest.mark.parametrize("before", [(1 << 20) - 1600, (1 << 20) - 1530, (1 << 20) - 40, 1 << 20])
 def test_a_message_is_found_wherever_a_block_ends(before):
     text = ("step done\n" * (before // 10)) + PTX + "\n" + "step done\n" * 2000

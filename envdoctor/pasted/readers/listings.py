@@ -1,10 +1,11 @@
-"""Lists of packages: pip's, uv's and conda's, a requirements file, and the rows that end collect_env."""
+"""Lists of packages: pip's, uv's and conda's, and the rows that end collect_env."""
 
 import re
 
-from envdoctor.model.paste import REQUIREMENTS
 from envdoctor.pasted.notes import MINOR, VERSION, Notes, Weight, package_name
 
+CONDA_LIST = "conda list"
+FREEZE = "pip freeze"
 _NAME = r"[A-Za-z][\w.-]{0,80}"
 _TAGGED_PIP = re.compile(rf"\[(?:pip3?|uv)\]\s{{1,9}}({_NAME})(?:==| \(| {{1,40}})({VERSION})")
 _CONDA_ROW = rf"({_NAME})[ \t]{{1,40}}({VERSION})[ \t]{{1,40}}(pypi_0|<pip>|(?=[\w.]{{0,60}}\d)[\w.]{{1,60}}|cuda|cpu)"
@@ -21,13 +22,6 @@ _PIP_SHOW = re.compile(rf"\bName:\s({_NAME})\s{{1,9}}Version:\s({VERSION})")
 _PIN = rf"(?<![\w.-])({_NAME})(?:\[[\w, -]{{1,80}}\])? ?===? ?({VERSION})(?![\w*]|\.\*)"
 _ONE_PIN = re.compile(_PIN)
 _ANY_PIN = re.compile(r"[\w.,\[\]-]+===?\d[\w.+!*-]*")
-_REQUIREMENT_LINE = re.compile(
-    rf"#|--?[a-z]|(?:git\+|https?://)|{_NAME}(?:\[[\w, -]{{1,80}}\])? ?(?:$|[=<>~!]=|[<>;#@])"
-)
-_INDEX = re.compile(
-    r"^(?:--(?:extra-)?index-url|-i|-f|--find-links)[ =]\S{1,200}?/(cu\d{2,3}|cpu|xpu|rocm[\d.]{3,6})\b", re.MULTILINE
-)
-_WHEEL_URL = re.compile(rf"^(?:{_NAME} ?@ ?)?https?://\S{{1,300}}/(\w{{1,60}})-({VERSION})-(?:cp|py)\d")
 _LOCAL_WHEEL = re.compile(rf"^{_NAME} @ file:\S{{1,300}}/(\w{{1,60}})-(\d[\w.+%]{{1,80}})-(?:cp|py)\d", re.MULTILINE)
 _OTHER_PLATFORM = re.compile(r"""(?i)== ?['"](?:darwin|win32|windows|aarch64|arm64)|!= ?['"](?:linux|x86_64)""")
 # Rows that were copied without their header, and then lost their line ends.
@@ -45,10 +39,10 @@ def read(text: str, notes: Notes) -> None:
     ran = notes.value("torch")
     if any(package_name(row[0]) == "torch" and (ran or row[1]).startswith(row[1]) for row in rows):
         _note_conda(rows, "collect_env, from conda", Weight.HINT, notes)
-    _note_conda(_CONDA.findall(text), "conda list", Weight.LISTING, notes)
+    _note_conda(_CONDA.findall(text), CONDA_LIST, Weight.LISTING, notes)
     for line in _CONDA_COLLAPSED.findall(text):
-        _note_conda(_CONDA_RUNNING.findall(line), "conda list", Weight.LISTING, notes)
-    _note_conda(_CONDA_EXPORT.findall(text), "conda list", Weight.MENTION, notes)
+        _note_conda(_CONDA_RUNNING.findall(line), CONDA_LIST, Weight.LISTING, notes)
+    _note_conda(_CONDA_EXPORT.findall(text), CONDA_LIST, Weight.MENTION, notes)
     _read_pip_list(text, notes)
     for name, version in _PIP_SHOW.findall(text):
         notes.package(name, version, "pip show", Weight.LISTING)
@@ -87,22 +81,13 @@ def _read_pip_list(text: str, notes: Notes) -> None:
 
 
 def _read_pins(text: str, notes: Notes) -> None:
-    lines = [line for line in text.split("\n") if line]
-    is_file = all(_REQUIREMENT_LINE.match(line) for line in lines) and "@ file:" not in text
-    source = REQUIREMENTS if is_file else "pip freeze"
-    for line in lines:
-        if wheel := _WHEEL_URL.match(line.replace("%2B", "+")) if is_file and "://" in line else None:
-            notes.package(wheel[1], wheel[2].split("-")[0], source, Weight.LISTING)
-        elif "==" in line and _is_pins(line):
+    for line in text.split("\n"):
+        if "==" in line and _is_pins(line):
             for name, version in _ONE_PIN.findall(line.partition("#")[0]):
-                notes.package(name, version, source, Weight.LISTING)
+                notes.package(name, version, FREEZE, Weight.LISTING)
     for name, version in _LOCAL_WHEEL.findall(text):
         if re.fullmatch(VERSION, version := version.replace("%2B", "+")):
-            notes.package(name, version, source, Weight.LISTING)
-    if is_file and any(line.startswith("pywin32==") and ";" not in line for line in lines):
-        notes.say("the system", "windows", source, Weight.HINT)
-    for variant in _INDEX.findall(text) if is_file else ():
-        notes.say("the index", variant, source, Weight.LISTING)
+            notes.package(name, version, FREEZE, Weight.LISTING)
 
 
 def _is_pins(line: str) -> bool:

@@ -1,0 +1,42 @@
+"""The facts and the error messages in any text that is neither a report nor a requirements file."""
+
+from envdoctor.model.symptom import Symptom
+from envdoctor.pasted.cleaning import bare_text, plain_lines, relined
+from envdoctor.pasted.excerpt import Excerpt
+from envdoctor.pasted.notes import Notes
+from envdoctor.pasted.readers import READERS
+from envdoctor.pasted.unwrapping import unwrapped
+from envdoctor.signatures import scan
+
+
+def read_prose(excerpt: Excerpt) -> tuple[Notes, tuple[Symptom, ...]]:
+    """Unwrapping is a guess. So where it joins lines, they are also read as they stand, and none can be lost."""
+    lines = plain_lines(excerpt.text)
+    whole_lines = unwrapped(lines)
+    notes, symptoms = _read(bare_text(whole_lines))
+    if len(whole_lines) < len(lines):
+        as_written, more = _read(bare_text(lines))
+        notes.complete_from(as_written)
+        symptoms = _fullest(symptoms, more)
+    if excerpt.abridged:
+        notes.abridged = True
+        notes.unsettled.append("the log has more messages than are read: pass the part around the failure")
+    return notes, symptoms
+
+
+def _read(text: str) -> tuple[Notes, tuple[Symptom, ...]]:
+    notes, lines = Notes(), relined(text)
+    for read in READERS:
+        read(lines, notes)
+    return notes, scan(text)
+
+
+def _fullest(first: tuple[Symptom, ...], second: tuple[Symptom, ...]) -> tuple[Symptom, ...]:
+    """Each kind of message from the reading in which more of it was recognised; between equals, from the first."""
+
+    def longest(symptoms: tuple[Symptom, ...], signature: str) -> int:
+        return max((len(each.text.replace(" ", "")) for each in symptoms if each.signature == signature), default=-1)
+
+    fuller = {each.signature for each in second if longest(second, each.signature) > longest(first, each.signature)}
+    kept = [each for each in first if each.signature not in fuller]
+    return (*kept, *(each for each in second if each.signature in fuller))
