@@ -59,6 +59,8 @@ class Installed:
     mtime: int | None = None
     # Kept only for a package that was replaced or removed: those of its requirements that were met.
     needs: tuple[Need, ...] = ()
+    # Kept only for a package that was removed: the files that its return would write, from the prefix.
+    files: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -93,7 +95,8 @@ class PackageChange:
     # Keys of added packages that took over files which were there already, in no package.
     adopted: tuple[str, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
-    # Packages that required a moved one even before the repair, and so are no reason to keep it. None if unrecorded.
+    # Packages that required a moved one or shared its files even before the repair, and so do not hold it where it is.
+    # None if unrecorded.
     dependents: tuple[str, ...] | None = None
     # An undo has stopped here, because `after` was never recorded, and has said what differs.
     reported: bool = False

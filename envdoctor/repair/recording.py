@@ -106,6 +106,8 @@ class _Recording:
             is_ours = (key in before or key in after) and same_installation(after.get(key), start.get(key))
             earlier = before.get(key) if is_ours else self._with_needs(key)
             now = end.packages.get(key)
+            if earlier and not now:
+                earlier = replace(earlier, files=self._files_of(key))
             before.pop(key, None)
             after.pop(key, None)
             if key in damaged or not same_release(earlier, now):
@@ -132,11 +134,15 @@ class _Recording:
         met = (need for need in self._start.needs[key] if meets(packages.get(need.key), need) is not False)
         return replace(packages[key], needs=tuple(met))
 
+    def _files_of(self, key: str) -> tuple[str, ...]:
+        return tuple(sorted(path.removeprefix(self._site.prefix + os.sep) for path in self._start.contents(key)))
+
     def _adopted(self, end: Inventory, added: set[str]) -> list[str]:
         ours = {os.path.normpath(os.path.join(self._site.prefix, each.path)) for each in self._journal.leftovers()}
         theirs = self._unowned - ours
         return sorted(key for key in added if not theirs.isdisjoint(end.contents(key)))
 
     def _dependents(self, keys: set[str]) -> tuple[str, ...]:
-        holders = (holder for holder, needs in self._start.needs.items() if any(need.key in keys for need in needs))
+        holders = {holder for holder, needs in self._start.needs.items() if any(need.key in keys for need in needs)}
+        holders.update(*map(self._start.sharing_files_with, keys))
         return tuple(map(str, pick(self._start.packages, holders)))

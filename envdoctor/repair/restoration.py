@@ -1,5 +1,6 @@
 """Decides which of a repair's packages an undo may move back, and says why the others stay."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from envdoctor.frozen import frozen
 from envdoctor.repair.changes import Installed, PackageChange
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.packages import Packages, by_key, is_installable, meets, pick, same_installation, same_release
+from envdoctor.repair.site import Site
 
 
 @frozen
@@ -30,10 +32,10 @@ class RestorationPlan:
     withheld: Moves
 
 
-def plan_restoration(change: PackageChange, now: Inventory) -> RestorationPlan:
+def plan_restoration(change: PackageChange, site: Site) -> RestorationPlan:
     if change.after is None:
-        return _without_a_record(change, now)
-    return _Restorer(change, now).plan()
+        return _without_a_record(change, Inventory(site))
+    return _Restorer(change, Inventory(site), site.prefix).plan()
 
 
 def _without_a_record(change: PackageChange, now: Inventory) -> RestorationPlan:
@@ -77,8 +79,8 @@ def _moves(keys: set[str], before: Packages, now: Packages) -> Moves:
 
 
 class _Restorer:
-    def __init__(self, change: PackageChange, now: Inventory) -> None:
-        self._change, self._inventory = change, now
+    def __init__(self, change: PackageChange, now: Inventory, prefix: str) -> None:
+        self._change, self._inventory, self._prefix = change, now, prefix
         self._before, self._after, self._now = by_key(change.before), by_key(change.after or ()), now.packages
         self._moving = set(filter(self._is_not_back, self._before.keys() | self._after.keys()))
         self._sharers = {key: now.sharing_files_with(key) for key in self._moving}
@@ -132,12 +134,15 @@ class _Restorer:
     def _conflicts(self, key: str) -> Iterator[str]:
         """Why moving this package back would break one that stays, or itself."""
         earlier, now = self._before.get(key), self._now.get(key)
+        returning = {os.path.join(self._prefix, path) for path in earlier.files} if earlier else set()
         for holder in pick(self._now, self._now.keys() - self._moving):
             if same_release(earlier, now) or str(holder) in (self._change.dependents or ()):
                 continue
             for need in self._inventory.needs[holder.key]:
                 if need.key == key and meets(now, need) is not False and not meets(earlier, need):
                     yield f"{holder} requires it"
+            if returning and not returning.isdisjoint(self._inventory.contents(holder.key)):
+                yield f"it would overwrite files of {holder}"
         for need in earlier.needs if earlier else ():
             staying = self._now.get(need.key)
             if need.key not in self._moving and meets(staying, need) is False:

@@ -34,6 +34,8 @@ def undo(site: Site, runner: Runner, outcome: Outcome) -> None:
             if journal.entries:
                 runner.say(f"undoing the repair of {journal.entries[-1].started}")
                 _Undoing(site, runner, journal, outcome).take_all_back()
+                if not (outcome.changed or outcome.problems or outcome.notes):
+                    outcome.notes.append("everything is as it was before that repair already")
                 outcome.result = "failed" if outcome.problems else "undone"
                 return
     outcome.notes.append(f"nothing to undo in {site.prefix}")
@@ -104,7 +106,7 @@ class _Undoing:
 
     def _review(self, change: PackageChange) -> None:
         """For an installer whose end was not recorded. The first undo stops here if anything differs."""
-        plan = plan_restoration(change, Inventory(self.site))
+        plan = plan_restoration(change, self.site)
         if plan.left:
             self.outcome.problems.append(
                 "an installer was cut short and its work was not recorded, so envdoctor cannot tell it from yours, "
@@ -121,11 +123,11 @@ class _Undoing:
         # Half a metadata folder makes an installer fail, so those go first.
         self._remove_leftovers(change, [each for each in change.leftovers if files.is_broken_metadata(each.path)])
         remaining: PackageChange | None = change
-        plan = plan_restoration(change, Inventory(self.site))
+        plan = plan_restoration(change, self.site)
         for _ in range(_ROUNDS):
             if remaining and plan.moves.packages:
                 remaining = self._move(plan.moves, remaining)
-                plan = plan_restoration(remaining or PackageChange((), (), ()), Inventory(self.site))
+                plan = plan_restoration(remaining or PackageChange((), (), ()), self.site)
         if plan.moves.packages:
             names = ", ".join(package.name for package in plan.moves.packages)
             raise StepFailed(f"the installer reported success, but these are not as they were: {names}")

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from envdoctor.fixes.installers import Installer
-from envdoctor.model.fix import Install, Rename
+from envdoctor.model.fix import Install, Rename, Uninstall
 from envdoctor.model.outcome import Outcome
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
@@ -111,6 +111,29 @@ def test_no_release_comes_back_that_would_not_work_with_what_stays(shop):
     shop.install("zeta")
     assert "alpha 2 stays: alpha 0 requires beta==1, and beta 2 stays" in take_back(shop).problems
     assert installed(shop) == ["alpha-2", "beta-2", "gamma-1", "zeta-1"]
+
+
+def test_a_removed_package_does_not_come_back_over_the_files_of_a_later_one(shop):
+    build_wheel(shop.wheels, "rival-1", files={"beta.py": "the rival's\n"})
+    apply(shop, Uninstall(("beta",)))
+    shop.install("rival")
+    now = shop.state()
+    assert take_back(shop).problems == ["beta 1 stays removed: it would overwrite files of rival 1"]
+    assert shop.state() == now
+
+
+def test_a_removed_package_comes_back_beside_the_rival_that_it_had(shop):
+    build_wheel(shop.wheels, "rival-1", files={"beta.py": "the rival's\n"})
+    shop.install("rival")
+    apply(shop, Uninstall(("beta",)), Install(("rival==1",), reinstall=True))
+    assert (take_back(shop).problems, installed(shop)) == ([], ["alpha-1", "beta-1", "rival-1"])
+
+
+def test_an_undo_says_so_when_the_user_has_put_everything_back(shop):
+    apply(shop, Uninstall(("beta",)))
+    shop.install("beta==1")
+    outcome = take_back(shop)
+    assert (outcome.changed, outcome.notes) == (False, ["everything is as it was before that repair already"])
 
 
 def test_a_package_with_an_edited_file_stays(shop):
