@@ -4,10 +4,13 @@ import shutil
 import subprocess
 
 import pytest
-from envdoctor.fixes.uv_project import pyproject_fragment
 
+from envdoctor.fixes.conda import Conda
+from envdoctor.fixes.projects.change import ProjectChange
+from envdoctor.fixes.projects.uv import pyproject_lines
 from envdoctor.matrix.store import parse_toml
 from envdoctor.model.fix import Install
+from envdoctor.model.project import Project
 from envdoctor.repair.changes import Installed
 from envdoctor.repair.restoration import is_installable
 from support.cli import check_quickly, run_envdoctor
@@ -123,7 +126,8 @@ def test_a_pasted_runtime_counts_only_if_it_is_installed(row, warnings):
 
 
 def test_a_uv_project_and_an_undo_know_the_index():
-    uv = parse_toml(pyproject_fragment([Install(("neuronx-cc==2.23.6484.0", "numpy==2.0.0"))]))["tool"]["uv"]
+    step = Install(("neuronx-cc==2.23.6484.0", "numpy==2.0.0"))
+    uv = parse_toml(pyproject_lines(ProjectChange.of(Project("uv", "pyproject.toml"), Conda(), [step])))["tool"]["uv"]
     assert list(uv["sources"]) == ["neuronx-cc"]
     assert uv["index"] == [{"name": uv["sources"]["neuronx-cc"]["index"], "url": INDEX.split()[1]}]
     assert is_installable(Installed("neuronx-cc", XLA["neuronx-cc"]))
