@@ -30,7 +30,7 @@ def ways_in(
         summary = "give the container's user the host's groups (rootless Podman: --group-add keep-groups)"
         return [Fix(summary, (Manual(f"{docker_run} {added} IMAGE"),))]
     groups = ",".join(sorted({str(file.group_name or file.group) for file in denied}))
-    return [Fix("join the GPU's groups, then log in again", (as_root(system, f"usermod -a -G {groups} $LOGNAME"),))]
+    return [Fix("join the device's groups, then log in again", (as_root(system, f"usermod -a -G {groups} $LOGNAME"),))]
 
 
 def be_given_the_device(system: System | None, docker_run: str, *, is_gpu: bool = True) -> list[Fix]:

@@ -85,8 +85,12 @@ def run_and_exit() -> NoReturn:
 
 def _share_one_heap() -> None:
     """glibc reserves 64 MiB of address space for each thread's own heap, which soon adds up to a `ulimit -v`."""
-    if sys.platform == "linux":
-        with contextlib.suppress(ImportError, OSError, AttributeError):
+    if sys.platform != "linux":
+        return
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import resource
+
+        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
             import ctypes
 
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

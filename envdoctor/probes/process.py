@@ -26,6 +26,8 @@ _NEVER_INHERITED = ("USE_TRTLLM_PLUGINS",)
 _GRACE_SECONDS = 3.0
 # Every wait is cut into these, since Ctrl-C does not end one on Windows.
 TICK_SECONDS = 0.05
+# Neither needs a descriptor of its own, as epoll would. Some builds of Python for macOS lack poll.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 _running: set["subprocess.Popen[bytes]"] = set()
 _closing = threading.Event()
@@ -198,7 +200,7 @@ def _wait_a_moment(child: "subprocess.Popen[bytes]", pipes: list[_Pipe]) -> None
     elif sys.platform == "win32":
         time.sleep(0.005)
     else:
-        with selectors.PollSelector() as selector:
+        with _Selector() as selector:
             for pipe in open_pipes:
                 selector.register(pipe.descriptor, selectors.EVENT_READ, pipe)
             for key, _ in selector.select(TICK_SECONDS):

@@ -110,7 +110,7 @@ def _replace_source(site: Site, edit: FileEdit, content: bytes) -> None:
         os.unlink(stale)
     write_atomically(path, content)
     if edit.had_bytecode:
-        site.host.run([site.executable, "-I", "-S", "-B", "-m", "py_compile", path])
+        site.host.ask([site.executable, "-I", "-S", "-B", "-m", "py_compile", path])
 
 
 def _bytecode(path: str) -> list[str]:
