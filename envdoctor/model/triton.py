@@ -25,7 +25,8 @@ OLDEST_CAPABILITY = 70
 
 # `variable`: named by the route's variable. `torch`: shipped in torch, which names it for torch.compile.
 # `bundled`: shipped in Triton. `path`: found on PATH. `toolkit`: elsewhere on the machine.
-PtxasOrigin = Literal["variable", "torch", "bundled", "path", "toolkit"]
+# `activation`: in the environment's own bin folder, and so on PATH once the environment is activated.
+PtxasOrigin = Literal["variable", "torch", "bundled", "path", "toolkit", "activation"]
 # `unmapped`: ptx_get_version has no answer for this release. `unrunnable`: Triton raises when it starts the file.
 PtxasVerdict = Literal["accepted", "ptx-rejected", "unmapped", "arch-rejected", "unrunnable"]
 

@@ -17,6 +17,7 @@ from envdoctor.probes.platforms.rocm import probe_rocm
 from envdoctor.probes.pytorch import probe_torch
 from envdoctor.probes.smoke import run_smoke_tests
 from envdoctor.probes.toolchain import probe_toolchain
+from envdoctor.probes.triton.installation import as_if_activated
 
 _HUNG = "the GPU driver did not answer in time"
 _IMPORT_TORCH: tuple[str, str, Capability] = ("import", "torch", "import")
@@ -69,7 +70,7 @@ def smoke_compile(examination: Examination) -> tuple[SmokeResult, ...]:
     toolchain = examination.result(probe_toolchain)
     obstacle = _obstacle(examination, toolchain, needs_cxx=device == "cpu")
     # One compile thread starts no pool of workers.
-    env = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    env = {"TORCHINDUCTOR_COMPILE_THREADS": "1"} | as_if_activated(examination)
     return _run_slow(examination, ("torch-compile", device, "compile"), device, obstacle, env)
 
 

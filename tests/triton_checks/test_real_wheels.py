@@ -76,17 +76,43 @@ def test_unfamiliar_code_is_neither_run_nor_blamed(tmp_path):
     assert not marker.exists()
 
 
-def test_a_build_that_searches_path_is_followed_there(tmp_path):
-    """conda-forge's has this line, and no ptxas of its own."""
-    environment = private_environment(tmp_path, *triton_pins("3.1.0"))
+def like_conda_forges(folder):
+    """It searches PATH, and has no ptxas in its own folder."""
+    environment = private_environment(folder, *triton_pins("3.1.0"))
     environment.edit(COMPILER, '"bin", binary),\n', '"bin", binary),\n        shutil.which(binary),\n')
+    environment.edit(COMPILER, "import subprocess\n", "import shutil\nimport subprocess\n")
     (environment.site / "triton/backends/nvidia/bin/ptxas").unlink()
     environment.edit("triton-3.1.0.dist-info/RECORD", "triton/backends/nvidia/bin/ptxas,", "triton/unrecorded,")
+    return environment
+
+
+def test_a_build_that_searches_path_is_followed_there(tmp_path):
+    environment = like_conda_forges(tmp_path)
     result = check_quickly(environment, "--target-gpu", "sm_80", env={"PATH": real_ptxas("12.6").parent})
     assert result.finding("triton-ptx-version")["evidence"][1].startswith("that ptxas comes from PATH")
     result = check_quickly(environment, "--target-gpu", "sm_80", env={"PATH": tmp_path, "ENVDOCTOR_SYSROOT": tmp_path})
     assert "cannot find ptxas" in result.finding("triton-ptxas-arch")["evidence"][0]
     assert "nvidia-cuda-nvcc-cu12==12.4" in commands(result.finding("triton-ptxas-arch"))[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "errors", "warns"),
+    [
+        ((), [], True),
+        (("13.0",), [], True),
+        (("12.4",), [], False),
+        (("own", "13.0"), [], False),
+        (("13.0", "own"), ["triton-ptx-version"], False),
+    ],
+)
+def test_an_environment_that_is_not_activated_is_judged_by_its_own_ptxas(tmp_path, path, errors, warns):
+    environment = like_conda_forges(tmp_path)
+    own = environment.prefix / "bin/ptxas"
+    own.symlink_to(real_ptxas("12.4"))
+    folders = [str((own if each == "own" else real_ptxas(each)).parent) for each in path]
+    result = check(environment, "--target-gpu", "sm_80", env={"PATH": ":".join([*folders, str(tmp_path)])})
+    advice = [commands(each) for each in result.json["findings"] if "activated" in each["title"]]
+    assert (result.ids("error"), advice) == (errors, [[f"export TRITON_PTXAS_PATH={own}"]] if warns else [])
 
 
 def test_the_ptxas_inside_torch_comes_before_tritons(tmp_path):

@@ -17,10 +17,10 @@ ID = "triton-build-tools"
 
 @check(
     ID,
-    what="Triton has setuptools, a C compiler, Python.h and a libcuda to link with.",
+    what="Triton has setuptools, a C compiler, Python.h, a libcuda to link with, and its environment's ptxas on PATH.",
     why="Triton builds a small C module before it runs its first kernel, and slim images lack the tools. Up to 3.2 it "
-    "also imports setuptools without declaring it.",
-    fix="Install what is missing.",
+    "also imports setuptools without declaring it. conda-forge's build takes its ptxas from PATH.",
+    fix="Install what is missing, or activate the environment.",
     sources=("https://github.com/triton-lang/triton/blob/v3.1.0/python/triton/runtime/build.py",),
     guards=("compile",),
 )
@@ -37,6 +37,28 @@ def build_tools(context: Context) -> Iterator[Finding]:
     for lack, evidence, fix in _launcher_faults(snapshot, tools):
         title = f"torch.compile and Triton kernels will not run: {lack}"
         yield Finding(ID, "warning", "inspected", title, (evidence,), (fix,), ("compile",), ("triton",), (), GPU_TESTS)
+    yield from _not_activated(triton)
+
+
+def _not_activated(triton: Triton) -> Iterator[Finding]:
+    """No error, since whoever names an environment with --python may well activate it for the real work."""
+    for route in known(triton.routes) or ():
+        if route.used and route.used.origin == "activation":
+            pinned = SetVariable(route.variable, route.used.path)
+            yield Finding(
+                ID,
+                "warning",
+                "inspected",
+                "torch.compile and Triton kernels will compile only once the environment is activated",
+                evidence=(
+                    "this Triton takes its ptxas from PATH, where there is none that it can use",
+                    f"the environment's own is {route.used.path}",
+                ),
+                fixes=(Fix("activate the environment, or name its ptxas", (pinned,)),),
+                blocks=("compile",),
+                subjects=("triton", "ptxas"),
+            )
+            return
 
 
 def _no_setuptools(snapshot: Snapshot, triton: Triton) -> Finding:

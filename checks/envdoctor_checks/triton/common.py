@@ -61,6 +61,7 @@ def provenance(route: PtxasRoute, ptxas: PtxasTrial) -> str:
     return {
         "variable": f"that ptxas comes from {route.variable}={ptxas.path}",
         "torch": f"that ptxas ships with torch, and torch.compile prefers it: {ptxas.path}",
+        "activation": f"that ptxas is on PATH once the environment is activated: {ptxas.path}",
         "bundled": "that ptxas is the one in Triton's own folder",
     }.get(ptxas.origin, f"that ptxas comes from PATH: {ptxas.path}")
 

@@ -4,12 +4,13 @@ import os
 import re
 from dataclasses import replace
 
-from envdoctor.model.fact import Unknown
+from envdoctor.model.fact import Unknown, known
 from envdoctor.model.triton import Triton, capability_of
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.triton.architectures import judged_architectures, triton_distributions
 from envdoctor.probes.triton.launcher import find_launcher_tools
+from envdoctor.probes.triton.ptxas import ptxas_after_activation
 from envdoctor.probes.triton.routes import find_routes
 from envdoctor.probes.triton.source import read_backend
 
@@ -33,6 +34,13 @@ def probe_triton(examination: Examination) -> Triton | None:
         return replace(triton, routes=Unknown("this Triton has no NVIDIA backend of a familiar layout"))
     mapping, routes = find_routes(examination, folder, backend, capabilities)
     return replace(triton, mapping=mapping, routes=routes)
+
+
+def as_if_activated(examination: Examination) -> dict[str, str]:
+    """The variables that give a test kernel the ptxas that was judged, where that is not on PATH yet."""
+    triton = known(examination.result(probe_triton)) if ptxas_after_activation(examination) else None
+    routes = (known(triton.routes) if triton else None) or ()
+    return {route.variable: route.used.path for route in routes if route.used and route.used.origin == "activation"}
 
 
 def declared_version(examination: Examination) -> str | None:

@@ -10,7 +10,7 @@ from envdoctor.probes.platforms.rocm import probe_rocm
 from envdoctor.probes.pytorch import probe_torch
 from envdoctor.probes.smoke import run_smoke_tests
 from envdoctor.probes.triton.architectures import judged_architectures, triton_distributions, visible_gpus
-from envdoctor.probes.triton.installation import declared_version
+from envdoctor.probes.triton.installation import as_if_activated, declared_version
 from envdoctor.probes.triton.ptxas import inductor_ptxas
 
 
@@ -22,7 +22,7 @@ def smoke_triton(examination: Examination) -> tuple[SmokeResult, ...]:
         return ()
     arguments = {"archs": judged_architectures(examination), "run": _may_run(examination), "oldest": OLDEST_CAPABILITY}
     own = None if "TRITON_PTXAS_PATH" in examination.host.environ else inductor_ptxas(examination)
-    env = {"TRITON_INTERPRET": "0"} | ({"TRITON_PTXAS_PATH": own} if own else {})
+    env = {"TRITON_INTERPRET": "0"} | ({"TRITON_PTXAS_PATH": own} if own else {}) | as_if_activated(examination)
     return run_smoke_tests(examination, "triton_kernel", arguments, ("import", "triton", "compile"), env)
 
 

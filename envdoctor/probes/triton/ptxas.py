@@ -38,6 +38,17 @@ def inductor_ptxas(examination: Examination) -> str | None:
     return next((path for path in paths if examination.host.which(path)), None)
 
 
+def ptxas_after_activation(examination: Examination, program: str = "ptxas") -> str | None:
+    """The environment's own, while its folder is not on PATH. conda-forge's Triton has no other."""
+    host, python = examination.host, examination.python
+    if python.kind == "system" or not python.prefix:
+        return None
+    folder = os.path.join(python.prefix, "bin")
+    path = host.which(os.path.join(folder, program))
+    on_path = map(host.real_path, host.environ.get("PATH", os.defpath).split(os.pathsep))
+    return path if path and host.real_path(folder) not in on_path else None
+
+
 def try_ptxas(host: Host, ptxas: Ptxas, gpu_name: str, answers: Answers | Unknown, writes_version: bool) -> PtxasTrial:
     """Hand ptxas the header that Triton would write."""
     if ptxas.release is None:

@@ -9,7 +9,7 @@ from envdoctor.model.triton import PtxasOrigin, PtxasRoute, PtxasTrial, PtxMappi
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.toolchain import probe_toolchain
 from envdoctor.probes.triton.mapping import Answers, evaluate_mapping
-from envdoctor.probes.triton.ptxas import Ptxas, identify, inductor_ptxas, try_ptxas
+from envdoctor.probes.triton.ptxas import Ptxas, identify, inductor_ptxas, ptxas_after_activation, try_ptxas
 from envdoctor.probes.triton.source import UNFAMILIAR_SEARCH, NvidiaBackend
 
 _EXTENSION = ".exe" if os.name == "nt" else ""
@@ -55,6 +55,9 @@ class _Search:
             return used
         fallback = known(self._first(program, variable, None)) if used and used.origin == "variable" else None
         trial = self._try(used, capability) if used else None
+        if self._path_lets_down(trial) and (own := ptxas_after_activation(self.examination, program)):
+            used = self._identify(own, "activation")
+            trial = self._try(used, capability)
         # Beside a ptxas that works, the others matter only as latent faults, and only toolkits get named by mistake.
         paths = self._toolkits() if trial and trial.verdict == "accepted" else [*self._bundled(), *self._toolkits()]
         others = self._distinct(paths, [ptxas.path for ptxas in (used, fallback) if ptxas])
@@ -67,6 +70,12 @@ class _Search:
             self._try(fallback, capability) if fallback else None,
             tuple(self._try(ptxas, capability) for ptxas in others),
         )
+
+    def _path_lets_down(self, trial: PtxasTrial | None) -> bool:
+        """Whether Triton's search comes to PATH, and finds nothing there that works."""
+        if trial is None:
+            return "path" in self.backend.places()
+        return trial.origin == "path" and known(trial.verdict) not in (None, "accepted")
 
     def _first(self, program: str, variable: str, value: str | None) -> Ptxas | Unknown | None:
         """The candidate at which Triton's search ends, by taking it or by raising."""
