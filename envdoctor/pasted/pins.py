@@ -7,12 +7,14 @@ from urllib.parse import unquote
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from envdoctor.compatibility.companions import needs_numpy_1
+from envdoctor.compatibility.machine import Machine
 from envdoctor.matrix import Matrix
 from envdoctor.model.gpu import Target
 from envdoctor.model.paste import REQUIREMENTS
 from envdoctor.model.stack import in_stack
 from envdoctor.model.vendors import VENDORS
-from envdoctor.model.versions import minor, public, satisfies
+from envdoctor.model.versions import minor, public, release, satisfies
 from envdoctor.pasted.notes import Notes, Weight
 from envdoctor.requirements import Entry, Requirements, Source
 
@@ -57,6 +59,9 @@ def notes_of(requirements: Requirements, targets: Sequence[Target], matrix: Matr
         _note_build(version, torch[0], requirements.sources, platform, notes, matrix)
         ranges = (group for each in by_python for name, group in each.items() if name in others)
         notes.unsettled += dict.fromkeys(_unfit_ranges(ranges, version, matrix))
+        if not notes.value("numpy") and needs_numpy_1(version, Machine("cpu", platform=platform), matrix):
+            numpy = (each["numpy"] for each in by_python if "numpy" in each)
+            notes.unsettled += dict.fromkeys(_open_to_numpy_2(numpy, version))
     elif not notes.unsettled and not requirements.problems:
         notes.unsettled += _missing_torch(entries, platform, notes, matrix)
     problems = [f"{problem.place}: {problem.reason}" for problem in requirements.problems]
@@ -191,6 +196,16 @@ def _unfit_ranges(groups: Iterable[Sequence[Entry]], torch: str, matrix: Matrix)
                 f"{_places(entries)}: no {name} in this range is known to suit torch {torch}, "
                 f"which takes {companion.version}"
             )
+
+
+def _open_to_numpy_2(groups: Iterable[Sequence[Entry]], torch: str) -> Iterator[str]:
+    """This torch declares no limit, so an installer takes the newest NumPy that the file allows."""
+    for entries in groups:
+        bounds = {(2,), *(release(clause.version) for entry in entries for clause in SpecifierSet(entry.specifier))}
+        # A range that is not empty holds one of its bounds, or a version just above one.
+        candidates = {".".join(map(str, bound + above)) for bound in bounds if bound >= (2,) for above in ((), (0, 1))}
+        if _accepted(candidates, entries):
+            yield f"{_places(entries)}: this allows NumPy 2, but torch {torch} needs `numpy<2`"
 
 
 def _note_torch(by_python: Sequence[Sequence[Entry]], notes: Notes, matrix: Matrix) -> None:

@@ -107,6 +107,9 @@ def test_the_torch_that_pip_would_install(gate, text, version, variant):
             "torch==2.5.1\nxformers==0.0.20; python_version<'3.11'\nxformers==0.0.29; python_version>='3.11'\n",
             ":3: which xformers",
         ),
+        ("torch==2.2.2\nnumpy\n", ":2: this allows NumPy 2"),
+        ("torch==2.2.2\nnumpy>2.0,<2.3\n", ":2: this allows NumPy 2"),
+        ("torch==2.2.2\nnumpy==2.1.3; python_version>='3.10'\n", ":2: this allows NumPy 2"),
         ("requests==2.32.3\n", "pins neither torch"),
     ],
 )
@@ -126,6 +129,11 @@ def test_an_error_counts_beside_a_line_that_cannot_be_read(gate, name):
 @pytest.mark.parametrize("line", ["torchvision", "torchvision>=0.15", "torchaudio~=2.5.0", "triton>=3", "xformers<1"])
 def test_a_range_that_holds_a_suitable_release_passes(gate, line):
     assert gate(f"torch==2.5.1\n{line}\n").exit_code == 0
+
+
+@pytest.mark.parametrize("line", ["numpy<2", "numpy>=1.21,<2.0", "numpy==1.*", "numpy~=1.26"])
+def test_an_old_torch_passes_where_numpy_is_held_back(gate, line):
+    assert gate(f"torch==2.2.2\n{line}\n").exit_code == 0
 
 
 def test_a_pin_that_holds_under_some_pythons_is_judged(gate):
