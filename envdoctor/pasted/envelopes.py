@@ -14,6 +14,8 @@ _ENCODED_MAIL = re.compile(r"^Content-Transfer-Encoding: (?:quoted-printable|bas
 _JSON_STRING = re.compile(r'"([^"\\\n]*(?:\\.[^"\\\n]*)*)("?)')
 _JSON_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[nrt"\'\\/])')
 _LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*[{"]|")')
+# One line of a text that was stored as a list of lines, as in Ansible's `stdout_lines`.
+_LISTED_LINE = re.compile(r'\s+"([^"\\]*)",?\s*')
 _MESSAGE_KEY = re.compile(r'"(?:log|msg|message|MESSAGE|text\w{0,20})" ?: ?(?=")')
 ESCAPED_REPORT = re.compile(r'_version\\+(?:"|u0022)|\\n\{"schema_version|\\n {1,9}"envdoctor_version')
 
@@ -85,6 +87,8 @@ def unquoted(text: str) -> str:
 def _unquoted_line(line: str) -> str:
     if '"' not in line and "\\" not in line:
         return line
+    if listed := _LISTED_LINE.fullmatch(line):
+        return listed[1]
     record = line if _LOOKS_LIKE_JSON.match(line) else without_prefix(line)
     if _LOOKS_LIKE_JSON.match(record) and ("\\" in record or _MESSAGE_KEY.search(record)):
         return "\n".join(_unescape(text).removesuffix("\n") for text in _contents(record))

@@ -30,6 +30,7 @@ _MARKER = re.compile(r"<!--\s{1,9}envdoctor\s{1,9}report\s{1,9}-->")
 _HEADING = re.compile(
     r"envdoctor: [^\n]{1,250}\n(?:[^\n]{0,300}\n){0,3}[^\n]{0,300}Capability\W{1,9}State\W{1,9}How we"
 )
+_QUOTED_LINE = re.compile(r"^>.*", re.MULTILINE)
 _LONGEST_MARKDOWN = 500_000
 # The report's own tracebacks stand behind a bar.
 _FOREIGN_TRACEBACK = re.compile(
@@ -87,8 +88,8 @@ def split_reports(text: str) -> Split:
         beside.append(_without_markdown(text[position:start]))
         position = end
     rest = text[position:]
-    # A reply may quote the heading of a report that stands whole above it.
-    if _MARKER.search(rest) or (not reports and _HEADING.search(rest)):
+    # A reply may quote the beginning of a report that stands whole above it.
+    if _MARKER.search(_QUOTED_LINE.sub("", rest)) if reports else _markdown_start(rest) is not None:
         reports.append(Damaged("ends before its snapshot", unfinished=len(rest) < _LONGEST_MARKDOWN))
     return Split(reports, "\n".join([*beside, rest]))
 

@@ -100,6 +100,7 @@ ROUTES = {
     "twice in a string": lambda text: json.dumps({"message": json.dumps({"body": text})}),
     "repr": lambda text: f"CompletedProcess(returncode=1, stdout={text.encode()!r})",
     "docker's log": docker_log,
+    "ansible": lambda text: "ok: => " + json.dumps({"stdout": text, "stdout_lines": text.splitlines()}, indent=4),
     "notebook": lambda text: notebook(printed(text)),
     "minified notebook": lambda text: notebook(printed(text.replace("\n", "\r\n")), None),
     "markdown cell": lambda text: notebook({"cell_type": "markdown", "source": text.splitlines(True)}),
@@ -189,6 +190,13 @@ def test_markdown_that_lost_a_wrapped_line_is_refused_even_if_it_parses():
         if '","' in lines[lost]:
             with pytest.raises(UsageError, match="truncated"):
                 find_report("".join(lines[:lost] + lines[lost + 1 :]))
+
+
+def test_a_reply_may_quote_the_beginning_of_a_report():
+    beginning = "\n".join(MARKDOWN.splitlines()[:6])
+    assert read(f"{MARKDOWN}\n{prefixed('> ')(beginning)}\nThanks!") == SNAPSHOT
+    with pytest.raises(UsageError, match="ends before"):
+        read(f"{MARKDOWN}\nNow it says:\n{beginning}")
 
 
 def test_its_owner_may_reword_a_private_text():
