@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 LARGEST_SOURCE = 2 << 20
-MOST_TOKENS = 300_000
+MOST_TOKENS = 400_000
 TOO_MANY_TOKENS = f"more than {MOST_TOKENS:,} tokens of Python in one file"
 
 

@@ -89,3 +89,50 @@ def test_a_cell_that_was_not_scanned_is_no_all_clear(tmp_path):
     assert "No findings" not in text
     strict = run_envdoctor(*arguments, "--fail-on", "warning", "--format", "json")
     assert (strict.returncode, strict.json["status"]) == (1, "warning")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements.txt", "numpy \\\n  --hash=sha256:00\nFlash_Attn [all] >= 2.5  # fast"),
+        ("dev-requirements.txt", "-e git+https://github.com/a/b.git#egg=flash-attn"),
+        ("requirements/gpu.in", "flash-attn @ https://example.com/a.zip"),
+        ("requirements.txt", "./wheels/flash_attn-2.5.0-cp311-cp311-linux_x86_64.whl"),
+        ("requirements.txt", "triton; sys_platform == 'darwin'\nflash-attn==${VERSION}"),
+        ("requirements.txt", "numpy=1.26=py311_0\nflash-attn=2.5=0"),
+        ("environment.yml", 'dependencies:\n  - pip:\n    - "flash-attn>=2.5"'),
+        ("environment.yml", "dependencies:\n- pip:  # it's slow\n  - 'flash-attn; os_name == ''posix'''  # pinned"),
+        ("environment.yml", "dependencies:\n  - numpy 1.26.*\n  - pip: [numpy, flash-attn, 'a>=1,<2']"),
+        ("environment.yml", "dependencies:\n  - pip:\n    - >-\n      flash-attn>=2.5,<3"),
+        ("conda-env.yaml", "name: triton\nchannels:\n  - triton\ndependencies:\n  - a/label/b::flash-attn=2.5"),
+        ("env.yml", '{"name": "a", "dependencies": [\n  {"pip": ["flash-attn"]}]}'),
+        ("pyproject.toml", '[project]\ndependencies = ["flash-attn; os_name == \\"posix\\""]'),
+        ("pyproject.toml", '[tool.poetry.dependencies]\npython = "^3.10"\n"flash-attn" = "*"'),
+    ],
+)
+def test_a_dependency_in_a_file_is_found(tmp_path, name, text):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    assert found(tmp_path) == ([("cuda-library", text.count("\n") + 1)], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements.txt", "-r gpu.list"),
+        ("environment.yml", "dependencies:\n  - pip:\n    - -r gpu.list\nvariables:\n  A: triton"),
+        ("pyproject.toml", "[tool.setuptools.dynamic]\ndependencies = {file = ['gpu.list']}"),
+    ],
+)
+def test_includes_are_followed_once_and_what_is_not_understood_is_named(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    (tmp_path / "gpu.list").write_text("-r gpu.list\nflash-attn\n-r gone.txt\nand some prose\n-c gone.txt")
+    lines = found(tmp_path)
+    assert (lines[0], sorted(lines[1])) == ([("cuda-library", 2)], [3, 4])
+
+
+def test_a_cuda_index_is_found_without_its_password(tmp_path):
+    (tmp_path / "requirements.txt").write_text("--extra-index-url https://jo:canary@example.com/whl/cu121")
+    (finding,) = scan([str(tmp_path)], "xla").findings
+    assert finding.id == "cuda-build"
+    assert "canary" not in finding.message

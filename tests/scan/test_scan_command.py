@@ -69,6 +69,7 @@ def test_odd_files_are_read_or_listed(tmp_path):
         "null.py": "\0",
         "deep.py": "x.cuda()" + "+1" * 100_000,
         "huge.py": CALL * 300_000,
+        "requirements-long.txt": "a\n" * 100_001,
         "codec.py": "# coding: hex\n",
         "bad.ipynb": "[" * 100_000,
     }

@@ -95,7 +95,7 @@ def test_too_many_tokens_are_refused_before_a_tree_is_built(tmp_path, monkeypatc
     (tmp_path / "a.py").write_text(form.format("1," * MOST_TOKENS))
     (refused,) = parsed_python([str(tmp_path)])
     monkeypatch.undo()
-    assert refused.reason == "more than 300,000 tokens of Python in one file"
+    assert refused.reason == "more than 400,000 tokens of Python in one file"
 
 
 def test_strings_and_comments_cost_one_token_and_cells_share_the_limit(tmp_path):

@@ -9,16 +9,15 @@ from envdoctor.errors import UsageError
 from envdoctor.source_files import Unparsed
 from envdoctor.source_files.walk import find_paths
 
-Kind = Literal["python", "notebook", "native", "requirements", "project"]
+Kind = Literal["python", "notebook", "native", "requirements", "environment", "project"]
 
 _SUFFIXES: dict[str, Kind] = {
     **dict.fromkeys((".py", ".pyw"), "python"),
     ".ipynb": "notebook",
     **dict.fromkeys((".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx"), "native"),
 }
-_REQUIREMENTS = re.compile(
-    r"(?:(?:requirements|constraints)[^/]*|requirements/[^/]*)\.(?:txt|in)$|/(?:environment|conda)[^/]*\.ya?ml$"
-)
+_REQUIREMENTS = re.compile(r"(?:requirements|constraints)[^/]*\.(?:txt|in)$|^requirements/.*\.(?:txt|in)$")
+_ENVIRONMENT = re.compile(r"(?:environment|conda|(?<![a-z])env(?![a-z])).*\.ya?ml$")
 
 
 class File(NamedTuple):
@@ -37,6 +36,8 @@ def kind_of(folder: str, name: str) -> Kind | None:
         return "project"
     if kind := _SUFFIXES.get(os.path.splitext(name)[1].lower()):
         return kind
+    if _ENVIRONMENT.search(name.lower()):
+        return "environment"
     return "requirements" if _REQUIREMENTS.search(f"{folder}/{name}".lower()) else None
 
 

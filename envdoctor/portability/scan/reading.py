@@ -15,8 +15,10 @@ from envdoctor.portability.scan.python.module import Module
 from envdoctor.portability.scan.python.needles import could_matter
 from envdoctor.portability.scan.python.state import Unit
 from envdoctor.portability.scan.python.values import Record
+from envdoctor.portability.scan.requirements import Found
 from envdoctor.portability.scan.rules import Backend, table
 from envdoctor.portability.scan.ties import Reading, Site, Tie
+from envdoctor.requirements import Include
 from envdoctor.source_files.notebooks import LARGEST_NOTEBOOK, Cell, code_cells
 from envdoctor.source_files.python import LARGEST_SOURCE, check_syntax, parse
 from envdoctor.source_files.text import FAILURES, Unparsed, failure, read_text
@@ -42,6 +44,7 @@ class Examined:
     # The dotted names of the imported things to which it hands a device.
     handed_to: frozenset[str] = frozenset()
     receivers: frozenset[str] = frozenset()
+    includes: list[Include] = field(default_factory=list)
 
 
 def examine(task: Task, backend: str) -> Examined | None:
@@ -80,21 +83,25 @@ def _read(task: Task, text: str, examined: Examined, backend: str) -> None:
         check_syntax(text)
 
 
-def _read_other(file: File, text: str, backend: Backend) -> Iterator[Tie | Unparsed]:
+def _read_other(file: File, text: str, backend: Backend) -> Iterator[Found]:
     if file.kind == "native":
         yield from native_ties(file.path, text, backend)
     elif file.kind == "requirements":
-        yield from requirements.listed_ties(file.path, text.split("\n"), backend)
+        yield from requirements.read_listed(file.path, text, backend)
+    elif file.kind == "environment":
+        yield from requirements.read_environment(file.path, text, backend)
     elif file.kind == "project":
-        yield from requirements.project_ties(file.path, text, backend)
+        yield from requirements.read_project(file.path, text, backend)
 
 
-def _keep(found: Iterator[Tie | Unparsed], examined: Examined) -> None:
+def _keep(found: Iterator[Found], examined: Examined) -> None:
     for each in found:
         if isinstance(each, Tie):
             examined.reading.ties.append(each)
-        else:
+        elif isinstance(each, Unparsed):
             examined.reading.unparsed.append(each)
+        else:
+            examined.includes.append(each)
 
 
 def _walk(units: list[Unit], examined: Examined, backend: str, modules: Mapping[str, Record]) -> Module:
@@ -118,7 +125,7 @@ def _cells(text: str, examined: Examined, backend: str) -> list[Unit]:
     return units
 
 
-def _read_commands(path: str, cell: Cell, backend: Backend) -> Iterator[Tie | Unparsed]:
+def _read_commands(path: str, cell: Cell, backend: Backend) -> Iterator[Found]:
     in_python = installs.commands_in(cell.tree) if cell.tree and "install" in cell.source else ()
     for command in (*cell.commands, *in_python):
         for words in installs.simple_commands(command):
@@ -130,7 +137,7 @@ def _read_commands(path: str, cell: Cell, backend: Backend) -> Iterator[Tie | Un
                 yield from requirements.requirement_ties(word, Site(path, cell.number, line, 1), backend)
 
 
-def _read_written(path: str, cell: Cell, backend: Backend) -> Iterator[Tie | Unparsed]:
+def _read_written(path: str, cell: Cell, backend: Backend) -> Iterator[Found]:
     """A cell that `%%writefile` saves is read as the file that it becomes."""
     folder, name = os.path.split(cell.writes)
     kind = kind_of(os.path.basename(folder), name)
@@ -139,7 +146,7 @@ def _read_written(path: str, cell: Cell, backend: Backend) -> Iterator[Tie | Unp
             if isinstance(found, Tie):
                 site = found.origin._replace(path=path, cell=cell.number)
                 yield found._replace(origin=site, use=site)
-            else:
+            elif isinstance(found, Unparsed):
                 yield found._replace(path=path, cell=cell.number)
     except ValueError as error:
         yield failure(path, error, cell.number)

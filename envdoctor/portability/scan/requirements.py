@@ -1,55 +1,135 @@
-"""Requirements files, conda environments, pyproject.toml, and `pip install` in a notebook."""
+"""Requirements files, conda environments, pyproject.toml, and what a notebook installs."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envdoctor.matrix.store import parse_toml
+from envdoctor.model.versions import canonical_name
 from envdoctor.portability.scan.rules import Backend, table
 from envdoctor.portability.scan.ties import NEVER, UNGUARDED, Guard, Site, Tie
+from envdoctor.requirements import Entry, Include, Item, Problem, Source, parse_requirements
+from envdoctor.source_files import Unparsed
 
-_NAME = re.compile(r"(?:-\s+)?(?:[\w-]+::)?([A-Za-z0-9][\w.-]*)(?![\w.+:/-])")
-_IN_ADDRESS = re.compile(r"#egg=([\w.-]+)|/([\w.]+)-\d[^/\s]*\.whl|^(?:-e\s+)?git\+\S*/([\w-]+)")
+Found = Tie | Unparsed | Include
+
+_MOST_ENTRIES = 100_000
+# What pip refuses, and still names a package: conda's `channel::name=1.0=build`, or a version left to a variable.
+_LOOSE_NAME = re.compile(r"\s*(?:[^\s:]+:\w*:)?([A-Za-z0-9][\w.-]*)\s*(?:$|[=<>!~\[*(]|\s\d)")
+_REPOSITORY = re.compile(r"git\+\w+://[^/]*/(?:[^/@#]+/)*([\w-]+)")
 _CUDA_BUILD = re.compile(r"(?:\+|%2B|/whl/(?:nightly/|test/)?)cu\d{2,3}")
-_LONGEST_LINE = 1000
+_DEPENDENCIES = re.compile(r"""(?m)(?:^|[{,]) {0,80}["']?dependencies["']? *:""")
+_NEXT_KEY = re.compile(r"(?m)^[\w\"']")
+_YAML_PIECE = re.compile(
+    r"""
+      [^\S\n]+ | \#.* | -(?=\s) | ["']?[\w-]+["']?\ *:(?=\s|\[) | [&!]\S* | [|>][-+]?$
+    | (?P<open>[\[{]) | (?P<close>[\]}])
+    | "(?P<double>(?:\\.|[^"\\])*)"? | '(?P<single>(?:''|[^'])*)'? | (?P<plain>[^\s,])
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_PLAIN_IN_A_BLOCK, _PLAIN_IN_BRACKETS = re.compile(r".*"), re.compile(r"[^,\]}\n]*")
+_TOML_STRING_OR_KEY = re.compile(r""""(?:\\.|[^"\\])*"?|'[^']*'?|^\s*[\w.-]+""")
 
 
-def requirement_ties(line: str, site: Site, backend: Backend) -> Iterator[Tie]:
-    requirement, _, marker = re.split(r"(?:^|\s)#", line[:_LONGEST_LINE], maxsplit=1)[0].strip().partition(";")
-    found = _IN_ADDRESS.search(requirement) or _NAME.match(requirement)
-    name = re.sub(r"[-_.]+", "-", found[found.lastindex or 0]).lower() if found else ""
-    if rule := table().for_distribution(name):
-        yield Tie(rule, name, site, site, _guard_of(marker, backend))
-    elif _CUDA_BUILD.search(requirement):
-        # An address may hold a password.
-        subject = re.sub(r"://[^/\s]*@", "://", requirement)[:100].rstrip(" \\")
-        yield Tie("wheel", subject, site, site, _guard_of(marker, backend))
+def requirement_ties(text: str, site: Site, backend: Backend) -> Iterator[Tie]:
+    """Of one requirement, in pip's or conda's spelling."""
+    return (found for found in _read_one(text, site, backend) if isinstance(found, Tie))
 
 
-def _guard_of(marker: str, backend: Backend) -> Guard:
-    """Only a marker that is about the operating system alone is judged."""
-    found = re.fullmatch(r"""\s*(?:sys_platform|platform_system)\s*([=!])=\s*["'](\w+)["'][\s\\]*""", marker)
-    return NEVER if found and (found[2].lower() == backend.system.lower()) != (found[1] == "=") else UNGUARDED
+def read_listed(path: str, source: str, backend: Backend) -> Iterator[Found]:
+    _refuse_too_many(source)
+    lines = source.splitlines()
+    for item in parse_requirements(source, path, {}):
+        yield from _judged(item, lines[item.place.line - 1], Site(path, 0, item.place.line, 1), backend)
 
 
-def listed_ties(path: str, lines: list[str], backend: Backend) -> Iterator[Tie]:
-    for number, line in enumerate(lines, 1):
-        yield from requirement_ties(line, Site(path, 0, number, 1), backend)
+def read_environment(path: str, source: str, backend: Backend) -> Iterator[Found]:
+    _refuse_too_many(source)
+    if key := _DEPENDENCIES.search(source):
+        following = _NEXT_KEY.search(source, key.end())
+        block = source[key.end() : following.start() if following else None]
+        for line, text in _yaml_scalars(block, source.count("\n", 0, key.end()) + 1):
+            yield from _read_one(text, Site(path, 0, line, 1), backend)
 
 
-def project_ties(path: str, source: str, backend: Backend) -> Iterator[Tie]:
+def _refuse_too_many(source: str) -> None:
+    if sum(map(source.count, "\n,")) > _MOST_ENTRIES:
+        raise ValueError(f"more than {_MOST_ENTRIES:,} lines or entries")
+
+
+def _yaml_scalars(block: str, line: int) -> Iterator[tuple[int, str]]:
+    """The values in lists of either style, without their quotes. PyYAML would be a dependency for this alone."""
+    position = depth = 0
+    while piece := _YAML_PIECE.search(block, position):
+        line += block.count("\n", position, piece.start())
+        depth += bool(piece["open"]) - bool(piece["close"])
+        if piece["plain"]:
+            piece = (_PLAIN_IN_BRACKETS if depth > 0 else _PLAIN_IN_A_BLOCK).match(block, piece.start()) or piece
+            yield line, piece[0]
+        elif piece["double"] or piece["single"]:
+            yield line, piece["double"].replace('\\"', '"') if piece["double"] else piece["single"].replace("''", "'")
+        line += piece[0].count("\n")
+        position = piece.end()
+
+
+def read_project(path: str, source: str, backend: Backend) -> Iterator[Found]:
     """Extras are the user's choice, so only what every install brings is read."""
     document = parse_toml(source)
-    poetry = _at(document, "tool", "poetry", "dependencies")
-    required = {each for each in _at(document, "project", "dependencies") if isinstance(each, str)}
-    required |= {name for name in poetry if not _at(poetry, name, "optional")} if isinstance(poetry, dict) else set()
+    required = [each for each in _at(document, "project", "dependencies") if isinstance(each, str)]
+    for keys in (("dependencies",), ("group", "main", "dependencies")):
+        poetry = _at(document, "tool", "poetry", *keys)
+        required += [name for name in poetry if not _at(poetry, name, "optional")] if isinstance(poetry, dict) else []
+    sites: dict[str, Site] = {}
     for number, line in enumerate(source.split("\n"), 1):
-        for found in () if line.lstrip().startswith("#") else re.finditer(r""""([^"]*)"|'([^']*)'|^([\w.-]+)""", line):
-            if (text := found[found.lastindex or 0]) in required:
-                required.remove(text)
-                yield from requirement_ties(text, Site(path, 0, number, found.start() + 1), backend)
+        for found in () if line.lstrip().startswith("#") else _TOML_STRING_OR_KEY.finditer(line):
+            sites.setdefault(_letters(found[0]), Site(path, 0, number, found.start() + 1))
+    for text in required:
+        yield from _read_one(text, sites.get(_letters(text), Site(path, 0, 1, 1)), backend)
+    for name in _at(document, "tool", "setuptools", "dynamic", "dependencies", "file"):
+        yield from _read_one(f"-r '{name}'", Site(path, 0, 1, 1), backend)
+
+
+def _letters(text: str) -> str:
+    """A parser of TOML tells no places, so a string is found again by what its quoting cannot change."""
+    return re.sub(r"""[\\"'\s]""", "", text)
 
 
 def _at(value: object, *keys: str) -> list[object] | dict[str, object]:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, list | dict) else [value] * bool(value)
+
+
+def _read_one(text: str, site: Site, backend: Backend) -> Iterator[Found]:
+    for item in parse_requirements(text, site.path, {}):
+        yield from _judged(replace(item, place=replace(item.place, line=site.line)), text, site, backend)
+
+
+def _judged(item: Item, written: str, site: Site, backend: Backend) -> Iterator[Found]:
+    if isinstance(item, Include):
+        yield item
+    elif isinstance(item, Source):
+        yield from _ties(None, item.url, site, UNGUARDED)
+    elif isinstance(item, Entry) and (item.name or "::" not in written):
+        repository = _REPOSITORY.match(item.location or "")
+        name = item.name or (repository[1] if repository else None)
+        yield from _ties(name, item.location or f"{name}{item.specifier}", site, _guard_of(item, backend))
+    elif loose := _LOOSE_NAME.match(written):
+        yield from _ties(loose[1], written, site, UNGUARDED)
+    else:
+        yield Unparsed(site.path, item.reason if isinstance(item, Problem) else "no requirement", site.cell, site.line)
+
+
+def _ties(name: str | None, written: str, site: Site, guard: Guard) -> Iterator[Tie]:
+    if name and (rule := table().for_distribution(canonical_name(name))):
+        yield Tie(rule, canonical_name(name), site, site, guard)
+    elif _CUDA_BUILD.search(written):
+        # An address may hold a password.
+        yield Tie("wheel", re.sub(r"://[^/\s]*@", "://", written[:1000])[:100], site, site, guard)
+
+
+def _guard_of(entry: Entry, backend: Backend) -> Guard:
+    """Only a marker that is about the operating system alone is judged."""
+    found = re.fullmatch(r'(?:sys_platform|platform_system) ([=!])= "(\w+)"', str(entry.marker))
+    return NEVER if found and (found[2].lower() == backend.system.lower()) != (found[1] == "=") else UNGUARDED

@@ -45,11 +45,31 @@ def scan(paths: Sequence[str], backend: str, ignored: Collection[str] = ()) -> S
     later = _receivers(files, examined), _importers(packages, examined), _importers(others, examined)
     for tasks in (map(Task, files), *later):
         examined |= {each.reading.path: each for each in examine_all(list(tasks), backend)}
+    unparsed += _follow_includes(examined, backend)
     readings = {path: each.reading for path, each in examined.items()}
     findings, ignored_count = judge(readings, target, ignored)
     unparsed += [failure for reading in readings.values() for failure in reading.unparsed]
     read = [reading for reading in readings.values() if reading.was_read]
     return Scan(target, findings, sorted(unparsed), ignored_count, len(read), sum(each.lines for each in read))
+
+
+def _follow_includes(examined: dict[str, Examined], backend: str) -> list[Unparsed]:
+    """Reads what `-r` names, whatever it is called. `-c` installs nothing."""
+    pending = [include for each in examined.values() for include in each.includes]
+    seen = set(map(os.path.realpath, examined)) if pending else set()
+    missing = []
+    while pending:
+        include = pending.pop()
+        path = os.path.normpath(os.path.join(os.path.dirname(include.place.file), include.path))
+        if include.constraint:
+            continue
+        if not os.path.isfile(path):
+            missing.append(Unparsed(include.place.file, "the file that it includes is not here", 0, include.place.line))
+        elif (real := os.path.realpath(path)) not in seen:
+            seen.add(real)
+            (examined[path],) = examine_all([Task(File(path, "requirements"))], backend)
+            pending += examined[path].includes
+    return missing
 
 
 def _receivers(files: Sequence[File], examined: Mapping[str, Examined]) -> Iterator[Task]:
