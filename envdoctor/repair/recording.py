@@ -65,10 +65,14 @@ class _Recording:
         moved = {key for key in old.keys() | new.keys() if not same_installation(old.get(key), new.get(key))}
         damaged = self._damaged(end, moved, succeeded)
         leftovers = () if succeeded else self._leftovers(end)
+        # Such as those of a half-installed package, which an installer may still be able to remove.
+        deleted = sum(not os.path.lexists(path) for path in self._unowned)
 
-        outcome.changed |= bool(moved or damaged or leftovers)
+        outcome.changed |= bool(moved or damaged or leftovers or deleted)
         for key in sorted(moved - damaged, key=lambda key: (key not in new, key)):
             outcome.done.append(word(old.get(key), new.get(key)))
+        if deleted:
+            outcome.done.append(f"deleted files that were in no complete package, which no undo brings back: {deleted}")
         outcome.notes += [f"{package} was left with files missing" for package in pick(new, damaged)]
         if leftovers:
             outcome.notes.append(f"files that the installer left in no package: {len(leftovers)}")

@@ -152,6 +152,13 @@ def test_files_that_had_lost_their_metadata_are_not_uninstalled(shop):
     assert "alpha.py" in shop.state()
 
 
+def test_removing_a_half_installed_package_counts_as_a_change(shop):
+    (shop.environment.site / "alpha-1.dist-info/METADATA").unlink()
+    outcome = apply(shop, Uninstall(("alpha",)))
+    assert (outcome.result, outcome.changed, "alpha.py" in shop.state()) == ("applied", True, False)
+    assert "which no undo brings back" in outcome.done[0]
+
+
 def test_an_undo_that_failed_is_planned_anew(shop):
     apply(shop)
     failing = shop.wrap_uv('case "$*" in *--dry-run|*" uninstall "*) ;; *) exit 2;; esac')
