@@ -56,10 +56,15 @@ _INTRODUCED = re.compile(
     # Uid=a, for user 'a'
     | (?<![a-z]) (?:user(?:_?name|[ ]id)?|uid) \\?["']? (?:[ ]?=[ ]?["']? | :?[ ]?\\?["']) (?P<user>{_NAME})
     # --host a, could not resolve 'a'
-    | (?: --{_HOST_KEY}[ ] | \bresolve[ ](?:host(?:name)?[ ]|["']) | \bhost(?:name)?[ ]["']
+    | (?: --{_HOST_KEY}[ ] | \bresolve[ ](?:host(?:name)?[ ]|["']) | \bhost(?:[ ]?name)?[ ]["'] | '@'
+        | \b(?:hostname[ ](?=\w{{1,40}}-)|(?:hostname|master_addr)[ ]is[ ])
+        | \bLinux[ ](?=\S{{1,200}}[ ]\d\S{{1,80}}[ ]\#\d)
         | \b(?:unknown[ ]host|no[ ]such[ ]host|service[ ]not[ ]known|UnknownHostException):[ ]
         | \b(?:unknown[ ]host|getaddrinfo[ ](?:failed[ ]for|ENOTFOUND)|lookup(?=[ ]\S{{1,200}}[ ]on[ ]\S))[ ]
       ) (?P<resolved>{_NAME})
+    # connection to a timed out
+    | \b connect(?:ing|ed|ion)?[ ]to[ ] (?P<reached>{_NAME})
+      (?= \.?$ | \.?\n | :\d | [ ](?:timed[ ]out|failed|refused|closed|on[ ]port) )
     # connect to a1
     | \b (?:host(?:name)?|node|server|machine|peer|reach|ssh|connect(?:ing|ed|ion)?[ ](?:to|with)) [ ] ["'\[(]?
       (?=[a-z-]{{1,40}}\d) (?P<numbered>{_NAME})
@@ -76,6 +81,7 @@ _INTRODUCED = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_LIST = re.compile(r"""(?i)(?<![a-z])(?:host(?:_?name)?s|node_?list|no_proxy)["']? ?[=:] ?(\[[^\[\]\n]{1,2000}|\S+)""")
 
 
 def is_public_site(host: str) -> bool:
@@ -124,6 +130,14 @@ def _is_domain(name: str, before: str, after: str) -> bool:
     # No module has a hyphen.
     could_be_a_host = "-" in name and len(others) > 1 and all(label[0].isalpha() for label in others)
     return could_be_a_host and "_" not in name and not _FILE.fullmatch(name) and not is_public_name(name)
+
+
+def listed_hosts(text: str) -> Iterator[Span]:
+    """`NO_PROXY=a,b`, `hosts=['a', 'b']`"""
+    for listed in _LIST.finditer(text):
+        for found in re.finditer(rf"(?<![\w-]){_NAME}", listed[1]):
+            if names_a_machine(found[0]) or not (is_public_name(found[0]) or is_public_site(found[0])):
+                yield Span(listed.start(1) + found.start(), listed.start(1) + found.end(), "host")
 
 
 def introduced_names(text: str) -> Iterator[Span]:

@@ -28,6 +28,7 @@ def pieces(text: str, versions: frozenset[str]) -> list[tuple[str, str | None]]:
         hosts.accounts,
         addresses.ipv6,
         addresses.identifiers,
+        hosts.listed_hosts,
         hosts.domain_names,
         partial(addresses.ipv4, versions=versions),
         hosts.introduced_names,

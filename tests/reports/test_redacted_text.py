@@ -221,6 +221,15 @@ def test_identifiers_go(identifier):
         "[{}:12345] *** Process received signal ***",
         "rendezvous at {}:29400 failed",
         "Server={};Database=x",
+        "Connection to {} timed out. (connect timeout=15)",
+        "Cannot connect to {}:443 ssl:default",
+        "failed to connect to {}",
+        'could not translate host name "{}" to address',
+        "Access denied for user 'root'@'{}'",
+        "MASTER_ADDR is {}",
+        "NO_PROXY=localhost,127.0.0.1,{},pypi.org",
+        "hosts=['localhost', '{}']",
+        "Linux {} 5.15.0-91-generic #101-Ubuntu SMP",
         "ping: unknown host {}",
         "getaddrinfo ENOTFOUND {}",
         "Name or service not known: {}",
@@ -288,6 +297,7 @@ https://download.pytorch.org/whl/cu124/torch-2.5.1%2Bcu124-cp311-cp311-win_amd64
 http://www.nvidia.com/Download/index.aspx and huggingface.co
 dispatch key: CUDA, KeyError: 'weight', token=None, use_auth_token=True, eos_token_id=2, max_tokens=4096
 tiktoken==0.12.0 tokenizers==0.20.3 forward pass: failed, the password is wrong, key_padding_mask=mask
+cannot connect to the Docker daemon, failed to connect to driver, hostname is not set
 max_split_size_mb:1024 shape (batch, 4096) host compiler on node 0 of 127.0.0.1 and ::1, server: Connection refused
 """
 
