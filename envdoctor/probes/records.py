@@ -12,12 +12,13 @@ from envdoctor.model.versions import canonical_name
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import TEXT_LIMIT, Host
+from envdoctor.probes.metadata import Metadata
 from envdoctor.probes.packages import probe_packages
 
 # A line, and the lines after it that lie in the same top-level folder.
 _TOP_LEVEL_RUN = re.compile(r"\n([^/,\n]{1,255})[/,].*(?:\n\1/.*){0,200}")
 _SHARED_OBJECT = re.compile(r"\.so(?:\.\d+){0,6},")
-_CONDA_FILES = re.compile(r'"files":\s*\[([^\]]*)\]')
+_CONDA_LIST = re.compile(r'"(files|depends)":\s*\[([^\]]*)\]')
 _LONGEST_LINE = 8192
 
 
@@ -35,6 +36,10 @@ class Record:
     def __init__(self, host: Host, distribution: Distribution, metadata: str) -> None:
         self._host, self.distribution, self.metadata = host, distribution, metadata
         self.root = os.path.dirname(metadata)
+
+    @cached_property
+    def about(self) -> Metadata:
+        return Metadata(self._host, self.metadata)
 
     @cached_property
     def text(self) -> str:
@@ -57,6 +62,9 @@ class Record:
         """The files and folders that it put directly into its root."""
         return frozenset(_TOP_LEVEL_RUN.findall(self.text))
 
+    def entries(self) -> Iterator[Entry]:
+        return filter(None, map(_entry, self.text.split("\n")))
+
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.root, path))
 
@@ -74,11 +82,15 @@ class Record:
     def _entry_around(self, at: int) -> Entry | None:
         start = self.text.rfind("\n", max(at - _LONGEST_LINE, 0), at + 1)
         end = self.text.find("\n", at + 1, at + _LONGEST_LINE)
-        fields = self.text[start + 1 : end].rsplit(",", 2) if start >= 0 and end >= 0 else []
-        if len(fields) < 3 or "\0" in fields[0]:
-            return None
-        path, digest, size = fields
-        return Entry(path.strip('"'), digest, int(size) if size.isdecimal() and len(size) < 20 else None)
+        return _entry(self.text[start + 1 : end]) if start >= 0 and end >= 0 else None
+
+
+def _entry(line: str) -> Entry | None:
+    fields = line.rsplit(",", 2)
+    if len(fields) < 3 or "\0" in fields[0]:
+        return None
+    path, digest, size = fields
+    return Entry(path.strip('"'), digest, int(size) if size.isdecimal() and len(size) < 20 else None)
 
 
 class Records:
@@ -138,16 +150,31 @@ class Records:
                 continue
             yield from (record for record in candidates if record.entry(listed))
 
+    def is_conda_dependency(self, record: Record) -> bool:
+        """Whether the conda package that installed it is one that another depends on."""
+        within = f'"{_relative(record.metadata, self._prefix)}'
+        owner = next((name for name, files in self._conda_files.items() if within in files), None)
+        return owner in self._conda_dependencies
+
     @cached_property
-    def _conda_files(self) -> dict[str, str]:
-        """The JSON text of each conda package's list of files."""
+    def _conda_lists(self) -> dict[str, dict[str, str]]:
+        """The JSON text of each conda package's `files` and `depends`."""
         if self._prefix is None:
             return {}
-        folder, lists = os.path.join(self._prefix, "conda-meta"), {}
-        for name in self._host.list_dir(folder, "*.json"):
-            if found := _CONDA_FILES.search(self._host.read_text(os.path.join(folder, name)) or ""):
-                lists[canonical_name(name.rsplit("-", 2)[0])] = found[1]
-        return lists
+        folder = os.path.join(self._prefix, "conda-meta")
+        texts = (
+            (name, self._host.read_text(os.path.join(folder, name))) for name in self._host.list_dir(folder, "*.json")
+        )
+        return {canonical_name(name.rsplit("-", 2)[0]): dict(_CONDA_LIST.findall(text or "")) for name, text in texts}
+
+    @cached_property
+    def _conda_files(self) -> dict[str, str]:
+        return {name: lists.get("files", "") for name, lists in self._conda_lists.items()}
+
+    @cached_property
+    def _conda_dependencies(self) -> set[str]:
+        depends = " ".join(lists.get("depends", "") for lists in self._conda_lists.values())
+        return set(map(canonical_name, re.findall(r'"([\w.-]+)', depends)))
 
     def _conda_owners(self, path: str) -> list[str]:
         inside = self._prefix and (_relative(path, self._prefix) or _relative(path, self._host.real_path(self._prefix)))

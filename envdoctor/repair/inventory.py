@@ -2,20 +2,20 @@
 
 import base64
 import contextlib
-import csv
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from email.parser import HeaderParser
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packaging.requirements import Requirement
+from packaging.markers import default_environment
 
-from envdoctor.model.versions import canonical_name
+from envdoctor.model.python import Distribution
+from envdoctor.model.versions import canonical_name, minor
+from envdoctor.probes.records import Record
 from envdoctor.repair.changes import Installed, Need
 from envdoctor.repair.site import Site
 
@@ -37,6 +37,8 @@ class Inventory:
 
     def __init__(self, site: Site) -> None:
         self._site = site
+        python = {"python_full_version": site.python.version, "python_version": minor(site.python.version)}
+        self._markers = {name: str(value) for name, value in default_environment().items()} | python
         self.packages: dict[str, Installed] = {}
         # By key, then by absolute path. Bytecode is left out.
         self.files: dict[str, dict[str, RecordedFile]] = {}
@@ -113,18 +115,17 @@ class Inventory:
 
     def _add_distribution(self, path: str) -> None:
         stem, _, kind = os.path.basename(path).rpartition(".")
-        name, _, rest = stem.partition("-")
-        key = canonical_name(stem if kind == "egg-link" else name)
+        key = canonical_name(stem if kind == "egg-link" else stem.partition("-")[0])
         if self._conda_keys and kind != "egg-link" and self._read(path, "INSTALLER").strip() in ("conda", ""):
             for listed in (path, os.path.join(path, "METADATA"), os.path.join(path, "PKG-INFO")):
                 if listed in self._conda_keys:
                     self._provided_by_conda[key] = self._conda_keys[listed]
             return
-        metadata, record = HeaderParser().parsestr(self._read(path, "METADATA")), self._read(path, "RECORD")
+        record = Record(self._site.host, Distribution(key, ""), path)
         if kind == "egg-link":
             package = Installed(key, "", origin="an editable install")
-        elif kind == "egg-info" or (metadata["Version"] and record):
-            version = (metadata["Version"] or rest.partition("-")[0]).strip()
+        elif kind == "egg-info" or (record.about.header("version") and record.text):
+            version = record.about.version
             variant = _VARIANT.fullmatch(version.partition("+")[2])
             finished = self._mtime(path if kind == "egg-info" else os.path.join(path, "INSTALLER"))
             package = Installed(key, version, self._origin(path), variant[0] if variant else None, mtime=finished)
@@ -132,8 +133,8 @@ class Inventory:
             # Half written or half removed. No installer can uninstall it, so its files count as nobody's.
             return
         self.packages[key] = package
-        self.files[key] = dict(_wheel_files(path, record))
-        self.needs[key] = list(_wheel_needs(metadata.get_all("Requires-Dist", []), self._site.python.version))
+        self.files[key] = dict(_wheel_files(record))
+        self.needs[key] = [Need(each.name, each.specifier) for each in record.about.requirements(self._markers)]
 
     def _note_torchs_index(self) -> None:
         torch = self.packages.get("torch")
@@ -161,15 +162,11 @@ class Inventory:
         return "from a URL"
 
 
-def _wheel_files(metadata_folder: str, record: str) -> Iterator[tuple[str, RecordedFile]]:
-    root = os.path.dirname(metadata_folder)
-    with contextlib.suppress(csv.Error):
-        for row in csv.reader(record.splitlines()):
-            if len(row) == 3 and not row[0].endswith(".pyc"):
-                name, digest, size = row
-                sha256 = digest.removeprefix("sha256=") if digest.startswith("sha256=") else None
-                recorded = RecordedFile(int(size) if size.isdecimal() else None, sha256)
-                yield os.path.normpath(os.path.join(root, name)), recorded
+def _wheel_files(record: Record) -> Iterator[tuple[str, RecordedFile]]:
+    for entry in record.entries():
+        if entry.path and not entry.path.endswith(".pyc"):
+            sha256 = entry.digest.removeprefix("sha256=") if entry.digest.startswith("sha256=") else None
+            yield record.absolute(entry.path), RecordedFile(entry.size, sha256)
 
 
 def _conda_files(prefix: str, record: dict[str, Any]) -> Iterator[tuple[str, RecordedFile]]:
@@ -180,15 +177,6 @@ def _conda_files(prefix: str, record: dict[str, Any]) -> Iterator[tuple[str, Rec
             # Any other size is from before the prefix was written into the file.
             size = 0 if detail.get("size_in_bytes") == 0 else None
             yield os.path.normpath(os.path.join(prefix, name)), RecordedFile(size, detail.get("sha256_in_prefix"))
-
-
-def _wheel_needs(declared: list[str], python: str) -> Iterator[Need]:
-    markers = {"extra": "", "python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
-    for line in declared:
-        with contextlib.suppress(ValueError):
-            requirement = Requirement(line)
-            if requirement.marker is None or requirement.marker.evaluate(markers):
-                yield Need(canonical_name(requirement.name), str(requirement.specifier))
 
 
 def _conda_need(spec: str) -> Need:

@@ -10,18 +10,16 @@ from dataclasses import replace
 from functools import cache
 
 from envdoctor.model.loading import LibraryCopy, LoadFault
-from envdoctor.model.versions import canonical_name, satisfies
+from envdoctor.model.versions import satisfies
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.integrity.imports import lacked_by, loaded_by
 from envdoctor.probes.integrity.scope import module_of
-from envdoctor.probes.markers import holds
 from envdoctor.probes.records import Record, Records
 
 # Each brings in torch, and so needs what torch requires too.
 _IMPORTERS = ("torch", "torchvision", "torchaudio", "torchcodec", "xformers", "bitsandbytes")
 # They hold libraries and no modules, or have checks of their own.
 _JUDGED_ELSEWHERE = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*|rocm.*")
-_REQUIREMENT = re.compile(r"^Requires-Dist: *([\w.-]+)(?:\[.*\])?([^;@\n]*)(?:;(.*))?$", re.MULTILINE)
 
 
 def unmet_imports(examination: Examination, records: Records) -> Iterator[LoadFault]:
@@ -53,15 +51,11 @@ def _absent_for_dynamo(
 
 
 def _violated(examination: Examination, records: Records, record: Record) -> Iterator[str]:
-    headers = (examination.host.read_text(os.path.join(record.metadata, "METADATA")) or "").partition("\n\n")[0]
-    for spelled, specifier, marker in _REQUIREMENT.findall(headers):
-        name = canonical_name(spelled)
-        if _JUDGED_ELSEWHERE.fullmatch(name) or "extra" in marker:
-            continue
-        found = records.of(name)
-        unmet = not found or satisfies(found.distribution.version, re.sub(r"[\s()]", "", specifier)) is False
-        if unmet and (not marker or holds(marker.strip(), examination.markers)):
-            yield name
+    for declared in record.about.requirements(examination.markers):
+        found = records.of(declared.name)
+        unmet = not found or satisfies(found.distribution.version, declared.specifier) is False
+        if unmet and not _JUDGED_ELSEWHERE.fullmatch(declared.name):
+            yield declared.name
 
 
 def _fault(

@@ -15,7 +15,6 @@ from envdoctor.probes.records import Record, Records
 _ALWAYS_PACKAGED = ("torch", "torchvision", "torchaudio", "triton", "numpy")
 # pip sets a folder aside by overwriting the start of its name: `~orch`, then `~-rch` and so on.
 _SET_ASIDE = re.compile(r"(~[-~.=%\d]?)([a-zA-Z]\w*)(?:-([^-]+)\.dist-info)?")
-_VERSION_HEADER = re.compile(r"^Version:\s*\S", re.MULTILINE | re.IGNORECASE)
 
 
 def find_bad_metadata(host: Host, python: Interpreter, records: Records) -> Iterator[BadMetadata]:
@@ -34,7 +33,7 @@ def _corrupt(host: Host, record: Record) -> Iterator[BadMetadata]:
     name, version = record.distribution.name, record.distribution.version
     if any(host.is_denied(os.path.join(record.metadata, file)) for file in ("METADATA", "RECORD")):
         return
-    if not _VERSION_HEADER.search(host.read_text(os.path.join(record.metadata, "METADATA"), 65536) or ""):
+    if not record.about.header("version"):
         yield BadMetadata("no-metadata", name, version, (record.metadata,))
     # System package managers remove RECORD on purpose, so that pip leaves their files alone.
     elif record.distribution.installer in ("pip", "uv") and ".dist-info/" not in record.text:
