@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from envdoctor.diagnosis import Doctor, Request, probe_only
+from envdoctor.diagnosis import Doctor, Request, probe_only, program_of
 from envdoctor.engine.discovery import discover
 from envdoctor.errors import UsageError
 from envdoctor.gate import gate_report, stated_targets
@@ -58,13 +58,16 @@ def diagnose(
     target_driver: str | Sequence[str] | None = None,
     require: Sequence[Capability] = (),
     timeout: float = DEFAULT_TIMEOUT,
+    imports: Sequence[str] = (),
+    sources: Sequence[str] = (),
 ) -> Diagnosis:
     """Do what `envdoctor check --no-config` does. Raises UsageError where that would exit with 2."""
     _among("depth", [depth], get_args(Depth))
     doctor = Doctor(discover(), load_matrix(), Policy(_capabilities(require)))
     drivers = [] if target_driver is None else _listed(target_driver)
     targets = stated_targets(_listed(target_gpus), drivers, doctor.matrix)
-    request = Request(None if python is None else os.fspath(python), depth, timeout, combined(targets))
+    program = program_of(_listed(imports), _listed(sources))
+    request = Request(None if python is None else os.fspath(python), depth, timeout, combined(targets), program=program)
     return Diagnosis(gate_report(doctor, doctor.examine(request), targets, request))
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 _Table = dict[str, Any]
 
 _LARGEST = 4 * 1024 * 1024
-_KEYS = ("targets", "require", "fail-on", "ignore", "matrix")
+_KEYS = ("targets", "require", "fail-on", "ignore", "matrix", "import", "source")
 _TARGET_KEYS = ("gpu", "driver", "from")
 # How a file that does not parse is known to have been meant for us.
 _OUR_TABLE = r"""(?m)^[ \t\[]*["']?tool["']?[ \t]*\.[ \t]*["']?envdoctor\b|^[ \t]*\[tool\][^\[]*^[ \t]*envdoctor\b"""
@@ -41,6 +41,8 @@ class Configuration:
     # Finding ids, each with its reason.
     ignore: Mapping[str, str] = field(default_factory=dict)
     matrix: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
 
 
 def load_configuration(named: str | None) -> Configuration:
@@ -134,6 +136,8 @@ def _configuration(path: str, table: _Table, found: bool) -> Configuration:
         fail_on=_one_of(table.get("fail-on", "error"), get_args(FailOn), "fail-on"),
         ignore=_ignores(table.get("ignore", {})),
         matrix=tuple(_file(each, folder, found) for each in _texts(table.get("matrix", []), "matrix")),
+        modules=_texts(table.get("import", []), "import"),
+        sources=tuple(_source(each, folder) for each in _texts(table.get("source", []), "source")),
     )
 
 
@@ -169,6 +173,13 @@ def _file(name: str, folder: str, found: bool) -> str:
     path = os.path.join(folder or os.curdir, name)
     if "\0" in path or (found and not os.path.isfile(path)):
         raise UsageError(f"{name} is not a file")
+    return path
+
+
+def _source(name: str, folder: str) -> str:
+    path = os.path.normpath(os.path.join(folder, name))
+    if not os.path.exists(path):
+        raise UsageError(f"source: there is no {name}")
     return path
 
 

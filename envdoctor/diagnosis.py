@@ -3,14 +3,18 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
+from keyword import iskeyword
 from typing import TYPE_CHECKING
 
+from envdoctor.configuration import Configuration
 from envdoctor.engine.discovery import Registry
 from envdoctor.engine.judge import judge
+from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import Json
 from envdoctor.model.gpu import Target
+from envdoctor.model.imports import Program
 from envdoctor.model.report import Policy, Report
 from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Probe
@@ -35,6 +39,7 @@ class Request:
     target: Target | None = None
     libtorch: str | None = None
     host: Host = field(default_factory=Host)
+    program: Program = field(default_factory=Program)
 
     def with_variables(self, changes: Mapping[str, str | None]) -> "Request":
         """None unsets."""
@@ -84,6 +89,21 @@ class Doctor:
         return Advisor(Planner(report, trials), speller)
 
 
+def program_of(modules: Sequence[str], sources: Sequence[str], configured: Configuration | None = None) -> Program:
+    """What was given, and what the configuration adds. Raises UsageError for what is no module or cannot be read."""
+    configured = configured or Configuration()
+    for module in (*modules, *configured.modules):
+        if not all(part.isidentifier() and not iskeyword(part) for part in module.split(".")):
+            raise UsageError(f"import {module!r}: that is not a module's name, such as torchvision or jax.scipy")
+    if all_sources := tuple(dict.fromkeys((*sources, *configured.sources))):
+        from envdoctor.source_files.walk import find_paths
+
+        for source in all_sources:
+            if not find_paths([source], lambda _folder, name: name.lower().endswith((".py", ".pyw", ".ipynb"))):
+                raise UsageError(f"source {source}: it holds no script or notebook")
+    return Program(tuple(dict.fromkeys((*modules, *configured.modules))), all_sources, tuple(modules))
+
+
 def survey(request: Request, matrix: Matrix) -> Snapshot:
     """Only what choosing packages needs: the interpreter, what it has installed, the system and the GPUs."""
     return collect_survey(_examination(request, matrix, lambda _name, _done: None))
@@ -110,6 +130,7 @@ def _examination(request: Request, matrix: Matrix, progress: Progress) -> Examin
         target=request.target,
         depth=request.depth,
         libtorch=request.libtorch,
+        program=request.program,
         timeout=request.timeout,
         progress=progress,
     )

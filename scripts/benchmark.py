@@ -11,14 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.check import packages, speed
+from benchmarks.check import imports, packages, speed
 from benchmarks.diff import diff
 from benchmarks.explain import explain
 from benchmarks.measuring import UV, Bench
 from benchmarks.scan import scan
 
 PINS = ["torch==2.5.1", "torchvision==0.20.1", "numpy==2.4.6", "setuptools==84.2.1", "pip"]
-SECTIONS = {section.__name__: section for section in (speed, packages, explain, scan, diff)}
+SECTIONS = {section.__name__: section for section in (speed, imports, packages, explain, scan, diff)}
 
 
 def build_environment(folder: Path) -> str:

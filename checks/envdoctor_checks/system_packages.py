@@ -1,5 +1,6 @@
 """How to get build tools from the system's own package manager."""
 
+import re
 from typing import Literal, NamedTuple
 
 from envdoctor.model.fact import known
@@ -51,6 +52,30 @@ _MANAGERS = (
         {"c-compiler": "gcc", "c++-compiler": "gcc-c++", "python-headers": "python{digits}-devel"},
     ),
 )
+# By how a library's name begins, without its `lib`: https://packages.debian.org/bookworm/
+_DEBIAN_LIBRARIES = {
+    r"GL\.": "libgl1",
+    r"EGL\.": "libegl1",
+    r"g(lib|thread)-2": "libglib2.0-0",
+    r"xcb\.": "libxcb1",
+    r"SM\.": "libsm6",
+    r"Xext\.": "libxext6",
+    r"Xrender\.": "libxrender1",
+    r"gomp": "libgomp1",
+    r"numa": "libnuma1",
+    r"openblas": "libopenblas0",
+    r"mpi": "libopenmpi-dev",
+    r"sox": "libsox-dev",
+    r"sndfile": "libsndfile1",
+    r"portaudio": "libportaudio2",
+    r"magic": "libmagic1",
+    r"zbar": "libzbar0",
+    r"cairo": "libcairo2",
+    r"av(util|codec|format|device|filter)": "ffmpeg",
+    r"crypt\.": "libcrypt1 (libxcrypt-compat on Amazon Linux and Fedora)",
+    r"python": "the shared library of this Python (libpython3.X)",
+    r"n(rt|ccom)": "aws-neuronx-runtime-lib and aws-neuronx-collectives",
+}
 _VISUAL_STUDIO = (
     "winget install Microsoft.VisualStudio.2022.BuildTools "
     '--override "--passive --add Microsoft.VisualStudio.Workload.VCTools --includeRecommended"'
@@ -79,6 +104,19 @@ def install_hint(snapshot: Snapshot, tool: Tool) -> Fix:
     version = minor(python.version) if python else "3"
     packages = manager.packages[tool].format(python=version, digits=version.replace(".", ""))
     return Fix(summary, tuple(as_root(system, command.format(packages)) for command in manager.commands))
+
+
+def debian_package_of(library: str) -> str | None:
+    stem = library.removeprefix("lib")
+    return next((name for start, name in _DEBIAN_LIBRARIES.items() if re.match(start, stem, re.IGNORECASE)), None)
+
+
+def library_hint(snapshot: Snapshot, library: str) -> Fix:
+    package, system, apt = debian_package_of(library), known(snapshot.system), _MANAGERS[0]
+    summary = f"install {package or f'what provides {library}'} with the system's package manager"
+    if package and " " not in package and system and not set(system.family).isdisjoint(apt.families):
+        return Fix(summary, tuple(as_root(system, command.format(package)) for command in apt.commands))
+    return Fix(summary)
 
 
 def as_root(system: System | None, command: str) -> Manual:

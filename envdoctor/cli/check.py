@@ -9,6 +9,7 @@ from envdoctor.cli.progress import progress_display
 EXAMPLES = """\
   envdoctor check
   envdoctor check --python .venv --quick
+  envdoctor check --source train.py --import vllm
   envdoctor check --target-gpu "RTX 5090" --target-driver 570 --require device
   envdoctor check --target-from nvidia-smi.txt --require compile --format github
   envdoctor check --format json -o report.json"""

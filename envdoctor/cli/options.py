@@ -9,7 +9,7 @@ import argparse
 
 from envdoctor.cli.progress import announce_wait
 from envdoctor.configuration import Configuration, TargetSpec, load_configuration
-from envdoctor.diagnosis import Doctor, Request
+from envdoctor.diagnosis import Doctor, Request, program_of
 from envdoctor.engine.discovery import discover
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.gate import chosen_targets, gate_report
@@ -31,7 +31,22 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--libtorch", metavar="DIR", help="also examine this libtorch, for a C++ program")
     depth = group.add_mutually_exclusive_group()
     depth.add_argument("--quick", action="store_true", help="read files only: import no package of the environment")
-    depth.add_argument("--deep", action="store_true", help="also try torch.compile, a build and an all-reduce")
+    depth.add_argument(
+        "--deep",
+        action="store_true",
+        help="also import every dependency, and try torch.compile, a build and an all-reduce",
+    )
+    group.add_argument(
+        "--import", dest="modules", metavar="MODULE", action="append", default=[], help="it must import; repeatable"
+    )
+    group.add_argument(
+        "--source",
+        dest="sources",
+        metavar="PATH",
+        action="append",
+        default=[],
+        help="what this script, notebook or folder imports must be there; it is read, never run; repeatable",
+    )
     add_timeout_option(group)
 
 
@@ -148,6 +163,7 @@ def request_from(args: argparse.Namespace, matrix: Matrix) -> Request:
         host=Host(on_slow=announce_wait),
         target=target_from(args, matrix),
         libtorch=None if args.libtorch is None else _libtorch_root(args.libtorch),
+        program=program_of(args.modules, args.sources, configuration_from(args)),
     )
 
 

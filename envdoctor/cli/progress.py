@@ -10,6 +10,7 @@ from envdoctor.probes.examination import Progress
 from envdoctor.render.lines import printable
 
 _LABELS = {
+    "imports": "importing the other packages",
     "smoke-torch": "importing torch and running its smoke tests",
     "smoke-triton": "compiling a Triton kernel",
     "smoke-compile": "running torch.compile",
@@ -44,6 +45,11 @@ def announce_wait(what: str, timeout: float) -> None:
         sys.stderr.write(f"envdoctor: still waiting for {printable(what)}; it has {timeout:g} s (--timeout)\n")
 
 
+def _label(name: str) -> str:
+    """A probe goes by its name, and a step of one says what it does."""
+    return _LABELS.get(name) or (printable(name) if " " in name else f"reading {name}")
+
+
 def _live(started: dict[str, float]) -> contextlib.AbstractContextManager[object]:
     from rich.console import Console, Group
     from rich.live import Live
@@ -56,7 +62,7 @@ def _live(started: dict[str, float]) -> contextlib.AbstractContextManager[object
         now = time.monotonic()
         frame = frames[int(now * 8) % len(frames)]
         rows = (
-            Text.assemble((frame, "green"), " ", _LABELS.get(name, f"reading {name}"), (f" {now - since:.0f} s", "dim"))
+            Text.assemble((frame, "green"), " ", _label(name), (f" {now - since:.0f} s", "dim"))
             for name, since in started.copy().items()
         )
         return Group(*rows)

@@ -22,7 +22,7 @@ from envdoctor.redaction.vocabulary import is_public_package
 _INCIDENTAL = re.compile(
     r"""
     (origin|paste|depth|target|redacted|unanswered|unreadable)\b.*
-    | (integrity|extensions|symptoms|crashes|pci|background|loading\.faults|toolchain\.other_toolkits)\b.*
+    | (integrity|imports|extensions|symptoms|crashes|pci|background|loading\.faults|toolchain\.other_toolkits)\b.*
     | .*(_free|_available|_source|\.chosen_by|\.others\[.*) | resources\.memory | triton\.mapping.*
     | python\.(installers|made_by_uv|externally_managed) | system\.(shell|family) | (\w+\.|other_)gpus\[.*
     | torch\.(pythons|compile_below|git) | toolchain\.(cxx_standard|oldest_compilers.*)

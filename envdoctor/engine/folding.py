@@ -15,7 +15,7 @@ LAST_RESORT = "smoke-failed"
 def fold(
     findings: Sequence[Finding], smoke: Sequence[SmokeResult], outranks: Mapping[str, frozenset[str]]
 ) -> list[Finding]:
-    standing = [finding for finding in findings if finding.id != LAST_RESORT and not _refuted(finding, smoke)]
+    standing = [finding for finding in findings if not _is_last_resort(finding) and not _refuted(finding, smoke)]
     causes = [finding for finding in standing if not finding.could_be]
     readings = [finding for finding in standing if finding.could_be]
     for reading in (reading for reading in readings if not reading.predicts):
@@ -27,8 +27,12 @@ def fold(
         if unexplained.intersection(reading.predicts):
             _attach_reading(causes, reading)
             unexplained.difference_update(reading.predicts)
-    leftovers = [finding for finding in findings if finding.id == LAST_RESORT and set(finding.predicts) & unexplained]
+    leftovers = [finding for finding in findings if _is_last_resort(finding) and set(finding.predicts) & unexplained]
     return causes + leftovers
+
+
+def _is_last_resort(finding: Finding) -> bool:
+    return finding.id == LAST_RESORT and not finding.could_be
 
 
 def _refuted(finding: Finding, smoke: Sequence[SmokeResult]) -> bool:
@@ -51,7 +55,8 @@ def _attach_reading(causes: list[Finding], reading: Finding) -> None:
     """Add what a message says to the finding from facts that accounts for it, or else as a cause of its own."""
 
     def accounts(cause: Finding) -> bool:
-        if cause.could_be:
+        # A failed import says whose fault it is. A message may not.
+        if cause.could_be or (reading.packages and set(cause.subjects).isdisjoint(reading.subjects)):
             return False
         if cause.id == reading.id or (cause.id in reading.could_be and cause.severity != "info"):
             return True
@@ -68,8 +73,12 @@ def _attach_reading(causes: list[Finding], reading: Finding) -> None:
         return
     cause = causes[best]
     raised = _rank(reading) < _rank(cause)
+    if reading.packages and raised:
+        # What the files showed as a mere risk has happened.
+        cause = replace(cause, title=reading.title, evidence=(*reading.evidence, *cause.evidence[:1]))
     causes[best] = replace(
         cause,
+        packages=tuple(dict.fromkeys(cause.packages + reading.packages)),
         severity=reading.severity if raised else cause.severity,
         basis="observed" if cause.id == reading.id else _basis_after(cause, reading.blocks),
         title=reading.title if raised and cause.severity == "info" else cause.title,
@@ -103,6 +112,7 @@ def _merged(cause: Finding, symptom: Finding) -> Finding:
         basis=_basis_after(cause, symptom.blocks) if symptom.could_be else cause.basis,
         evidence=tuple(dict.fromkeys((*cause.evidence, *symptom.evidence[:1]))),
         blocks=tuple(dict.fromkeys(cause.blocks + symptom.blocks)),
+        packages=tuple(dict.fromkeys(cause.packages + symptom.packages)),
         explains=tuple(dict.fromkeys(cause.explains + symptom.explains + symptom.predicts)),
     )
 

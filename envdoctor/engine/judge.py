@@ -10,10 +10,13 @@ from envdoctor.engine.verdicts import verdicts
 from envdoctor.matrix import Matrix
 from envdoctor.model.capability import CAPABILITIES
 from envdoctor.model.codec import decode, encode
+from envdoctor.model.fact import known
 from envdoctor.model.finding import SEVERITIES, Finding
 from envdoctor.model.fix import Fix, Run
+from envdoctor.model.imports import Imports
 from envdoctor.model.report import Gap, Policy, Report
 from envdoctor.model.snapshot import Crash, Snapshot
+from envdoctor.model.stack import in_stack
 from envdoctor.plugin import Check, Context, NotChecked
 
 
@@ -35,7 +38,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
     if not registry.checks:
         gaps.append(Gap("all", "no checks were loaded", CAPABILITIES))
     ignored_ids = {ignore.id for ignore in policy.ignore}
-    folded = fold(found, snapshot.smoke, _outranks(registry.checks))
+    folded = [_with_packages(each, snapshot) for each in fold(found, snapshot.smoke, _outranks(registry.checks))]
     kept = [finding for finding in folded if finding.id not in ignored_ids]
     kept.sort(key=lambda finding: _importance(finding, policy, snapshot))
     return Report(
@@ -44,7 +47,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         capabilities=verdicts(snapshot, folded, gaps, policy.require),
         findings=tuple(_required(finding, policy) for finding in kept),
         ignored=tuple(finding for finding in folded if finding.id in ignored_ids),
-        not_checked=(*dict.fromkeys(gaps), *_tests_not_run(snapshot)),
+        not_checked=(*dict.fromkeys(gaps), *_tests_not_run(snapshot), *_not_imported(snapshot)),
         crashes=tuple(dict.fromkeys(crashes)),
     )
 
@@ -64,6 +67,19 @@ def _with_steps(fix: Fix) -> Fix:
     if fix.steps or any("sudo" in command.split() for command in fix.commands):
         return fix
     return replace(fix, steps=tuple(map(Run, fix.commands)), commands=())
+
+
+def _with_packages(finding: Finding, snapshot: Snapshot) -> Finding:
+    """Its subjects that are distributions, and those that it keeps from being imported."""
+    failed = [each for each in snapshot.smoke if each.outcome == "failed" and finding.accounts_for(each)]
+    names = [*finding.subjects, *(result.subject for result in failed if result.test == "import")]
+    packages = [name for name in names if snapshot.distribution(name) or in_stack(name)]
+    failures = (known(snapshot.imports) or Imports()).failures if finding.severity == "error" and failed else ()
+    fallen = list(dict.fromkeys(each.package for each in failures if each.package and each.follows(failed)))
+    evidence = (
+        (*finding.evidence, f"these cannot be imported either: {', '.join(fallen)}") if fallen else finding.evidence
+    )
+    return replace(finding, evidence=evidence, packages=tuple(dict.fromkeys((*finding.packages, *packages, *fallen))))
 
 
 def _outranks(checks: Sequence[Check]) -> dict[str, frozenset[str]]:
@@ -107,3 +123,7 @@ def _tests_not_run(snapshot: Snapshot) -> list[Gap]:
         for result in snapshot.smoke
         if result.outcome in reasons
     ]
+
+
+def _not_imported(snapshot: Snapshot) -> list[Gap]:
+    return [Gap(f"import:{each.name}", each.reason) for each in (known(snapshot.imports) or Imports()).left_out]

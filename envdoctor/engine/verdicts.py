@@ -19,6 +19,7 @@ _NEEDS: dict[Capability, tuple[Capability, ...]] = {
     "build": (),
     "distributed": ("import", "device"),
 }
+_MOST_NAMED = 8
 _UNPROVEN = {
     "device": "that the runtime injects the driver and the devices, and that kernels run",
     "compile": "that a compiled kernel links with the driver and runs",
@@ -83,7 +84,11 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
     # What ran here settles the matter for this machine, but not for a target.
     if proof and not (gap and snapshot.target):
         left_out = f"; not checked on {', '.join(busy)}: busy or full" if busy else ""
-        return "works", "observed", _describe(proof) + left_out
+        return (
+            "works",
+            "observed",
+            _describe(proof) + left_out + _packages_imported(snapshot) * (capability == "import"),
+        )
     if gap:
         return "not-checked", None, gap.reason
     if isinstance(snapshot.torch, Unknown):
@@ -142,6 +147,17 @@ def _describe(proof: Sequence[SmokeResult]) -> str:
     if proof[0].capability == "device":
         return f"{', '.join(subjects)} on {', '.join(dict.fromkeys(result.subject for result in proof))}"
     return ", ".join(result.action for result in proof)
+
+
+def _packages_imported(snapshot: Snapshot) -> str:
+    imports = known(snapshot.imports)
+    names = [
+        name
+        for name in (imports.imported if imports else ())
+        if f"import:{name}" not in {r.key for r in snapshot.smoke}
+    ]
+    more = [f"and {len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED + 1)
+    return f"; {', '.join([*names[:_MOST_NAMED], *more] if more else names)}" if names else ""
 
 
 def _inspected(capability: Capability, snapshot: Snapshot) -> str:

@@ -51,6 +51,7 @@ def project(snapshot: Snapshot, steps: Sequence[Step], matrix: Matrix, build: To
         integrity=_NOT_INSTALLED_YET,
         loading=_NOT_INSTALLED_YET,
         extensions=_NOT_INSTALLED_YET,
+        imports=_NOT_INSTALLED_YET,
         smoke=(),
         symptoms=(),
     )

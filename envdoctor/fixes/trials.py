@@ -9,6 +9,8 @@ from envdoctor.fixes.options import Option
 from envdoctor.fixes.projection import project, variable_changes
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.matrix import Matrix
+from envdoctor.model.fact import known
+from envdoctor.model.imports import Imports
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 
@@ -33,7 +35,9 @@ class Trials:
         if key not in self._probed:
             self._probed[key] = self.probe_again(changes)
         unrelated = tuple(result for result in report.snapshot.smoke if not option.finding.accounts_for(result))
-        after = self.judge(replace(self._probed[key], smoke=unrelated))
+        imports = known(report.snapshot.imports) or Imports()
+        failures = tuple(each for each in imports.failures if each.package not in option.finding.packages)
+        after = self.judge(replace(self._probed[key], smoke=unrelated, imports=replace(imports, failures=failures)))
         # A torch that cannot load hides other faults. Those are uncovered, not caused.
         hid_others = "import:torch" in option.finding.predicts
         _verify(report, after, [option], allow_new=hid_others)
@@ -54,11 +58,11 @@ class Trials:
 
 
 def _verify(before: Report, after: Report, options: Sequence[Option], allow_new: bool = False) -> None:
-    known_errors = {finding.id for finding in before.findings if finding.severity == "error"}
+    known_errors = [finding for finding in before.findings if finding.severity == "error"]
     fixed = {(option.finding.id, option.finding.subjects): option.finding.severity for option in options}
     for finding in after.findings:
         before_the_fix = fixed.get((finding.id, finding.subjects))
         if before_the_fix and finding.severity in (before_the_fix, "error"):
             raise Collision(f"it would not help: {finding.title}")
-        if finding.severity == "error" and finding.id not in known_errors and not allow_new:
+        if finding.severity == "error" and not allow_new and not any(map(finding.is_same_as, known_errors)):
             raise Collision(f"it would cause {finding.id}: {finding.title}")

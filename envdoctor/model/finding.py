@@ -34,6 +34,13 @@ class Finding:
     explains: tuple[str, ...] = ()
     # Set when it was read from an error message: the ids of the findings that would account for that message.
     could_be: tuple[str, ...] = ()
+    # The distributions that it is about: those that fail, and the one that makes them. By default, those of `subjects`.
+    packages: tuple[str, ...] = ()
+
+    def is_same_as(self, other: "Finding") -> bool:
+        """Across two examinations: by id and packages, of which a repair may have cured some."""
+        share_one = not set(self.packages).isdisjoint(other.packages) or not (self.packages and other.packages)
+        return self.id == other.id and share_one
 
     def expects(self, result: SmokeResult) -> bool:
         """Whether it predicts that this test fails."""

@@ -8,6 +8,7 @@ from envdoctor.frozen import frozen
 from envdoctor.model.extensions import Extensions
 from envdoctor.model.fact import NOT_PROBED, Json, Unknown, known
 from envdoctor.model.gpu import Gpu, Target
+from envdoctor.model.imports import Imports
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
 from envdoctor.model.nvidia import Nvidia
@@ -82,6 +83,7 @@ class Snapshot:
     unanswered: tuple[str, ...] = ()
     # Those that are needed first, and only the first few.
     unreadable: tuple[Unreadable, ...] = ()
+    imports: Imports | Unknown = NOT_PROBED
 
     @property
     def time_outs(self) -> tuple[str, ...]:
@@ -94,11 +96,13 @@ class Snapshot:
     @property
     def hindrances(self) -> tuple[str, ...]:
         """What kept the examination from finishing."""
+        imports = known(self.imports) or Imports()
         return (
             *self.unsettled,
             *self.time_outs,
             *(f"{result.action} timed out" for result in self.smoke if result.outcome == "timeout"),
             *(each.reason for each in self.unreadable if each.needed),
+            *(f"{each.name} was not checked: {each.reason}" for each in imports.left_out if each.needed),
         )
 
     @property

@@ -7,7 +7,8 @@ A payload defines one of:
 - `tests(arguments)`, which yields `(test, subject, capability, function)`. A function passes by returning a line that
   says what it did, fails by raising, and is skipped by raising `unittest.SkipTest`. If the first fails, no more run.
 
-A folder that the argument `scratch` names is removed if the doctor is killed.
+A folder that the argument `scratch` names is removed if the doctor is killed. With the argument `contain`, the payload
+runs under `containment`: "hook" refuses what Python's audit events show, and "namespace" also leaves the network.
 """
 
 from __future__ import annotations
@@ -118,17 +119,28 @@ def flush_output() -> None:
             pass
 
 
+def load(name: str, path: str) -> Any:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def main() -> None:
     send = open_channel()
     limit_this_process()
     script, arguments = sys.argv[1], json.loads(sys.argv[2])
     del sys.argv[1:]
-    watch_the_doctor(arguments.get("scratch") if isinstance(arguments, dict) else None)
-    spec = importlib.util.spec_from_file_location("envdoctor_payload", script)
-    assert spec is not None
-    assert spec.loader is not None
-    payload = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(payload)
+    options = arguments if isinstance(arguments, dict) else {}
+    if options.get("contain"):
+        containment = load("envdoctor_containment", os.path.join(os.path.dirname(__file__), "containment.py"))
+        if options["contain"] == "namespace":
+            containment.leave_the_network()
+        containment.enter(options.get("scratch"))
+    watch_the_doctor(options.get("scratch"))
+    payload = load("envdoctor_payload", script)
     if hasattr(payload, "tests"):
         run_tests(send, payload.tests(arguments), arguments["done"])
     else:

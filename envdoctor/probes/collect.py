@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from envdoctor.model.fact import Json, Unknown, known
+from envdoctor.model.imports import Program
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Crash, Depth, Snapshot
 from envdoctor.plugin import Probe
@@ -46,6 +47,7 @@ def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> 
     try:
         binary_probe = Probe("binaries", lambda _: binaries.result())
         smoke_probes = _started(examination, _smoke_probes(examination.depth))
+        package_probes = _started(examination, _package_probes(examination))
         host_probes = _started(examination, _host_probes())
         extra_probes = _started(examination, plugin_probes)
         facts = _with_devices(_results(examination, host_probes))
@@ -57,6 +59,7 @@ def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> 
             examination.crashes += binary.crashes
             examination.host.hindrances.denied |= binary.denied
         smoke = tuple(result for each in _results(examination, smoke_probes).values() for result in known(each) or ())
+        facts |= _results(examination, package_probes)
         plugins = {probe.name: _plugin_fact(examination, probe) for probe in extra_probes}
     finally:
         binaries.close()
@@ -153,6 +156,14 @@ def _smoke_probes(depth: Depth) -> list[Probe[tuple[SmokeResult, ...]]]:
     from envdoctor.probes.all_reduce import smoke_all_reduce
 
     return [*usual, *slow, smoke_all_reduce]
+
+
+def _package_probes(examination: Examination) -> list[Probe[Any]]:
+    if examination.depth == "quick" and examination.program == Program():
+        return []
+    from envdoctor.probes.imports import probe_imports
+
+    return [probe_imports]
 
 
 def _host_probes() -> list[Probe[Any]]:

@@ -11,6 +11,7 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Unknown
 from envdoctor.model.gpu import Target
+from envdoctor.model.imports import Program
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Crash, Depth
 from envdoctor.plugin import Probe
@@ -63,6 +64,7 @@ class Examination:
     required: tuple[Capability, ...] = ()
     # The folder of a libtorch to examine too.
     libtorch: str | None = None
+    program: Program = field(default_factory=Program)
     # The deadline of each child, and of each probe that reads files.
     timeout: float = DEFAULT_TIMEOUT
     # Told each probe's name when it starts (False) and when it ends (True).

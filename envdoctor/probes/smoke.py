@@ -13,6 +13,7 @@ from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.smoke import Outcome, SmokeResult
 from envdoctor.model.snapshot import Crash
 from envdoctor.probes.examination import Examination
+from envdoctor.probes.excerpts import end_of, start_of
 from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.nvidia import probe_nvidia
 from envdoctor.probes.platforms import platforms
@@ -20,13 +21,13 @@ from envdoctor.probes.process import Completed
 
 _OUTPUT_KEPT = 1500
 _DETAIL_KEPT = 400
-# What is left of a short line, or else the first words of a long one.
-_SEVERED = re.compile(r"\A(?:.{0,160}\n|\S{0,160}(?: +\S{1,160}){0,3})")
 _BUSY = re.compile(
     r"(CUDA|Cuda|HIP|XPU|MPS|GPU)\b.{0,30}out of memory|Error 2: out of memory|OutOfMemory|_OUT_OF_(DEVICE_)?MEMORY"
     r"|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED|busy or unavailable|exclusive-thread device already in use"
 )
-_NO_ROOM = re.compile(r"No space left on device|Read-only file system|No usable temporary directory|Disk quota")
+_NO_ROOM = re.compile(
+    r"No space left on device|Read-only file system|No usable temporary directory|Disk quota|refused by envdoctor"
+)
 _NO_THREAD = re.compile(
     r"can't start new thread|Thread creation failed|pthread_create failed|fork: (retry: )?Resource temporarily"
 )
@@ -63,11 +64,11 @@ def run_smoke_tests(
     After a crash the payload starts again, and `arguments["done"]` holds the outcomes so far, by key.
     """
     scratch = examination.scratch_folder()
-    caches = {} if isinstance(scratch, Unknown) else dict.fromkeys(_CACHE_VARIABLES, scratch)
-    for platform in platforms():
-        env = {**platform.import_variables(examination), **(env or {})}
+    if "contain" in arguments and not isinstance(scratch, Unknown):
+        arguments = {**arguments, "scratch": scratch}
+    variables = {**child_variables(examination, known(scratch)), **(env or {})}
     with turn_on_the_gpu(examination):
-        results = _run(examination, payload, arguments, first, {**caches, "CCACHE_DISABLE": "1", **(env or {})})
+        results = _run(examination, payload, arguments, first, variables)
     starved = [each for each in results if each.outcome == "failed" and _NO_THREAD.search(each.detail + each.output)]
     if starved:
         # The doctor and its other children count towards the same limit.
@@ -76,6 +77,14 @@ def run_smoke_tests(
             raise shortage
         examination.crashes.append(Crash("smoke tests", limit_reached(shortage) or ""))
     return tuple(replace(each, outcome="skipped") if each in starved else each for each in results)
+
+
+def child_variables(examination: Examination, scratch: str | None) -> dict[str, str]:
+    """For any child that may import torch."""
+    variables = {**(dict.fromkeys(_CACHE_VARIABLES, scratch) if scratch else {}), "CCACHE_DISABLE": "1"}
+    for platform in platforms():
+        variables |= platform.import_variables(examination)
+    return variables
 
 
 def turn_on_the_gpu(examination: Examination) -> contextlib.AbstractContextManager[object]:
@@ -129,28 +138,19 @@ def _reported(message: dict[str, Json], process: Completed) -> SmokeResult:
     outcome: Outcome = message["outcome"]
     detail, output = message.get("detail", ""), message.get("output", "")
     if outcome == "failed":
-        output = f"{_end_of(process.output, _OUTPUT_KEPT // 2)}\n{_end_of(output, _OUTPUT_KEPT)}".strip()
+        output = f"{end_of(process.output, _OUTPUT_KEPT // 2)}\n{end_of(output, _OUTPUT_KEPT)}".strip()
         if is_busy(detail):
             outcome = "busy"
         elif _NO_ROOM.search(detail):
             outcome = "skipped"
-    if len(detail) > _DETAIL_KEPT:
-        # Redaction would not recognise half an address.
-        detail = detail[: _DETAIL_KEPT + 1].rsplit(" ", 1)[0]
+    detail = start_of(detail, _DETAIL_KEPT)
     return SmokeResult(message["test"], message["subject"], message["capability"], outcome, detail, output)
 
 
-def _end_of(text: str, size: int) -> str:
-    """Its last characters, less those that a cut may have parted from the words that mark them as a secret."""
-    if len(text) <= size:
-        return text
-    return _SEVERED.sub("", text[-size:])
-
-
 def _cut_short(running: tuple[str, str, Capability], process: Completed, timeout: float) -> SmokeResult:
-    output = _end_of(process.output, _OUTPUT_KEPT)
+    output = end_of(process.output, _OUTPUT_KEPT)
     if process.timed_out:
         return SmokeResult(*running, "timeout", f"no answer in {timeout:g} s", output)
-    last_words = _end_of(output.splitlines()[-1].strip(), _DETAIL_KEPT) if output else ""
+    last_words = end_of(output.splitlines()[-1].strip(), _DETAIL_KEPT) if output else ""
     detail = f"Python {process.failure or 'exited early'}" + (f": {last_words}" if last_words else "")
     return SmokeResult(*running, "failed", detail, output)

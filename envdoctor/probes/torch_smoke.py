@@ -35,6 +35,7 @@ def smoke_torch(examination: Examination) -> tuple[SmokeResult, ...]:
         "has_amd_gpu": bool((rocm := known(examination.result(probe_rocm))) and rocm.offers_a_gpu),
         "cpu_only": "the target is another machine" if examination.target else _HUNG if nvidia.hung else None,
         "avoid_driver": _avoids_driver(examination),
+        "contain": "hook",
     }
     examination.start(_smoke_loads)
     results = run_smoke_tests(examination, "torch_smoke", arguments, _IMPORT_TORCH)
@@ -58,7 +59,9 @@ def _smoke_loads(examination: Examination) -> tuple[SmokeResult, ...]:
     }
     if not libraries:
         return ()
-    results = run_smoke_tests(examination, "extension_smoke", {"libraries": libraries}, _IMPORT_TORCH)
+    results = run_smoke_tests(
+        examination, "extension_smoke", {"libraries": libraries, "contain": "hook"}, _IMPORT_TORCH
+    )
     return tuple(result for result in results if result.test == "load")
 
 

@@ -47,5 +47,6 @@ def finding_document(finding: Finding) -> dict[str, Json]:
         "title": finding.title,
         "evidence": list(finding.evidence),
         "blocks": list(finding.blocks),
+        "packages": list(finding.packages),
         "fixes": [{"summary": fix.summary, "commands": list(fix.commands)} for fix in finding.fixes],
     }

@@ -12,7 +12,7 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown_facts import fact_blocks
 from envdoctor.render.markdown_text import bullets, code, details, fenced, prose, table
 from envdoctor.render.shortening import clipped, smaller_snapshots
-from envdoctor.render.summary import counted, headline_facts, tally
+from envdoctor.render.summary import counted, headline_facts, tally, what_green_covers
 from envdoctor.stored import MARKDOWN_MARKER, count_values
 
 # GitHub takes 65,536 characters. The rest is for the words of whoever pastes it.
@@ -66,6 +66,8 @@ def _head(report: Report) -> Iterator[str]:
     yield table(["Capability", "State", "How we know"], rows)
     facts = headline_facts(report.snapshot)
     yield "\n".join(f"- **{label}:** {prose(clipped(text, 200))}" for label, text in facts)
+    if coverage := what_green_covers(report):
+        yield prose(coverage)
 
 
 def _notes(report: Report) -> Iterator[str]:

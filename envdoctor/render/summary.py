@@ -47,6 +47,20 @@ def tally(report: Report) -> str:
     return ", ".join(counts) or "No problems found"
 
 
+def what_green_covers(report: Report) -> str:
+    """Where an examination that found no error has left something out on purpose."""
+    snapshot, imports = report.snapshot, known(report.snapshot.imports)
+    if report.count("error") or snapshot.origin != "live":
+        return ""
+    if snapshot.depth == "quick":
+        return "--quick reads files and imports nothing, so a package may still fail to import."
+    if imports and imports.imported and imports.dependencies and snapshot.depth != "deep":
+        return (
+            f"{counted(imports.dependencies, 'other package')} ran only as far as these import them; --deep tries each."
+        )
+    return ""
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from envdoctor.model.capability import Verdict
+from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
 from envdoctor.model.report import Report
 from envdoctor.render.lines import Line, Span, wrapped
-from envdoctor.render.summary import headline_facts, tally
+from envdoctor.render.summary import headline_facts, tally, what_green_covers
 
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 _STATUS_STYLES = {"ok": "bold green", "incomplete": "bold yellow", **SEVERITY_STYLES}
@@ -31,8 +32,11 @@ def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[
         yield from finding_lines(finding, width, with_fixes=verbose or finding.severity != "info")
     if verbose:
         yield from _smoke_tests(report, width)
+        yield from _imports(report, width)
     yield from _notes(report, width)
     yield []
+    if coverage := what_green_covers(report):
+        yield from wrapped([], coverage, width, "dim")
     yield from wrapped([], tally(report), width, _STATUS_STYLES[report.status])
 
 
@@ -70,6 +74,18 @@ def _smoke_tests(report: Report, width: int) -> Iterator[Line]:
         lead = [Span(f"  {result.outcome:<8}", _OUTCOME_STYLES.get(result.outcome, "yellow"))]
         yield from wrapped(lead, ": ".join(filter(None, (result.action, result.detail))), width)
         yield from ([Span(f"          | {line}", "dim")] for line in result.output.splitlines())
+
+
+def _imports(report: Report, width: int) -> Iterator[Line]:
+    imports = known(report.snapshot.imports)
+    if not imports or not (imports.imported or imports.failures):
+        return
+    yield from ([], [Span("imports:", "bold")])
+    if imports.imported:
+        yield from wrapped([Span("  passed  ", "green")], ", ".join(imports.imported), width)
+    for failure in imports.failures:
+        yield from wrapped([Span("  failed  ", "red")], failure.statement, width)
+        yield from ([Span(f"          | {line}", "dim")] for line in failure.output.splitlines())
 
 
 def _notes(report: Report, width: int) -> Iterator[Line]:

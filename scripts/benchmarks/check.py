@@ -1,11 +1,24 @@
 """`check` beside what people run today, and with ten times the packages."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks.measuring import UV, Bench, verdict
 
+FINE_TUNING = [
+    "torch==2.13.0+cpu",
+    "transformers==5.27.1",
+    "peft==0.22.0",
+    "trl==1.20.0",
+    "accelerate==1.16.0",
+    "datasets==5.2.0",
+    "bitsandbytes==0.50.2",
+    "numpy==2.4.6",
+    "kernels==0.19.3",
+]
+IMPORT_THE_STACK = "from trl import SFTTrainer; import peft, bitsandbytes, datasets"
 HEAP_PROGRAM = """
 import contextlib, io, sys, threading, tracemalloc
 tracemalloc.start()
@@ -49,8 +62,39 @@ def packages(bench: Bench) -> list[bool]:
     return [verdict("growth for ten times the packages", many.seconds / few.seconds, 10)]
 
 
+def imports(bench: Bench) -> list[bool]:
+    """A fine-tuning stack with its bytecode compiled, and 300 packages that nothing requires."""
+    python = str(bench.folder / "fine-tuning/bin/python")
+    subprocess.run([*UV, "venv", "--python", sys.executable, bench.folder / "fine-tuning"], check=True)
+    links = ["--find-links", os.environ["PIP_FIND_LINKS"]] if "PIP_FIND_LINKS" in os.environ else []
+    subprocess.run([*UV, "pip", "install", "--python", python, "--compile-bytecode", *links, *FINE_TUNING], check=True)
+    stack = bench._replace(python=python)
+    site = bench.folder / "site-imports"
+    names = [f"filler{number}" for number in range(300)]
+    for name in names:
+        _write_package(site, name)
+    offline, with_fillers = ["env", "HF_HUB_OFFLINE=1"], ["env", f"PYTHONPATH={site}", "HF_HUB_OFFLINE=1"]
+    took = bench.compare(
+        {
+            "import torch": [python, "-c", "import torch"],
+            "check --quick": stack.check("--quick"),
+            "import the stack": [*offline, python, "-c", IMPORT_THE_STACK],
+            "check": stack.check(),
+            "import it and 300 more": [*with_fillers, python, "-c", f"{IMPORT_THE_STACK}, {', '.join(names)}"],
+            "check with 300 more": [*with_fillers, *stack.check()],
+        }
+    )
+    seconds = {name: measure.seconds for name, measure in took.items()}
+    return [
+        verdict("check --quick / import torch", seconds["check --quick"] / seconds["import torch"], 0.25),
+        verdict("check / import the stack", seconds["check"] / seconds["import the stack"], 1.3),
+        verdict("the same with 300 more", seconds["check with 300 more"] / seconds["import it and 300 more"], 1.5),
+    ]
+
+
 def _write_package(site: Path, name: str) -> None:
     files = {f"{name}/module{number}.py": "pass\n" for number in range(30)}
+    files[f"{name}/__init__.py"] = "".join(f"from . import module{number}\n" for number in range(30))
     files[f"{name}-1.0.dist-info/METADATA"] = f"Name: {name}\nVersion: 1.0\nRequires-Dist: numpy>=1.20\n\n" + "x" * 5000
     files[f"{name}-1.0.dist-info/RECORD"] = "".join(f"{path},sha256={'A' * 43},{len(files[path])}\n" for path in files)
     for path, content in files.items():

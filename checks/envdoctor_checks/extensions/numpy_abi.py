@@ -57,7 +57,7 @@ def numpy_abi(context: Context) -> Iterator[Finding]:
         basis,
         f"{labels[0]} {consequence} NumPy {numpy.version}",
         tuple(f"{label} was compiled against NumPy 1, whose C interface NumPy 2 does not keep" for label in labels),
-        tuple(_fixes(names, snapshot)),
+        tuple(numpy_fixes(names, snapshot)),
         blocks=("import",),
         subjects=("numpy",),
         predicts=(_ROUND_TRIP,) if names == ["torch"] else (),
@@ -65,7 +65,7 @@ def numpy_abi(context: Context) -> Iterator[Finding]:
     )
 
 
-def _fixes(names: list[str], snapshot: Snapshot) -> list[Fix]:
+def numpy_fixes(names: list[str], snapshot: Snapshot) -> list[Fix]:
     python, packages, system = known(snapshot.python), known(snapshot.packages), known(snapshot.system)
     if names != ["torch"]:
         upgrade = Fix(f"install a release of {' and '.join(names)} built for NumPy 2")

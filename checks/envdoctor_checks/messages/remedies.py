@@ -28,22 +28,9 @@ from envdoctor_checks.messages.narrowing import backend, values
 from envdoctor_checks.messages.reading import Reading
 from envdoctor_checks.nvidia.drivers import install_driver
 from envdoctor_checks.nvidia.situation import driver_floor
-from envdoctor_checks.system_packages import install_hint
+from envdoctor_checks.system_packages import debian_package_of, install_hint, library_hint
 
 _Remedy = Callable[[Context, Reading], Iterator[Fix]]
-_SYSTEM_LIBRARIES = {
-    r"libGL\.": "libgl1",
-    r"libg(lib|thread)-2": "libglib2.0-0",
-    r"libgomp": "libgomp1",
-    r"libnuma": "libnuma1",
-    r"libopenblas": "libopenblas0",
-    r"libmpi": "libopenmpi-dev",
-    r"libsox": "libsox-dev",
-    r"libav(util|codec|format|device|filter)": "ffmpeg",
-    r"libcrypt\.": "libcrypt1 (libxcrypt-compat on Amazon Linux and Fedora)",
-    r"libpython": "the shared library of this Python (libpython3.X)",
-    r"libn(rt|ccom)": "aws-neuronx-runtime-lib and aws-neuronx-collectives",
-}
 
 
 def remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
@@ -164,9 +151,8 @@ def _requirement(context: Context, reading: Reading) -> Iterator[Fix]:
 
 def _library(context: Context, reading: Reading) -> Iterator[Fix]:
     library = reading.library or ""
-    package = next((name for pattern, name in _SYSTEM_LIBRARIES.items() if re.match(pattern, library)), None)
-    if package or reading.symptom.signature == "torchcodec":
-        yield Fix(f"install {package or 'ffmpeg'} with the system's package manager")
+    if reading.symptom.signature == "torchcodec" or debian_package_of(library):
+        yield library_hint(context.snapshot, "libavutil" if reading.symptom.signature == "torchcodec" else library)
     elif reading.symptom.signature.startswith(("dll-", "visual-cpp")):
         yield Fix("install the current Visual C++ runtime", (Manual("winget install Microsoft.VCRedist.2015+.x64"),))
         yield from _reinstall_torch(context, "reinstall torch", "library-missing")

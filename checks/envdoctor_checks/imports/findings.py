@@ -1,0 +1,102 @@
+"""One finding for each cause, however many imports fall with it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from envdoctor.model.capability import CAPABILITIES
+from envdoctor.model.finding import Finding
+from envdoctor.model.imports import ImportFailure
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.stack import in_stack
+from envdoctor.model.tracebacks import Blame
+from envdoctor.plugin import Context
+from envdoctor.signatures import scan
+from envdoctor_checks.imports import wording
+from envdoctor_checks.imports.remedies import fixes_for
+from envdoctor_checks.messages.narrowing import read
+from envdoctor_checks.messages.reading import Reading
+from envdoctor_checks.messages.remedies import remedies
+
+_IDS = {
+    "absent": "package-missing",
+    "library": "library-missing",
+    "link": "extension-abi",
+    "numpy-abi": "numpy-abi",
+    "damaged": "install-damaged",
+    "shadowed": "package-shadowed",
+    **dict.fromkeys(("crash", "unknown", "needs-gpu"), "smoke-failed"),
+}
+# What the files may already have shown about the same distribution.
+_FORETOLD_BY = (
+    *("package-conflict", "install-damaged", "package-shadowed", "requirement-unmet", "torch-companion-mismatch"),
+    *("extension-abi", "library-shadowed", "library-missing", "glibc-too-old", "libstdcxx-too-old", "executable-stack"),
+)
+_OF_THE_LOADER = ("library", "link", "crash")
+_MOST_SHOWN = 4
+
+
+def findings(context: Context, failures: Sequence[ImportFailure]) -> list[Finding]:
+    snapshot = context.snapshot
+    groups: dict[tuple[str, ...], list[ImportFailure]] = {}
+    for failure in sorted(failures, key=lambda each: (bool(each.doubt), each.is_partial)):
+        if not _is_told_elsewhere(failure, snapshot):
+            groups.setdefault(_cause(failure), []).append(failure)
+    return [_finding(context, group) for group in groups.values()]
+
+
+def _is_told_elsewhere(failure: ImportFailure, snapshot: Snapshot) -> bool:
+    """The checks of the stack know its own failures better."""
+    blame = failure.blame
+    if failure.test:
+        is_plain = blame.fault not in (*_OF_THE_LOADER, "unknown", "needs-gpu", "numpy-abi")
+        return not (is_plain and blame.provider) or in_stack(blame.provider or "")
+    return failure.follows(snapshot.smoke) is not None or (blame.fault, blame.provider) == ("absent", "torch")
+
+
+def _id_of(blame: Blame) -> str:
+    if blame.unmet and blame.fault not in ("absent", "numpy-abi", "damaged", "shadowed"):
+        return "requirement-unmet"
+    return _IDS.get(blame.fault, "package-mismatch")
+
+
+def _cause(failure: ImportFailure) -> tuple[str, ...]:
+    """torch and Python are not what would move, so each thing that they lack is a cause of its own."""
+    blame = failure.blame
+    if blame.provider not in (None, "torch"):
+        return _id_of(blame), blame.provider or "", failure.test
+    lacking = blame.module.partition(".")[0] if blame.fault == "absent" else blame.module + blame.name
+    return _id_of(blame), lacking or blame.asker or failure.module, failure.test
+
+
+def _finding(context: Context, group: list[ImportFailure]) -> Finding:
+    snapshot, lead = context.snapshot, group[0]
+    blame = lead.blame
+    reading = _reading(context, lead) if blame.fault in _OF_THE_LOADER and not blame.unmet else None
+    id = reading.causes[0] if reading else _id_of(blame)
+    blames = list(dict.fromkeys(failure.blame for failure in group))
+    causes = [reading.meaning] if reading else [wording.cause(snapshot, each, lead.package) for each in blames[:1]]
+    causes += [wording.cause(snapshot, each, None) for each in blames[1:_MOST_SHOWN] if not reading]
+    named = (name for each in group for name in (each.package, each.blame.asker, each.blame.provider))
+    packages = tuple(dict.fromkeys(filter(None, named)))
+    own = blame.provider if blame.provider not in (None, "torch") else blame.asker
+    return Finding(
+        id,
+        "warning" if lead.doubt else "error",
+        "observed" if blame.error else "inspected",
+        wording.title(snapshot, group),
+        tuple(dict.fromkeys(filter(None, (*causes, *wording.details(snapshot, lead), lead.doubt)))),
+        remedies(context, reading) if reading else fixes_for(context, lead),
+        blocks=() if lead.doubt else CAPABILITIES if lead.test == "import:torch" else ("import",),
+        subjects=(own or lead.module,),
+        predicts=(lead.test,) if lead.test else (),
+        could_be=tuple(dict.fromkeys((id, *_FORETOLD_BY))),
+        packages=packages,
+    )
+
+
+def _reading(context: Context, failure: ImportFailure) -> Reading | None:
+    """The loader's words are read as they are in a pasted log, where they name a cause."""
+    symptoms = (symptom for symptom in scan(failure.output) if symptom.weight == "failure" and not symptom.warned)
+    readings = (read(symptom, context.snapshot, context.matrix) for symptom in symptoms)
+    known = [each for each in readings if each.causes and each.symptom.text[:40] in failure.blame.error]
+    return replace(known[-1], package=failure.blame.asker) if known else None

@@ -1,0 +1,106 @@
+"""A failed import in words: what cannot be used, who asked for what, and where."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from envdoctor.model.fact import known
+from envdoctor.model.imports import ImportFailure
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.tracebacks import Blame
+from envdoctor.model.versions import canonical_name, minor
+
+_INSTALLED_IN = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_FROM_WHICH_FILE = re.compile(r" \([^()]*-packages[^()]*\)$")
+_MOST_NAMED = 3
+_CAUSES = {
+    "name": "{asker} needs {wanted}, which {provider} lacks",
+    "module": "{asker} needs {wanted}, which {provider} lacks",
+    "call": "{asker} uses {name} in a way that {provider} does not accept",
+    "version": "{asker} refuses {provider}",
+    "library": "{asker} needs the system library {name}, which was not found",
+    "link": "{asker} has a compiled part that does not load",
+    "numpy-abi": "{asker} was compiled against another C interface than that of {provider}",
+    "damaged": "{file} is gone or cut short, though {provider} installed it",
+    "shadowed": "{file} comes before the installed {provider} on the import path{lacks}",
+    "crash": "Python crashed while it was importing {module}",
+    "disabled": "it does not accept {provider}, so none of its models can be used",
+    "unknown": "{asker} raised an error that none of the known causes accounts for",
+}
+_WITHIN_ONE = {
+    "name": "the files of {provider} do not fit each other: {wanted} is not there",
+    "module": "the files of {provider} do not fit each other: {wanted} is not there",
+    "call": "{asker} fails in its own code, with the Python and the packages that are installed",
+}
+
+
+def title(snapshot: Snapshot, group: Sequence[ImportFailure]) -> str:
+    lead = group[0]
+    if lead.blame.fault == "disabled":
+        return f"{label(snapshot, lead.package)} imports, but has switched torch off"
+    if lead.reason == "source":
+        return f"the program will fail at `{lead.statement}`"
+    names = list(dict.fromkeys(failure.package or failure.module for failure in group if failure.reason != "source"))
+    if len(names) > 1:
+        more = len(names) - _MOST_NAMED
+        listed = names if more < 2 else [*names[:_MOST_NAMED], f"{more} more"]
+        return f"{', '.join(listed[:-1])} and {listed[-1]} cannot be imported"
+    if lead.is_partial:
+        return f"{label(snapshot, names[0])} imports, but `{lead.statement}` fails"
+    if lead.reason == "import" and not lead.test:
+        return f"`{lead.statement}` fails"
+    return f"{label(snapshot, names[0])} cannot be imported"
+
+
+def label(snapshot: Snapshot, name: str | None) -> str:
+    return str(snapshot.distribution(name) or name) if name else "the program"
+
+
+def python_label(snapshot: Snapshot) -> str:
+    python = known(snapshot.python)
+    return f"Python {minor(python.version)}" if python else "this Python"
+
+
+def cause(snapshot: Snapshot, blame: Blame, subject: str | None) -> str:
+    """`subject` is the package that the title has named already."""
+    asker = "it" if blame.asker == subject and subject else label(snapshot, blame.asker)
+    wanted = f"{blame.name} from {blame.module}" if blame.name else blame.module if blame.fault != "name" else "a name"
+    if blame.fault == "absent":
+        return _absent(asker, blame)
+    if blame.fault == "python":
+        return _of_python(asker, wanted, python_label(snapshot))
+    is_own = blame.provider in (None, blame.asker)
+    template = (_WITHIN_ONE.get(blame.fault) if is_own else None) or _CAUSES.get(blame.fault, _CAUSES["unknown"])
+    return template.format(
+        asker=asker,
+        provider=label(snapshot, blame.provider),
+        wanted=wanted,
+        name=blame.name or blame.provider,
+        module=blame.module or "it",
+        file=blame.file,
+        lacks=f", and has no {blame.name}" if blame.name else "",
+    )
+
+
+def _absent(asker: str, blame: Blame) -> str:
+    top = blame.module.partition(".")[0]
+    if not blame.provider:
+        return f"{asker} imports {blame.module}, which no installed distribution provides"
+    if canonical_name(top) in ("", blame.provider):
+        return f"{asker} needs {blame.provider}, which is not installed"
+    return f"{asker} imports {blame.module}, which comes from {blame.provider}; that is not installed"
+
+
+def _of_python(asker: str, wanted: str, python: str) -> str:
+    if wanted.startswith("_"):
+        return f"{asker} needs {wanted}, which this build of {python} was compiled without"
+    return f"{asker} needs {wanted}, which {python} lacks" if wanted else f"{asker} has code that {python} cannot read"
+
+
+def details(snapshot: Snapshot, failure: ImportFailure) -> Iterator[str]:
+    blame = failure.blame
+    if unmet := blame.unmet:
+        found = snapshot.distribution(unmet.name)
+        state = f", but {found.version} is installed" if found else ""
+        yield f"{label(snapshot, unmet.holder)} requires {unmet.name}{unmet.specifier}{state}"
+    place = _INSTALLED_IN.sub("", blame.path) + f":{blame.line}" * bool(blame.line and blame.path)
+    yield ": ".join(filter(None, (place, _FROM_WHICH_FILE.sub("", blame.error))))

@@ -1,0 +1,67 @@
+"""What happened when the installed packages, and what the user's program asks for, were imported."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from envdoctor.frozen import frozen
+from envdoctor.model.fact import Identifier, PackageName
+from envdoctor.model.smoke import SmokeResult
+from envdoctor.model.tracebacks import Blame
+
+# Why something is imported. `asked`: nothing else requires it, or the project names it. `dependency`: only `--deep`.
+Reason = Literal["asked", "import", "source", "dependency"]
+
+
+@frozen
+class Program:
+    """What the user says that their own code needs."""
+
+    modules: tuple[str, ...] = ()
+    # Scripts, notebooks and folders.
+    sources: tuple[str, ...] = ()
+    # Those of `modules` that may come from the working folder. A configuration's may not: it runs only installed code.
+    local_modules: tuple[str, ...] = ()
+
+
+@frozen
+class ImportFailure:
+    # The top-level module, and what was tried in words: `import trl`, `from trl import SFTTrainer`.
+    module: PackageName
+    statement: str
+    # The distribution that has the module, if one has.
+    package: PackageName | None
+    reason: Reason
+    blame: Blame
+    # The distributions whose code was running, outermost first.
+    through: tuple[PackageName, ...] = ()
+    # Why it may not matter to the user, if there is room for doubt.
+    doubt: str = ""
+    # The package itself imports, and this is a name that it offers lazily.
+    is_partial: bool = False
+    # The key of the smoke test that failed in the same way, if there is one.
+    test: Identifier = ""
+    # The end of the traceback and of what was printed.
+    output: str = ""
+
+    def follows(self, smoke: Sequence[SmokeResult]) -> SmokeResult | None:
+        """The smoke test that could not import a package which this one went through."""
+        failed = (result for result in smoke if result.test == "import" and result.outcome == "failed")
+        return next((result for result in failed if result.subject in self.through and not self.test), None)
+
+
+@frozen
+class LeftOut:
+    name: PackageName
+    reason: str
+    # It had to be imported, so without it the answer is incomplete.
+    needed: bool = False
+
+
+@frozen
+class Imports:
+    # Distributions, and modules that none of them owns.
+    imported: tuple[PackageName, ...] = ()
+    failures: tuple[ImportFailure, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    # How many further distributions were imported only as far as those above use them.
+    dependencies: int = 0

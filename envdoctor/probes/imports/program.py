@@ -1,0 +1,184 @@
+"""What the user's program is sure to import. Its source is read, and never run."""
+
+import ast
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from envdoctor.attribution import is_standard
+from envdoctor.distributions import provider_of
+from envdoctor.model.imports import ImportFailure, Program
+from envdoctor.model.tracebacks import Blame
+from envdoctor.probes.host import Host
+from envdoctor.probes.imports.providers import Providers
+from envdoctor.probes.imports.wanted import Wanted
+from envdoctor.probes.integrity.imports import lacked_by
+from envdoctor.source_files import Parsed, Unparsed, parsed_python
+
+_CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_ONLY_QUIETEN = {"catch_warnings", "redirect_stdout", "redirect_stderr"}
+_EXITS = {"exit", "quit"}
+
+
+@dataclass
+class ProgramImports:
+    host: Host
+    providers: Providers
+    wanted: dict[str, Wanted] = field(default_factory=dict)
+    shadowed: dict[str, ImportFailure] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
+    _seen: set[str] = field(default_factory=set)
+
+    def add(self, program: Program) -> None:
+        here = next(iter(self.host.working_folders()), "")
+        for module in program.modules:
+            is_local = module in program.local_modules and self._find([here], module.partition(".")[0])
+            package = None if is_local else self.providers.owner_of(module)
+            statement = f"import {module}"
+            folder = here if is_local else None
+            self.wanted[statement] = Wanted(module, statement, "import", package, touch=True, folder=folder)
+        for source in program.sources:
+            self._add_source(source)
+
+    def _add_source(self, source: str) -> None:
+        is_folder = self.host.is_dir(source)
+        top = source if is_folder else os.path.dirname(source)
+        pieces = list(parsed_python([source]))
+        parsed = [piece for piece in pieces if isinstance(piece, Parsed)]
+        # Programs reach their own modules in many ways, so any of their names will do where no package has it.
+        own = (
+            {part for piece in parsed for part in _parts(os.path.relpath(piece.path, top or "."))}
+            if is_folder
+            else set()
+        )
+        own |= {part for piece in parsed for part in _parts(piece.writes)}
+        edits_the_path = any(_edits_the_path(piece.tree) for piece in parsed)
+        # The list grows by the program's own modules that it imports.
+        for piece in pieces:
+            if isinstance(piece, Unparsed):
+                self.unread.append(f"{_place(piece.path, piece.cell)}: {piece.reason}")
+                continue
+            self._seen.add(os.path.abspath(piece.path))
+            folders = [top or ".", os.path.dirname(piece.path) or ".", os.path.join(top, "src"), "."]
+            for node in _sure_imports(piece.tree.body):
+                for module, names in _asked(node):
+                    if local := self._local_files(piece, node, module, names, folders):
+                        pieces += [] if is_folder else parsed_python(self._unseen(local))
+                    elif module[:1] != "." and not self._is_own(module, own, folders):
+                        self._want(piece, node, module, names, edits_the_path)
+
+    def _unseen(self, files: list[str]) -> list[str]:
+        unseen = [file for file in files if os.path.abspath(file) not in self._seen]
+        self._seen.update(map(os.path.abspath, unseen))
+        return unseen
+
+    def _local_files(
+        self, piece: Parsed, node: ast.stmt, module: str, names: list[str], folders: list[str]
+    ) -> list[str]:
+        """The program's own files that this import runs."""
+        relative = module.lstrip(".")
+        if dots := len(module) - len(relative):
+            folders = [os.path.join(os.path.dirname(piece.path), *[os.pardir] * (dots - 1))]
+        elif self.providers.owner_of(module) or is_standard(module):
+            # Only the folder that Python searches first can hide what is installed, and a package's is not that.
+            beside = os.path.dirname(piece.path) or "."
+            folders = [folders[0] if self.host.is_file(os.path.join(beside, "__init__.py")) else beside]
+            if self.host.is_file(os.path.join(folders[0], "__init__.py")):
+                return []
+            self._note_shadow(piece, node, module, names, folders[0])
+        parts = relative.split(".") if relative else []
+        steps = [parts[: depth + 1] for depth in range(len(parts))] + [[*parts, name] for name in names]
+        return [file for step in steps if (file := self._find(folders, os.path.join(*step)))]
+
+    def _note_shadow(self, piece: Parsed, node: ast.stmt, module: str, names: list[str], folder: str) -> None:
+        """The program's own module of that name is harmless if it has what the program asks of it."""
+        top, _, inner = module.partition(".")
+        provider, file = self.providers.owner_of(module), self._find([folder], top)
+        if provider is None or file is None or not self.providers.is_elsewhere(module, os.path.abspath(file)):
+            return
+        asked = [inner.partition(".")[0]] if inner else names
+        base = os.path.join(folder, top)
+        is_itself = os.path.abspath(file) == os.path.abspath(piece.path) and not file.endswith("__init__.py")
+        lacking = asked if is_itself else lacked_by(self.host, base, [f"{top}.{name}" for name in asked])
+        if lacking or is_itself:
+            hider = os.path.abspath(base if file.endswith("__init__.py") else file)
+            name = lacking[0] if lacking else ""
+            blame = Blame("shadowed", "", None, provider, top, name, _place(piece.path, piece.cell), node.lineno, hider)
+            self.shadowed.setdefault(top, ImportFailure(top, _statement(module, names), provider, "source", blame))
+
+    def _is_own(self, module: str, own: set[str], folders: list[str]) -> bool:
+        top = module.partition(".")[0]
+        if self.providers.owner_of(module) or is_standard(module):
+            return False
+        # A folder without `__init__.py` may be a namespace, or hold what a well-known package logs, as `wandb` does.
+        is_namespace = any(self.host.list_dir(os.path.join(folder, top), "*.py") for folder in folders)
+        return is_namespace or (top in own and provider_of(module) is None)
+
+    def _want(self, piece: Parsed, node: ast.stmt, module: str, names: list[str], edits_the_path: bool) -> None:
+        package = self.providers.owner_of(module)
+        is_stranger = not (package or provider_of(module) or is_standard(module))
+        doubt = "the program changes sys.path, and may find it there" if is_stranger and edits_the_path else ""
+        for statement in [_statement(module, [name]) for name in names] or [_statement(module, [])]:
+            place = _place(piece.path, piece.cell)
+            wanted = Wanted(module, statement, "source", package, doubt, touch=False, path=place, line=node.lineno)
+            self.wanted.setdefault(statement, wanted)
+
+    def _find(self, folders: Iterable[str], module_path: str) -> str | None:
+        bases = (os.path.normpath(os.path.join(folder, module_path)) for folder in folders)
+        files = (file for base in bases for file in (os.path.join(base, "__init__.py"), f"{base}.py"))
+        return next(filter(self.host.is_file, files), None)
+
+
+def _parts(path: str) -> list[str]:
+    return os.path.splitext(path)[0].replace(os.sep, "/").split("/")
+
+
+def _place(path: str, cell: int) -> str:
+    return f"{path}, cell {cell}" if cell else path
+
+
+def _statement(module: str, names: list[str]) -> str:
+    return f"from {module} import {', '.join(names)}" if names else f"import {module}"
+
+
+def _asked(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, list[str]]]:
+    """Each module, with the names that are taken from it. A relative one keeps its dots."""
+    if isinstance(node, ast.Import):
+        yield from ((alias.name, []) for alias in node.names)
+    elif node.module != "__future__":
+        yield "." * node.level + (node.module or ""), [alias.name for alias in node.names if alias.name != "*"]
+
+
+def _sure_imports(statements: list[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:
+    """Those that run whenever the file does, and whose failure ends it."""
+    for node in statements:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield node
+        elif isinstance(node, ast.ClassDef | ast.If | ast.With) and _is_unguarded(node):
+            yield from _sure_imports(node.body)
+        elif isinstance(node, ast.Try) and not any(map(_survives_a_failed_import, node.handlers)):
+            yield from _sure_imports(node.body + node.orelse + node.finalbody)
+
+
+def _is_unguarded(node: ast.ClassDef | ast.If | ast.With) -> bool:
+    if isinstance(node, ast.If):
+        return ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
+    return isinstance(node, ast.ClassDef) or all(_words(item) & _ONLY_QUIETEN for item in node.items)
+
+
+def _survives_a_failed_import(handler: ast.ExceptHandler) -> bool:
+    last = handler.body[-1]
+    gives_up = isinstance(last, ast.Raise) or (isinstance(last, ast.Expr) and bool(_words(last) & _EXITS))
+    return not gives_up and (handler.type is None or bool(_words(handler.type) & _CATCHES_IMPORTS))
+
+
+def _words(tree: ast.AST) -> set[str]:
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute)]
+    return {node.id if isinstance(node, ast.Name) else node.attr for node in nodes}
+
+
+def _edits_the_path(tree: ast.Module) -> bool:
+    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return any(
+        node.attr == "path" and isinstance(node.value, ast.Name) and node.value.id == "sys" for node in attributes
+    )

@@ -1,0 +1,137 @@
+"""The distributions that the user asked for: those that nothing else requires, and those that the project names."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from envdoctor.model.imports import Reason
+from envdoctor.probes.examination import Examination
+from envdoctor.probes.host import Host
+from envdoctor.probes.imports.providers import Providers
+from envdoctor.probes.imports.wanted import Wanted
+from envdoctor.probes.records import Record
+
+_NOT_IMPORTED = re.compile(
+    r"""
+    # Tools that an environment comes with.
+    pip | setuptools | wheel | uv | conda | envdoctor
+    # These have smoke tests of their own.
+    | torch(vision|audio|codec|-scatter|-tensorrt(-rtx)?)? | xformers | flash-attn(-\d)? | bitsandbytes
+    | (pytorch-)?triton(-rocm|-xpu|-windows|-nightly|-cpu)? | tensorrt(-lean|-dispatch|-rtx)?(-cu\d+)?(-libs|-bindings)?
+    # These hold only libraries, or start a runtime that takes a device or asks the cloud where it is.
+    | nvidia-(?!dali|modelopt).* | rocm.* | (.*-)?(lib)?(xla|tpu|neuronx?|neuronxla)(-.*)? | torchax
+    """,
+    re.VERBOSE,
+)
+# Catalogues of models, of which these names stand for the rest. Whatever uses the library needs the first.
+_CORE_NAMES = {
+    "transformers": ("PreTrainedModel", "AutoTokenizer", "GPT2LMHeadModel", "Trainer", "pipeline"),
+    "diffusers": ("ModelMixin", "DiffusionPipeline", "UNet2DConditionModel", "AutoencoderKL", "DDPMScheduler"),
+}
+_SYSTEM_FOLDER = re.compile(r"/usr/lib(64)?/python")
+
+
+def wanted_packages(examination: Examination, providers: Providers) -> list[Wanted]:
+    asked = _asked_for(examination, providers)
+    names = [name for name in sorted(providers.by_name) if not _NOT_IMPORTED.fullmatch(name)]
+    wanted = [each for name in names if name in asked for each in _wanted(name, "asked", providers)]
+    for name, core_names in _CORE_NAMES.items():
+        if wanted and name in names and name not in asked:
+            statement = f"import {name}"
+            wanted.append(
+                Wanted(name, statement, "asked", name, touch=True, core_names=core_names[:1], only_if="loaded")
+            )
+    if examination.depth == "deep":
+        wanted += [each for name in names if name not in asked for each in _wanted(name, "dependency", providers)]
+    return wanted
+
+
+def _wanted(name: str, reason: Reason, providers: Providers) -> Iterator[Wanted]:
+    modules, is_certain = providers.main_modules(name)
+    record = providers.by_name[name]
+    doubt = "" if is_certain else f"this is one of several modules of {name}, and perhaps not one that is used"
+    for module in modules:
+        yield Wanted(
+            module,
+            f"import {module}",
+            reason,
+            name,
+            "no package that was asked for imports it" if reason == "dependency" else doubt,
+            touch=reason == "asked",
+            core_names=_CORE_NAMES.get(name, ()),
+            only_if="present" if record.about.is_editable or not record.text else None,
+        )
+
+
+def _asked_for(examination: Examination, providers: Providers) -> set[str]:
+    installed = providers.by_name
+    needs = _needs(installed, examination.markers)
+    required = {name for needed in needs.values() for name in needed}
+    roots = installed.keys() - required
+    # Of packages that only require one another, nobody can tell which was asked for.
+    roots |= installed.keys() - _reached_from(roots, needs)
+    roots = {name for name in roots if not _came_unasked(installed[name], providers)}
+    # An editable distribution is the user's own project.
+    named = {name for root in roots if installed[root].about.is_editable for name in needs[root]}
+    return roots | named | (set(_named_by_the_project(examination.host)) & installed.keys())
+
+
+def _needs(installed: Mapping[str, Record], markers: Mapping[str, str]) -> dict[str, set[str]]:
+    """What each distribution requires, with the extras that others ask of it."""
+    needs: dict[str, set[str]] = {name: set() for name in installed}
+    waiting = [(name, "") for name in installed]
+    seen = set(waiting)
+    while waiting:
+        name, extra = waiting.pop()
+        for declared in installed[name].about.requirements(markers, extra):
+            if declared.name in installed:
+                needs[name] |= {declared.name} - {name}
+                further = {(declared.name, each) for each in declared.extras} - seen
+                seen |= further
+                waiting += further
+    return needs
+
+
+def _reached_from(roots: set[str], needs: Mapping[str, set[str]]) -> set[str]:
+    reached, waiting = set(roots), list(roots)
+    while waiting:
+        further = needs[waiting.pop()] - reached
+        reached |= further
+        waiting += further
+    return reached
+
+
+def _came_unasked(record: Record, providers: Providers) -> bool:
+    """With the operating system, or as what a conda package depends on."""
+    may_be_condas = record.about.installer == "conda" or record.metadata.endswith(".egg-info")
+    return bool(_SYSTEM_FOLDER.match(record.root) or (may_be_condas and providers.records.is_conda_dependency(record)))
+
+
+def _named_by_the_project(host: Host) -> Iterator[str]:
+    """By the nearest folder that has a pyproject.toml or a requirements.txt. A file that is not valid names none."""
+    for folder in host.working_folders():
+        pyproject = host.read_text(os.path.join(folder, "pyproject.toml"))
+        requirements = host.read_bytes(path := os.path.join(folder, "requirements.txt"))
+        if pyproject is not None:
+            yield from _in_pyproject(pyproject)
+        if requirements is not None:
+            from envdoctor.requirements import read_requirements
+
+            entries = read_requirements(requirements, path, host.environ).entries
+            # A compiled or frozen file lists every dependency too, and so says nothing of what is used.
+            if not all(entry.specifier.startswith("==") or entry.location for entry in entries):
+                yield from (entry.name for entry in entries if entry.name and not entry.constraint)
+        if pyproject is not None or requirements is not None:
+            return
+
+
+def _in_pyproject(text: str) -> Iterator[str]:
+    from envdoctor.matrix.store import parse_toml
+    from envdoctor.model.versions import canonical_name
+    from envdoctor.probes.project import standard_dependencies
+
+    with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
+        document = parse_toml(text)
+        yield from (dependency.name for dependency in standard_dependencies(document))
+        yield from map(canonical_name, document.get("tool", {}).get("poetry", {}).get("dependencies", {}))
