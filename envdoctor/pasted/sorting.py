@@ -31,7 +31,7 @@ def likeness_of(text: str, is_named: bool) -> Likeness:
     problems = 0
     for item in parse_requirements(text, "", {}):
         items.append(item)
-        problems += isinstance(item, Problem)
+        problems += isinstance(item, Problem) or _is_doubtful_path(item)
         if problems > _MOST_PROBLEMS or len(items) > _MOST_LINES:
             return Likeness.LIKELY if is_named else Likeness.NONE
     mostly_valid = problems <= len(items) / 2
@@ -68,6 +68,11 @@ def _is_telling(item: Item) -> bool:
     if isinstance(item, Entry):
         return bool(item.specifier or item.editable or in_stack(item.name or ""))
     return not isinstance(item, Problem)
+
+
+def _is_doubtful_path(item: Item) -> bool:
+    """A folder's name may have spaces, and so any line with a slash in its first word could be one."""
+    return isinstance(item, Entry) and item.name is None and " " in (item.location or "")
 
 
 def _is_from_conda(item: Item) -> bool:
