@@ -1,16 +1,17 @@
 """One look at an environment, judged for each of the machines that it must run on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from itertools import product
 
 from envdoctor.configuration import Configuration, TargetSpec
 from envdoctor.diagnosis import Doctor, Request
-from envdoctor.engine.several_targets import merged, narrowed
+from envdoctor.engine.several_targets import cause_of, merged, name_of, narrowed
 from envdoctor.engine.verdicts import despite_ignores, unproven
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.matrix import Matrix
 from envdoctor.model.finding import Finding
+from envdoctor.model.fix import Fix
 from envdoctor.model.gate import GateReport
 from envdoctor.model.gpu import Target
 from envdoctor.model.report import Report
@@ -108,28 +109,35 @@ def _advised(doctor: Doctor, whole: GateReport, request: Request | None) -> Gate
     """One environment serves all the targets, so a fix should suit them all. Failing that, it says whom it suits."""
     if not any(fix.steps for finding in whole.findings for fix in finding.fixes):
         return whole
-    findings = list(doctor.advisor(whole, request).report().findings)
-    by_target = []
-    for report in whole.by_target:
-        name = report.snapshot.target.name if report.snapshot.target else None
-        places = [place for place, names in enumerate(whole.concerns) if name in names]
-        for place in places:
-            findings[place] = _or_alone(findings[place], doctor, report)
-        by_target.append((report, places))
-    reports = tuple(replace(report, findings=tuple(findings[at] for at in places)) for report, places in by_target)
-    return replace(whole, findings=tuple(findings), by_target=reports)
+    by_name = {name_of(report): report for report in whole.by_target}
+    advised = list(zip(doctor.advisor(whole, request).report().findings, whole.concerns, strict=True))
+    advised = [(_or_alone(each, doctor, {name: by_name[name] for name in names}), names) for each, names in advised]
+    by_target = tuple(
+        replace(report, findings=tuple(finding for finding, names in advised if name in names))
+        for name, report in by_name.items()
+    )
+    return replace(whole, findings=tuple(finding for finding, _ in advised), by_target=by_target)
 
 
-def _or_alone(finding: Finding, doctor: Doctor, report: Report) -> Finding:
-    target = report.snapshot.target
-    if target is None or finding.severity != "error" or any(fix.commands for fix in finding.fixes):
+def _or_alone(finding: Finding, doctor: Doctor, reports: Mapping[str, Report]) -> Finding:
+    finding = replace(finding, fixes=tuple({(fix.summary, fix.commands): fix for fix in finding.fixes}.values()))
+    if finding.severity != "error" or any(fix.commands for fix in finding.fixes):
         return finding
-    alone = (own for own in doctor.advisor(report).report().findings if own.title == finding.title)
-    fix = next((fix for own in alone for fix in own.fixes if fix.commands), None)
-    if fix is None:
-        return finding
-    summary = f"no one change suits every target; in an environment for {target.name} alone, {fix.summary}"
-    return replace(finding, fixes=(replace(fix, summary=summary), *finding.fixes))
+    cause = cause_of(finding, next(iter(reports.values())).snapshot.target)
+    suited: dict[tuple[str, ...], tuple[Fix, list[str]]] = {}
+    for name, report in reports.items():
+        alike = (
+            own for own in doctor.advisor(report).report().findings if cause_of(own, report.snapshot.target) == cause
+        )
+        alone = sorted(alike, key=lambda own: own.title != finding.title)
+        if fix := next((fix for own in alone for fix in own.fixes if fix.commands), None):
+            suited.setdefault(fix.commands, (fix, []))[1].append(name)
+    fixes = [
+        replace(fix, summary=f"in an environment for {' and '.join(names)} alone, {fix.summary}")
+        for fix, names in suited.values()
+    ]
+    fixes[:1] = [replace(fix, summary=f"no one change suits every target; {fix.summary}") for fix in fixes[:1]]
+    return replace(finding, fixes=(*fixes, *finding.fixes))
 
 
 def _completed(report: Report) -> Report:

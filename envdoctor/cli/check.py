@@ -16,7 +16,7 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-v", "--verbose", action="store_true", help="also list each smoke test, with its output")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also show the notes, and each test's output")
     options.add_environment_options(parser)
     options.add_target_options(parser)
     options.add_policy_options(parser)

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from envdoctor.atomic import write_atomically
 from envdoctor.errors import UsageError
 from envdoctor.model.report import Report
-from envdoctor.render.gate import gate_document, gate_lines
+from envdoctor.render.gate import gate_document
 from envdoctor.render.json_form import dumps
 from envdoctor.render.lines import Line, draw, plain, width_of
+from envdoctor.render.text import report_lines
 
 REPORT_FORMATS = ("text", "json", "markdown", "junit", "github")
 _FILE_WIDTH = 100
@@ -75,28 +76,28 @@ def emit_report(
     verbose = getattr(args, "verbose", False)
     standard = {
         "json": lambda: dumps(gate_document(report)),
-        "markdown": lambda: _markdown(report),
-        "junit": lambda: _junit(report),
+        "markdown": lambda: _markdown(report, verbose),
+        "junit": lambda: _junit(report, verbose),
         "github": lambda: _github(report, verbose),
     }
-    emit(args, lambda width: gate_lines(report, width, verbose), {**standard, **(formats or {})})
+    emit(args, lambda width: report_lines(report, width, verbose), {**standard, **(formats or {})})
     return report.exit_code
 
 
-def _markdown(report: Report) -> str:
+def _markdown(report: Report, verbose: bool) -> str:
     from envdoctor.render.markdown import report_markdown
 
-    return report_markdown(report)
+    return report_markdown(report, verbose)
 
 
-def _junit(report: Report) -> str:
+def _junit(report: Report, verbose: bool) -> str:
     from envdoctor.render.junit import junit_document
 
-    return junit_document(report)
+    return junit_document(report, verbose)
 
 
 def _github(report: Report, verbose: bool) -> str:
-    """The text, for the log, and the annotations. A summary that cannot be written does not change the verdict."""
+    """The annotations, and the text for the log. A summary that cannot be written does not change the verdict."""
     from envdoctor.render.github import annotations, job_summary
 
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -105,7 +106,7 @@ def _github(report: Report, verbose: bool) -> str:
                 summary.write(job_summary(report))
         except OSError as error:
             print(f"envdoctor: cannot write to GITHUB_STEP_SUMMARY: {error.strerror}", file=sys.stderr)
-    return plain(gate_lines(report, _LOG_WIDTH, verbose)).translate(_MARKS) + annotations(report)
+    return annotations(report) + plain(report_lines(report, _LOG_WIDTH, verbose)).translate(_MARKS)
 
 
 def show(lines: Iterable[Line]) -> None:

@@ -22,6 +22,7 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-redact", action="store_true", help="keep user and host names, paths and all packages")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also show the notes that need nothing done")
     options.add_environment_options(parser)
     options.add_target_options(parser)
     options.add_policy_options(parser)

@@ -1,7 +1,10 @@
 """From one snapshot to each target's view of it, and from their reports back to one."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from envdoctor.model.capability import Verdict
 from envdoctor.model.fact import Unknown, known
@@ -13,6 +16,9 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.targets import combined
 
 _WORST_FIRST = ("broken", "unavailable", "not-checked", "works")
+_TOKEN = re.compile(r"[\w.+-]+|.")
+# A title that differs by more words than a GPU's name has is another sentence.
+_LONGEST_NAME = 4
 
 
 def narrowed(snapshot: Snapshot, target: Target) -> Snapshot:
@@ -30,25 +36,81 @@ def narrowed(snapshot: Snapshot, target: Target) -> Snapshot:
 
 
 def merged(reports: Sequence[Report]) -> GateReport:
-    """The worst of each capability, and each finding once, with the targets that it concerns."""
+    """The worst of each capability, and each cause once, with the targets that it concerns."""
     targets = [report.snapshot.target or Target() for report in reports]
-    names = [target.name or str(target) for target in targets]
-    concerns: dict[Finding, list[str]] = {}
-    for name, report in zip(names, reports, strict=True):
-        for finding in report.findings:
-            concerns.setdefault(finding, []).append(name)
-    findings = sorted(concerns, key=lambda finding: SEVERITIES.index(finding.severity))
+    names = [name_of(report) for report in reports]
+    causes = sorted(_by_cause(reports, names), key=lambda cause: SEVERITIES.index(next(iter(cause.values())).severity))
     return GateReport(
         snapshot=_widened([report.snapshot for report in reports], targets),
         policy=reports[0].policy,
         capabilities=tuple(_worst(each, names) for each in zip(*(r.capabilities for r in reports), strict=True)),
-        findings=tuple(replace(f, evidence=(*f.evidence, f"targets: {', '.join(concerns[f])}")) for f in findings),
+        findings=tuple(map(_as_one, causes)),
         ignored=tuple(dict.fromkeys(finding for report in reports for finding in report.ignored)),
         not_checked=tuple(dict.fromkeys(gap for report in reports for gap in report.not_checked)),
         crashes=tuple(dict.fromkeys(crash for report in reports for crash in report.crashes)),
         by_target=tuple(reports),
-        concerns=tuple(tuple(concerns[finding]) for finding in findings),
+        concerns=tuple(map(tuple, causes)),
     )
+
+
+def name_of(report: Report) -> str:
+    target = report.snapshot.target or Target()
+    return target.name or str(target)
+
+
+def cause_of(finding: Finding, target: Target | None) -> tuple[object, ...]:
+    """What a finding has in common with its like on another target, whose GPU and driver it would name."""
+    of_the_target = {name for gpu in (target.gpus if target else ()) for name in (gpu.name, gpu.arch)}
+    return finding.id, finding.severity, finding.packages, frozenset(finding.subjects) - of_the_target
+
+
+def _by_cause(reports: Sequence[Report], names: Sequence[str]) -> list[dict[str, Finding]]:
+    """Each cause's findings, by the name of their target."""
+    keyed = [[(cause_of(each, report.snapshot.target), each) for each in report.findings] for report in reports]
+    # Where one target has two findings alike, only their whole text tells which is which.
+    ambiguous = {key for pairs in keyed for key, count in Counter(key for key, _ in pairs).items() if count > 1}
+    causes: dict[object, dict[str, Finding]] = {}
+    for name, pairs in zip(names, keyed, strict=True):
+        for key, finding in pairs:
+            causes.setdefault(finding if key in ambiguous else key, {})[name] = finding
+    return list(causes.values())
+
+
+def _as_one(findings: Mapping[str, Finding]) -> Finding:
+    """A line that holds for only some of the targets names them."""
+    first = next(iter(findings.values()))
+    title = _joint_title(list(dict.fromkeys(finding.title for finding in findings.values())))
+    holds_for: dict[str, list[str]] = {}
+    for name, finding in findings.items():
+        own_title = [finding.title] * (title is None and finding.title != first.title)
+        for line in dict.fromkeys((*own_title, *finding.evidence)):
+            holds_for.setdefault(line, []).append(name)
+    shared = [line for line, names in holds_for.items() if len(names) == len(findings)]
+    own = [f"{', '.join(names)}: {line}" for line, names in holds_for.items() if len(names) < len(findings)]
+    return replace(
+        first,
+        title=title or first.title,
+        evidence=(*shared, *own, f"targets: {', '.join(findings)}"),
+        fixes=tuple(dict.fromkeys(fix for finding in findings.values() for fix in finding.fixes)),
+        blocks=tuple(dict.fromkeys(each for finding in findings.values() for each in finding.blocks)),
+    )
+
+
+def _joint_title(titles: Sequence[str]) -> str | None:
+    """`torch cannot use the H100, T4: ...`, if they differ by no more than such a name."""
+    if len(titles) == 1:
+        return titles[0]
+    tokens = [_TOKEN.findall(title) for title in titles]
+    start = _common_length(tokens)
+    end = _common_length([each[start:][::-1] for each in tokens])
+    names = ["".join(each[start : len(each) - end]) for each in tokens]
+    if not start or not all(0 < len(name.split()) <= _LONGEST_NAME for name in names):
+        return None
+    return "".join([*tokens[0][:start], ", ".join(names), *tokens[0][len(tokens[0]) - end :]])
+
+
+def _common_length(rows: Sequence[Sequence[str]]) -> int:
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))))
 
 
 def _widened(snapshots: Sequence[Snapshot], targets: Sequence[Target]) -> Snapshot:

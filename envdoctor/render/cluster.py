@@ -29,13 +29,13 @@ def cluster_lines(report: ClusterReport, width: int) -> Iterator[Line]:
     if result := report.all_reduce:
         yield from wrapped([Span(f"all-reduce over {result.subject}: ", "dim")], _all_reduce(report), width, hang=4)
     shown, rest = _chosen(report, width)
-    for finding in shown:
-        yield []
-        yield from finding_lines(finding, width, with_fixes=finding.severity != "info")
     yield []
     for note in _notes(report, rest):
         yield from wrapped([], note, width, "dim", hang=4)
     yield from wrapped([], _tally(report), width, "bold green" if report.status == "ok" else "bold")
+    for finding in reversed(shown):
+        yield []
+        yield from finding_lines(finding, width, with_fixes=finding.severity != "info")
 
 
 def cluster_markdown(report: ClusterReport) -> str:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 
 from envdoctor.model.report import Report
-from envdoctor.render.gate import gate_lines
 from envdoctor.render.lines import Line, Span, plain
 from envdoctor.render.summary import tally
-from envdoctor.render.text import finding_lines
+from envdoctor.render.text import finding_lines, report_lines
+from envdoctor.render.wording import state_of
 
 _WIDTH = 120
 _LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
@@ -26,7 +26,8 @@ def annotations(report: Report) -> str:
 
 def _annotations(report: Report) -> Iterator[str]:
     for finding in report.findings:
-        yield annotation(finding.severity, finding.id, list(finding_lines(finding, _WIDTH)))
+        if finding.severity != "info":
+            yield annotation(finding.severity, finding.id, list(finding_lines(finding, _WIDTH)))
     for crash in report.crashes:
         yield annotation("error", "envdoctor itself failed", [[Span(f"{crash.part}: {crash.reason}")]])
     if report.incomplete:
@@ -48,10 +49,10 @@ def annotation(severity: str, title: str, lines: list[Line], **place: str) -> st
 def job_summary(report: Report) -> str:
     """Our own words in Markdown; all that comes from the environment is inside a fence that it cannot close."""
     rows = "".join(
-        f"| {verdict.capability} | {verdict.state.replace('-', ' ')} | {'yes' * verdict.required} |\n"
+        f"| {verdict.capability} | {state_of(verdict)} | {'yes' * verdict.required} |\n"
         for verdict in report.capabilities
     )
-    text = plain(gate_lines(report, _WIDTH))[:_LONGEST_SUMMARY].rstrip("\n")
+    text = plain(report_lines(report, _WIDTH))[:_LONGEST_SUMMARY].rstrip("\n")
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
     return (
         f"\n## envdoctor: {'failed' if report.exit_code else 'passed'}\n\n"

@@ -10,12 +10,13 @@ from envdoctor.model.report import Report
 from envdoctor.render.lines import Span, plain
 from envdoctor.render.summary import headline_facts
 from envdoctor.render.text import finding_lines
+from envdoctor.render.wording import counted_notes, shown_findings, state_of
 
 _UNWRAPPED = 10_000
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit_document(report: Report) -> str:
+def junit_document(report: Report, verbose: bool = False) -> str:
     """It has a failure exactly when the exit code is 1, and an error exactly when the report is incomplete."""
     root = ElementTree.Element("testsuites", name="envdoctor")
     for each in reports_by_target(report):
@@ -26,7 +27,7 @@ def junit_document(report: Report) -> str:
         for label, value in headline_facts(each.snapshot):
             ElementTree.SubElement(properties, "property", name=label, value=_text(value))
         seen: list[str] = []
-        for case in _cases(each):
+        for case in _cases(each, verbose):
             # Readers keep one case of a name.
             seen.append(title := case.attrib["name"])
             case.attrib |= {"name": title + f" ({seen.count(title)})" * (seen.count(title) > 1), "classname": name}
@@ -39,10 +40,13 @@ def junit_document(report: Report) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 
-def _cases(report: Report) -> Iterator[ElementTree.Element]:
+def _cases(report: Report, verbose: bool) -> Iterator[ElementTree.Element]:
     for verdict in report.capabilities:
-        yield _case(f"capability {verdict.capability}", _outcome(verdict, report), f"{verdict.state}: {verdict.detail}")
-    for finding in report.findings:
+        message = f"{state_of(verdict)}: {verdict.detail}"
+        yield _case(f"capability {verdict.capability}", _outcome(verdict, report), message)
+    if not verbose and (notes := counted_notes(report)):
+        yield _case("notes", None, notes)
+    for finding in shown_findings(report, verbose):
         fails = finding.severity in ("error", report.policy.fail_on)
         yield _case(finding.id, "failure" if fails else None, finding.title, finding)
     for finding in report.ignored:

@@ -13,6 +13,7 @@ from envdoctor.render.markdown_facts import fact_blocks
 from envdoctor.render.markdown_text import bullets, code, details, fenced, prose, table
 from envdoctor.render.shortening import clipped, smaller_snapshots
 from envdoctor.render.summary import counted, headline_facts, tally, what_green_covers
+from envdoctor.render.wording import counted_notes, evidence_of, gaps_of, grounds_of, shown_findings, state_of
 from envdoctor.stored import MARKDOWN_MARKER, count_values
 
 # GitHub takes 65,536 characters. The rest is for the words of whoever pastes it.
@@ -22,13 +23,13 @@ _LONGEST_LINE = 600
 _MOST_LINES = 12
 
 
-def report_markdown(report: Report) -> str:
+def report_markdown(report: Report, verbose: bool = False) -> str:
     snapshot, stored, cuts = _stored(report)
-    blocks = list(_head(report))
+    blocks = list(_head(report, verbose))
     end = details("Snapshot, for <code>envdoctor explain</code> and <code>envdoctor diff</code>", stored)
     optional = [
-        *(("findings", finding_markdown(finding)) for finding in report.findings),
-        *(("notes", block) for block in _notes(report)),
+        *(("findings", finding_markdown(finding)) for finding in shown_findings(report, verbose)),
+        *(("notes", block) for block in _omissions(report, verbose)),
         *(("sections of facts", block) for block in fact_blocks(snapshot)),
     ]
     room, dropped = LIMIT - _size(*blocks, end) - 1000, []
@@ -45,7 +46,7 @@ def report_markdown(report: Report) -> str:
 
 
 def finding_markdown(finding: Finding) -> str:
-    evidence = [clipped(line, _LONGEST_LINE) for line in finding.evidence[:_MOST_LINES]]
+    evidence = [clipped(line, _LONGEST_LINE) for line in evidence_of(finding)[:_MOST_LINES]]
     evidence += [f"and {len(finding.evidence) - _MOST_LINES} more"] * (len(finding.evidence) > _MOST_LINES)
     title = prose(clipped(finding.title, _LONGEST_LINE))
     blocks = [f"#### {finding.severity.capitalize()} {code(finding.id)}: {title}", bullets(evidence)]
@@ -55,26 +56,24 @@ def finding_markdown(finding: Finding) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def _head(report: Report) -> Iterator[str]:
+def _head(report: Report, verbose: bool) -> Iterator[str]:
     yield MARKDOWN_MARKER
     yield f"## envdoctor: {prose(clipped(tally(report), 200))}"
     rows = []
     for verdict in report.capabilities:
-        state = verdict.state.replace("-", " ") + " (required)" * verdict.required
-        basis = f"{verdict.basis}: " if verdict.basis and verdict.state != "unavailable" else ""
-        rows.append([verdict.capability, state, basis + clipped(verdict.detail, 200)])
+        state = state_of(verdict) + " (required)" * verdict.required
+        rows.append([verdict.capability, state, clipped(grounds_of(verdict, report), 200)])
     yield table(["Capability", "State", "How we know"], rows)
     facts = headline_facts(report.snapshot)
     yield "\n".join(f"- **{label}:** {prose(clipped(text, 200))}" for label, text in facts)
-    if coverage := what_green_covers(report):
-        yield prose(coverage)
+    yield from map(prose, filter(None, (what_green_covers(report), "" if verbose else counted_notes(report))))
 
 
-def _notes(report: Report) -> Iterator[str]:
+def _omissions(report: Report, verbose: bool) -> Iterator[str]:
     reasons = {ignore.id: f": {ignore.reason}" for ignore in report.policy.ignore if ignore.reason}
     sections = {
         "Failures of envdoctor itself": [f"{crash.part}: {crash.reason}" for crash in report.crashes],
-        "Not checked": [f"{gap.check}: {gap.reason}" for gap in report.not_checked],
+        "Not checked": gaps_of(report.not_checked, verbose),
         "Ignored": [f"{finding.id}{reasons.get(finding.id, '')}" for finding in report.ignored],
     }
     for heading, items in sections.items():

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.paste import REPORT, REQUIREMENTS, Paste
 from envdoctor.model.report import Report
-from envdoctor.render.gate import gate_lines
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, fenced, prose
 from envdoctor.render.summary import counted, headline_facts, tally
+from envdoctor.render.text import problem_lines, report_lines, situation_lines
 
 _STYLES = {"ok": "bold green", "warning": "bold yellow", "incomplete": "bold yellow", "error": "bold red"}
 _MOST_FINDINGS = 10
@@ -25,7 +25,7 @@ class Request(NamedTuple):
 
 def reply_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Line]:
     if report.snapshot.paste is None:
-        yield from gate_lines(report, width, verbose)
+        yield from report_lines(report, width, verbose)
         return
     # Runs of empty lines are left where the input gave nothing to show.
     for is_text, lines in groupby(_paste_lines(report, width, verbose), key=bool):
@@ -62,8 +62,8 @@ def _paste_lines(report: Report, width: int, verbose: bool) -> Iterator[Line]:
     judged = tuple(each for each in report.capabilities if each.required or each.state != "not-checked")
     is_partial = report.snapshot.origin == "pasted" and not verbose
     shown = replace(report, capabilities=judged, not_checked=()) if is_partial else report
-    lines = list(gate_lines(shown, width, verbose))
-    yield from lines[: len(lines) - lines[::-1].index([])]
+    yield from situation_lines(shown, width, verbose)
+    yield []
     for meaning in _unrelated(report):
         yield from wrapped([Span("not the environment: ", "bold")], meaning, width, hang=4)
     yield []
@@ -78,6 +78,7 @@ def _paste_lines(report: Report, width: int, verbose: bool) -> Iterator[Line]:
         yield from wrapped([Span("next: ", "bold")], text, width, "dim")
     yield []
     yield from wrapped([], _conclusion(report), width, _STYLES[report.status])
+    yield from problem_lines(report, width)
 
 
 def _recognised(report: Report) -> str:

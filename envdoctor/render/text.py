@@ -6,44 +6,72 @@ from envdoctor.model.capability import Verdict
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
+from envdoctor.model.gate import GateReport
+from envdoctor.model.gpu import Target
 from envdoctor.model.report import Report
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.summary import headline_facts, tally, what_green_covers
+from envdoctor.render.wording import (
+    SHOULD_WORK,
+    counted_notes,
+    evidence_of,
+    gaps_of,
+    grounds_of,
+    shown_findings,
+    state_of,
+)
 
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 _STATUS_STYLES = {"ok": "bold green", "incomplete": "bold yellow", **SEVERITY_STYLES}
 _STATES = {
     "works": ("✓", "green"),
+    SHOULD_WORK: ("~", "green"),
     "broken": ("✗", "bold red"),
     "unavailable": ("-", "yellow"),
-    "not-checked": ("?", "yellow"),
+    "not checked": ("?", "yellow"),
 }
 _OUTCOME_STYLES = {"passed": "green", "failed": "red"}
 
 
 def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Line]:
-    for label, text in headline_facts(report.snapshot):
+    """What matters most comes last, where it stays on the screen."""
+    yield from situation_lines(report, width, verbose)
+    yield []
+    for remark in filter(None, (what_green_covers(report), "" if verbose else counted_notes(report))):
+        yield from wrapped([], remark, width, "dim")
+    yield from wrapped([], tally(report), width, _STATUS_STYLES[report.status])
+    yield from problem_lines(report, width)
+
+
+def situation_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Line]:
+    """All but the verdict, the warnings and the errors."""
+    for label, text in _heading(report):
         yield from wrapped([Span(f"{label:<8}", "dim")], text, width)
     yield []
     for verdict in report.capabilities:
-        yield from _verdict(verdict, width)
-    for finding in report.findings:
-        yield []
-        yield from finding_lines(finding, width, with_fixes=verbose or finding.severity != "info")
+        yield from _verdict(verdict, report, width)
     if verbose:
         yield from _smoke_tests(report, width)
         yield from _imports(report, width)
-    yield from _notes(report, width)
-    yield []
-    if coverage := what_green_covers(report):
-        yield from wrapped([], coverage, width, "dim")
-    yield from wrapped([], tally(report), width, _STATUS_STYLES[report.status])
+    for finding in shown_findings(report, verbose):
+        if finding.severity == "info":
+            yield []
+            yield from finding_lines(finding, width, with_fixes=verbose)
+    yield from _omissions(report, width, verbose)
+
+
+def problem_lines(report: Report, width: int) -> Iterator[Line]:
+    """Warnings, then errors, ending with the most important."""
+    for finding in reversed(report.findings):
+        if finding.severity != "info":
+            yield []
+            yield from finding_lines(finding, width)
 
 
 def finding_lines(finding: Finding, width: int, with_fixes: bool = True) -> Iterator[Line]:
     lead = [Span(f"{finding.severity}[{finding.id}]", SEVERITY_STYLES[finding.severity]), Span(": ")]
     yield from wrapped(lead, finding.title, width, "" if finding.severity == "info" else "bold", hang=4)
-    for evidence in finding.evidence:
+    for evidence in evidence_of(finding):
         yield from wrapped([Span("  ")], evidence, width, "dim" if finding.severity == "info" else "", hang=4)
     if with_fixes:
         yield from fix_lines(finding.fixes, width)
@@ -56,15 +84,26 @@ def fix_lines(fixes: Sequence[Fix], width: int) -> Iterator[Line]:
         yield from ([Span("  "), Span(command, "cyan")] for command in fix.commands)
 
 
-def _verdict(verdict: Verdict, width: int) -> Iterator[Line]:
-    mark, style = _STATES[verdict.state]
-    lead = [
-        Span(f"{mark} ", style),
-        Span(f"{verdict.capability:<13}", "bold"),
-        Span(f"{verdict.state.replace('-', ' '):<13}", style),
-    ]
-    basis = f"{verdict.basis}: " if verdict.basis and verdict.state != "unavailable" else ""
-    yield from wrapped(lead, basis + verdict.detail + " (required)" * verdict.required, width, "dim")
+def _heading(report: Report) -> list[tuple[str, str]]:
+    facts = headline_facts(report.snapshot)
+    if not isinstance(report, GateReport):
+        return facts
+    if report.by_target:
+        facts = [fact for fact in facts if fact[0] != "target"]
+        facts += [("target", f"{_label(each.snapshot.target or Target())}: {tally(each)}") for each in report.by_target]
+    return [*facts, ("config", report.configuration)] if report.configuration else facts
+
+
+def _label(target: Target) -> str:
+    """A target from the command line is named after a part of itself."""
+    return str(target) if target.name in (None, str(target), f"driver {target.driver}") else f"{target.name}: {target}"
+
+
+def _verdict(verdict: Verdict, report: Report, width: int) -> Iterator[Line]:
+    state = state_of(verdict)
+    mark, style = _STATES[state]
+    lead = [Span(f"{mark} ", style), Span(f"{verdict.capability:<13}", "bold"), Span(f"{state:<13}", style)]
+    yield from wrapped(lead, grounds_of(verdict, report) + " (required)" * verdict.required, width, "dim")
 
 
 def _smoke_tests(report: Report, width: int) -> Iterator[Line]:
@@ -88,14 +127,11 @@ def _imports(report: Report, width: int) -> Iterator[Line]:
         yield from ([Span(f"          | {line}", "dim")] for line in failure.output.splitlines())
 
 
-def _notes(report: Report, width: int) -> Iterator[Line]:
-    checks_by_reason: dict[str, list[str]] = {}
-    for gap in report.not_checked:
-        checks_by_reason.setdefault(gap.reason, []).append(gap.check)
+def _omissions(report: Report, width: int, verbose: bool) -> Iterator[Line]:
     reasons = {ignore.id: f": {ignore.reason}" for ignore in report.policy.ignore if ignore.reason}
     sections = {
         "envdoctor itself failed:": [f"{crash.part}: {crash.reason}" for crash in report.crashes],
-        "not checked:": [f"{', '.join(checks)}: {reason}" for reason, checks in checks_by_reason.items()],
+        "not checked:": gaps_of(report.not_checked, verbose),
         "ignored:": [
             *(f"{finding.severity}[{finding.id}]{reasons.get(finding.id, '')}" for finding in report.ignored),
             *(f"{ignore.id} matches nothing here; the ignore can go" for ignore in report.unused_ignores),

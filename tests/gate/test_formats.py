@@ -11,10 +11,10 @@ from envdoctor.model.fix import Fix
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.report import Gap, Policy, Report
 from envdoctor.model.snapshot import Crash, Snapshot
-from envdoctor.render.gate import gate_lines
 from envdoctor.render.github import annotations, job_summary
 from envdoctor.render.junit import junit_document
 from envdoctor.render.lines import plain
+from envdoctor.render.text import report_lines
 from support.cli import run_envdoctor
 from support.environments import fake_environment
 
@@ -63,7 +63,7 @@ def test_text_stays_text_in_junit(text):
 @given(hostile)
 def test_text_stays_text_on_github(text):
     report = report_with(text)
-    assert not commands_in(plain(gate_lines(report, 120)))
+    assert not commands_in(plain(report_lines(report, 120)))
     lines = annotations(report).splitlines()
     assert len(lines) == 3
     for line in lines:

@@ -1,0 +1,67 @@
+"""What every format for people says alike: a verdict's words, the order of evidence, and what is only counted."""
+
+import re
+from collections.abc import Sequence
+
+from envdoctor.model.capability import Verdict
+from envdoctor.model.finding import Finding
+from envdoctor.model.report import Gap, Report
+
+SHOULD_WORK = "should work"
+# In the Itanium ABI's or Microsoft's mangling.
+_MANGLED = re.compile(r"\b_?_Z[A-Z\d]\w{6}|\?\w+@[\w@]*@@")
+_MOST_IMPORTS_EXPLAINED = 3
+_MOST_NAMED = 12
+
+
+def state_of(verdict: Verdict) -> str:
+    """Only what ran is said to work."""
+    return SHOULD_WORK if verdict.state == "works" and verdict.basis != "observed" else verdict.state.replace("-", " ")
+
+
+def grounds_of(verdict: Verdict, report: Report) -> str:
+    """How we know. A note that is only counted lends its title, since its id would lead nowhere."""
+    if verdict.state != "unavailable":
+        return f"{verdict.basis}: {verdict.detail}" if verdict.basis else verdict.detail
+    notes = (note for note in notes_of(report) if note.id in verdict.detail and verdict.capability in note.blocks)
+    return next((note.title for note in notes), verdict.detail)
+
+
+def notes_of(report: Report) -> list[Finding]:
+    """Circumstances that need nothing done. Whoever pastes a text may be asking about just such a one."""
+    is_asked_about = report.snapshot.paste is not None
+    return [] if is_asked_about else [finding for finding in report.findings if finding.severity == "info"]
+
+
+def shown_findings(report: Report, verbose: bool) -> list[Finding]:
+    """Most important first."""
+    counted = () if verbose else notes_of(report)
+    return [finding for finding in report.findings if finding not in counted]
+
+
+def counted_notes(report: Report) -> str:
+    count = len(notes_of(report))
+    if count == 1:
+        return "1 note needs nothing done; --verbose shows it."
+    return f"{count} notes need nothing done; --verbose shows them." if count else ""
+
+
+def evidence_of(finding: Finding) -> list[str]:
+    """A mangled symbol comes after the sentences that a person can act on."""
+    return sorted(finding.evidence, key=lambda line: _MANGLED.search(line) is not None)
+
+
+def gaps_of(gaps: Sequence[Gap], verbose: bool) -> list[str]:
+    """One line for each reason. The reasons of many packages are left to `verbose`."""
+    imports = [gap for gap in gaps if gap.check.startswith("import:")]
+    if verbose or len({gap.reason for gap in imports}) <= _MOST_IMPORTS_EXPLAINED:
+        imports = []
+    checks_by_reason: dict[str, list[str]] = {}
+    for gap in gaps:
+        reason = "--verbose says why for each" if gap in imports else gap.reason
+        checks_by_reason.setdefault(reason, []).append(gap.check)
+    return [f"{', '.join(checks) if verbose else listed(checks)}: {why}" for why, checks in checks_by_reason.items()]
+
+
+def listed(names: Sequence[str], most: int = _MOST_NAMED) -> str:
+    return ", ".join(names) if len(names) <= most + 1 else f"{', '.join(names[:most])} and {len(names) - most} more"
