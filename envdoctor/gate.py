@@ -97,12 +97,23 @@ def gate_report(
 ) -> GateReport:
     targets = targets or snapshot.targets
     if len(targets) > 1:
-        whole = merged([_completed(doctor.judge(narrowed(snapshot, target))) for target in targets])
+        whole = _for_each(doctor, snapshot, targets)
         return replace(_advised(doctor, whole, request), configuration=configuration)
     if targets and (snapshot.targets or targets[0] != snapshot.target):
         snapshot = narrowed(snapshot, targets[0])
     report = _completed(doctor.report(snapshot, request))
     return GateReport(**{each.name: getattr(report, each.name) for each in fields(Report)}, configuration=configuration)
+
+
+def without_advice(doctor: Doctor, snapshot: Snapshot) -> Report:
+    """The findings of `gate_report` for the snapshot's own targets, with their fixes still as the checks gave them."""
+    if len(snapshot.targets) > 1:
+        return _for_each(doctor, snapshot, snapshot.targets)
+    return _completed(doctor.judge(snapshot))
+
+
+def _for_each(doctor: Doctor, snapshot: Snapshot, targets: Sequence[Target]) -> GateReport:
+    return merged([_completed(doctor.judge(narrowed(snapshot, target))) for target in targets])
 
 
 def _advised(doctor: Doctor, whole: GateReport, request: Request | None) -> GateReport:

@@ -32,7 +32,8 @@ from envdoctor.model.versions import canonical_name
 HEADER = """\
 # Well-known distributions, each with the modules that it provides; `{same}` is its own name, with `_` for `-`.
 # Written by scripts/build_distributions_table.py, which has the rules, from:
-# - a ranking of PyPI's 15,000 most downloaded projects ({date})
+# - a ranking of PyPI's 15,000 most downloaded projects ({date}),
+#   of the kind that https://github.com/hugovk/top-pypi-packages publishes
 # - the file lists of {wheels} wheels from PyPI
 # - the top-level names in {pigar} (https://github.com/damnever/pigar, BSD-3-Clause),
 #   confirmed where in doubt by the installs that https://github.com/replit/upm recorded (commit 51026a37)

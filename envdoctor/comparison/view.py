@@ -21,7 +21,7 @@ from envdoctor.redaction.vocabulary import is_public_package
 # What says where or when a snapshot was taken, what follows from a version, and what the findings state better.
 _INCIDENTAL = re.compile(
     r"""
-    (origin|paste|depth|target|redacted|unanswered|unreadable)\b.*
+    (origin|paste|depth|target|redacted|abridged|unanswered|unreadable)\b.*
     | (integrity|imports|extensions|symptoms|crashes|pci|background|loading\.faults|toolchain\.other_toolkits)\b.*
     | .*(_free|_available|_source|\.chosen_by|\.others\[.*) | resources\.memory | triton\.mapping.*
     | python\.(installers|made_by_uv|externally_managed) | system\.(shell|family) | (\w+\.|other_)gpus\[.*
@@ -83,7 +83,7 @@ def view_of(snapshot: Snapshot) -> View:
         exhaustive |= {"packages"} if snapshot.redacted or packages.omitted else {"packages", "other_packages"}
     if snapshot.origin == "live":
         exhaustive.add("gpus")
-    return View(entries, unknown, frozenset(exhaustive))
+    return View(entries, unknown, frozenset(() if snapshot.abridged else exhaustive))
 
 
 Fact = tuple[str, Any, TextKind | None]

@@ -84,6 +84,8 @@ class Snapshot:
     # Those that are needed first, and only the first few.
     unreadable: tuple[Unreadable, ...] = ()
     imports: Imports | Unknown = NOT_PROBED
+    # It is a short report's: what its findings do not rest on is left out, and proves no absence.
+    abridged: bool = False
 
     @property
     def time_outs(self) -> tuple[str, ...]:

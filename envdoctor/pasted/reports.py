@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
 from envdoctor.pasted.envelopes import ESCAPED_REPORT, unquoted
-from envdoctor.stored import Damaged, Split, split_reports
+from envdoctor.stored import SHORT_HEADING, Damaged, Split, split_reports
 
 LARGEST_REPORT = 32 << 20
-_SIGNS = ("envdoctor_version", "envdoctor report --", "How we know")
+_SIGNS = ("envdoctor_version", "envdoctor report --", "How we know", SHORT_HEADING)
 _OVERLAP = 40
 _BLOCK = 1 << 18
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")

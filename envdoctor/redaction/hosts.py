@@ -1,7 +1,7 @@
 """The names of machines and accounts, and which sites are everyone's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from envdoctor.redaction.secrets import NOT_A_HOST
 from envdoctor.redaction.spans import Span
@@ -110,13 +110,20 @@ def accounts(text: str) -> Iterator[Span]:
             yield Span(*found.span(), "email")
 
 
-def domain_names(text: str) -> Iterator[Span]:
+def domain_names(text: str, is_module: Callable[[str], bool]) -> Iterator[Span]:
     for found in _DOTTED.finditer(text):
         start, end = found.span()
+        before, after = text[max(0, start - 10) : start], text[end : end + 8]
         if is_public_site(found[0]):
             yield Span(start, end, None)
-        elif _is_domain(found[0].lower(), text[max(0, start - 10) : start], text[end : end + 8]):
+        elif is_module(found[0]) and (found[0].endswith(".io") or _stands_in_code(before, after)):
+            continue
+        elif _is_domain(found[0].lower(), before, after):
             yield Span(start, end, "host")
+
+
+def _stands_in_code(before: str, after: str) -> bool:
+    return bool(_CODE_BEFORE.search(before) or _CODE_AFTER.match(after))
 
 
 def _is_domain(name: str, before: str, after: str) -> bool:
@@ -124,7 +131,7 @@ def _is_domain(name: str, before: str, after: str) -> bool:
     if _DOMAIN.fullmatch(others[-1]):
         return True
     if _DOUBTFUL_DOMAIN.fullmatch(others[-1]) or (len(others) > 1 and _UNLIKELY_DOMAIN.fullmatch(others[-1])):
-        is_code = first == "self" or _CODE_BEFORE.search(before) or _CODE_AFTER.match(after) or is_public_name(name)
+        is_code = first == "self" or _stands_in_code(before, after) or is_public_name(name)
         is_module = is_public_package(first) and (len(others) == 1 or others[-1] == "io")
         return not (is_code or is_module)
     # No module has a hyphen.

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from envdoctor.model.stack import STANDARD_MODULES
 from envdoctor.redaction.hosts import is_public_site
-from envdoctor.redaction.vocabulary import is_public_name, is_public_package
+from envdoctor.redaction.packages import PublicPackages
+from envdoctor.redaction.vocabulary import is_public_name
 
 _WORD = r"""[^\s"'`,:;=()\[\]{}|]"""
 _URL = r"""(?P<scheme>\b[A-Za-z][A-Za-z\d+]{1,12}://)(?:[^\s/"']*@)?
@@ -23,25 +25,43 @@ _SUFFIX = re.compile(r"\.(?:so(?:\.\d{1,4}){0,4}|py|pyd|pth|dll|dylib|dist-info|
 _PLAIN_NAME = re.compile(r"(?!\.\.)[\w.+-]+", re.ASCII)
 # As `tempfile` names them.
 _TEMPORARY = re.compile(r"tmp(?=\w{0,6}\d[a-z_])[a-z\d_]{8}(?:\.ptx|\.[co]){0,2}")
+# A distribution's metadata, and the libraries that its wheel bundles.
+_BELONGING = re.compile(r"([\w.]+)(?:-\d[\w.+-]*\.(?:dist|egg)-info|\.libs)")
 _SOURCE_TREES = {("torch", "csrc"), ("aten", "src"), ("pytorch", "c10"), ("..", "c10"), ("include", "c++")}
 
 
-def components(path: str) -> Iterator[tuple[re.Match[str], bool]]:
-    """Each with whether it is public: by its name, or because it lies inside a public package."""
-    parent, inside = "", False
+class Component(NamedTuple):
+    found: re.Match[str]
+    is_public: bool
+    # It is a public package's own folder or file, or lies beneath one.
+    is_in_a_package: bool
+
+
+def components(path: str, public: PublicPackages) -> Iterator[Component]:
+    parent, inside = "site-packages" if path in public.files else "", False
     for component in _COMPONENT.finditer(path):
         name = component[0]
         begins_a_path = path[component.start() - 1] in ":;"
-        inside = (inside and not begins_a_path) or _is_public_tree(parent, name)
+        inside = (inside and not begins_a_path) or _is_public_tree(parent, component, public)
         inside = inside and _PLAIN_NAME.fullmatch(name) is not None
         is_public = is_public_name(name) or is_public_site(name) or _TEMPORARY.fullmatch(name) is not None
-        yield component, inside or (is_public and not is_home(component))
+        is_public = is_public or name in public.libraries
+        yield Component(component, inside or (is_public and not is_home(component)), inside)
         parent = name
 
 
-def _is_public_tree(parent: str, name: str) -> bool:
+def is_public_file(path: str, public: PublicPackages) -> bool:
+    """By where it lies. `/app/main.py` has a public name, and is someone's own all the same."""
+    return path.startswith("<frozen ") or any(each.is_in_a_package for each in list(components(path, public))[-1:])
+
+
+def _is_public_tree(parent: str, component: re.Match[str], public: PublicPackages) -> bool:
+    name = component[0]
     if parent in ("site-packages", "dist-packages"):
-        return is_public_package(name) or name == "nvidia"
+        if belonging := _BELONGING.fullmatch(name):
+            return public.has_distribution(belonging[1])
+        module = re.sub(r"[/\\]", ".", component.string[component.start() : component.end() + 200])
+        return public.has_module(module)
     if re.fullmatch(r"python\d\.\d+t?|Lib", parent):
         return name.removesuffix(".py") in STANDARD_MODULES
     return (parent, name) in _SOURCE_TREES

@@ -3,33 +3,42 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 
-from envdoctor.model.fact import TextKind
+from envdoctor.model.fact import TextKind, known
+from envdoctor.model.imports import Imports
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.texts import texts_of
 from envdoctor.probes.variables import is_allowed
-from envdoctor.redaction import paths
+from envdoctor.redaction import code, paths
 from envdoctor.redaction.hosts import is_host_key, is_public_page, is_public_site
 from envdoctor.redaction.names import Names, folded
+from envdoctor.redaction.packages import PublicPackages
 from envdoctor.redaction.secrets import is_secret_key
 from envdoctor.redaction.shapes import PLACEHOLDER, pieces
-from envdoctor.redaction.vocabulary import is_public_name, is_public_package, names_a_machine
+from envdoctor.redaction.vocabulary import is_public_name, names_a_machine, names_only_a_package
 
 _PATH_VARIABLE = re.compile(r"[A-Z_-]*(?:PATH|HOME|DIR|DIRECTORY|ROOT|PREFIX|PRELOAD|ENV|BASE|CC|CXX|CCBIN|PLUGIN)")
 _ID_KEY = re.compile(r"(?i).*(?:uuid|instance[_-]?id)")
 _VERSION_KEY = re.compile(r"(?i).*(?:version|specifier|release|driver|kernel)")
+# What one of several targets is called when only its driver tells it apart.
+_OUR_NAME = re.compile(r"driver \d{3}(?:\.\d{1,3}){0,2}")
 _FOUR_PARTS = re.compile(r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}")
-_IMPORTED = re.compile(r"(?m)(?:[Nn]o module named |name '\w+' from )'(\w+)|^[ \t]+(?:from|import) (\w+)")
 # It would part a key from its value.
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,30}m")
 # A shorter one would be found by chance.
 _SHORTEST = {"name": 5, "secret": 6}
 _SHORTEST_OTHER = 3
+# A public package may have a file or a class of the same name, and masking it there would give the name away.
+_OF_CODE = ("name", "package")
 
 
 class Redactor:
     """Learns the private names from every text first, so that each is also found where nothing marks it."""
 
-    def __init__(self, environ: Mapping[str, str] | None = None) -> None:
+    def __init__(self, environ: Mapping[str, str] | None = None, include: Iterable[str] = ()) -> None:
         """An error message is most likely to quote the credentials and hosts that `environ` has."""
+        self.public = PublicPackages(include)
         self._placeholders: dict[str, str] = {}
         self._local_labels: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
@@ -39,24 +48,28 @@ class Redactor:
             if (label := _label_under(name)) and not value.startswith("/"):
                 self._note(label, value)
 
-    def learn(self, texts: Iterable[tuple[str, TextKind | None, str]]) -> None:
-        texts = list(dict.fromkeys(texts))
+    def learn(self, snapshot: Snapshot, beside: object) -> None:
+        texts = list(dict.fromkeys(texts_of((snapshot, beside))))
         stated = (text.partition("+")[0] for text, _, key in texts if _VERSION_KEY.fullmatch(key))
         self._versions |= {version for text in stated for version in _FOUR_PARTS.findall(text)}
         for text, kind, key in sorted(texts, key=lambda each: each[1] in (None, TextKind.PATH)):
             self._learn(_COLOUR.sub("", text), _kind_under(key, kind))
+        for failure in (known(snapshot.imports) or Imports()).failures:
+            for label, name in code.private_names_of(failure, self.public):
+                self._note(label, name, _SHORTEST_OTHER)
 
     def __call__(self, text: str, kind: TextKind | None, key: str) -> str:
         kind = _kind_under(key, kind)
-        if not text or kind is TextKind.ID or is_allowed(text) or _is_commit(text, key):
+        if not text or kind is TextKind.ID or is_allowed(text) or _is_commit(text, key) or _OUR_NAME.fullmatch(text):
             return text
-        if kind is TextKind.PACKAGE and is_public_package(text):
+        if (kind is TextKind.PACKAGE and self._is_public(text)) or (key == "module" and self._is_module(text)):
             return text
         if kind is TextKind.PATH:
             return self._path(self._without_shapes(text) if "://" in text else text)
         if label := kind.value if kind else _label_under(key):
             return self._hide(label, text)
-        text = self._without_names(self._without_shapes(_COLOUR.sub("", text)), ("secret",))
+        text = self._without_source(_COLOUR.sub("", text))
+        text = self._without_names(self._without_shapes(text), ("secret",))
         return self._without_names(paths.LOCATION.sub(self._location, text))
 
     def advice(self, text: str, kind: TextKind | None, key: str) -> str:
@@ -74,37 +87,56 @@ class Redactor:
             for user in paths.HOME.findall(text):
                 self._note("user", user)
         if kind is None:
-            for found in _IMPORTED.finditer(text):
-                self._note("package", found[1] or found[2])
-            for piece, label in pieces(text, self._versions):
+            for marked_as, name in code.private_imports(text, self.public):
+                self._note(marked_as, name, _SHORTEST_OTHER)
+            for piece, label in self._pieces(text):
                 # A plain word may have been taken for a name wrongly, and must not be lost everywhere.
                 if label in ("secret", "host", "user") and re.search(r"[\d.!#$%&*@^]", piece):
                     self._note(label, piece)
         elif kind is TextKind.PATH:
-            for component, is_public in paths.components(text):
-                if not is_public:
+            for component, is_public, _ in paths.components(text, self.public):
+                # A project's folder is often named after the package that it uses.
+                if not is_public and not self.public.is_here(component[0]):
                     self._note("name", component[0])
-        elif kind is not TextKind.ID:
+        elif kind is not TextKind.ID and not (kind is TextKind.PACKAGE and self._is_public(text)):
             self._note(kind.value, text)
 
-    def _note(self, label: str, name: str) -> None:
+    def _is_public(self, package: str) -> bool:
+        return self.public.has_distribution(package) or (package.isidentifier() and self.public.has_module(package))
+
+    def _is_module(self, text: str) -> bool:
+        return all(part.isidentifier() for part in text.split(".")) and self.public.is_here(text)
+
+    def _pieces(self, text: str) -> list[tuple[str, str | None]]:
+        return pieces(text, self._versions, self._is_module)
+
+    def _without_source(self, text: str) -> str:
+        is_public_file = partial(paths.is_public_file, public=self.public)
+        return code.without_private_source(text, is_public_file, partial(self._hide, "name"))
+
+    def _note(self, label: str, name: str, shortest: int | None = None) -> None:
         is_number = not re.search(r"[^\d.]", name)
-        is_private = (label in ("user", "host") and names_a_machine(name)) or not is_public_name(name)
-        if len(name) >= _SHORTEST.get(label, _SHORTEST_OTHER) and is_private and not is_number:
+        is_someones = label in ("user", "host") and (names_a_machine(name) or names_only_a_package(name))
+        is_private = is_someones or not is_public_name(name)
+        if len(name) >= (shortest or _SHORTEST.get(label, _SHORTEST_OTHER)) and is_private and not is_number:
             self._names.add(name, label)
         first = name.partition(".")[0]
         if label == "host" and first != name:
             self._note(label, first)
 
     def _without_shapes(self, text: str) -> str:
-        return "".join(self._hide(label, piece) if label else piece for piece, label in pieces(text, self._versions))
+        return "".join(self._hide(label, piece) if label else piece for piece, label in self._pieces(text))
 
     def _without_names(self, text: str, only: tuple[str, ...] = ()) -> str:
         written = []
         for part in PLACEHOLDER.split(text):
             position = 0
-            for start, end, label in () if PLACEHOLDER.fullmatch(part) else self._names.find(part):
-                if label in only or not only:
+            spans = [] if PLACEHOLDER.fullmatch(part) else list(self._names.find(part))
+            stretches = list(code.public_code(part, self.public)) if spans else []
+            starts, inside = {start for start, _ in stretches}, {at for each in stretches for at in range(*each)}
+            for start, end, label in spans:
+                is_public_code = start in inside if label in _OF_CODE else start in starts and label != "secret"
+                if (label in only or not only) and not is_public_code:
                     written += [part[position:start], self._hide("name", part[start:end])]
                     position = end
             written.append(part[position:])
@@ -136,9 +168,10 @@ class Redactor:
 
     def _path(self, path: str) -> str:
         written, position = [], 0
-        for component, is_public in paths.components(path):
+        for component, is_public, is_in_a_package in paths.components(path, self.public):
             name = component[0]
-            is_marked = self._names.label_of(name) or any(label for _, label in pieces(name, self._versions))
+            is_own = is_in_a_package and (self._names.label_of(name) in _OF_CODE or self.public.is_here(name))
+            is_marked = (self._names.label_of(name) and not is_own) or any(label for _, label in self._pieces(name))
             if is_marked or not is_public:
                 stem = paths.stem(name)
                 label = "user" if paths.is_home(component) else "name"

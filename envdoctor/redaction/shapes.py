@@ -16,8 +16,8 @@ PLACEHOLDER = re.compile(r"(<(?:user|host|package|name|secret|email|uuid|instanc
 Rule = Callable[[str], Iterable[Span]]
 
 
-def pieces(text: str, versions: frozenset[str]) -> list[tuple[str, str | None]]:
-    """The whole text, cut up, with a label on each private piece. `versions` are known not to be addresses."""
+def pieces(text: str, versions: frozenset[str], is_module: Callable[[str], bool]) -> list[tuple[str, str | None]]:
+    """The whole text, cut up, with a label on each private piece. A version or a module may look like an address."""
     rules = (
         _placeholders,
         secrets.key_blocks,
@@ -29,7 +29,7 @@ def pieces(text: str, versions: frozenset[str]) -> list[tuple[str, str | None]]:
         addresses.ipv6,
         addresses.identifiers,
         hosts.listed_hosts,
-        hosts.domain_names,
+        partial(hosts.domain_names, is_module=is_module),
         partial(addresses.ipv4, versions=versions),
         hosts.introduced_names,
         secrets.tokens,

@@ -1,13 +1,15 @@
 """A snapshot that is fit to be shown to anyone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from envdoctor.engine.symptoms import unread_symptoms
 from envdoctor.model.fact import TextKind, known
+from envdoctor.model.imports import Imports
+from envdoctor.model.python import Distribution
 from envdoctor.model.report import Report
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
@@ -24,8 +26,9 @@ _WORD = re.compile(r"\w+")
 def redact(snapshot: Snapshot, beside: T, redactor: Redactor | None = None) -> tuple[Snapshot, T]:
     """`beside` is whatever else will be shown with it, such as its policy, and gets the same placeholders."""
     redactor = redactor or Redactor()
-    private = replace(without_bystanders(snapshot), redacted=True)
-    redactor.learn(texts_of((private, beside)))
+    redactor.public.learn(snapshot)
+    private = replace(without_bystanders(snapshot, redactor.public.has_distribution), redacted=True)
+    redactor.learn(private, beside)
     public, beside = rewrite_texts((private, beside), redactor)
     return replace(public, symptoms=(*public.symptoms, *_lost_symptoms(private, public, redactor))), beside
 
@@ -68,20 +71,31 @@ def _gist(symptom: Symptom) -> tuple[str, bool, set[str]]:
     return symptom.signature, symptom.warned, set(symptom.values)
 
 
-def without_bystanders(snapshot: Snapshot) -> Snapshot:
-    """Without the packages that are not well known, ask nothing of the stack and are named in no other fact."""
-    packages = known(snapshot.packages)
+def without_bystanders(snapshot: Snapshot, is_listed: Callable[[str], bool] = is_public_package) -> Snapshot:
+    """A package that asks nothing of the stack and is named in no other fact keeps only its name and version, if it
+    `is_listed`. Any other is only counted.
+    """
+    packages, imports = known(snapshot.packages), known(snapshot.imports)
     if packages is None:
         return snapshot
-    others = " ".join(text for text, _, _ in texts_of(replace(snapshot, packages=replace(packages, distributions=()))))
-    words = re.sub(r"[-_.]+", "-", others.lower())
-    kept = tuple(
-        each
-        for each in packages.distributions
-        if each.requires or is_public_package(each.name) or _is_named(canonical_name(each.name), words)
+    rest = replace(
+        snapshot, packages=replace(packages, distributions=()), imports=replace(imports or Imports(), imported=())
     )
+    words = re.sub(r"[-_.]+", "-", " ".join(text for text, _, _ in texts_of(rest)).lower())
+    kept, gone = [], set()
+    for each in packages.distributions:
+        if each.requires or is_public_package(each.name) or _is_named(canonical_name(each.name), words):
+            kept.append(each)
+        elif is_listed(each.name):
+            kept.append(Distribution(each.name, each.version, installer=each.installer, editable=each.editable))
+        else:
+            gone.add(each.name)
     omitted = packages.omitted + len(packages.distributions) - len(kept)
-    return replace(snapshot, packages=replace(packages, distributions=kept, omitted=omitted))
+    if imports:
+        snapshot = replace(
+            snapshot, imports=replace(imports, imported=tuple(n for n in imports.imported if n not in gone))
+        )
+    return replace(snapshot, packages=replace(packages, distributions=tuple(kept), omitted=omitted))
 
 
 def _is_named(name: str, words: str) -> bool:

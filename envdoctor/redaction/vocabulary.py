@@ -60,7 +60,7 @@ _LIBRARIES = """
     zstd lzma sqlite util elf xcb xext xrender egl glx glu osmesa gobject ice tiff gif heif opus mp lame postproc asan
     jvm nvfuser aoti fused dense layer norm dropout adam amp selective scan causal conv ext launcher pkg distutils
     lp ilp avx def vml curl opencv imgproc imgcodecs gpucomp glcore allocator sentencepiece cv sklearn pil yaml tqdm
-    matplotlib aio nsl crypt expat uuid pcre selinux udev cap nl mnl pmix psm
+    matplotlib aio nsl crypt expat uuid pcre selinux udev cap nl mnl pmix psm portaudio magic zbar cairo pango nccom
     stdio stdlib stddef stdatomic longintrepr thrust cub nv target config fp bf thc ggml llama
 """
 # Common in error messages and in our own facts. A user, folder or package of such a name must not garble them.
@@ -97,6 +97,11 @@ def is_public_name(name: str) -> bool:
 def is_public_word(word: str) -> bool:
     stems = (word, word.removeprefix("lib"))
     return any(len(stem) <= 1 or stem in _PUBLIC or is_public_package(stem) for stem in stems)
+
+
+def names_only_a_package(name: str) -> bool:
+    """`ray` and `timm` are public words for a package's sake alone, and may well be someone's name."""
+    return is_public_package(name) and name.lower() not in _PUBLIC
 
 
 def names_a_machine(name: str) -> bool:

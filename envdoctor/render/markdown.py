@@ -1,20 +1,17 @@
 """A report for an issue: the verdict, the findings, the facts, and the snapshot that `explain` and `diff` read."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor import __version__
-from envdoctor.model.codec import encode
 from envdoctor.model.finding import Finding
-from envdoctor.model.report import SCHEMA_VERSION, Report
+from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown_facts import fact_blocks
 from envdoctor.render.markdown_text import bullets, code, details, fenced, prose, table
 from envdoctor.render.shortening import clipped, smaller_snapshots
-from envdoctor.render.summary import counted, headline_facts, tally, what_green_covers
-from envdoctor.render.wording import counted_notes, evidence_of, gaps_of, grounds_of, shown_findings, state_of
-from envdoctor.stored import MARKDOWN_MARKER, count_values
+from envdoctor.render.summary import counted, headline_facts, tally
+from envdoctor.render.wording import evidence_of, gaps_of, grounds_of, remarks_on, shown_findings, state_of
+from envdoctor.stored import MARKDOWN_MARKER, stored_line
 
 # GitHub takes 65,536 characters. The rest is for the words of whoever pastes it.
 LIMIT = 62_000
@@ -66,7 +63,7 @@ def _head(report: Report, verbose: bool) -> Iterator[str]:
     yield table(["Capability", "State", "How we know"], rows)
     facts = headline_facts(report.snapshot)
     yield "\n".join(f"- **{label}:** {prose(clipped(text, 200))}" for label, text in facts)
-    yield from map(prose, filter(None, (what_green_covers(report), "" if verbose else counted_notes(report))))
+    yield from map(prose, remarks_on(report, verbose))
 
 
 def _omissions(report: Report, verbose: bool) -> Iterator[str]:
@@ -84,13 +81,9 @@ def _omissions(report: Report, verbose: bool) -> Iterator[str]:
 def _stored(report: Report) -> tuple[Snapshot, str, list[str]]:
     """The fullest snapshot that fits, its block, and what was cut from it."""
     ignores = [replace(ignore, reason=clipped(ignore.reason, 100)) for ignore in report.policy.ignore[:60]]
-    policy = encode(replace(report.policy, ignore=tuple(ignores)))
-    head = {"schema_version": SCHEMA_VERSION, "envdoctor_version": __version__, "policy": policy}
+    policy = replace(report.policy, ignore=tuple(ignores))
     for snapshot, cuts in smaller_snapshots(report.snapshot):
-        data = encode(snapshot)
-        line = json.dumps(head | {"snapshot_values": count_values(data), "snapshot": data}, separators=(",", ":"))
-        # One line cannot end a fence. A CI log would obey `##[`, and wrapping would lose a space.
-        line = line.replace("#", r"\u0023").replace(" ", r"\u0020")
+        line = stored_line(snapshot, policy)
         if len(line) <= _SNAPSHOT_ROOM:
             return snapshot, f"```json\n{line}\n```", cuts
     return Snapshot(), "It is too large.", [f"the snapshot, with {counted(len(line), 'character')}"]

@@ -9,6 +9,8 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.stack import in_stack
 from envdoctor.redaction.snapshots import without_bystanders
 
+MOST_TRACEBACKS = 5
+
 
 def clipped(text: str, longest: int) -> str:
     """Keeps both ends: a traceback's cause is at its end, and a search path's winner at its start."""
@@ -19,8 +21,11 @@ def clipped(text: str, longest: int) -> str:
 def smaller_snapshots(snapshot: Snapshot) -> Iterator[tuple[Snapshot, list[str]]]:
     """The snapshot itself, then ever smaller ones, each with what was cut from it."""
     yield snapshot, []
-    lean = without_bystanders(snapshot)
-    cuts = ["packages unrelated to the stack"] * (lean != snapshot)
+    brief = _with_few_tracebacks(without_bystanders(snapshot, lambda _name: True))
+    cuts = ["details of unrelated packages, and of failed imports after the first few"] * (brief != snapshot)
+    yield brief, cuts
+    lean = without_bystanders(brief)
+    cuts = cuts + ["packages unrelated to the stack"] * (lean != brief)
     for longest in (4000, 1000):
         shorter = _shortened(lean, longest, None)
         yield shorter, cuts + [f"the middle of texts over {longest} characters"] * (shorter != lean)
@@ -28,6 +33,20 @@ def smaller_snapshots(snapshot: Snapshot) -> Iterator[tuple[Snapshot, list[str]]
     for longest, most in ((1000, 150), (1000, 80), (400, 50), (200, 25), (100, 8), (60, 2)):
         cut = f"texts over {longest} characters and lists over {most} items, so that reading it back may find less"
         yield _shortened(lean, longest, most), [*cuts, cut]
+
+
+def _with_few_tracebacks(snapshot: Snapshot) -> Snapshot:
+    """Their blame says as much, except where the loader's words must be read."""
+    imports = known(snapshot.imports)
+    if imports is None:
+        return snapshot
+    failures = (
+        each
+        if place < MOST_TRACEBACKS or each.blame.fault in ("library", "link", "crash")
+        else replace(each, output="")
+        for place, each in enumerate(imports.failures)
+    )
+    return replace(snapshot, imports=replace(imports, failures=tuple(failures)))
 
 
 def _with_the_stack_first(snapshot: Snapshot) -> Snapshot:

@@ -50,6 +50,8 @@ def tally(report: Report) -> str:
 def what_green_covers(report: Report) -> str:
     """Where an examination that found no error has left something out on purpose."""
     snapshot, imports = report.snapshot, known(report.snapshot.imports)
+    if snapshot.abridged:
+        return "A short report holds only the facts that its findings rest on."
     if report.count("error") or snapshot.origin != "live":
         return ""
     if snapshot.depth == "quick":

@@ -10,13 +10,13 @@ from envdoctor.model.gate import GateReport
 from envdoctor.model.gpu import Target
 from envdoctor.model.report import Report
 from envdoctor.render.lines import Line, Span, wrapped
-from envdoctor.render.summary import headline_facts, tally, what_green_covers
+from envdoctor.render.summary import headline_facts, tally
 from envdoctor.render.wording import (
     SHOULD_WORK,
-    counted_notes,
     evidence_of,
     gaps_of,
     grounds_of,
+    remarks_on,
     shown_findings,
     state_of,
 )
@@ -37,7 +37,7 @@ def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[
     """What matters most comes last, where it stays on the screen."""
     yield from situation_lines(report, width, verbose)
     yield []
-    for remark in filter(None, (what_green_covers(report), "" if verbose else counted_notes(report))):
+    for remark in remarks_on(report, verbose):
         yield from wrapped([], remark, width, "dim")
     yield from wrapped([], tally(report), width, _STATUS_STYLES[report.status])
     yield from problem_lines(report, width)

@@ -4,8 +4,13 @@ import re
 from collections.abc import Sequence
 
 from envdoctor.model.capability import Verdict
+from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
+from envdoctor.model.imports import Imports
+from envdoctor.model.python import Packages
 from envdoctor.model.report import Gap, Report
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.render.summary import what_green_covers
 
 SHOULD_WORK = "should work"
 # In the Itanium ABI's or Microsoft's mangling.
@@ -37,6 +42,20 @@ def shown_findings(report: Report, verbose: bool) -> list[Finding]:
     """Most important first."""
     counted = () if verbose else notes_of(report)
     return [finding for finding in report.findings if finding not in counted]
+
+
+def remarks_on(report: Report, verbose: bool) -> list[str]:
+    """What the report leaves out, and how to get it."""
+    remarks = (what_green_covers(report), masking_of(report.snapshot), "" if verbose else counted_notes(report))
+    return list(filter(None, remarks))
+
+
+def masking_of(snapshot: Snapshot) -> str:
+    packages, imports = known(snapshot.packages) or Packages(), known(snapshot.imports) or Imports()
+    names = [*(each.name for each in packages.distributions), *(each.module for each in imports.failures)]
+    if snapshot.redacted and (packages.omitted or any(name.startswith("<") for name in names)):
+        return "Lesser-known packages are masked; `envdoctor report --include NAME` shows one."
+    return ""
 
 
 def counted_notes(report: Report) -> str:

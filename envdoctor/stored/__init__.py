@@ -4,15 +4,17 @@ import json
 import re
 from typing import NamedTuple
 
+from envdoctor import __version__
 from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
-from envdoctor.model.codec import DecodeError, decode
+from envdoctor.model.codec import DecodeError, decode, encode
 from envdoctor.model.fact import Json
 from envdoctor.model.report import SCHEMA_VERSION, Policy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.stored.recovery import recover
 
 MARKDOWN_MARKER = "<!-- envdoctor report -->"
+SHORT_HEADING = "Short report from envdoctor: "
 _ADVICE = "ask for the whole output of `envdoctor report`"
 
 
@@ -29,6 +31,7 @@ _LONGEST_OPENING = 10_000
 _MARKER = re.compile(r"<!--\s{1,9}envdoctor\s{1,9}report\s{1,9}-->")
 _HEADING = re.compile(
     r"envdoctor: [^\n]{1,250}\n(?:[^\n]{0,300}\n){0,3}[^\n]{0,300}Capability\W{1,9}State\W{1,9}How we"
+    rf"|{SHORT_HEADING}"
 )
 _QUOTED_LINE = re.compile(r"^>.*", re.MULTILINE)
 _LONGEST_MARKDOWN = 500_000
@@ -63,6 +66,15 @@ class Split(NamedTuple):
     reports: list[Json]
     # The text without them.
     beside: str
+
+
+def stored_line(snapshot: Snapshot, policy: Policy) -> str:
+    """What a report in words carries, so that it can be read back."""
+    data = encode(snapshot)
+    head = {"schema_version": SCHEMA_VERSION, "envdoctor_version": __version__, "policy": encode(policy)}
+    line = json.dumps(head | {"snapshot_values": count_values(data), "snapshot": data}, separators=(",", ":"))
+    # One line cannot end a fence. A CI log would obey `##[`, and wrapping would lose a space.
+    return line.replace("#", r"\u0023").replace(" ", r"\u0020")
 
 
 def find_report(text: str) -> StoredReport | None:

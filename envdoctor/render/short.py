@@ -1,0 +1,115 @@
+"""A report of one screen: the verdict, the findings, the versions that matter, and a line to read back."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from envdoctor.model.fact import known
+from envdoctor.model.finding import Finding
+from envdoctor.model.imports import Imports
+from envdoctor.model.report import Ignore, Report
+from envdoctor.model.stack import in_stack
+from envdoctor.model.versions import canonical_name
+from envdoctor.redaction.vocabulary import is_public_package
+from envdoctor.render.abridging import Judge, abridgements
+from envdoctor.render.lines import Line, Span, plain, wrapped
+from envdoctor.render.shortening import clipped
+from envdoctor.render.summary import headline_facts, tally
+from envdoctor.render.text import finding_lines
+from envdoctor.render.wording import evidence_of, listed, masking_of, state_of
+from envdoctor.stored import SHORT_HEADING, stored_line
+
+# 5 KB, less a fence.
+_LIMIT = 4950
+_WORDS_ROOM = 2600
+_MOST_LINES = 42
+_WIDTH = 80
+_MOST_PACKAGES = 16
+# How many findings are shown, how many lines of evidence and fixes for each, and how long a text may be.
+_DETAIL = ((4, 5, 2, 300), (4, 3, 1, 240), (3, 2, 1, 200), (2, 2, 1, 160), (1, 2, 1, 160), (1, 1, 0, 80), (1, 0, 0, 30))
+# The heading has these, or torch's version settles them.
+_IMPLIED = re.compile(r"torch|(pytorch-)?triton|nvidia-(?!cudnn-cu|nccl).*|cuda-.*|setuptools|ninja")
+_ASKED_ABOUT = re.compile(
+    r"transformers|accelerate|diffusers|peft|trl|datasets|huggingface-hub|tokenizers|(pytorch-)?lightning|protobuf"
+)
+_TELLING_VARIABLE = re.compile(r"LD_\w+|PYTHONPATH|CUDA_HOME|\w+_VISIBLE_DEVICES|\w+_PTXAS\w*_PATH|HSA_OVERRIDE\w+")
+
+
+def short_report(report: Report, judge: Judge, included: Sequence[str] = ()) -> list[str]:
+    problems = [finding for finding in report.findings if finding.severity != "info"]
+    packages = _packages(report, problems, included)
+    for most, evidence, fixes, longest in _DETAIL:
+        shown = [_brief(finding, evidence, fixes, longest) for finding in problems[:most]]
+        words = plain(_lines(report, shown, problems[most:], packages, longest))
+        if len(words.encode()) <= _WORDS_ROOM and words.count("\n") <= _MOST_LINES:
+            break
+    policy = replace(
+        report.policy, ignore=tuple(Ignore(id) for id in dict.fromkeys(each.id for each in report.ignored))
+    )
+
+    room = _LIMIT - len(words.encode())
+    snapshots = abridgements(report.snapshot, judge, len(shown), packages[:_MOST_PACKAGES])
+    fitting = (line for snapshot in snapshots if len(line := stored_line(snapshot, policy)) <= room)
+    return [*words.splitlines(), next(fitting, "The facts do not fit: ask for `envdoctor report`.")]
+
+
+def _brief(finding: Finding, evidence: int, fixes: int, longest: int) -> Finding:
+    return replace(
+        finding,
+        title=clipped(finding.title, longest),
+        evidence=tuple(clipped(line, longest) for line in evidence_of(finding)[:evidence]),
+        fixes=tuple(replace(fix, summary=clipped(fix.summary, longest)) for fix in finding.fixes[:fixes]),
+    )
+
+
+def _lines(
+    report: Report, shown: list[Finding], others: list[Finding], packages: list[str], longest: int
+) -> Iterator[Line]:
+    yield from wrapped([Span(SHORT_HEADING)], clipped(tally(report), longest), _WIDTH, hang=4)
+    yield []
+    for label, text in _facts(report, packages):
+        if text:
+            yield from wrapped([Span(f"{label:<10}")], clipped(text, 2 * longest), _WIDTH)
+    for finding in shown:
+        yield []
+        yield from finding_lines(finding, _WIDTH)
+    yield []
+    also = listed(list(dict.fromkeys(f"{finding.severity}[{finding.id}]" for finding in others)), 4)
+    remarks = (also and f"And {len(others)} more: {clipped(also, longest)}.", masking_of(report.snapshot))
+    for remark in filter(None, remarks):
+        yield from wrapped([], remark, _WIDTH)
+    yield [Span("For `envdoctor explain`:")]
+
+
+def _facts(report: Report, packages: list[str]) -> Iterator[tuple[str, str]]:
+    snapshot = report.snapshot
+    python, toolchain = known(snapshot.python), known(snapshot.toolchain)
+    for label, text in headline_facts(snapshot):
+        yield label, f"{text}, {python.kind}" if label == "python" and python and python.kind else text
+    compiler = toolchain and (toolchain.cxx_compiler or toolchain.c_compiler)
+    yield "compiler", f"{compiler.family} {compiler.version}" if compiler else ""
+    versions = [f"{each.name}=={each.version}" for name in packages if (each := snapshot.distribution(name))]
+    yield "packages", listed(versions, _MOST_PACKAGES)
+    variables = (known(snapshot.variables) or {}).items()
+    yield "variables", " ".join(f"{name}={value}" for name, value in variables if _TELLING_VARIABLE.fullmatch(name))
+    states = [f"{verdict.capability} {state_of(verdict)}" for verdict in report.capabilities]
+    yield "verdict", ", ".join(states) + "; with --quick, nothing was imported" * (snapshot.depth == "quick")
+
+
+def _packages(report: Report, problems: Sequence[Finding], included: Sequence[str]) -> list[str]:
+    """The installed ones that a maintainer would ask about, likeliest first."""
+    snapshot = report.snapshot
+    packages = known(snapshot.packages)
+    installed = [each.name for each in packages.distributions] if packages else []
+    asked_for = (known(snapshot.imports) or Imports()).imported
+    usual = [
+        *filter(in_stack, installed),
+        *filter(_ASKED_ABOUT.fullmatch, installed),
+        *sorted(asked_for if snapshot.depth == "default" else installed, key=is_public_package),
+    ]
+    names = [
+        *map(canonical_name, included),
+        *(name for finding in problems[:4] for name in finding.packages[:4] if name != "torch"),
+        *(name for name in usual if not _IMPLIED.fullmatch(name) and not name.startswith("<")),
+    ]
+    return [name for name in dict.fromkeys(names) if snapshot.distribution(name)]

@@ -1,0 +1,113 @@
+"""One screen, which reads back to the same cause."""
+
+import json
+import textwrap
+
+import pytest
+
+from envdoctor.distributions import TABLE
+from envdoctor.stored import find_report
+from support import imports
+from support.cli import check_quickly, run_envdoctor
+from support.environments import fake_environment
+
+
+def explained(text, *options):
+    return run_envdoctor("explain", "-", "--format", "json", *options, stdin=text)
+
+
+def assert_is_short(text):
+    assert len(text.splitlines()) <= 60
+    assert len(text.encode()) <= 5000
+
+
+@pytest.fixture(scope="module")
+def mismatched(tmp_path_factory):
+    environment = fake_environment(tmp_path_factory.mktemp("zqxroot"))
+    environment.add("torchvision", "0.19.1", requires=["torch==2.4.1"])
+    environment.add("transformers", "4.46.0")
+    environment.add("zqx-idle", "1.0")
+    return environment
+
+
+@pytest.fixture(scope="module")
+def short(mismatched):
+    result = run_envdoctor("report", "--short", "--quick", "--python", mismatched.python)
+    assert result.returncode == 1
+    return result.stdout
+
+
+def test_it_has_the_verdict_the_finding_and_the_versions(short):
+    assert_is_short(short)
+    for said in (
+        "1 error",
+        "error[torch-companion-mismatch]",
+        "torch 2.5.1+cu124",
+        "transformers==4.46.0",
+        "--include",
+    ):
+        assert said in short
+    assert "zqx" not in short
+
+
+ROUTES = {
+    "as printed": str,
+    "without its fence": lambda text: text.replace("```text\n", "").replace("```\n", ""),
+    "cut at a terminal's edge": lambda text: "\n".join(
+        line[start : start + 80] for line in text.splitlines() for start in range(0, len(line) + 1, 80)
+    ),
+    "quoted in an issue": lambda text: "It fails, see:\n" + textwrap.indent(text, "> ") + "\nThanks!",
+    "in a JSON string": lambda text: json.dumps({"body": text}),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_it_reads_back_to_the_same_finding(mismatched, short, route):
+    live, again = check_quickly(mismatched), explained(ROUTES[route](short))
+    assert (again.returncode, again.ids("error")) == (1, ["torch-companion-mismatch"])
+    assert all(again.json["findings"][0][key] == live.json["findings"][0][key] for key in ("title", "packages"))
+
+
+def test_one_that_lost_its_last_line_is_refused(short):
+    result = explained(short.partition('{"schema_version"')[0])
+    assert (result.returncode, "ends before its snapshot" in result.stderr) == (2, True)
+
+
+def test_what_it_leaves_out_is_not_absent(mismatched, short, tmp_path):
+    assert not find_report(short).snapshot.packages.complete
+    run_envdoctor("report", "--quick", "--python", mismatched.python, "-o", tmp_path / "whole.md")
+    result = run_envdoctor("diff", tmp_path / "whole.md", "-", "--format", "json", stdin=short)
+    assert result.json["differences"] == []
+
+
+def test_it_keeps_the_targets_and_the_policy(tmp_path):
+    environment = fake_environment(tmp_path, "2.13.0+cu130")
+    drivers = ("--target-gpu", "H100", "--target-driver", "535", "--target-driver", "550")
+    options = ("--short", "--quick", "--python", environment.python, *drivers)
+    finding = explained(run_envdoctor("report", *options).stdout).finding("driver-too-old")
+    assert finding["targets"] == ["driver 535", "driver 550"]
+    ignoring = run_envdoctor("report", *options, "--ignore", "driver-too-old")
+    assert explained(ignoring.stdout).returncode == ignoring.returncode != 1
+
+
+def test_it_is_not_written_as_json(mismatched):
+    assert run_envdoctor("report", "--short", "--format", "json", "--python", mismatched.python).returncode == 2
+
+
+def test_three_hundred_packages_and_many_faults_stay_small(tmp_path):
+    packages = imports.Packages(tmp_path)
+    names = [row.split()[0] for row in TABLE.read_text().splitlines() if row.endswith(" =") and "-" in row][-280:]
+    for name in names:
+        packages.add(name)
+    packages.add("huggingface-hub")
+    for number in range(20):
+        source = "from huggingface_hub import gone" if number < 12 else f"import zqxabsent{number}"
+        packages.add(f"zqx-{number}", source)
+    whole = packages.run("report").stdout
+    assert "zqx" not in whole
+    assert all(map(find_report(whole).snapshot.distribution, names))
+    assert len(whole.splitlines()) < 400
+    short = packages.run("report", "--short").stdout
+    assert_is_short(short)
+    assert "zqx" not in short
+    assert explained(short).ids("error")[0] == explained(whole).ids("error")[0]
