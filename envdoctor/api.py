@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 from envdoctor.diagnosis import Doctor, Request, probe_only, program_of
 from envdoctor.engine.discovery import discover
@@ -19,7 +19,12 @@ from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Check, Context, Probe
 from envdoctor.probes.examination import DEFAULT_TIMEOUT
 from envdoctor.render.gate import gate_document
+from envdoctor.render.lines import plain
+from envdoctor.render.notebook import as_html
+from envdoctor.render.reply import reply_lines
 from envdoctor.targets import combined
+
+_CELL_WIDTH = 100
 
 
 class Diagnosis:
@@ -49,6 +54,14 @@ class Diagnosis:
     def __repr__(self) -> str:
         return f"<Diagnosis {self.status}: {', '.join(finding.id for finding in self.findings) or 'no findings'}>"
 
+    def _repr_pretty_(self, printer: Any, _is_a_cycle: bool) -> None:
+        """For IPython's terminal."""
+        printer.text(plain(reply_lines(self._report, _CELL_WIDTH)).rstrip())
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        return as_html(reply_lines(self._report, _CELL_WIDTH))
+
 
 def diagnose(
     python: str | os.PathLike[str] | None = None,
@@ -67,7 +80,8 @@ def diagnose(
     drivers = [] if target_driver is None else _listed(target_driver)
     targets = stated_targets(_listed(target_gpus), drivers, doctor.matrix)
     program = program_of(_listed(imports), _listed(sources))
-    request = Request(None if python is None else os.fspath(python), depth, timeout, combined(targets), program=program)
+    named = None if python is None else os.fspath(python)
+    request = Request(named, depth, timeout, combined(targets), program=program, as_a_library=True)
     return Diagnosis(gate_report(doctor, doctor.examine(request), targets, request))
 
 
@@ -98,7 +112,7 @@ def run_check(
     except DecodeError as error:
         raise UsageError(str(error)) from error
     if probes:
-        facts = replace(facts, plugins={**facts.plugins, **probe_only(probes, Request(), matrix)})
+        facts = replace(facts, plugins={**facts.plugins, **probe_only(probes, Request(as_a_library=True), matrix)})
     return list(check.rule(Context(facts, matrix, _capabilities(require))) or ())
 
 

@@ -1,6 +1,5 @@
 """The whole flow: environment to snapshot, snapshot to report, findings to fixes."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 from keyword import iskeyword
@@ -40,6 +39,8 @@ class Request:
     libtorch: str | None = None
     host: Host = field(default_factory=Host)
     program: Program = field(default_factory=Program)
+    # A program that asks without naming an interpreter asks about its own.
+    as_a_library: bool = False
 
     def with_variables(self, changes: Mapping[str, str | None]) -> "Request":
         """None unsets."""
@@ -119,7 +120,7 @@ def probe_only(probes: Sequence[Probe[Json]], request: Request, matrix: Matrix) 
 
 
 def _examination(request: Request, matrix: Matrix, progress: Progress) -> Examination:
-    choice = choose_interpreter(request.host, request.python)
+    choice = choose_interpreter(request.host, request.python, as_a_library=request.as_a_library)
     python, markers = describe_interpreter(request.host, choice, request.timeout, meanwhile=import_probes)
     return Examination(
         host=request.host,
@@ -140,6 +141,7 @@ def _speller_here(snapshot: Snapshot, host: Host) -> "Speller":
     """For an environment that is at hand, with the manager that owns it."""
     from envdoctor.fixes.commands import Speller
     from envdoctor.fixes.installers import Installer
+    from envdoctor.probes.own_command import for_the_user
     from envdoctor.probes.project import conda_records, find_project
 
     speller = Speller.of(snapshot)
@@ -147,6 +149,6 @@ def _speller_here(snapshot: Snapshot, host: Host) -> "Speller":
     return replace(
         speller,
         installer=Installer.of(snapshot, conda_records(host, python)),
-        program=("envdoctor",) if host.which("envdoctor") else (sys.executable, "-m", "envdoctor"),
+        program=for_the_user(host),
         project=find_project(host, snapshot),
     )

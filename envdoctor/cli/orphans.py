@@ -53,9 +53,6 @@ def _children() -> set[int]:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except OSError:
         return set()
-    import psutil
+    from envdoctor.probes.relatives import children
 
-    try:
-        return {child.pid for child in psutil.Process().children()}
-    except (psutil.Error, OSError):
-        return set()
+    return children(os.getpid())

@@ -20,6 +20,7 @@ from envdoctor.model.codec import encode
 from envdoctor.model.fact import Json
 from envdoctor.probes.all_reduce import RankResult, run_rank
 from envdoctor.probes.host import Host
+from envdoctor.probes.own_command import for_module
 
 # So many of the first nodes may report, each if those before it cannot.
 DEPUTIES = 3
@@ -106,7 +107,7 @@ class Node:
     def _diagnose(self) -> None:
         """In a process of its own, so that this one can speak and report whatever becomes of the diagnosis."""
         job, saved = self.job, str(self._folder / "report.json")
-        command = [sys.executable, "-m", "envdoctor.cli.node_check", str(os.getpid()), str(self._folder)]
+        command = [*for_module("envdoctor.cli.node_check"), str(os.getpid()), str(self._folder)]
         command += ["--no-config", "--python", job.python]
         command += ["--timeout", f"{job.timeout * _SMOKE_SHARE:f}", "--format", "json", "-o", saved]
         done = self._host.run([*command, *job.check_arguments], timeout=job.timeout, env={"TMPDIR": str(self._folder)})

@@ -1,8 +1,11 @@
 """Which interpreter to examine."""
 
 import os
+import re
+import shutil
 import sys
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 
 from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
@@ -10,6 +13,16 @@ from envdoctor.probes.host import Host, closed_part
 
 _INSIDE_A_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe", "python3", "python")
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
+_SET_IN_A_KERNEL = ("JPY_PARENT_PID", "MPLBACKEND", "COLAB_RELEASE_TAG")
+# What follows the interpreter in the command of Jupyter's, Colab's, Spyder's and xeus's kernels.
+_KERNEL = re.compile(
+    r"(?:-\S+ (?:\w\S* )?){0,6}"
+    r"(?:-m (?:ipykernel|spyder_kernels|xpython_launcher)\b|(?:-m )?\S*kernel_launcher\b|\S*ipython\d? kernel\b)"
+)
+_FIND_TORCH = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "import importlib.util; print(bool(importlib.util.find_spec('torch')))"
+)
 
 
 @frozen
@@ -18,12 +31,65 @@ class Choice:
     reason: str
 
 
-def choose_interpreter(host: Host, asked: str | None, own_prefix: str = sys.prefix) -> Choice:
+def choose_interpreter(
+    host: Host, asked: str | None, own_prefix: str = sys.prefix, as_a_library: bool = False
+) -> Choice:
     if asked is not None:
         return Choice(_named(host, asked), "--python")
-    if not is_tool_install(host, own_prefix):
-        return Choice(sys.executable, "envdoctor runs in it")
-    return next(_users_own(host, own_prefix), Choice(sys.executable, "envdoctor's own: no other Python was found"))
+    if not as_a_library and (kernel := _kernel(host)):
+        return Choice(kernel, "the notebook's kernel")
+    if is_tool_install(host, own_prefix):
+        alone = Choice(sys.executable, "envdoctor's own: no other Python was found")
+        return next(_users_own(host, own_prefix), alone)
+    own = Choice(sys.executable, "envdoctor runs in it")
+    return own if as_a_library else _in_place_of_a_bare_one(host, own_prefix) or own
+
+
+def _kernel(host: Host) -> str | None:
+    """A notebook's `!command` runs in a shell, whose PATH need not lead to the Python of the cells."""
+    if not any(name in host.environ for name in _SET_IN_A_KERNEL):
+        return None
+    from envdoctor.probes.relatives import ancestors
+
+    for command, environ in ancestors():
+        if _KERNEL.match(" ".join(command[1:])):
+            # What the cell itself has activated counts for more.
+            if any(host.environ.get(name) != environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")):
+                return None
+            found = shutil.which(command[0], path=environ.get("PATH"))
+            return os.path.abspath(found) if found else None
+    return None
+
+
+def _in_place_of_a_bare_one(host: Host, own_prefix: str) -> Choice | None:
+    """The active environment, where envdoctor's own has no torch and so is not what the user asks about."""
+    if PathFinder.find_spec("torch"):
+        return None
+    variables = {"VIRTUAL_ENV": "the active virtual environment", "CONDA_PREFIX": "the active conda environment"}
+    variable = next((name for name in variables if host.environ.get(name)), None)
+    if variable:
+        executable, reason = _inside(host, host.environ[variable]), variables[variable]
+    else:
+        # Whoever types `python -m envdoctor` has chosen among the Pythons on PATH.
+        is_a_command = os.path.basename(sys.argv[0]) in ("envdoctor", "envdoctor.exe")
+        on_path = host.which("python") or host.which("python3")
+        executable, reason = on_path if is_a_command else None, "python on PATH"
+    if executable is None or _is_in(host, executable, own_prefix) or _has_torch(host, sys.executable):
+        return None
+    is_deliberate = variable == "VIRTUAL_ENV" or (variable and not _is_conda_base(host))
+    if is_deliberate or _has_torch(host, executable):
+        return Choice(os.path.abspath(executable), f"{reason}; envdoctor's own has no torch")
+    return None
+
+
+def _is_in(host: Host, executable: str, prefix: str) -> bool:
+    folder = host.real_path(os.path.dirname(executable))
+    return host.real_path(prefix) in (folder, os.path.dirname(folder))
+
+
+def _has_torch(host: Host, executable: str) -> bool:
+    """Only the interpreter knows, since it may be a shim or have torch as an editable install. Nothing is imported."""
+    return host.ask([executable, "-B", "-c", _FIND_TORCH]).stdout.split()[-1:] == ["True"]
 
 
 def is_tool_install(host: Host, prefix: str) -> bool:

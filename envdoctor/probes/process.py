@@ -209,16 +209,26 @@ def _wait_a_moment(child: "subprocess.Popen[bytes]", pipes: list[_Pipe]) -> None
 
 def _kill_tree(child: "subprocess.Popen[bytes]") -> None:
     if sys.platform == "win32":
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            for descendant in psutil.Process(child.pid).children(recursive=True) if child.returncode is None else ():
-                descendant.kill()
+        if child.returncode is None:
+            _kill_descendants(child.pid)
         with contextlib.suppress(OSError):
             child.kill()
     else:
         with contextlib.suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
+
+
+def _kill_descendants(pid: int) -> None:
+    """On Windows, which has no process groups to signal."""
+    try:
+        import psutil
+    except ImportError:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, timeout=10)
+        return
+    with contextlib.suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            descendant.kill()
 
 
 def _describe_exit(code: int | None) -> str | None:

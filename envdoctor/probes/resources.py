@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
@@ -16,16 +18,12 @@ _NO_LIMIT = 2**60
 
 @probe("resources")
 def probe_resources(examination: Examination) -> Resources:
-    import psutil
-
     host = examination.host
-    memory = available = None
-    with contextlib.suppress(OSError, LookupError, ValueError):
-        memory, available = psutil.virtual_memory()[:2]
+    memory, available = _memory()
     shm, shm_free = _space(host.system_path("/dev/shm"))
     temp = next(filter(None, map(host.environ.get, ("TMPDIR", "TEMP", "TMP"))), host.system_path("/tmp"))
     return Resources(
-        cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count(),
+        cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         cpu_limit=min(_cpu_limits(host), default=None),
         memory=memory,
         memory_available=available,
@@ -37,12 +35,23 @@ def probe_resources(examination: Examination) -> Resources:
     )
 
 
+def _memory() -> tuple[int | None, int | None]:
+    """Total and available."""
+    with contextlib.suppress(ImportError, OSError, LookupError, ValueError):
+        import psutil
+
+        usage = psutil.virtual_memory()
+        return usage.total, usage.available
+    # The zipapp has no psutil.
+    stated = dict(re.findall(r"(MemTotal|MemAvailable): +(\d+) kB", Host().read_text("/proc/meminfo") or ""))
+    total, available = (int(stated[name]) << 10 if name in stated else None for name in ("MemTotal", "MemAvailable"))
+    return total, available
+
+
 def _space(path: str) -> tuple[int, int] | tuple[None, None]:
     """Total and free. A tmpfs without a limit reports a size of 0."""
-    import psutil
-
     with contextlib.suppress(OSError, ValueError):
-        if (usage := psutil.disk_usage(path)).total:
+        if (usage := shutil.disk_usage(path)).total:
             return usage.total, usage.free
     return None, None
 

@@ -4,16 +4,16 @@ import contextlib
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 from envdoctor.fixes.installers import Command, Installer, split_variables
 from envdoctor.frozen import frozen
 from envdoctor.probes.host import Host
+from envdoctor.probes.relatives import descendants
 from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.site import Site, StepFailed
 
@@ -102,6 +102,11 @@ def startable(command: Command, host: Host) -> Command:
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
     """End an installer and whatever it started, so that nothing changes after the journal is written."""
+    try:
+        import psutil
+    except ImportError:
+        _stop_by_signals(child)
+        return
     family = []
     with contextlib.suppress(psutil.Error):
         if child.poll() is None:
@@ -115,3 +120,16 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
                 end(process)
         _, family = psutil.wait_procs(family, _GRACE_SECONDS)
     child.poll()
+
+
+def _stop_by_signals(child: "subprocess.Popen[bytes]") -> None:
+    """The zipapp has no psutil."""
+    started = descendants(child.pid) if child.poll() is None else set()
+    for end in (child.terminate, child.kill):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_SECONDS)
+        end()
+    for pid in started:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+    child.wait()

@@ -13,7 +13,7 @@ from envdoctor import __version__
 from support.cli import clean_environment
 from support.environments import fake_environment
 from support.nvidia_stand_in import simulated_machine
-from support.real_environments import UV, private_environment
+from support.real_environments import UV, private_environment, python_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,13 +22,6 @@ def run(*command, env=None, cwd="/"):
     done = subprocess.run(list(map(str, command)), env=clean_environment(env), cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def python(version):
-    """From uv's search, or else from pyenv, which hides the versions that are not selected."""
-    found = subprocess.run([UV, "python", "find", "--system", version], capture_output=True, text=True).stdout.strip()
-    others = sorted(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"))
-    return found or (others[-1] if others else pytest.skip(f"needs Python {version}"))
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +45,7 @@ def built(source):
 
 
 def installed(folder, version, *arguments):
-    run(UV, "venv", "--python", python(version), folder / "doctor")
+    run(UV, "venv", "--python", python_of(version), folder / "doctor")
     run(UV, "pip", "install", "--python", folder / "doctor", *arguments)
     return folder / "doctor/bin/envdoctor"
 
@@ -89,7 +82,7 @@ def test_the_lowest_dependencies_on_the_oldest_python_beside_an_old_pynvml(built
 
 def test_the_newest_python_examines_the_oldest(built, tmp_path):
     command = installed(tmp_path, "3.13", built["whl"])
-    run(UV, "venv", "--python", python("3.8"), tmp_path / "old")
+    run(UV, "venv", "--python", python_of("3.8"), tmp_path / "old")
     report = json.loads(run(command, "check", "--python", tmp_path / "old", "--format", "json"))
     assert report["summary"]["python"].startswith("3.8.")
     assert run(command.with_name("python"), "-m", "envdoctor", "--version") == f"envdoctor {__version__}\n"
@@ -97,7 +90,7 @@ def test_the_newest_python_examines_the_oldest(built, tmp_path):
 
 def test_payloads_load_on_the_oldest_python():
     program = "import sys; [compile(open(path).read(), path, 'exec') for path in sys.argv[1:]]"
-    run(python("3.8"), "-c", program, *(ROOT / "envdoctor/payloads").glob("*.py"))
+    run(python_of("3.8"), "-c", program, *(ROOT / "envdoctor/payloads").glob("*.py"))
 
 
 @pytest.mark.heavy

@@ -84,3 +84,10 @@ def real_ptxas(release):
     """The path of the ptxas in NVIDIA's wheel for a CUDA release such as `12.6`."""
     cuda = load_matrix().cuda_release(release)
     return shared_environment(cuda.ptxas_wheel).site / cuda.ptxas_path
+
+
+def python_of(version):
+    """From uv's search, or else from pyenv, which hides the versions that are not selected."""
+    found = subprocess.run([UV, "python", "find", "--system", version], capture_output=True, text=True).stdout.strip()
+    others = sorted(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"))
+    return found or (others[-1] if others else pytest.skip(f"needs Python {version}"))
