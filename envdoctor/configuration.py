@@ -16,7 +16,7 @@ T = TypeVar("T")
 _Table = dict[str, Any]
 
 _LARGEST = 4 * 1024 * 1024
-_KEYS = ("targets", "require", "fail-on", "ignore", "matrix", "import", "source", "include")
+_KEYS = ("targets", "require", "fail-on", "ignore", "matrix", "import", "source", "include", "keep")
 _TARGET_KEYS = ("gpu", "driver", "from")
 # How a file that does not parse is known to have been meant for us.
 _OUR_TABLE = r"""(?m)^[ \t\[]*["']?tool["']?[ \t]*\.[ \t]*["']?envdoctor\b|^[ \t]*\[tool\][^\[]*^[ \t]*envdoctor\b"""
@@ -44,6 +44,7 @@ class Configuration:
     modules: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
 
 
 def load_configuration(named: str | None) -> Configuration:
@@ -138,6 +139,7 @@ def _configuration(path: str, table: _Table, found: bool) -> Configuration:
         ignore=_ignores(table.get("ignore", {})),
         matrix=tuple(_file(each, folder, found) for each in _texts(table.get("matrix", []), "matrix")),
         include=_texts(table.get("include", []), "include"),
+        keep=_texts(table.get("keep", []), "keep"),
         modules=_texts(table.get("import", []), "import"),
         sources=tuple(_source(each, folder) for each in _texts(table.get("source", []), "source")),
     )

@@ -71,7 +71,7 @@ class Doctor:
         has_steps = any(fix.steps or fix.commands for finding in report.findings for fix in finding.fixes)
         return self.advisor(report, request).report() if has_steps else report
 
-    def advisor(self, report: Report, request: Request | None = None) -> "Advisor":
+    def advisor(self, report: Report, request: Request | None = None, keep: Sequence[str] = ()) -> "Advisor":
         from envdoctor.fixes.advice import Advisor
         from envdoctor.fixes.commands import Speller
         from envdoctor.fixes.planner import Planner
@@ -82,9 +82,13 @@ class Doctor:
             assert request is not None
             return self.examine(replace(request.with_variables(changes), depth="quick"))
 
-        trials = Trials(self.matrix, self.judge, probe_again if request else None)
+        trials = Trials(self.matrix, self.judge, probe_again if request else None, keep)
         if request:
-            speller = _speller_here(report.snapshot, request.host)
+            program = request.program
+            flags = [("--import", name) for name in program.local_modules] + [
+                ("--source", path) for path in program.sources
+            ]
+            speller = replace(_speller_here(report.snapshot, request.host), flags=sum(flags, ()))
         else:
             speller = Speller.of(report.snapshot) if self.trusting else wary_speller(report.snapshot, self.judge)
         return Advisor(Planner(report, trials), speller)
@@ -117,6 +121,11 @@ def probe_only(probes: Sequence[Probe[Json]], request: Request, matrix: Matrix) 
         return {probe.name: probe.collect(examination) for probe in probes}
     finally:
         examination.close()
+
+
+def markers_of(request: Request) -> dict[str, str]:
+    """The values of packaging's environment markers in the requested interpreter."""
+    return describe_interpreter(request.host, choose_interpreter(request.host, request.python), request.timeout)[1]
 
 
 def _examination(request: Request, matrix: Matrix, progress: Progress) -> Examination:

@@ -6,7 +6,6 @@ Without --python it builds, with uv, torch 2.5.1 and torchvision 0.20.1 with the
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,17 +13,12 @@ from pathlib import Path
 from benchmarks.check import imports, packages, speed
 from benchmarks.diff import diff
 from benchmarks.explain import explain
-from benchmarks.measuring import UV, Bench
+from benchmarks.measuring import Bench, build_environment
 from benchmarks.scan import scan
+from benchmarks.trials import trials
 
 PINS = ["torch==2.5.1", "torchvision==0.20.1", "numpy==2.4.6", "setuptools==84.2.1", "pip"]
-SECTIONS = {section.__name__: section for section in (speed, imports, packages, explain, scan, diff)}
-
-
-def build_environment(folder: Path) -> str:
-    subprocess.run([*UV, "venv", "--python", sys.executable, folder], check=True)
-    subprocess.run([*UV, "pip", "install", "--python", folder, "--compile-bytecode", *PINS], check=True)
-    return str(folder / "bin/python")
+SECTIONS = {section.__name__: section for section in (speed, imports, packages, explain, scan, diff, trials)}
 
 
 def main() -> int:
@@ -37,7 +31,7 @@ def main() -> int:
         parser.error(f"no section is named {min(unknown)}")
     held = []
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(args.python or build_environment(Path(folder, "venv")), Path(folder), args.rounds)
+        bench = Bench(args.python or build_environment(Path(folder, "venv"), PINS), Path(folder), args.rounds)
         for name in args.sections or SECTIONS:
             print(name)
             held += SECTIONS[name](bench)

@@ -6,13 +6,23 @@ from dataclasses import replace
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import progress_display
+from envdoctor.cli.trials import add_trial_options, plans_for, wants_trials
 from envdoctor.fixes.shells import Dockerfile, Posix, PowerShell
 from envdoctor.render.json_form import dumps
-from envdoctor.render.plan import dockerfile_lines, plan_document, plan_lines, powershell_script, sh_script
+from envdoctor.render.plan import (
+    constraints_file,
+    dockerfile_lines,
+    plan_document,
+    plan_lines,
+    powershell_script,
+    sh_script,
+)
 
 EXAMPLES = """\
   envdoctor fix
   envdoctor fix --format sh -o fix.sh; . ./fix.sh
+  envdoctor fix --trial --keep diffusers
+  envdoctor fix --until "python train.py --steps 1"
   envdoctor fix --apply
   envdoctor fix --apply --patch triton-ptx-version
   envdoctor fix --undo"""
@@ -25,13 +35,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     instead = group.add_mutually_exclusive_group()
     instead.add_argument("--patch", metavar="ID", help="only this patch: triton-ptx-version; alone, show its diff")
     instead.add_argument("--undo", action="store_true", help="take back the latest --apply")
+    add_trial_options(parser)
     options.add_environment_options(parser)
     options.add_target_options(parser)
     options.add_policy_options(parser)
-    add_output_options(parser, ("text", "json", "sh", "powershell", "dockerfile"))
+    add_output_options(parser, ("text", "json", "sh", "powershell", "dockerfile", "constraints"))
 
 
 def run(args: argparse.Namespace) -> int:
+    wants_trials(args)
     if args.apply or args.undo or args.patch is not None:
         from envdoctor.cli import fix_changes
 
@@ -40,17 +52,18 @@ def run(args: argparse.Namespace) -> int:
     request = options.request_from(args, doctor.matrix)
     with progress_display(wanted=not args.quick) as progress:
         report = doctor.judge(doctor.examine(request, progress))
-        advisor = doctor.advisor(report, request)
-        plans = advisor.plans()
+    report, plans = plans_for(args, doctor, request, report)
+    speller = doctor.advisor(report, request).speller
 
     def spelled(shell: Posix) -> tuple[str, ...]:
-        return replace(advisor.speller, shell=shell, unattended=True).spell(plans[0].steps)
+        return replace(speller, shell=shell, unattended=True).spell(plans[0].steps)
 
     emit(
         args,
         lambda width: plan_lines(report, plans, width),
         {
             "json": lambda: dumps(plan_document(report, plans)),
+            "constraints": lambda: constraints_file(plans[0]),
             "sh": lambda: sh_script(plans[0], spelled(Posix())),
             "powershell": lambda: powershell_script(plans[0], spelled(PowerShell())),
             "dockerfile": lambda: dockerfile_lines(plans[0], spelled(Dockerfile())),

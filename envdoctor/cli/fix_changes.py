@@ -10,6 +10,7 @@ from dataclasses import replace
 from envdoctor.cli import options
 from envdoctor.cli.output import emit, require_writable_output, show
 from envdoctor.cli.progress import progress_display
+from envdoctor.cli.trials import plans_for
 from envdoctor.diagnosis import Request
 from envdoctor.errors import UsageError
 from envdoctor.fixes.commands import Speller
@@ -146,7 +147,8 @@ class _Command:
             self._carry_out(steps, repairer)
 
     def _apply(self) -> None:
-        outcome, plan, speller = self._outcome, self._advisor.plans()[0], self._advisor.speller
+        self._report, (plan, *_) = plans_for(self._args, self._doctor, self._request, self._report)
+        outcome, speller = self._outcome, self._advisor.speller
         self._refuse_pixis_conda_packages(plan)
         change = speller.project_change(plan.steps)
         self._show_as_applied(plan, change)
@@ -193,7 +195,7 @@ class _Command:
         if steps and not self._args.yes and not (sys.stdin and sys.stdin.isatty()):
             raise UsageError("there is no terminal to ask on, so nothing was changed; pass --yes to apply")
         if not changes:
-            outcome.check = self._advisor.report()
+            outcome.check = self._doctor.advisor(self._report, self._request).report()
         elif self._args.yes or _agrees():
             repairer.apply(changes, outcome)
             outcome.check = self._doctor.advisor(self._judge(self._request), self._request).report()

@@ -94,22 +94,31 @@ class Advisor:
     def _plan(self, solution: Solution) -> Plan:
         steps = solution.steps
         changes_packages = any(isinstance(step, PackageStep) for step in steps)
-        change = self.speller.project_change(steps)
         trials = {
             "probed again with the changed variables": solution.probed,
             "the new versions were judged by the matrix": changes_packages,
             "the patch is proven by a test compile when it is applied": any(isinstance(s, Patch) for s in steps),
             "a plugin's commands were not tried": any(isinstance(step, Run) for step in steps),
         }
-        return Plan(
+        plan = Plan(
             repairs=tuple(Repair(option.finding, _summary(option, solution.merged)) for option in solution.options),
-            steps=steps,
-            commands=self.speller.spell(steps),
-            cost=describe_cost(steps, solution.merged.build is not None),
             basis="documented" if changes_packages else "inspected",
             trial="; ".join(text for text, done in trials.items() if done),
             left=self._all_advised(solution.left, solution.report),
-            notes=tuple(self._notes(steps, changes_packages)),
+        )
+        return self.with_steps(plan, steps)
+
+    def with_steps(self, plan: Plan, steps: tuple[Step, ...], notes: Sequence[str] = ()) -> Plan:
+        """The plan with these steps, and with all that follows from them."""
+        change = self.speller.project_change(steps)
+        changes_packages = any(isinstance(step, PackageStep) for step in steps)
+        moves_torch = any(isinstance(step, Install) and "torch" in step.versions for step in steps)
+        return replace(
+            plan,
+            steps=steps,
+            commands=self.speller.spell(steps),
+            cost=describe_cost(steps, moves_torch),
+            notes=(*self._notes(steps, changes_packages), *notes),
             pyproject=pyproject_lines(change) if change and change.project.manager == "uv" else None,
             lasts=change is None or change.has_commands,
         )

@@ -18,6 +18,7 @@ from envdoctor.model.fix import (
     Rebuild,
     Rename,
     Run,
+    Search,
     SetVariable,
     Step,
     Uninstall,
@@ -61,6 +62,8 @@ class Speller:
     unattended: bool = False
     # With one, its manager makes the changes that its next sync would otherwise undo.
     project: Project | None = None
+    # The flags that made this examination what it is, for a command that repeats it.
+    flags: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Speller":
@@ -115,6 +118,11 @@ class Speller:
                 python = self.installer.python.executable
                 options = [*["--yes"] * self.unattended, "--patch", patch, *(["--python", python] if python else [])]
                 yield self.shell.command([*self.program, "fix", "--apply", *options])
+            case Search():
+                python = self.installer.python.executable
+                yield self.shell.command(
+                    [*self.program, "fix", "--trial", *["--python", python or ""] * bool(python), *self.flags]
+                )
             case Install() | Uninstall() | Rebuild() | InstallWithConda():
                 yield from map(self.shell.command, self.installer.commands(step))
             case _:

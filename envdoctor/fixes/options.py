@@ -16,6 +16,7 @@ from envdoctor.model.fix import (
     Rebuild,
     Rename,
     Run,
+    Search,
     SetVariable,
     Step,
     Uninstall,
@@ -25,7 +26,7 @@ from envdoctor.model.fix import (
 # Cheapest first. A fix costs what its most expensive step does. From Manual on, they are never part of a plan.
 _ORDER = (
     *(UnsetVariable, SetVariable, Rename, Uninstall, Install, MatchTorch, Rebuild, ChangeTorch, Patch, Run),
-    *(Manual, InstallWithConda),
+    *(Manual, InstallWithConda, Search),
 )
 # For a mere warning, nothing dearer than this is worth its risk.
 _DEAREST_SAFE = _ORDER.index(MatchTorch)

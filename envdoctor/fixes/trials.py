@@ -10,9 +10,11 @@ from envdoctor.fixes.projection import project, variable_changes
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import known
+from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.imports import Imports
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.versions import public
 
 # Probes the same environment with some variables changed; None unsets.
 ProbeAgain = Callable[[Mapping[str, str | None]], Snapshot]
@@ -25,6 +27,8 @@ class Trials:
     judge: Callable[[Snapshot], Report]
     # None when the environment is not at hand.
     probe_again: ProbeAgain | None = None
+    # The distributions that must not move.
+    keep: Sequence[str] = ()
     _probed: dict[frozenset[tuple[str, str | None]], Snapshot] = field(default_factory=dict)
 
     def with_variables(self, report: Report, earlier: Sequence[Option], option: Option) -> Report:
@@ -49,12 +53,22 @@ class Trials:
         judged = [option for option in options if option.can_be_judged]
         for merged in islice(merges(options, report.snapshot, self.matrix), _TORCHES_TRIED):
             try:
+                self._respect_kept(report.snapshot, merged)
                 _verify(report, self.judge(project(report.snapshot, merged.steps, self.matrix, merged.build)), judged)
             except Collision as objection:
                 objections.append(objection)
             else:
                 return merged
         raise objections[0]
+
+    def _respect_kept(self, snapshot: Snapshot, merged: Merged) -> None:
+        after: dict[str, str | None] = {}
+        for step in merged.steps:
+            after |= dict.fromkeys(step.names) if isinstance(step, Uninstall) else {}
+            after |= step.versions if isinstance(step, Install) else {}
+        for kept in filter(None, map(snapshot.distribution, self.keep)):
+            if after.get(kept.name, kept.version) not in (kept.version, public(kept.version)):
+                raise Collision(f"it would move {kept.name}, which you keep")
 
 
 def _verify(before: Report, after: Report, options: Sequence[Option], allow_new: bool = False) -> None:

@@ -38,6 +38,8 @@ class Install:
     index_url: str | None = None
     # CONDA_FORGE, whose own variants `variant` then names, or WHEELS. With None, a package stays with its installer.
     channel: str | None = None
+    # The pins are the whole change, so the installer resolves nothing.
+    exact: bool = False
 
     @property
     def index(self) -> str | None:
@@ -124,6 +126,13 @@ class InstallWithConda:
 
 
 @frozen
+class Search:
+    """No version is known to help, so the user lets `fix --trial` find one."""
+
+    KIND: ClassVar[str] = "search"
+
+
+@frozen
 class Run:
     """A plugin's own command. A plan takes it as it is, but `--apply` leaves it to the user: it has no undo."""
 
@@ -144,6 +153,7 @@ Step: TypeAlias = (
     | Run
     | Manual
     | InstallWithConda
+    | Search
 )
 
 

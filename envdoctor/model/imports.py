@@ -21,6 +21,9 @@ class Program:
     sources: tuple[str, ...] = ()
     # Those of `modules` that may come from the working folder. A configuration's may not: it runs only installed code.
     local_modules: tuple[str, ...] = ()
+    # Distributions that count as asked for, and whether they are the only ones.
+    packages: tuple[str, ...] = ()
+    only_these: bool = False
 
 
 @frozen

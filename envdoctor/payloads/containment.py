@@ -86,7 +86,10 @@ def enter(scratch: str | None) -> None:
     os.environ.update(dict.fromkeys(("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"), home))
     os.environ["NUMBA_CACHE_DIR"] = scratch
     os.chdir(scratch)
-    own = as_prefixes(scratch)
+    # In a scratch copy of an environment, bytecode is worth keeping for the next trial.
+    is_copy = os.environ.get("ENVDOCTOR_SCRATCH_COPY") == sys.prefix
+    sys.dont_write_bytecode = not is_copy
+    own = as_prefixes(scratch, *[sys.prefix] * is_copy)
     writable = as_prefixes(os.path.dirname(scratch), "/tmp", "/dev", "/proc")
     environment = as_prefixes(sys.prefix, *(folder for folder in sys.path if folder.endswith("-packages")))
 
@@ -100,7 +103,8 @@ def enter(scratch: str | None) -> None:
         if isinstance(path, int) or os.fsdecode(path) == os.devnull or (event == "os.mkdir" and os.path.exists(path)):
             return
         [place] = as_prefixes(os.fsdecode(path))
-        if not place.startswith(own) and (place.startswith(environment) or not place.startswith(writable)):
+        is_protected = place.startswith(environment) or not place.startswith(writable) or "__pycache__" in place
+        if is_protected and not place.startswith(own):
             raise PermissionError(errno.EACCES, f"writing was {REFUSAL}", path)
 
     sys.addaudithook(refuse_writing)

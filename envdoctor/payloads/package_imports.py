@@ -7,6 +7,7 @@ item's number and the modules that are being imported: the doctor reads it to te
 from __future__ import annotations
 
 import faulthandler
+import gc
 import importlib
 import importlib.util
 import json
@@ -120,6 +121,8 @@ class FatalImport(BaseException):
 
 def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> None:
     faulthandler.enable()
+    # Importing makes little garbage, and looking for it takes a sixth of the time.
+    gc.disable()
     with open(os.path.join(arguments["scratch"], "items.json")) as file:
         items = json.load(file)
     importer = Importer(os.path.join(arguments["scratch"], "position"))
@@ -273,8 +276,6 @@ def module_named_by(error: BaseException) -> str:
 
 def module_defining(function: str) -> str:
     """A call that does not fit leaves no frame of the function, only its name."""
-    import gc
-
     modules = {
         each.__module__ for each in gc.get_objects() if type(each) is FunctionType and each.__qualname__ == function
     }

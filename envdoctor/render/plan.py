@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from envdoctor.model.fact import Json
+from envdoctor.model.fix import Install
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import SCHEMA_VERSION, Report
 from envdoctor.render.json_form import finding_document
@@ -82,6 +83,14 @@ def powershell_script(plan: Plan, commands: Sequence[str]) -> str:
 
 def dockerfile_lines(plan: Plan, commands: Sequence[str]) -> str:
     return _script(plan, "For a Dockerfile, after the packages are installed.", "\n".join(commands))
+
+
+def constraints_file(plan: Plan) -> str:
+    """Such a file can hold only versions, so the plan's other commands are comments."""
+    pins = [pin for step in plan.steps if isinstance(step, Install) for pin in step.pins]
+    others = [] if all(isinstance(step, Install) and not step.index for step in plan.steps) else list(plan.commands)
+    body = _comments(["The whole plan is:", *others] if others else []) + "\n".join(pins)
+    return _script(plan, "For `pip install -c` or `uv pip install -c`.", body)
 
 
 def _script(plan: Plan, heading: str, body: str) -> str:

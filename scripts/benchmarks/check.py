@@ -1,11 +1,10 @@
 """`check` beside what people run today, and with ten times the packages."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import UV, Bench, verdict
+from benchmarks.measuring import UV, Bench, build_environment, verdict
 
 FINE_TUNING = [
     "torch==2.13.0+cpu",
@@ -64,10 +63,7 @@ def packages(bench: Bench) -> list[bool]:
 
 def imports(bench: Bench) -> list[bool]:
     """A fine-tuning stack with its bytecode compiled, and 300 packages that nothing requires."""
-    python = str(bench.folder / "fine-tuning/bin/python")
-    subprocess.run([*UV, "venv", "--python", sys.executable, bench.folder / "fine-tuning"], check=True)
-    links = ["--find-links", os.environ["PIP_FIND_LINKS"]] if "PIP_FIND_LINKS" in os.environ else []
-    subprocess.run([*UV, "pip", "install", "--python", python, "--compile-bytecode", *links, *FINE_TUNING], check=True)
+    python = build_environment(bench.folder / "fine-tuning", FINE_TUNING)
     stack = bench._replace(python=python)
     site = bench.folder / "site-imports"
     names = [f"filler{number}" for number in range(300)]

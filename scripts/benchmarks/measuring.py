@@ -38,6 +38,15 @@ class Bench(NamedTuple):
         return [ENVDOCTOR, "check", "--python", self.python, *options]
 
 
+def build_environment(folder: Path, pins: Sequence[str]) -> str:
+    """With its bytecode compiled. A `+cpu` torch comes from PIP_FIND_LINKS, or else from PyTorch's index."""
+    links = os.environ.get("PIP_FIND_LINKS", "https://download.pytorch.org/whl/cpu/torch/")
+    source = ["--find-links", links] if any("+cpu" in pin for pin in pins) else []
+    subprocess.run([*UV, "venv", "--python", sys.executable, folder], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", folder, "--compile-bytecode", *source, *pins], check=True)
+    return str(folder / "bin/python")
+
+
 def measure(command: Sequence[str]) -> Measure:
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

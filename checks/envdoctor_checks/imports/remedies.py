@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.model.fix import ChangeTorch, Fix, Install, MatchTorch, Rename
+from envdoctor.model.fix import ChangeTorch, Fix, Install, MatchTorch, Rename, Search
 from envdoctor.model.imports import ImportFailure
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.tracebacks import Blame, Unmet
@@ -12,6 +12,8 @@ from envdoctor_checks.extensions.numpy_abi import numpy_fixes
 from envdoctor_checks.imports.wording import python_label
 from envdoctor_checks.packages.common import reinstall
 from envdoctor_checks.system_packages import library_hint
+
+_SEARCH = Fix("let envdoctor find the smallest change that works, in a scratch copy", (Search(),))
 
 
 def fixes_for(context: Context, failure: ImportFailure) -> tuple[Fix, ...]:
@@ -27,10 +29,12 @@ def fixes_for(context: Context, failure: ImportFailure) -> tuple[Fix, ...]:
         case "library":
             return (library_hint(snapshot, blame.name),)
         case "numpy-abi" if provider and release(provider.version) >= (2,):
-            return tuple(numpy_fixes([blame.asker or failure.module], snapshot))
+            return (_SEARCH, *numpy_fixes([blame.asker or failure.module], snapshot))
         case "crash" | "unknown" | "needs-gpu" if not blame.unmet:
             return (Fix(f'see the whole failure: python -X faulthandler -c "{failure.statement}"'),)
-    return (*(_meeting(snapshot, blame.unmet) if blame.unmet else ()), *_moves(snapshot, blame))
+    can_be_found = blame.provider is not None or (blame.fault != "absent" and blame.asker and blame.module[:1] != "_")
+    search = [_SEARCH] if can_be_found else []
+    return (*(_meeting(snapshot, blame.unmet) if blame.unmet else ()), *search, *_moves(snapshot, blame))
 
 
 def _meeting(snapshot: Snapshot, unmet: Unmet) -> Iterator[Fix]:

@@ -65,7 +65,7 @@ def probe_imports(examination: Examination) -> Imports | Unknown:
     try:
         with turn_on_the_gpu(examination):
             session.import_all(wanted)
-        if failed := list(_failed_smoke_tests(examination, providers)):
+        if not examination.program.only_these and (failed := list(_failed_smoke_tests(examination, providers))):
             with turn_on_the_gpu(examination):
                 session.find_blame(failed)
     except UsageError as error:
@@ -108,7 +108,7 @@ class _Session:
         done = 0
         for attempt in self.importing.together(shared):
             done += 1
-            self._settle(attempt, is_alone=len(shared) == 1)
+            self._settle(attempt, is_alone=len(shared) == 1 or self.importing.examination.program.only_these)
         for each in shared[done:]:
             self._ran_out(each)
         for each in (each for each in wanted if each.folder):

@@ -1,16 +1,14 @@
 """The distributions that the user asked for: those that nothing else requires, and those that the project names."""
 
-import contextlib
-import os
 import re
 from collections.abc import Iterator, Mapping
 
 from envdoctor.model.imports import Reason
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.host import Host
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted
 from envdoctor.probes.records import Record
+from envdoctor.probes.stated import stated_requirements
 
 _NOT_IMPORTED = re.compile(
     r"""
@@ -33,7 +31,8 @@ _SYSTEM_FOLDER = re.compile(r"/usr/lib(64)?/python")
 
 
 def wanted_packages(examination: Examination, providers: Providers) -> list[Wanted]:
-    asked = _asked_for(examination, providers)
+    program = examination.program
+    asked = set(program.packages) if program.only_these else _asked_for(examination, providers)
     names = [name for name in sorted(providers.by_name) if not _NOT_IMPORTED.fullmatch(name)]
     wanted = [each for name in names if name in asked for each in _wanted(name, "asked", providers)]
     for name, core_names in _CORE_NAMES.items():
@@ -42,7 +41,7 @@ def wanted_packages(examination: Examination, providers: Providers) -> list[Want
             wanted.append(
                 Wanted(name, statement, "asked", name, touch=True, core_names=core_names[:1], only_if="loaded")
             )
-    if examination.depth == "deep":
+    if examination.depth == "deep" and not program.only_these:
         wanted += [each for name in names if name not in asked for each in _wanted(name, "dependency", providers)]
     return wanted
 
@@ -74,7 +73,9 @@ def _asked_for(examination: Examination, providers: Providers) -> set[str]:
     roots = {name for name in roots if not _came_unasked(installed[name], providers)}
     # An editable distribution is the user's own project.
     named = {name for root in roots if installed[root].about.is_editable for name in needs[root]}
-    return roots | named | (set(_named_by_the_project(examination.host)) & installed.keys())
+    stated = {each.name for each in stated_requirements(examination.host) if each.is_used}
+    stated.update(examination.program.packages)
+    return roots | named | (stated & installed.keys())
 
 
 def _needs(installed: Mapping[str, Record], markers: Mapping[str, str]) -> dict[str, set[str]]:
@@ -106,32 +107,3 @@ def _came_unasked(record: Record, providers: Providers) -> bool:
     """With the operating system, or as what a conda package depends on."""
     may_be_condas = record.about.installer == "conda" or record.metadata.endswith(".egg-info")
     return bool(_SYSTEM_FOLDER.match(record.root) or (may_be_condas and providers.records.is_conda_dependency(record)))
-
-
-def _named_by_the_project(host: Host) -> Iterator[str]:
-    """By the nearest folder that has a pyproject.toml or a requirements.txt. A file that is not valid names none."""
-    for folder in host.working_folders():
-        pyproject = host.read_text(os.path.join(folder, "pyproject.toml"))
-        requirements = host.read_bytes(path := os.path.join(folder, "requirements.txt"))
-        if pyproject is not None:
-            yield from _in_pyproject(pyproject)
-        if requirements is not None:
-            from envdoctor.requirements import read_requirements
-
-            entries = read_requirements(requirements, path, host.environ).entries
-            # A compiled or frozen file lists every dependency too, and so says nothing of what is used.
-            if not all(entry.specifier.startswith("==") or entry.location for entry in entries):
-                yield from (entry.name for entry in entries if entry.name and not entry.constraint)
-        if pyproject is not None or requirements is not None:
-            return
-
-
-def _in_pyproject(text: str) -> Iterator[str]:
-    from envdoctor.matrix.store import parse_toml
-    from envdoctor.model.versions import canonical_name
-    from envdoctor.probes.project import standard_dependencies
-
-    with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
-        document = parse_toml(text)
-        yield from (dependency.name for dependency in standard_dependencies(document))
-        yield from map(canonical_name, document.get("tool", {}).get("poetry", {}).get("dependencies", {}))

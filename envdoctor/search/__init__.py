@@ -1,0 +1,1 @@
+"""`fix --trial`: finds a repair by trying changes in a scratch copy of the environment."""

@@ -1,0 +1,65 @@
+"""Runs the user's `--until` command in the scratch copy, and blames its failure."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from envdoctor.attribution import Installed, attribute
+from envdoctor.model.imports import Program
+from envdoctor.model.python import Interpreter
+from envdoctor.model.tracebacks import Blame
+from envdoctor.pasted.tracebacks import last_traceback
+from envdoctor.probes import process
+from envdoctor.probes.excerpts import start_of
+from envdoctor.probes.host import Host
+from envdoctor.probes.imports.program import ProgramImports
+from envdoctor.probes.imports.providers import Providers
+from envdoctor.search.problems import Problem
+from envdoctor.search.scratch_copy import ScratchCopy
+
+_PATH = re.compile(r"""[^\s"';&|()=]*[/\\](?:bin|Scripts)(?=[/\\])""")
+_ERROR_KEPT = 300
+
+
+def run_command(command: str, copy: ScratchCopy, original: Interpreter, host: Host) -> process.Completed:
+    def in_the_copy(path: re.Match[str]) -> str:
+        folder = os.path.dirname(os.path.expandvars(os.path.expanduser(path[0]))) or os.curdir
+        is_original = original.kind != "system" and os.path.realpath(folder) == os.path.realpath(original.prefix or "")
+        return copy.scripts if is_original else path[0]
+
+    # A command that names the environment's own programs would otherwise test the original.
+    command = _PATH.sub(in_the_copy, command)
+    shell = [host.environ.get("COMSPEC", "cmd.exe"), "/c"] if os.name == "nt" else ["/bin/sh", "-c"]
+    return process.run([*shell, command], timeout=host.timeout, env=_variables(copy, host.environ))
+
+
+def _variables(copy: ScratchCopy, environ: Mapping[str, str]) -> dict[str, str]:
+    return {
+        **environ,
+        "PATH": os.pathsep.join((copy.scripts, environ.get("PATH", os.defpath))),
+        "VIRTUAL_ENV": copy.prefix,
+        "UV_PROJECT_ENVIRONMENT": copy.prefix,
+        "UV_NO_SYNC": "1",
+    }
+
+
+def problem_in(done: process.Completed, providers: Providers, host: Host) -> Problem:
+    def owner_of_path(path: str) -> str | None:
+        return next(iter(providers.records.owners(path)), None)
+
+    chain = () if done.timed_out else last_traceback(done.output, owner_of_path)
+    if not chain:
+        last_words = start_of(done.output.splitlines()[-1], _ERROR_KEPT) if done.output else ""
+        return Problem(Blame("unknown", ": ".join(filter(None, (f"it {done.failure}", last_words)))))
+    blame = attribute(chain, Installed(providers.by_name, providers.owner_of))
+    frames = [frame for error in chain for frame in error.frames]
+    through = tuple(dict.fromkeys(frame.package for frame in frames if frame.package))
+    blame = replace(blame, error=start_of(blame.error, _ERROR_KEPT))
+    if blame.provider or blame.asker:
+        return Problem(blame, None, through)
+    program = ProgramImports(host, providers)
+    if host.is_file(blame.path):
+        program.add(Program(sources=(blame.path,)))
+    imported = (wanted.package for wanted in program.wanted.values() if wanted.package)
+    return Problem(blame, None, through, tuple(dict.fromkeys((*reversed(through), *imported))))

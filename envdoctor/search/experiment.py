@@ -1,0 +1,169 @@
+"""One trial: make a change in the scratch copy with the real installer, and run there what failed."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from envdoctor.diagnosis import Doctor, Request, probe_only
+from envdoctor.fixes.installers import PackageStep
+from envdoctor.frozen import frozen
+from envdoctor.model.fact import known
+from envdoctor.model.finding import Finding
+from envdoctor.model.fix import Install, Uninstall
+from envdoctor.model.imports import Imports
+from envdoctor.model.python import Interpreter
+from envdoctor.model.report import Report
+from envdoctor.model.tracebacks import Blame
+from envdoctor.probes.examination import Progress
+from envdoctor.probes.imports import probe_imports
+from envdoctor.probes.imports.providers import Providers
+from envdoctor.probes.records import probe_records
+from envdoctor.search.command import problem_in, run_command
+from envdoctor.search.freedom import Changes
+from envdoctor.search.index import Index
+from envdoctor.search.problems import Problem, failures_behind, problem_of, problems_of
+from envdoctor.search.scratch_copy import ScratchCopy
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+@frozen
+class Budget:
+    trials: int
+    seconds: float
+
+
+@frozen
+class Result:
+    problems: tuple[Problem, ...] = ()
+    # The installer's error, if the change could not be made.
+    refused: str = ""
+
+
+def steps_for(changes: Changes) -> tuple[PackageStep, ...]:
+    removed = tuple(sorted(name for name, version in changes.items() if version is None))
+    pins = tuple(sorted(f"{name}=={version}" for name, version in changes.items() if version))
+    return (*[Uninstall(removed)] * bool(removed), *[Install(pins, exact=True)] * bool(pins))
+
+
+def described(changes: Changes, most: int | None = None) -> str:
+    moves = [f"{name} {version}" if version else f"without {name}" for name, version in changes.items()]
+    more = len(moves) - len(moves[:most])
+    return ", ".join(moves[:most]) + f" and {more} more" * bool(more)
+
+
+@dataclass
+class Experiment:
+    doctor: Doctor
+    # For the scratch copy.
+    request: Request
+    original: Interpreter
+    copy: ScratchCopy
+    index: Index
+    until: str | None
+    budget: Budget
+    progress: Progress
+    say: Callable[[str], None]
+    # The ordinary plan's changes of packages, which every trial begins with.
+    prelude: Sequence[PackageStep] = ()
+    # The errors that the search is not about, and the distributions that have to import in the end.
+    excused: list[Finding] = field(default_factory=list)
+    must_import: set[str] = field(default_factory=set)
+    trials: int = 0
+    _began: float = field(default_factory=time.monotonic)
+    _made: Changes | None = None
+
+    @property
+    def is_nearly_spent(self) -> bool:
+        """Whether only the trial that confirms a result is left."""
+        return self.trials + 1 >= self.budget.trials or time.monotonic() > self._began + 0.8 * self.budget.seconds
+
+    def examine(self) -> Report:
+        """The whole check, of the copy as it is."""
+        program = replace(self.request.program, packages=tuple(sorted(self.must_import)))
+        return self.doctor.judge(self.doctor.examine(replace(self.request, program=program), self.progress))
+
+    def providers(self) -> Providers:
+        return Providers(probe_only([probe_records], self.request, self.doctor.matrix)["records"])
+
+    def make(self, changes: Changes) -> str:
+        """Bring the copy to this state. Returns the installer's error, if there is one."""
+        if changes == self._made:
+            return ""
+        if self._made or self.prelude or self.until:
+            self.copy.reset()
+        self._made = changes
+        for step in (*self.prelude, *steps_for(changes)):
+            for command in self.index.installer.commands(step):
+                if (done := self.index.run(command)).failure:
+                    self._made = {"": None}
+                    errors = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
+                    return (errors or [f"the installer {done.failure}"])[0][:300]
+        return ""
+
+    def run(
+        self, changes: Changes, watched: Collection[str], ignored: Collection[object], whole: bool = True
+    ) -> Result:
+        """The `watched` packages come first, since they are the likeliest to fail and the quickest to try."""
+        if self.trials >= self.budget.trials or time.monotonic() > self._began + self.budget.seconds:
+            raise OutOfBudget
+        self.trials += 1
+        label = f"trial {self.trials}: {described(changes, 3) or 'the plan'}"
+        self.progress(label, False)
+        try:
+            if refused := self.make(changes):
+                self.say(f"{label}: {refused}")
+                return Result(refused=refused)
+            stages = (
+                self._quickly(set(watched) - _removed(changes)),
+                self.command_problems(),
+                self._all(changes, whole),
+            )
+            unignored = (tuple(each for each in stage if each.key not in ignored) for stage in stages)
+            problems = next(filter(None, unignored), ())
+        finally:
+            self.progress(label, True)
+        self.say(f"{label}: {problems[0] if problems else 'works'}")
+        return Result(problems)
+
+    def command_problems(self) -> Iterator[Problem]:
+        if self.until:
+            done = run_command(self.until, self.copy, self.original, self.request.host)
+            if done.failure:
+                yield problem_in(done, self.providers(), self.request.host)
+
+    def problems_in(self, report: Report) -> Iterator[Problem]:
+        snapshot = report.snapshot
+        imports = known(snapshot.imports) or Imports()
+        errors = [each for each in report.findings if each.severity == "error"]
+        accepted = [each for each in errors if any(map(each.is_same_as, self.excused))] + list(report.ignored)
+        others = {failure for finding in accepted for failure in failures_behind(finding, report)}
+        failures = tuple(failure for failure in imports.failures if failure not in others)
+        yield from problems_of(replace(imports, failures=failures), self.must_import, snapshot.smoke)
+        yield from (problem_of(each) for each in errors if each not in accepted and not failures_behind(each, report))
+
+    def _quickly(self, watched: set[str]) -> Iterator[Problem]:
+        program = replace(self.request.program, packages=tuple(sorted(watched)), only_these=True)
+        if watched or program.modules or program.sources:
+            request = replace(self.request, program=program)
+            imports = known(probe_only([probe_imports], request, self.doctor.matrix)["imports"]) or Imports()
+            excused = {name for finding in self.excused for name in finding.packages}
+            yield from (each for each in problems_of(imports, watched) if each.blame.provider not in excused)
+
+    def _all(self, changes: Changes, whole: bool) -> Iterator[Problem]:
+        if not whole:
+            return
+        report = self.examine()
+        yield from self.problems_in(report)
+        imports = known(report.snapshot.imports) or Imports()
+        tried = {*imports.imported, *(failure.package for failure in imports.failures), *_removed(changes)}
+        for each in imports.left_out:
+            # Wanting a GPU or a display is as far as a package gets on this machine.
+            if each.name in self.must_import - tried and not each.reason.startswith("it needs "):
+                yield Problem(Blame("unknown", each.reason, each.name), each.name)
+
+
+def _removed(changes: Changes) -> set[str]:
+    return {name for name, version in changes.items() if version is None}

@@ -1,0 +1,120 @@
+"""What a search may move, and what else has to move with it."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from envdoctor.model.versions import satisfies
+from envdoctor.probes.records import Record
+from envdoctor.probes.stated import Stated
+from envdoctor.search.index import Index
+
+# The new version of each distribution that changes. None removes it.
+Changes = Mapping[str, str | None]
+_TORCHS_BUILD = re.compile(r"torch|(pytorch-)?triton.*|nvidia-(?!ml-py|dali|modelopt).*|cuda-toolkit|rocm.*")
+
+
+@dataclass
+class Freedom:
+    installed: Mapping[str, Record]
+    markers: Mapping[str, str]
+    # The folder whose packages the scratch copy has.
+    site: str
+    keep: Collection[str]
+    stated: list[Stated]
+    # The packages that are released for one torch each.
+    companions: Collection[str]
+
+    def version(self, name: str) -> str | None:
+        return self.installed[name].distribution.version if name in self.installed else None
+
+    def why_held(self, name: str) -> str | None:
+        """Completes "NAME stays, since ..."."""
+        record = self.installed.get(name)
+        if name in self.keep:
+            return "you keep it"
+        if _TORCHS_BUILD.fullmatch(name) or (record and name in self.companions):
+            return "it is torch's build, or is made for that"
+        if record is None:
+            return None
+        pins = (each for each in self._stated(name) if re.fullmatch(r"===?[^*,]+", each.specifier))
+        reasons = {
+            "it is an editable install": record.about.is_editable,
+            "it was installed from a URL or a folder": bool(record.about.file("direct_url.json")),
+            "conda installed it": record.about.installer == "conda",
+            "it lies outside this environment": record.root != self.site,
+            **{f"{each.file} pins it": True for each in pins},
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def limits_on(self, name: str) -> str:
+        """What the project, and the packages that stay, ask of it."""
+        limits = [each.specifier for each in self._stated(name)]
+        limits += [specifier for holder, specifier in self.requirers(name).items() if self.why_held(holder)]
+        return ",".join(filter(None, limits))
+
+    def requirers(self, name: str) -> dict[str, str]:
+        """With their specifiers. One that is violated already holds nothing back."""
+        version = self.version(name)
+        asking = self._requirements.get(name, {})
+        return {holder: wanted for holder, wanted in asking.items() if version is None or satisfies(version, wanted)}
+
+    def is_needed(self, name: str) -> bool:
+        return bool(self._requirements.get(name)) or any(each.name == name and each.is_used for each in self.stated)
+
+    def changes_for(self, wishes: Changes, index: Index) -> Changes | None:
+        """The installer sees only what it is asked for, so it is also asked for what a change would upset."""
+        pins = [f"{name}=={version}" for name, version in wishes.items() if version]
+        removals: Changes = {name: None for name, version in wishes.items() if version is None}
+        upset = set(self._upset_by(wishes))
+        while (found := index.resolve([*pins, *sorted(upset)], self._constraints()) if pins else {}) is not None:
+            # An installer would also mend requirements of torch that were violated before, and that work.
+            changes = {name: new for name, new in found.items() if not (name in self.installed and self.why_held(name))}
+            if any(map(_TORCHS_BUILD.fullmatch, changes)) or removals.keys() & changes.keys():
+                return None
+            if not (more := set(self._upset_by(changes)) - upset - removals.keys()):
+                # What was wished for comes first, as the reason for the rest.
+                return {**{name: changes[name] for name in wishes if name in changes}, **removals, **changes}
+            upset |= more
+        return None
+
+    def newest_that_fits(self, name: str, specifier: str, wishes: Changes, index: Index) -> str | None:
+        """The newest such release for which nothing else has to move."""
+        versions = {**{each: self.version(each) for each in self.installed}, **wishes}
+        others = [f"{each}=={version}" for each, version in versions.items() if version and each != name]
+        limits = [name + wanted for wanted in (*self.requirers(name).values(), self.limits_on(name)) if wanted]
+        return (index.resolve([name + specifier], [*filter(_is_valid, others), *limits]) or {}).get(name)
+
+    def _upset_by(self, changes: Changes) -> Iterator[str]:
+        for name, version in changes.items():
+            for holder, specifier in self.requirers(name).items():
+                if version and holder not in changes and satisfies(version, specifier) is False:
+                    yield holder
+
+    def _constraints(self) -> Iterator[str]:
+        yield from filter(
+            _is_valid, (f"{name}=={self.version(name)}" for name in self.installed if self.why_held(name))
+        )
+        for name in {each.name for each in self.stated}:
+            yield from (name + each.specifier for each in self._stated(name))
+
+    def _stated(self, name: str) -> Iterator[Stated]:
+        """A limit that this environment is outside of was written for another."""
+        version = self.version(name)
+        own = (each for each in self.stated if each.name == name and each.specifier)
+        return (each for each in own if satisfies(version or "0", each.specifier) or not version)
+
+    @cached_property
+    def _requirements(self) -> dict[str, dict[str, str]]:
+        found: dict[str, dict[str, str]] = {}
+        for holder, record in self.installed.items():
+            for declared in record.about.requirements(self.markers):
+                earlier = found.setdefault(declared.name, {}).get(holder)
+                found[declared.name][holder] = ",".join(filter(None, (earlier, declared.specifier)))
+        return found
+
+
+def _is_valid(pin: str) -> bool:
+    name, _, version = pin.partition("==")
+    return name[:1].isalnum() and satisfies(version, ">=0.dev0") is True

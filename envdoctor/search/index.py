@@ -1,0 +1,105 @@
+"""Asks the environment's own installer what there is to install, so that the user's index settings hold."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from envdoctor.errors import UsageError
+from envdoctor.fixes.installers import Installer
+from envdoctor.model.versions import canonical_name, public, satisfies
+from envdoctor.probes import process
+from envdoctor.probes.host import Host
+from envdoctor.probes.process import Completed
+
+_UNREACHABLE = re.compile(
+    r"(?:Failed to fetch|error sending request|Network connectivity is disabled|network was disabled"
+    r"|NewConnectionError|ConnectTimeoutError|ProxyError|SSLError|Could not fetch URL).*"
+)
+_TOO_OLD = re.compile(r"no such option: --(dry-run|report)|unknown command \"index\"")
+_ONLY_WHEELS = ["--only-binary", ":all:"]
+_UV_ADDS = re.compile(r"^ \+ ([\w.-]+)==(\S+)", re.MULTILINE)
+_UPLOADED = re.compile(r"upload-time = (\d{4}-\d\d-\d\d)")
+# uv's own colours and pip's notices would have to be parsed too.
+_PLAIN = {"NO_COLOR": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PYTHONDONTWRITEBYTECODE": "1", "UV_HTTP_RETRIES": "1"}
+
+
+@dataclass
+class Index:
+    installer: Installer
+    host: Host
+    # A folder for the files that the installer is given.
+    folder: str
+    allow_builds: bool = False
+    _answers: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+    def newest(self, name: str, specifier: str = "", day: str | None = None) -> str | None:
+        """The newest release that suits this Python and the specifier; with a `day`, of those that were out by then."""
+        if self.installer.uses_uv:
+            options = ["--exclude-newer", f"{day}T23:59:59Z"] if day else []
+            found = re.search(r"^[\w.-]+==(\S+)", self._compile(name + specifier, options), re.MULTILINE)
+            return found[1] if found else None
+        listed = re.search(r"Available versions: (.*)", self._remembered(["index", "versions", name]))
+        versions = listed[1].split(", ") if listed else []
+        return next((version for version in versions if satisfies(version, specifier)), None)
+
+    def release_day(self, name: str, version: str) -> str | None:
+        """Only uv tells, and only where the index does."""
+        if not self.installer.uses_uv:
+            return None
+        days = _UPLOADED.findall(self._compile(f"{name}=={public(version)}", ["--format", "pylock.toml"]))
+        return min(days, default=None)
+
+    def resolve(self, requirements: Sequence[str], constraints: Iterable[str]) -> dict[str, str] | None:
+        """What the installer would add or replace to meet them. None if it cannot."""
+        arguments = ["install", "--dry-run", "-c", self._file("constraints.txt", constraints), *requirements]
+        report = os.path.join(self.folder, "report.json")
+        done = self._ask(arguments if self.installer.uses_uv else [*arguments, "--report", report])
+        if done.failure:
+            return None
+        if self.installer.uses_uv:
+            return {canonical_name(name): version for name, version in _UV_ADDS.findall(done.stderr)}
+        with open(report, encoding="utf-8") as file:
+            planned = (each["metadata"] for each in json.load(file)["install"])
+            return {canonical_name(each["name"]): each["version"] for each in planned}
+
+    def unpack(self, name: str, version: str) -> str | None:
+        """The folder that holds this one release's files."""
+        target = os.path.join(self.folder, f"{name}-{version}")
+        return None if self._ask(["install", "--no-deps", "--target", target, f"{name}=={version}"]).failure else target
+
+    def run(self, command: Sequence[str]) -> Completed:
+        """One of the installer's commands."""
+        wheels_only = (
+            [] if self.allow_builds or "uninstall" in command[:4] or "pip" not in command[:3] else _ONLY_WHEELS
+        )
+        done = process.run([*command, *wheels_only], timeout=self.host.timeout, env={**self.host.environ, **_PLAIN})
+        if done.returncode is None and not done.timed_out:
+            raise UsageError(f"{command[0]} {done.failure}")
+        if _TOO_OLD.search(done.stderr):
+            raise UsageError("trials need pip 22.2 or later, or uv")
+        if done.failure and (reason := _UNREACHABLE.search(done.stderr)):
+            # A URL can hold a password.
+            raise UsageError(f"the package index cannot be reached: {re.sub(r'(?<=//)[^/ ]*@', '', reason[0])[:300]}")
+        return done
+
+    def _compile(self, requirement: str, options: list[str]) -> str:
+        file = self._file("requirements.in", [requirement])
+        return self._remembered(["compile", "--no-deps", "--no-header", *options, file], requirement)
+
+    def _remembered(self, arguments: list[str], *also_by: str) -> str:
+        if (key := (*arguments, *also_by)) not in self._answers:
+            self._answers[key] = self._ask(arguments).stdout
+        return self._answers[key]
+
+    def _ask(self, arguments: list[str]) -> Completed:
+        python = self.installer.executable
+        if self.installer.uses_uv:
+            return self.run(["uv", "pip", arguments[0], "--python", python, *arguments[1:]])
+        return self.run([python, "-m", "pip", *arguments, "--retries", "1"])
+
+    def _file(self, name: str, lines: Iterable[str]) -> str:
+        with open(path := os.path.join(self.folder, name), "w", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+        return path

@@ -1,0 +1,132 @@
+"""The moves that a problem's evidence suggests."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from envdoctor.frozen import frozen
+from envdoctor.model.versions import public, release
+from envdoctor.search.freedom import Changes, Freedom
+from envdoctor.search.index import Index
+from envdoctor.search.problems import Problem
+from envdoctor.search.releases import Releases
+
+_MOST_SUSPECTS = 4
+# No other release of a package changes these.
+_OF_THE_MACHINE = ("library", "needs-gpu", "needs-display", "needs-setup", "damaged", "shadowed")
+
+
+@frozen
+class Wish:
+    """A move that the search chose. The installer adds those that it entails."""
+
+    # None removes it.
+    version: str | None
+    # The oldest newer release that is known not to do.
+    too_new: str | None = None
+    # It is the release that was current when its user came out.
+    is_by_date: bool = False
+
+
+Wishes = Mapping[str, Wish]
+
+
+def versions_of(wishes: Wishes) -> Changes:
+    return {name: wish.version for name, wish in wishes.items()}
+
+
+@dataclass
+class Moves:
+    """Each of its directions gives wishes to try one after another."""
+
+    problem: Problem
+    wishes: Wishes
+    changes: Changes
+    freedom: Freedom
+    index: Index
+
+    def directions(self) -> list[Iterator[Wishes]]:
+        """In the order that breaks ties: a package that moves forward may change how the user's code must call it."""
+        blame = self.problem.blame
+        asker, provider = blame.asker, None if blame.provider == blame.asker else blame.provider
+        if blame.fault in _OF_THE_MACHINE:
+            return []
+        if blame.fault == "absent":
+            return [self._added(provider), self._forward(asker)]
+        if provider is None:
+            suspects = self.problem.suspects[:_MOST_SUSPECTS]
+            return [*map(self._back, suspects), self._forward(asker), self._dependencies_back(asker), self._back(asker)]
+        if provider == "numpy" and blame.fault == "numpy-abi" and release(self._version(provider)) >= (2,):
+            return [self._within(provider, "<2"), self._forward(asker)]
+        met = [self._within(provider, blame.unmet.specifier)] if blame.unmet else []
+        provider_too_new = [self._back(provider, to_suit=asker), self._forward(asker)]
+        asker_too_new = [self._forward(provider), self._back(asker, to_suit=provider)]
+        days = self._day(asker), self._day(provider)
+        if days[0] and days[1]:
+            return met + (asker_too_new if days[0] > days[1] else provider_too_new)
+        return [*met, *provider_too_new, *asker_too_new]
+
+    def last_resorts(self) -> list[Iterator[Wishes]]:
+        return [self._removed(self.problem.blame.asker)]
+
+    def _version(self, name: str) -> str | None:
+        return self.changes[name] if name in self.changes else self.freedom.version(name)
+
+    def _day(self, name: str | None) -> str | None:
+        version = self._version(name) if name else None
+        # Asking about torch could download it.
+        is_known = name and version and name != "torch"
+        return self.index.release_day(name or "", version or "") if is_known else None
+
+    def _movable(self, name: str | None) -> tuple[Releases, str] | None:
+        if name and (version := self._version(name)) and not self.freedom.why_held(name):
+            return Releases(self.index, name, self.freedom.limits_on(name)), version
+        return None
+
+    def _added(self, name: str | None) -> Iterator[Wishes]:
+        if name and not self.freedom.why_held(name):
+            yield from self._within(name, "")
+
+    def _within(self, name: str, specifier: str) -> Iterator[Wishes]:
+        if self.freedom.why_held(name):
+            return
+        fitting = self.freedom.newest_that_fits(name, specifier, self.changes, self.index)
+        newest = Releases(self.index, name, self.freedom.limits_on(name)).newest(specifier)
+        yield from ({name: Wish(version)} for version in dict.fromkeys((fitting, newest)) if version)
+
+    def _back(self, name: str | None, to_suit: str | None = None) -> Iterator[Wishes]:
+        if not (movable := self._movable(name)):
+            return
+        releases, current = movable
+        day = self._day(to_suit)
+        of_the_day = releases.newest(f"<{public(current)}", day=day) if day else None
+        passed_over = [current]
+        for version in releases.older(current, day, self.freedom.requirers(releases.name).get(to_suit or "", "")):
+            too_new = min((each for each in passed_over if release(each) >= release(version)), key=release)
+            yield {releases.name: Wish(version, too_new, is_by_date=version == of_the_day)}
+            passed_over.append(version)
+
+    def _forward(self, name: str | None) -> Iterator[Wishes]:
+        if not (movable := self._movable(name)):
+            return
+        releases, current = movable
+        too_new = self.wishes[releases.name].too_new if releases.name in self.wishes else None
+        above = f">{public(current)}"
+        if not too_new and (fitting := self.freedom.newest_that_fits(releases.name, above, self.changes, self.index)):
+            yield {releases.name: Wish(fitting)}
+        yield from ({releases.name: Wish(version, too_new)} for version in releases.newer(current, too_new))
+
+    def _dependencies_back(self, name: str | None) -> Iterator[Wishes]:
+        """Where the failure blames no other package, all that it requires goes back to its day."""
+        record, day = self.freedom.installed.get(name or ""), self._day(name)
+        wishes = {}
+        for declared in record.about.requirements(self.freedom.markers) if record and day else ():
+            if movable := self._movable(declared.name):
+                version = movable[0].newest(declared.specifier, day=day)
+                if version and release(version) < release(movable[1]):
+                    wishes[declared.name] = Wish(version, movable[1], is_by_date=True)
+        yield from [wishes] if wishes else []
+
+    def _removed(self, name: str | None) -> Iterator[Wishes]:
+        """Only for the sake of another: that a package is gone does not make it work."""
+        if name and name != self.problem.victim and self.problem.victim and self._movable(name):
+            yield from [] if self.freedom.is_needed(name) else [{name: Wish(None)}]

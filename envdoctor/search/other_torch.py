@@ -1,0 +1,45 @@
+"""Where only another torch would help: which one. No trial installs it, so only a companion's small wheel is read."""
+
+import os
+import re
+from bisect import bisect_left
+
+from envdoctor.matrix import Matrix
+from envdoctor.model.tracebacks import Blame
+from envdoctor.model.versions import release, satisfies
+from envdoctor.probes.host import Host
+from envdoctor.search.freedom import Freedom
+from envdoctor.search.index import Index
+
+
+def torch_that_would_do(blame: Blame, freedom: Freedom, index: Index, matrix: Matrix) -> str | None:
+    """Advice in words, or None if the evidence gives none."""
+    provider, installed = blame.provider or "", freedom.version(blame.provider or "")
+    if provider in matrix.package_names() and blame.module and blame.fault in ("name", "module"):
+        older = [
+            each.version for each in matrix.package_releases(provider) if release(each.version) < release(installed)
+        ]
+        offered = [version for version in older if index.newest(provider, f"=={version}")]
+        found = bisect_left(offered, True, key=lambda version: _has_it(index.unpack(provider, version), blame))
+        if found < len(offered) and (torch := _torch_for(provider, offered[found], matrix)):
+            wanted = ".".join(filter(None, (blame.module, blame.name)))
+            return f"{provider} {offered[found]} is the last that has {wanted}; it goes with torch {torch}"
+    elif provider == "torch" and (version := freedom.version(blame.asker or "")):
+        day = index.release_day(blame.asker or "", version)
+        vision = index.newest("torchvision", day=day) if day else None
+        if vision and (torch := _torch_for("torchvision", vision, matrix)):
+            return f"torch {torch}, with torchvision {vision}, was current when {blame.asker} {version} came out"
+    return None
+
+
+def _torch_for(companion: str, version: str, matrix: Matrix) -> str | None:
+    row = matrix.package_release(companion, version)
+    versions = (each.version for each in matrix.torch_releases())
+    return next((each for each in versions if satisfies(each, row.torch)), None) if row and row.torch else None
+
+
+def _has_it(folder: str | None, blame: Blame) -> bool:
+    base = os.path.join(folder or "", *blame.module.split("."))
+    sources = filter(None, (Host().read_text(path) for path in (f"{base}.py", os.path.join(base, "__init__.py"))))
+    name = re.escape(blame.name.rpartition(".")[2])
+    return folder is not None and any(re.search(rf"\b{name}\b", source) for source in sources)

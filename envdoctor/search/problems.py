@@ -1,0 +1,69 @@
+"""What is still wrong after a trial, in the terms that a search works with."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from envdoctor.frozen import frozen
+from envdoctor.model.fact import known
+from envdoctor.model.finding import Finding
+from envdoctor.model.imports import ImportFailure, Imports
+from envdoctor.model.report import Report
+from envdoctor.model.smoke import SmokeResult
+from envdoctor.model.tracebacks import Blame
+
+# The causes that another release of some package may cure.
+_OF_VERSIONS = (
+    *("package-mismatch", "package-missing", "requirement-unmet", "numpy-abi", "extension-abi", "library-missing"),
+    "smoke-failed",
+)
+
+
+@frozen
+class Problem:
+    blame: Blame
+    # The distribution that cannot be used because of it. None for the user's program or command.
+    victim: str | None = None
+    # The distributions whose code was running, outermost first.
+    through: tuple[str, ...] = ()
+    # Where the blame names no distribution: those that the failing script imports.
+    suspects: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[str | None, ...]:
+        """The same as long as the same thing fails, whatever the versions are."""
+        blame = self.blame
+        what = f"{blame.module}.{blame.name}" if blame.module or blame.name else blame.error.partition(":")[0]
+        return blame.asker, blame.fault, what
+
+    def __str__(self) -> str:
+        return f"{self.victim or 'the program'} fails: {self.blame.error.partition(' (/')[0]}"
+
+
+def is_of_versions(finding: Finding) -> bool:
+    return finding.severity == "error" and "import" in finding.blocks and finding.id in _OF_VERSIONS
+
+
+def failures_behind(finding: Finding, report: Report) -> list[ImportFailure]:
+    failures = _own_failures(known(report.snapshot.imports) or Imports(), report.snapshot.smoke)
+    return [each for each in failures if _names_of(each) <= set(finding.packages) and not each.doubt]
+
+
+def problems_of(imports: Imports, must_import: Collection[str], smoke: Sequence[SmokeResult] = ()) -> Iterator[Problem]:
+    for failure in _own_failures(imports, smoke):
+        if not failure.doubt or failure.package in must_import:
+            victim = failure.package if failure.reason in ("asked", "dependency") or failure.test else None
+            yield Problem(failure.blame, victim, failure.through)
+
+
+def problem_of(finding: Finding) -> Problem:
+    """For one that no import of a package stands behind: the files foretold it, or torch's own tests met it."""
+    asker = next((name for name in finding.packages if name != "torch"), None)
+    blame = Blame("library" if finding.id == "library-missing" else "unknown", f"{finding.id}: {finding.title}", asker)
+    return Problem(blame, "torch" if "torch" in finding.packages else asker)
+
+
+def _own_failures(imports: Imports, smoke: Sequence[SmokeResult]) -> Iterator[ImportFailure]:
+    return (failure for failure in imports.failures if not failure.follows(smoke))
+
+
+def _names_of(failure: ImportFailure) -> set[str]:
+    return set(filter(None, (failure.package, failure.blame.asker, failure.blame.provider)))

@@ -1,0 +1,86 @@
+"""Which releases of one distribution are worth a trial, best first."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from envdoctor.model.versions import public, release
+from envdoctor.search.index import Index
+
+_MOST_TRIED = 10
+_FLOOR = re.compile(r"(?:>=|~=)(\d[\d.]*)")
+
+
+@dataclass
+class Releases:
+    index: Index
+    name: str
+    # What the project and the packages that stay ask of it.
+    limits: str = ""
+
+    def newest(self, *clauses: str, day: str | None = None) -> str | None:
+        return self.index.newest(self.name, ",".join(filter(None, (*clauses, self.limits))), day)
+
+    def older(self, current: str, day: str | None, wanted: str) -> Iterator[str]:
+        """First the one that its user was written for: that of the user's release day, or the oldest that it allows."""
+        found = filter(None, self._older(f"<{public(current)}", current, day, wanted))
+        return islice(_once_each(found), _MOST_TRIED)
+
+    def _older(self, below: str, current: str, day: str | None, wanted: str) -> Iterator[str | None]:
+        if day:
+            yield self.newest(below, day=day)
+        major, minor = _line(current)
+        if floors := [_line(floor) for floor in _FLOOR.findall(f"{wanted},{self.limits}")]:
+            yield self.newest(below, f"<{max(floors)[0]}.{max(floors)[1] + 1}")
+        # Names go at a major release as a rule, so the ends of earlier majors come early, and ever further apart.
+        yield self.newest(f"<{major}.{minor}")
+        last_major = self.newest(f"<{major}") if major else current
+        yield last_major
+        yield from self._within(last_major)
+        yield from (self.newest(f"<{major - stride}") for stride in (1, 2, 4) if major > stride)
+        yield from self._within(current)
+        previous: str | None = current
+        while previous := self.newest(f"<{public(previous or current)}"):
+            yield previous
+
+    def _within(self, version: str | None) -> Iterator[str | None]:
+        major, minor = _line(version or "0")
+        yield from (self.newest(f"<{major}.{part}") for part in (minor * 3 // 4, minor // 2, minor // 4) if part)
+
+    def newer(self, current: str, too_new: str | None = None) -> Iterator[str]:
+        """The newest first. Below one that is known to be `too_new`, the search halves what is left."""
+        if too_new:
+            while found := self.between(current, too_new):
+                yield (current := found)
+            return
+        above, (major, _) = f">{public(current)}", _line(current)
+        newest = self.newest(above)
+        rest = (self.newest(above, f"<{major + 1}"), self.between(current, newest)) if newest else ()
+        yield from _once_each(filter(None, (newest, *rest)))
+
+    def between(self, low: str, high: str) -> str | None:
+        """One about halfway, in a line of releases that is neither's."""
+        (low_major, low_minor), (high_major, high_minor) = _line(low), _line(high)
+        above = f">={low_major}.{low_minor + 1}"
+        top = self.newest(above, f"<{high_major}.{high_minor}")
+        if top is None:
+            return None
+        top_major, top_minor = _line(top)
+        if top_major > low_major:
+            halfway = self.newest(above, f"<{(low_major + top_major) // 2 + 1}")
+            return halfway or self.newest(above, f"<{top_major}.{top_minor // 2 + 1}") or top
+        return self.newest(above, f"<{top_major}.{(low_minor + top_minor + 1) // 2 + 1}") or top
+
+
+def _line(version: str) -> tuple[int, int]:
+    major, minor = (*release(version), 0, 0)[:2]
+    return major, minor
+
+
+def _once_each(versions: Iterator[str]) -> Iterator[str]:
+    seen: set[str] = set()
+    for version in versions:
+        if version not in seen:
+            seen.add(version)
+            yield version

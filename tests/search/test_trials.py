@@ -1,0 +1,178 @@
+"""`fix --trial` and `fix --until`, with real installers and small wheels."""
+
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from support.cli import COMMAND, clean_environment
+from support.witness import contents
+
+
+def moves(result):
+    """The words after `--no-deps` in the plan, and those that it uninstalls, with a minus."""
+    words = [command.split() for command in result.json["commands"]]
+    removed = [f"-{each[-1]}" for each in words if "uninstall" in each]
+    return removed + [pin for each in words if "--no-deps" in each for pin in each[each.index("--no-deps") + 1 :]]
+
+
+def why_left(result):
+    return result.json["left"][0]["fixes"][0]["summary"]
+
+
+@pytest.mark.parametrize("shop", ["uv", "pip"], indirect=True)
+def test_the_newest_release_that_works_is_found_and_the_original_is_untouched(drifted):
+    before = contents(drifted.environment.prefix)
+    result = drifted.fix("--trial")
+    assert (result.returncode, moves(result), result.json["basis"]) == (1, ["hub==1.3"], "observed")
+    assert result.json["repairs"] == [{"id": "package-mismatch", "summary": "hub 3.0 back to 1.3"}]
+    assert "trial 1: " in result.stderr
+    assert any("No GPU took part" in note for note in result.json["notes"])
+    assert (contents(drifted.environment.prefix), list(drifted.temp.iterdir())) == (before, [])
+
+
+def test_check_points_to_the_trial_whose_plan_can_be_pasted_applied_and_undone(drifted):
+    pointer = drifted.check("--import", "app", env=drifted.env).finding("package-mismatch")["fixes"][0]["commands"]
+    assert pointer[0].endswith(f"fix --trial --python {drifted.environment.python} --import app")
+    assert "\nhub==1.3\n" in drifted.fix("--trial", format="constraints").stdout
+    applied = drifted.fix("--trial", "--apply", "--yes")
+    assert (applied.returncode, drifted.versions()) == (0, {"app": "1", "hub": "1.3"})
+    assert (drifted.fix("--undo").returncode, drifted.versions()["hub"]) == (0, "3.0")
+    subprocess.run(["sh", "-c", drifted.fix("--trial", format="sh").stdout], env=drifted.env, check=True)
+    assert drifted.check().returncode == 0
+
+
+def test_what_is_kept_or_pinned_by_the_project_stays(drifted):
+    drifted.publish("app-2", "import hub", ["hub"])
+    assert moves(drifted.fix("--trial", "--keep", "Hub")) == ["app==2"]
+    drifted.write("requirements.txt", "app<2\nhub!=1.3")
+    assert moves(drifted.fix("--trial")) == ["hub==1.2"]
+    drifted.write("requirements.txt", "app==1")
+    drifted.write("pyproject.toml", "[tool.envdoctor]\nkeep = ['hub', 'absent']")
+    result = drifted.fix("--trial")
+    assert moves(result) == []
+    assert "requirements.txt pins it; hub stays, since you keep it" in why_left(result)
+    assert "did you mean hub" in drifted.fix("--trial", "--keep", "hubb").stderr
+
+
+def test_what_imported_before_still_does_and_declared_requirements_hold(drifted):
+    drifted.publish("hub-1.3", "def download(): pass")
+    drifted.publish("hub-3.1", "def upload(): pass")
+    drifted.publish("viewer-1", "import hub", ["hub"])
+    drifted.publish("viewer-2", "from hub import upload", ["hub"])
+    drifted.publish("strict-1", "", ["hub<2"])
+    drifted.publish("strict-2", "", ["hub>=2"])
+    drifted.install("hub==3.1", "viewer", "strict")
+    assert moves(drifted.fix("--trial", "--keep", "app")) == ["hub==1.3", "strict==1", "viewer==1"]
+    assert moves(drifted.fix("--trial", "--keep", "app", "--keep", "viewer")) == []
+
+
+def test_one_failure_after_another_is_followed_and_only_known_names_are_added(drifted):
+    drifted.publish("pyyaml-6", files={"yaml/__init__.py": ""})
+    drifted.publish("stranger-1")
+    drifted.publish("app-0", "from hub import download\nimport yaml", ["hub"])
+    drifted.publish("other-1", "import stranger")
+    drifted.install("app==0", "other")
+    result = drifted.fix("--trial", "--keep", "app")
+    assert moves(result) == ["hub==1.3", "pyyaml==6"]
+    assert "a guess could run a stranger's code" in why_left(result)
+
+
+def test_a_package_is_removed_only_for_anothers_sake(shop):
+    shop.publish("extra-1", "from collections import Mapping")
+    shop.install("extra")
+    assert "no release of extra with a wheel was found to help" in why_left(shop.fix("--trial"))
+    shop.publish("app-1", "import importlib.util\nif importlib.util.find_spec('extra'): import extra")
+    shop.install("app")
+    assert moves(shop.fix("--trial")) == ["-extra"]
+
+
+def test_a_move_that_a_later_one_makes_needless_is_dropped(shop):
+    shop.publish("hub-1", "old = 1")
+    shop.publish("hub-2")
+    shop.publish("app-1", "from hub import old\nfrom collections import Mapping", ["hub"])
+    shop.publish("app-2", "import hub", ["hub"])
+    shop.install("app==1")
+    assert moves(shop.fix("--trial")) == ["app==2"]
+
+
+def test_until_runs_the_copys_own_scripts_and_no_write_reaches_the_original(shop):
+    entry = {"tool-1.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main\n"}
+    shop.publish(
+        "tool-1", "import hub\ndef main():\n    open(hub.__file__, 'a').write('#')\n    hub.old", ["hub"], entry
+    )
+    shop.publish("hub-1", "old = 1")
+    shop.publish("hub-2")
+    shop.install("tool")
+    before = contents(shop.environment.prefix)
+    for command in ("tool", f"{shop.environment.python} -c 'import tool; tool.main()'"):
+        result = shop.fix("--until", command)
+        assert (result.returncode, moves(result)) == (1, ["hub==1"])
+        assert result.stderr.startswith(f"envdoctor: `{command}` will be run once for each trial")
+    assert contents(shop.environment.prefix) == before
+    working = shop.fix("--until", "python -c 'import tool'")
+    assert (working.returncode, moves(working)) == (0, [])
+
+
+def test_until_suspects_what_the_script_imports_when_the_error_names_nobody(shop):
+    shop.publish("hub-1", "SIZE = 1")
+    shop.publish("hub-2", "SIZE = 2")
+    shop.install("hub")
+    shop.write("main.py", "import hub\nassert hub.SIZE == 1")
+    assert moves(shop.fix("--until", "python main.py")) == ["hub==1"]
+
+
+def test_an_installer_that_overwrites_a_linked_binary_spares_the_original(shop):
+    shop.publish("hub-1", "old = 1", files={"shared/libx.so": "theirs"})
+    shop.publish("hub-2")
+    shop.publish("app-1", "from hub import old", ["hub"], {"shared/libx.so": "ours"})
+    shop.install("app")
+    shop.fix("--trial", env={"UV_LINK_MODE": "copy"})
+    assert (shop.site / "shared/libx.so").read_text() == "ours"
+
+
+def test_a_release_without_a_wheel_is_never_built(drifted):
+    for wheel in drifted.wheels.glob("hub-1.[123]*"):
+        wheel.unlink()
+    drifted.write("hub-1.3/setup.py", f"open({str(drifted.home / 'built')!r}, 'w')")
+    subprocess.run(["tar", "czf", drifted.wheels / "hub-1.3.tar.gz", "hub-1.3"], cwd=drifted.project, check=True)
+    result = drifted.fix("--trial")
+    assert (moves(result), "hub 1.3" in result.stderr, (drifted.home / "built").exists()) == ([], False, False)
+
+
+def test_the_budget_ends_a_search_and_is_named(drifted):
+    result = drifted.fix("--trial", "--max-trials", "1")
+    assert (moves(result), result.stderr.count("envdoctor: trial ")) == ([], 1)
+    assert "--max-trials" in why_left(result)
+
+
+@pytest.mark.parametrize("shop", ["uv", "pip"], indirect=True)
+def test_an_index_that_cannot_be_reached_is_told_before_any_trial(drifted):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}/simple"
+        variables = {"UV_CONFIG_FILE": None, "UV_DEFAULT_INDEX": url, "PIP_NO_INDEX": None, "PIP_FIND_LINKS": None}
+        result = drifted.fix("--trial", env={**variables, "PIP_INDEX_URL": url, "UV_NO_CONFIG": "1"})
+    assert (result.returncode, "index cannot be reached" in result.stderr) == (2, True)
+    assert "secret" not in result.stderr
+    assert "unchanged copy" not in result.stderr
+
+
+def test_ctrl_c_says_what_was_learned_and_leaves_nothing(drifted):
+    arguments = ["fix", "--trial", "--python", drifted.environment.python, "--ignore", "torch-missing"]
+    command = ["env", "--default-signal", *COMMAND, *arguments]
+    with subprocess.Popen(command, env=clean_environment(drifted.env), stderr=subprocess.PIPE, text=True) as child:
+        next(line for line in child.stderr if "trial 1:" in line)
+        child.send_signal(signal.SIGINT)
+        said = child.stderr.read()
+    assert (child.returncode, "stopped after" in said, list(drifted.temp.iterdir())) == (130, True, [])
+
+
+def test_an_ordinary_plan_is_proven_too(shop):
+    shop.publish("hub-1", files={"hub/part.py": "x = 1"})
+    shop.publish("app-1", "import hub.part", ["hub"])
+    shop.install("app")
+    (shop.site / "hub/part.py").unlink()
+    result = shop.fix("--trial")
+    assert (moves(result), result.json["basis"]) == (["hub==1"], "observed")
