@@ -6,7 +6,7 @@ Payloads must be files, since other interpreters run them. Old Pythons must be a
 import os
 import sys
 
-ARCHIVE = os.path.dirname(os.path.abspath(__file__))
+ENVDOCTOR_ARCHIVE = os.path.dirname(os.path.abspath(__file__))
 BUNDLED = ("envdoctor", "envdoctor_checks", "packaging", "rich", "tomli")
 OLDEST = (3, 10)
 
@@ -34,7 +34,7 @@ def unpack(folder: str) -> bool:
 
     try:
         os.mkdir(folder, 0o700)
-        with zipfile.ZipFile(ARCHIVE) as archive:
+        with zipfile.ZipFile(ENVDOCTOR_ARCHIVE) as archive:
             archive.extractall(folder)
     except OSError:
         shutil.rmtree(folder, ignore_errors=True)

@@ -11,9 +11,8 @@ _FROM_A_FOLDER = (
 
 
 def zipapp() -> str | None:
-    """The archive that this process was started from."""
-    archive = getattr(getattr(sys.modules.get("__main__"), "__loader__", None), "archive", None)
-    return os.path.abspath(archive) if archive and archive == sys.argv[0] else None
+    """The archive that this process was started from, as its `__main__` states it."""
+    return getattr(sys.modules.get("__main__"), "ENVDOCTOR_ARCHIVE", None)
 
 
 def for_the_user(host: Host) -> tuple[str, ...]:

@@ -77,6 +77,17 @@ def test_an_older_python_is_told_the_command(archive):
     assert (done.returncode, f"{archive} report --python " in done.stderr) == (2, True)
 
 
+def test_the_commands_that_it_prints_start_it_again(archive, tmp_path):
+    environment = fake_environment(tmp_path, "2.13.0+cpu")
+    (tmp_path / "torch.py").touch()
+    options = {"cwd": tmp_path, "env": clean_environment(), "capture_output": True, "text": True}
+    command = [environment.python, os.path.relpath(archive, tmp_path), "fix", "--quick", "--apply", "--yes"]
+    undo = json.loads(subprocess.run([*command, "--format", "json"], **options).stdout)["undo"]
+    assert (str(archive) in undo, (tmp_path / "torch.py").exists()) == (True, False)
+    subprocess.run(f"{undo} --yes", shell=True, **options)
+    assert (tmp_path / "torch.py").exists()
+
+
 def test_a_signal_leaves_no_folder(archive, tmp_path):
     environment = fake_environment(tmp_path, init="import time; time.sleep(600)")
     (temporary := tmp_path / "temporary").mkdir()
