@@ -62,6 +62,15 @@ class Record:
         """The files and folders that it put directly into its root."""
         return frozenset(_TOP_LEVEL_RUN.findall(self.text))
 
+    def packages_on_its_paths(self) -> list[str]:
+        """The packages in the folders that its .pth files name, as an editable install's do."""
+        files = (self.absolute(name) for name in self.top_level if name.endswith(".pth"))
+        folders = (
+            line for file in files for line in (self._host.read_text(file) or "").splitlines() if os.path.isabs(line)
+        )
+        found = (os.path.join(folder, name) for folder in folders for name in self._host.list_dir(folder))
+        return [os.path.basename(path) for path in found if self._host.is_file(os.path.join(path, "__init__.py"))]
+
     def entries(self) -> Iterator[Entry]:
         return filter(None, map(_entry, self.text.split("\n")))
 

@@ -199,3 +199,15 @@ def test_a_redacted_report_reads_back_to_the_same_cause(packages):
     packages.write("report.md", report)
     finding = run_envdoctor("explain", packages.project / "report.md", "--format", "json").finding("package-mismatch")
     assert finding["packages"] == ["<package-1>", "huggingface-hub"]
+
+
+def test_what_the_core_of_a_catalogue_lacks_is_not_optional(packages):
+    files = {"transformers/modeling.py": "import requests"}
+    packages.add("transformers", lazy(PreTrainedModel="modeling"), files=files)
+    assert problems(packages.check()) == [("error", "package-missing", {"transformers", "requests"})]
+
+
+def test_a_backport_that_the_standard_library_hides_is_not_to_blame(packages):
+    packages.environment.add("dataclasses", "0.6", files={"dataclasses.py": ""})
+    packages.add("app", "import dataclasses\n@dataclasses.dataclass\nclass Config:\n    sizes: list = []")
+    assert problems(packages.check()) == [("error", "package-mismatch", {"app"})]

@@ -132,3 +132,13 @@ def test_quick_imports_nothing_and_says_so(packages):
     result = packages.run("check", "--quick")
     assert result.returncode == 0
     assert "--quick reads files and imports nothing" in result.stdout
+
+
+def test_an_editable_install_is_found_through_its_path_and_what_it_requires_was_asked_for(packages):
+    packages.add("base")
+    packages.write("src/mine/__init__.py", "from base import gone")
+    packages.write("src/tests/__init__.py", "1 / 0")
+    info = packages.environment.add("my-project", "1", ["base"], {"_editable.pth": f"{packages.project}/src\n"})
+    (info / "direct_url.json").write_text('{"dir_info": {"editable": true}}')
+    result = packages.check()
+    assert (problems(result), imported(result)) == ([("error", "package-mismatch", {"my-project", "base"})], ["base"])

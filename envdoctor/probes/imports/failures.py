@@ -69,7 +69,7 @@ class Examiner:
         frames = tuple(
             Frame(each["path"], each["line"], each["function"], each["code"], self._owner(each["module"], each["path"]))
             for each in error["frames"]
-            if self.providers.owner_of(each["module"]) or not is_standard(each["module"])
+            if not is_standard(each["module"]) or self.providers.records.owners(each["path"])
             if not each["path"].startswith("<")
         )
         return Raised(error["type"], error["message"], frames, error["module"], error["has_cause"])
@@ -170,7 +170,7 @@ class Examiner:
         self, failure: ImportFailure, wanted: Wanted, words: str, used_network: bool
     ) -> ImportFailure | LeftOut:
         blame = failure.blame
-        if reason := self._shows_nothing(failure, words, used_network):
+        if reason := self._shows_nothing(failure, wanted, words, used_network):
             is_needed = wanted.reason == "import" and not failure.is_partial
             return LeftOut(wanted.name, f"{reason}: `{failure.statement}` gave {blame.error}", is_needed)
         if wanted.reason in ("import", "source") or blame.unmet:
@@ -181,7 +181,7 @@ class Examiner:
             return replace(failure, doubt=f"{blame.asker} lists it as optional, in its extra `{extra}`")
         return failure
 
-    def _shows_nothing(self, failure: ImportFailure, words: str, used_network: bool) -> str | None:
+    def _shows_nothing(self, failure: ImportFailure, wanted: Wanted, words: str, used_network: bool) -> str | None:
         blame = failure.blame
         is_vague = blame.fault in ("unknown", *_NEEDS) and not blame.unmet
         if _CONTAINED.search(words) or (used_network and is_vague):
@@ -195,10 +195,10 @@ class Examiner:
         if blame.unmet:
             return None
         is_absent = blame.fault in ("absent", "library") or (blame.fault == "python" and not blame.name)
-        if failure.is_partial and (is_absent or is_vague or blame.provider in (None, failure.package)):
-            return (
-                None if blame.fault in ("damaged", "link", "python") and not is_absent else "a part of it is optional"
-            )
+        is_own_slip = blame.provider in (None, failure.package) and blame.fault not in ("damaged", "link", "python")
+        is_core = failure.statement.rpartition(" ")[2] in wanted.core_names[:1]
+        if failure.is_partial and not is_core and (is_absent or is_vague or is_own_slip):
+            return "a part of it is optional"
         if is_absent and failure.reason in ("asked", "dependency") and self._is_host(blame):
             return f"it is made for use with {blame.module.partition('.')[0]}, which is not installed"
         return None

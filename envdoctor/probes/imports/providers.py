@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from envdoctor.attribution import is_standard
 from envdoctor.distributions import provider_of
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.records import Record, Records
@@ -44,7 +45,14 @@ class Providers:
     def is_elsewhere(self, module: str, path: str) -> bool:
         """Whether this file stands in for a module that a distribution installed in another place."""
         record = self.by_name.get(self.owner_of(module) or "")
-        if record is None or not os.path.isabs(path) or not record.text or record.about.is_editable:
+        # An old backport, such as `dataclasses`, rightly loses to the standard library.
+        if (
+            record is None
+            or is_standard(module)
+            or not os.path.isabs(path)
+            or not record.text
+            or record.about.is_editable
+        ):
             return False
         return not self.records.owners(path) and not path.startswith(record.root + os.sep)
 
@@ -68,8 +76,8 @@ class Providers:
 
 def _modules_of(record: Record) -> set[str]:
     if record.about.is_editable or not record.text:
-        listed = record.about.file("top_level.txt").split() or [record.distribution.name.replace("-", "_")]
-        return set(filter(str.isidentifier, listed))
+        listed = record.about.file("top_level.txt").split() or record.packages_on_its_paths()
+        return set(filter(str.isidentifier, listed or [record.distribution.name.replace("-", "_")]))
     return set(_modules_under(record, "", record.top_level))
 
 
