@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from envdoctor.distributions import provider_of
+from envdoctor.distributions import is_public, provider_of
 from envdoctor.frozen import frozen
 from envdoctor.model.stack import STANDARD_MODULES
 from envdoctor.model.tracebacks import Blame, Fault, Frame, Raised
@@ -46,6 +46,23 @@ _NEEDS: dict[Fault, re.Pattern[str]] = {
     ),
 }
 _ABOUT_A_VERSION = re.compile(r"(?i)\d\.\d|version|upgrade|downgrade")
+_NAMED = r"(?<![\w./-])([A-Za-z][\w-]{1,40})"
+# The ways in which an error asks for another release of a package, the most telling first.
+_REFUSALS = tuple(
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"{_NAMED}(?:\[[\w,-]{{1,40}}\])?[`'\"]?(?: version)? ?((?:[<>=]=|[<>]) ?v?\d+(?:\.\d+){{0,3}})",
+        rf"(?:upgrade|update|downgrade|(?:newer|latest|recent|older|minimum|incompatible) version of|install -U)"
+        rf" (?:your |the )?[`'\"]?{_NAMED}()",
+        rf"(?:needs?|requires?|expected|found|removed (?:in|from)(?: the)?) [`'\"]?"
+        rf"{_NAMED}[`'\"]?(?: version)? v?\d+\.\d()",
+        rf"{_NAMED}[`'\"]?(?: version)?(?: [\d.]{{3,12}})? is (?:out of date|outdated|too (?:old|new|low))()",
+    )
+)
+_INSTALL_IT = re.compile(
+    rf"(?:pip3? install|(?i:please install)(?: the)?) [`'\"]?{_NAMED}(?![\w+:-])"
+    rf"|{_NAMED}[`'\"]?(?: package| library| module)? (?:is not installed|is required|must be installed)"
+)
 _WORD = re.compile(r"[A-Za-z][\w-]*")
 # These say that the code does not fit, whatever the machine.
 _OF_THE_CODE = re.compile(
@@ -53,6 +70,8 @@ _OF_THE_CODE = re.compile(
 )
 # None is what a setting that is not there gives.
 _LACKS_DATA = re.compile(r"(?i)NoneType|download|no such file|not found|not set\b|(?:not|n't) (?:find|exist)")
+# Distributions whose names an error is more likely to use as plain words.
+_ALSO_WORDS = ("pip", "build", "image", "path", "version", "python", "packaging", "future", "requirements", "six")
 _LOOKS_UP = ("__getattr__", "__getattribute__", "_get_module")
 
 
@@ -63,6 +82,8 @@ class Installed:
     names: Collection[str]
     # The installed distribution that has this module, or a package above it.
     owner_of: Callable[[str], str | None]
+    # False for pasted text, where a well-known distribution may be installed without being named.
+    is_complete: bool = True
 
 
 def is_standard(module: str) -> bool:
@@ -73,7 +94,7 @@ def is_standard(module: str) -> bool:
 def attribute(chain: Sequence[Raised], installed: Installed) -> Blame:
     """`chain` begins with the exception that ended the program."""
     related = _rewrapped(chain)
-    for reader in (_numpy_abi, _loader, _missing_module, _missing_name, _wrong_call, _syntax):
+    for reader in (_numpy_abi, _loader, _missing_module, _missing_name, _wrong_call, _syntax, _refusal):
         for error in reversed(related):
             if blame := reader(error, installed):
                 return blame
@@ -83,12 +104,29 @@ def attribute(chain: Sequence[Raised], installed: Installed) -> Blame:
 def _rewrapped(chain: Sequence[Raised]) -> Sequence[Raised]:
     """The part of the chain that is one failure. A fallback that fails in its turn is a failure of its own."""
     for position, error in enumerate(chain):
-        if not (error.has_cause or _is_deliberate(error)):
-            return chain[: position + 1]
-    return chain
+        if not (error.has_cause or is_deliberate(error)):
+            return _with_callers(chain[: position + 1])
+    return _with_callers(chain)
 
 
-def _is_deliberate(error: Raised) -> bool:
+def _with_callers(chain: Sequence[Raised]) -> list[Raised]:
+    """A cause's traceback begins where it was caught. Who called that is in the traceback of the one raised there."""
+    whole = list(chain[:1])
+    for error in chain[1:]:
+        outer, caught = whole[-1].frames, error.frames[:1]
+        is_same_place = (
+            outer and caught and (outer[-1].path, outer[-1].function) == (caught[0].path, caught[0].function)
+        )
+        whole.append(replace(error, frames=outer[:-1] + error.frames) if is_same_place else error)
+    return whole
+
+
+def is_lookup(frame: Frame) -> bool:
+    """It only finds a name for its caller."""
+    return frame.function in _LOOKS_UP
+
+
+def is_deliberate(error: Raised) -> bool:
     return bool(error.frames) and re.match(r"(?:raise|assert|sys\.exit)\b", error.frames[-1].code) is not None
 
 
@@ -99,8 +137,9 @@ def _blame(fault: Fault, error: Raised, provider: str | None = None, module: str
 
 def _asking_frame(frames: Sequence[Frame], provider: str | None) -> Frame:
     """The last, unless that only does what a caller in another distribution asked of the provider."""
-    own = [frame for frame in frames if frame.function not in _LOOKS_UP] or list(frames) or [Frame("")]
-    return (_caller(own) if provider and own[-1].package == provider else None) or own[-1]
+    own = [frame for frame in frames if not is_lookup(frame)] or list(frames) or [Frame("")]
+    is_passing_on = provider and own[-1].package == provider and not re.match(r"(?:from|import) ", own[-1].code)
+    return (_caller(own) if is_passing_on else None) or own[-1]
 
 
 def _caller(frames: Sequence[Frame]) -> Frame | None:
@@ -173,20 +212,44 @@ def _syntax(error: Raised, _installed: Installed) -> Blame | None:
     return _blame("python", error) if error.type in ("SyntaxError", "IndentationError", "TabError") else None
 
 
+def _refusal(error: Raised, installed: Installed) -> Blame | None:
+    """An error in a package's own words that names another package: for its version, or because it is absent."""
+    if error.frames and error.frames[-1].code and not is_deliberate(error):
+        return None
+
+    def distribution(word: str) -> str | None:
+        name = "torch" if word.lower() == "pytorch" else canonical_name(word)
+        name = installed.owner_of(name) or name
+        is_known = not installed.is_complete and is_public(name) and name not in _ALSO_WORDS
+        return name if name in installed.names or is_known else None
+
+    for pattern in _REFUSALS:
+        for word, specifier in pattern.findall(error.message):
+            if provider := distribution(word):
+                # A version that an error states with `==` is as often the one that it found.
+                floor = re.sub("[ v]", "", specifier) if not specifier.startswith("==") else ""
+                return replace(_blame("version", error, provider), specifier=floor)
+    if not installed.is_complete and error.type in ("ImportError", "ModuleNotFoundError"):
+        named = (distribution("".join(words)) for words in _INSTALL_IT.findall(error.message))
+        if provider := next((name for name in named if name and name not in installed.names), None):
+            return _blame("absent", error, provider)
+    return None
+
+
 def _by_its_words(related: Sequence[Raised], installed: Installed) -> Blame:
     error = related[-1]
     raiser = error.frames[-1].package if error.frames else None
     caller = _caller(error.frames)
-    if _ABOUT_A_VERSION.search(error.message) and _is_deliberate(error):
+    if _ABOUT_A_VERSION.search(error.message) and is_deliberate(error):
         named = (canonical_name(word) for word in _WORD.findall(error.message))
         others = (installed.owner_of(name) or name for name in named)
         if provider := next((name for name in others if name in installed.names and name != raiser), None):
             return _blame("version", error, provider)
-    words = [*map(str, related), *(frame.code for frame in error.frames[-1:] if not _is_deliberate(error))]
+    words = [*map(str, related), *(frame.code for frame in error.frames[-1:] if not is_deliberate(error))]
     for fault, pattern in _NEEDS.items():
         if any(map(pattern.search, words)):
             return _blame(fault, error)
-    is_own_refusal = _is_deliberate(error) and not caller
+    is_own_refusal = is_deliberate(error) and not caller
     if is_own_refusal or not _OF_THE_CODE.fullmatch(error.type) or _LACKS_DATA.search(error.message):
         return _blame("unknown", error)
     return _blame("call", error, raiser if caller else None)

@@ -26,7 +26,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from envdoctor.distributions import SAME_NAME, TABLE
+from envdoctor.distributions import GENERIC, SAME_NAME, TABLE
 from envdoctor.model.versions import canonical_name
 
 HEADER = """\
@@ -48,22 +48,9 @@ FIELD = re.compile(
 MODULE_FILE = re.compile(r"([\w/]+)/__init__\.py|(\w+)(?:\.[\w-]+)?\.(?:py|so)")
 IMPORTED_BY_NAME = re.compile(r"(?!.*__)[A-Za-z_]\w*(?:\.[A-Za-z]\w*)*")
 VARIANT = re.compile(r"-(?:headless|cpu|gpu|nightly|skinny|slim|lite|cu\d+|cuda\d+x?|rocm)$")
-# A project's own files have such names, so whatever PyPI has under them is not what is meant.
-GENERIC = """
-    agent agents analytics api app application args attention augment base benchmark benchmarks bin build callbacks cli
-    client colors common components conf config configs configuration constants core crypto data database dataloader
-    dataset db decoder demo dist doc docs editor encoder engine env environment envs eval evaluation events example
-    examples exchange features functions generate helloworld helper helpers image inference internet lab layers lib
-    libs loader log logger loss losses main material merge metrics misc model models module modules net nets network
-    networks nn official ops optimizer options org parallel parameters params parser path pipeline pipelines plot
-    plugins predict preprocess preprocessing prompt prompts public requirements run runner sample samples scheduler
-    schemas script scripts server service services settings setup shared shell solver src stream streaming tasks
-    templates test testing tests third_party timer tokenizer tools train trainer training transforms ui unet util
-    utilities utils version vision visualization visualize web wheels worker workflows
-"""
 # Their makers publish them elsewhere, and what has the name on PyPI is someone else's.
 NOT_ON_PYPI = "apex clip detectron2 ldm sam2 segment_anything groundingdino dinov2 taming nvdiffrast tinycudann comfy"
-EXCLUDED = {*GENERIC.split(), *NOT_ON_PYPI.split(), *sys.stdlib_module_names}
+EXCLUDED = {*GENERIC, *NOT_ON_PYPI.split(), *sys.stdlib_module_names}
 # A module that is not named after its distribution is a stray folder, if so many projects on PyPI ship one like it.
 MOST_NAMESAKES = 40
 # Beside the module that bears its name, a lesser project's others are seldom meant to be imported.

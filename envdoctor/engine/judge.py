@@ -73,7 +73,8 @@ def _with_packages(finding: Finding, snapshot: Snapshot) -> Finding:
     """Its subjects that are distributions, and those that it keeps from being imported."""
     failed = [each for each in snapshot.smoke if each.outcome == "failed" and finding.accounts_for(each)]
     names = [*finding.subjects, *(result.subject for result in failed if result.test == "import")]
-    packages = [name for name in names if snapshot.distribution(name) or in_stack(name)]
+    pasted = snapshot.paste.packages if snapshot.paste else ()
+    packages = [name for name in names if snapshot.distribution(name) or in_stack(name) or name in pasted]
     failures = (known(snapshot.imports) or Imports()).failures if finding.severity == "error" and failed else ()
     fallen = list(dict.fromkeys(each.package for each in failures if each.package and each.follows(failed)))
     evidence = (

@@ -7,9 +7,11 @@ from envdoctor.frozen import frozen
 from envdoctor.model.fact import Identifier, PackageName
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.tracebacks import Blame
+from envdoctor.model.versions import canonical_name
 
 # Why something is imported. `asked`: nothing else requires it, or the project names it. `dependency`: only `--deep`.
-Reason = Literal["asked", "import", "source", "dependency"]
+# `log`: a pasted traceback shows that something did.
+Reason = Literal["asked", "import", "source", "dependency", "log"]
 
 
 @frozen
@@ -45,6 +47,16 @@ class ImportFailure:
     test: Identifier = ""
     # The end of the traceback and of what was printed.
     output: str = ""
+    # For a pasted traceback: the known messages in it, which may name a more specific cause.
+    signatures: tuple[Identifier, ...] = ()
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """In a log, an absent module that no table knows is taken to bear its distribution's name."""
+        blame = self.blame
+        is_guessed = (self.reason, blame.fault) == ("log", "absent")
+        provider = blame.provider or (canonical_name(blame.module.partition(".")[0]) if is_guessed else None)
+        return tuple(dict.fromkeys(filter(None, (self.package, blame.asker, provider))))
 
     def follows(self, smoke: Sequence[SmokeResult]) -> SmokeResult | None:
         """The smoke test that could not import a package which this one went through."""

@@ -1,6 +1,8 @@
 """What pasted text was made of, and what it says beside the facts that a live machine would give."""
 
 from envdoctor.frozen import frozen
+from envdoctor.model.imports import ImportFailure
+from envdoctor.model.installs import InstallFailure
 
 # The source that is a file of pins: what will be installed, not what is.
 REQUIREMENTS = "requirements"
@@ -8,6 +10,8 @@ REQUIREMENTS = "requirements"
 PATHS = "paths"
 # The source that is a saved report, with other text beside it.
 REPORT = "a report of envdoctor"
+# The source that is the environment which `--python` names.
+LIVE = "the environment"
 
 
 @frozen
@@ -38,3 +42,15 @@ class Paste:
     abridged: bool = False
     # What was not understood or is left open, each with its file and line where it has one.
     unsettled: tuple[str, ...] = ()
+    # The tracebacks that point to the environment, and what an installer could not do.
+    failures: tuple[ImportFailure, ...] = ()
+    installs: tuple[InstallFailure, ...] = ()
+    # The error that the text ends with: `slip` if it is known to be the program's own, and `failure` otherwise.
+    slip: str = ""
+    failure: str = ""
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The distributions that its failures are about."""
+        named = [name for each in self.failures for name in each.packages]
+        return tuple(dict.fromkeys((*named, *(name for each in self.installs for name in each.packages))))

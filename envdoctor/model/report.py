@@ -59,7 +59,15 @@ class Report:
             or bool(self.snapshot.hindrances)
             or any(verdict.required and verdict.state == "not-checked" for verdict in self.capabilities)
             or self.why_target_is_unjudged is not None
+            or (self.unexplained is not None and not self.count("error"))
         )
+
+    @property
+    def unexplained(self) -> str | None:
+        """A pasted failure that is not known to be the program's own, and whose cause was not seen."""
+        paste = self.snapshot.paste
+        seen = (each for each in (*self.findings, *self.ignored) if each.basis == "observed")
+        return paste.failure if paste and paste.failure and not any(each.severity == "error" for each in seen) else None
 
     @property
     def why_target_is_unjudged(self) -> str | None:

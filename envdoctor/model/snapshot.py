@@ -147,6 +147,8 @@ class Snapshot:
         """Pasted text in which there is nothing to judge."""
         if self.paste is None or self.paste.errors or set(self.paste.sources) - {PATHS}:
             return False
+        if self.paste.installs or self.paste.failure or self.paste.slip:
+            return False
         return all(symptom.weight == "harmless" for symptom in self.symptoms)
 
     @property

@@ -87,3 +87,5 @@ class Blame:
     # The file that is damaged, or that hides the provider's.
     file: FilePath = ""
     unmet: Unmet | None = None
+    # The versions of the provider that the asker's error asks for: `>=0.26.0`.
+    specifier: str = ""

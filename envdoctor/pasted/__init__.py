@@ -10,13 +10,16 @@ from envdoctor.errors import UsageError
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import Json
 from envdoctor.model.gpu import Target
+from envdoctor.model.paste import LIVE, REPORT, Paste
 from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.assembly import assemble
 from envdoctor.pasted.decoding import decode, read_bytes
 from envdoctor.pasted.envelopes import opened
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
+from envdoctor.pasted.installers import KEYWORDS as INSTALLERS_WORDS
 from envdoctor.pasted.joining import joined
+from envdoctor.pasted.outcomes import with_outcomes
 from envdoctor.pasted.pins import notes_of
 from envdoctor.pasted.prose import read_prose
 from envdoctor.pasted.reports import text_beside_reports
@@ -25,6 +28,8 @@ from envdoctor.requirements import LARGEST_FILE, has_usual_name, read_requiremen
 from envdoctor.signatures import KEYWORDS
 from envdoctor.stored import last_report, refuse_fragment
 
+# What stands out in a log that is too long to read whole.
+_KEYWORDS = (*KEYWORDS, *INSTALLERS_WORDS, "importerror", "modulenotfounderror", "attributeerror", "typeerror")
 # Asked only for a requirements file, whose markers depend on where it is installed.
 Targets = Callable[[], Sequence[Target]]
 
@@ -56,10 +61,10 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
     if likeness is Likeness.CERTAIN:
         return as_requirements(b"".join(head), path)
     reports: list[Json] = []
-    excerpt = excerpt_of(text_beside_reports(opened(decode(chain(head, chunks))), reports), KEYWORDS)
+    excerpt = excerpt_of(text_beside_reports(opened(decode(chain(head, chunks))), reports), _KEYWORDS)
     if reports:
         stored = last_report(reports)
-        return Reading(joined(stored.snapshot, *read_prose(excerpt), matrix), stored.policy)
+        return Reading(joined(stored.snapshot, read_prose(excerpt), matrix), stored.policy)
     refuse_fragment(excerpt.text)
     if is_whole and not is_named and (inner := pasted_requirements(excerpt.text)):
         return as_requirements(inner.encode(), None)
@@ -70,8 +75,18 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
 
 
 def snapshot_of(excerpt: Excerpt, matrix: Matrix) -> Snapshot:
-    notes, symptoms = read_prose(excerpt)
-    return replace(assemble(notes, matrix), symptoms=symptoms)
+    prose = read_prose(excerpt)
+    return with_outcomes(replace(assemble(prose.notes, matrix), symptoms=prose.symptoms), prose)
+
+
+def read_beside(examine: Callable[[], Snapshot], source: str, matrix: Matrix) -> Snapshot:
+    """A failure's output, joined with the environment that gave it. That is examined once the output has been read."""
+    prose = read_prose(excerpt_of(text_beside_reports(opened(decode(read_bytes(source))), []), _KEYWORDS))
+    snapshot = joined(examine(), prose, matrix)
+    if snapshot.paste is None:
+        return replace(snapshot, paste=Paste((LIVE,), unsettled=("nothing in the text was recognised",)))
+    sources = tuple(LIVE if each == REPORT else each for each in snapshot.paste.sources)
+    return replace(snapshot, paste=replace(snapshot.paste, sources=sources))
 
 
 def _head_of(chunks: Iterator[bytes]) -> tuple[list[bytes], bool]:

@@ -51,22 +51,25 @@ def _python(notes: Notes) -> Interpreter | Unknown:
         return NOT_PROBED
     # A torch with a local tag is a wheel, whatever conda has beside it.
     channel = None if "+" in (notes.value("torch") or "") else notes.value("torch's channel")
-    kind: Literal["conda"] | None = "conda" if channel else None
+    in_paths = notes.value("the environment's kind")
+    kind: Literal["conda", "venv"] | None = "conda" if channel or in_paths == "conda" else "venv" if in_paths else None
     return Interpreter(version, kind=kind, conda_channel=channel, free_threaded=bool(notes.value("free-threaded")))
 
 
 def _system(notes: Notes) -> System | Unknown:
     wsl, glibc, family = bool(notes.value("WSL")), notes.value("glibc"), notes.value("the system's family")
-    name = "linux" if wsl or glibc else notes.value("the system")
+    jetson = notes.value("the Jetson")
+    name = "linux" if wsl or glibc or jetson else notes.value("the system")
     if name is None:
         return NOT_PROBED
     return System(
         os="windows" if name == "windows" else "macos" if name == "macos" else "linux",
-        machine=notes.value("the machine"),
+        machine=notes.value("the machine") or ("aarch64" if jetson else None),
         name=notes.value("the system's name"),
         family=(family,) if family else (),
         glibc=glibc,
         wsl=wsl,
+        jetson=jetson,
     )
 
 

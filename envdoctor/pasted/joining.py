@@ -7,21 +7,24 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.fact import NOT_PROBED, known
 from envdoctor.model.paste import PATHS, REPORT, Paste
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.symptom import Symptom
 from envdoctor.pasted.assembly import assemble
 from envdoctor.pasted.notes import Notes, Weight
+from envdoctor.pasted.outcomes import with_outcomes
+from envdoctor.pasted.prose import Prose
 
 T = TypeVar("T")
 
 
-def joined(report: Snapshot, notes: Notes, symptoms: tuple[Symptom, ...], matrix: Matrix) -> Snapshot:
+def joined(report: Snapshot, prose: Prose, matrix: Matrix) -> Snapshot:
     """The report's facts count. The text adds its errors, and the facts of which the report says nothing."""
+    notes, symptoms, _ = prose
     text = assemble(notes, matrix)
     assert text.paste
-    if replace(text, symptoms=symptoms).is_unrecognised and not text.unsettled:
+    if with_outcomes(replace(text, symptoms=symptoms), prose).is_unrecognised and not text.unsettled:
         return report
     own = report.paste or Paste(sources=(REPORT,))
-    paste = Paste(
+    paste = replace(
+        own,
         sources=_united(own.sources, tuple(source for source in text.paste.sources if source != PATHS)),
         contradictions=_united(own.contradictions, _with_the_reports_word(report, notes, matrix).contradictions),
         # That torch once saw a GPU does not clear the machine of the report.
@@ -33,7 +36,7 @@ def joined(report: Snapshot, notes: Notes, symptoms: tuple[Symptom, ...], matrix
     unsaid = [field.name for field in fields(report) if getattr(report, field.name) == NOT_PROBED]
     added = {name: getattr(text, name) for name in unsaid} if report.origin == "pasted" else {}
     fresh = tuple(symptom for symptom in symptoms if symptom not in report.symptoms)
-    return replace(report, **added, symptoms=report.symptoms + fresh, paste=paste)
+    return with_outcomes(replace(report, **added, symptoms=report.symptoms + fresh, paste=paste), prose)
 
 
 def _with_the_reports_word(report: Snapshot, notes: Notes, matrix: Matrix) -> Paste:

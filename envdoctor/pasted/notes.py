@@ -60,6 +60,8 @@ class Notes:
     unsettled: list[str] = field(default_factory=list)
     claims: dict[str, list[Claim]] = field(default_factory=dict)
     package_names: dict[str, None] = field(default_factory=dict)
+    # The versions of packages outside the stack; None where the text gives two.
+    others: dict[str, str | None] = field(default_factory=dict)
     gpu_lists: list[GpuList] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     sources: dict[str, None] = field(default_factory=dict)
@@ -76,13 +78,15 @@ class Notes:
         self.sources[source] = None
 
     def package(self, name: str, version: str, source: str, weight: Weight) -> None:
-        """Only the accelerator stack is kept: the names of a user's other packages are their own business."""
+        """Only the accelerator stack is kept whole: the names of a user's other packages are their own business."""
         name = package_name(name)
         if name == "python":
             self.say("Python", version, source, weight)
         elif in_stack(name):
             self.say(name, version, source, weight)
             self.package_names[name] = None
+        elif weight > Weight.HINT and len(self.others) < _MOST_SUBJECTS:
+            self.others[name] = version if self.others.get(name, version) == version else None
 
     def gpus(self, gpus: list[Gpu], source: str, weight: Weight) -> None:
         self.gpu_lists.append(GpuList(tuple(gpus), source, weight))
@@ -95,6 +99,7 @@ class Notes:
                 if not any(value.startswith(claim.value) for value in whole):
                     self.say(subject, *claim)
         self.package_names |= other.package_names
+        self.others = other.others | self.others
         counts = {listed.source: len(listed.gpus) for listed in self.gpu_lists}
         self.gpu_lists += [listed for listed in other.gpu_lists if len(listed.gpus) > counts.get(listed.source, -1)]
         self.variables = other.variables | self.variables

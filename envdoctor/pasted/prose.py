@@ -1,5 +1,7 @@
 """The facts and the error messages in any text that is neither a report nor a requirements file."""
 
+from typing import NamedTuple
+
 from envdoctor.model.symptom import Symptom
 from envdoctor.pasted.cleaning import bare_text, plain_lines, relined
 from envdoctor.pasted.excerpt import Excerpt
@@ -9,19 +11,28 @@ from envdoctor.pasted.unwrapping import unwrapped
 from envdoctor.signatures import scan
 
 
-def read_prose(excerpt: Excerpt) -> tuple[Notes, tuple[Symptom, ...]]:
+class Prose(NamedTuple):
+    notes: Notes
+    symptoms: tuple[Symptom, ...]
+    # Cleaned; a second time as it stands, if lines were joined.
+    texts: tuple[str, ...]
+
+
+def read_prose(excerpt: Excerpt) -> Prose:
     """Unwrapping is a guess. So where it joins lines, they are also read as they stand, and none can be lost."""
     lines = plain_lines(excerpt.text)
     whole_lines = unwrapped(lines)
-    notes, symptoms = _read(bare_text(whole_lines))
+    texts = [bare_text(whole_lines)]
+    notes, symptoms = _read(texts[0])
     if len(whole_lines) < len(lines):
-        as_written, more = _read(bare_text(lines))
+        texts.append(bare_text(lines))
+        as_written, more = _read(texts[1])
         notes.complete_from(as_written)
         symptoms = _fullest(symptoms, more)
     if excerpt.abridged:
         notes.abridged = True
         notes.unsettled.append("the log has more messages than are read: pass the part around the failure")
-    return notes, symptoms
+    return Prose(notes, symptoms, tuple(texts))
 
 
 def _read(text: str) -> tuple[Notes, tuple[Symptom, ...]]:

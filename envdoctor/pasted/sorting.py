@@ -58,7 +58,7 @@ def pasted_requirements(text: str) -> str | None:
 def is_more_than_pins(snapshot: Snapshot, is_named: bool) -> bool:
     """A file with a requirements file's name must show a failure to count as a log."""
     assert snapshot.paste
-    if snapshot.symptoms or snapshot.paste.errors:
+    if snapshot.symptoms or snapshot.paste.errors or snapshot.paste.installs:
         return True
     return not is_named and bool(set(snapshot.paste.sources) - {FREEZE, CONDA_LIST})
 

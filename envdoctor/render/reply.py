@@ -6,8 +6,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from envdoctor.model.fact import Json, Unknown, known
+from envdoctor.model.finding import Finding
 from envdoctor.model.paste import REPORT, REQUIREMENTS, Paste
 from envdoctor.model.report import Report
+from envdoctor.model.stack import in_stack
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, fenced, prose
@@ -86,14 +88,17 @@ def _recognised(report: Report) -> str:
     if paste is None:
         return REPORT
     messages = len({symptom.signature for symptom in snapshot.symptoms})
-    parts = [*paste.sources, *paste.errors, *[counted(messages, "known message")] * bool(messages)]
+    tools = dict.fromkeys(f"the output of {each.tool}" for each in paste.installs if each.tool != "compiler")
+    parts = [*paste.sources, *tools, *paste.errors, *[counted(messages, "known message")] * bool(messages)]
     skipped = "; some of the log's middle was passed over" if paste.abridged else ""
     return (", ".join(parts) or "nothing that envdoctor knows") + skipped
 
 
 def _shows_an_error(report: Report) -> bool:
     snapshot = report.snapshot
-    return bool((snapshot.paste or Paste()).errors) or any(each.weight != "harmless" for each in snapshot.symptoms)
+    paste = snapshot.paste or Paste()
+    has_failed = paste.errors or paste.installs or paste.failure or paste.slip
+    return bool(has_failed) or any(each.weight != "harmless" for each in snapshot.symptoms)
 
 
 def _conclusion(report: Report) -> str:
@@ -102,19 +107,29 @@ def _conclusion(report: Report) -> str:
         return tally(report)
     if paste.cuda_available is False and any(finding.id == "cuda-unavailable" for finding in report.findings):
         return "torch sees no GPU, and the input does not show why"
-    if _shows_an_error(report):
+    if _unrelated(report):
         return "No finding: nothing here points to the environment"
     return "No problems found in what the input shows"
 
 
 def _further_unsettled(report: Report) -> tuple[str, ...]:
     """The conclusion names the first."""
-    return report.snapshot.unsettled[1:]
+    is_concluded = report.status == "incomplete" and not report.snapshot.unsettled
+    failure = [f'what caused "{report.unexplained}"'] if report.unexplained and not is_concluded else []
+    return (*report.snapshot.unsettled[1:], *failure)
 
 
 def _unrelated(report: Report) -> list[str]:
     symptoms = report.snapshot.symptoms
-    return list(dict.fromkeys(each.meaning for each in symptoms if each.weight == "unrelated" and each.meaning))[:3]
+    meanings = list(dict.fromkeys(each.meaning for each in symptoms if each.weight == "unrelated" and each.meaning))
+    slip = (report.snapshot.paste or Paste()).slip
+    return meanings[:3] or ([f"a slip in the program itself: {slip}"] if slip else [])
+
+
+def _is_of_the_stack(finding: Finding) -> bool:
+    return not finding.packages or any(
+        in_stack(name) and name not in ("numpy", "setuptools") for name in finding.packages
+    )
 
 
 def _requests(report: Report) -> list[Request]:
@@ -130,8 +145,15 @@ def _requests(report: Report) -> list[Request]:
     requests = []
     if not _shows_an_error(report) and not report.count("error"):
         requests.append(Request("if something fails, the whole error, from `Traceback` to its last line, as text"))
+    if report.unexplained:
+        command = "envdoctor explain LOG --python PYTHON"
+        requests.append(Request("the whole output, judged with the environment that gave it", (command,)))
     torch = known(snapshot.torch)
-    if torch is None or isinstance(torch.backend, Unknown) or paste.contradictions:
+    if report.findings and not any(map(_is_of_the_stack, report.findings)):
+        requests += [Request("the versions, from the Python that fails", ("python -m pip list",))] * (
+            not paste.installs
+        )
+    elif torch is None or isinstance(torch.backend, Unknown) or paste.contradictions:
         requests.append(Request("the versions, from the Python that fails", ("python -m torch.utils.collect_env",)))
     elif torch.backend == "cuda" and (isinstance(snapshot.driver, Unknown) or isinstance(snapshot.gpus, Unknown)):
         requests.append(Request("the GPU and its driver", ("nvidia-smi",)))

@@ -72,6 +72,8 @@ def _what_is_missing(report: Report) -> str:
         return f"{report.crashes[0].part} failed"
     if report.snapshot.unsettled:
         return f"cannot tell: {report.snapshot.unsettled[0]}"
+    if report.unexplained:
+        return f'cannot tell what caused "{report.unexplained}"'
     if report.snapshot.is_unrecognised:
         return "nothing in the input was recognised"
     if report.snapshot.hindrances:

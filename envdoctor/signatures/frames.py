@@ -2,7 +2,6 @@
 
 import re
 from difflib import SequenceMatcher
-from itertools import pairwise
 
 _PACKAGE = re.compile(r"(?:site|dist)-packages[/\\]{1,2}([A-Za-z_]\w{0,60})")
 _BYSTANDERS = ("importlib", "pip", "setuptools", "pkg_resources", "IPython", "_distutils_hack")
@@ -24,7 +23,6 @@ _CALLEE = re.compile(r"TypeError: (?:[\w.]{0,80}?\.)??(\w{1,60})(?:\.__init__)?\
 _IMPORT = re.compile(r"(?<![\w.])import\s")
 _SUGGESTION = re.compile(r"did you mean:? '(?:[\w:]{0,60}::)?(\w{1,60})'", re.IGNORECASE)
 _QUOTED = re.compile(r"'(\w{1,60})'")
-_MISSPELT = 0.8
 
 
 def raised_by(before: str, message: str) -> dict[str, str]:
@@ -37,7 +35,6 @@ def raised_by(before: str, message: str) -> dict[str, str]:
     headers = list(_HEADER.finditer(traceback))
     if not headers or _REPEATED.search(traceback, headers[-1].end()):
         return values
-    values |= _importing(traceback, headers)
     ends = [*(header.start() for header in headers[1:]), traceback.rfind("\n")]
     for header, end in reversed(list(zip(headers, ends, strict=True))):
         path = header["plain"] or header["listed"] or ""
@@ -49,18 +46,6 @@ def raised_by(before: str, message: str) -> dict[str, str]:
             values["relayed"] = "yes"
         break
     return values
-
-
-def _importing(traceback: str, headers: list[re.Match[str]]) -> dict[str, str]:
-    """The installed package whose module an import statement was running."""
-    frames = [header for header in headers if not _LOOKS_UP.search(header["plain"] or header["listed"] or "")]
-    for caller, frame in reversed(list(pairwise(frames))):
-        if (frame["function"] or frame["method"]) == "<module>":
-            package = _PACKAGE.search(frame["plain"] or frame["listed"])
-            typed = "<stdin>" in caller[0] or "<string>" in caller[0]
-            is_import = typed or _IMPORT.search(traceback, caller.end(), frame.start())
-            return {"importing": package[1]} if package and is_import else {}
-    return {}
 
 
 def _is_relayed(code: str, message: str) -> bool:
@@ -77,6 +62,13 @@ def misspelling(line: str) -> dict[str, str]:
     for written in _QUOTED.findall(line, 0, suggestion.start()):
         if written != meant and written.lower() == meant.lower():
             return {"misspelt": "case"}
-        if sorted(written) == sorted(meant) or SequenceMatcher(None, written, meant).ratio() >= _MISSPELT:
+        if written != meant and (sorted(written) == sorted(meant) or _is_one_letter_off(written, meant)):
             return {"misspelt": "letters"}
     return {}
+
+
+def _is_one_letter_off(written: str, meant: str) -> bool:
+    """A release adds a prefix, a digit or an underscore: `PyExtensionType`, `bool8`, `_append`. A finger does not."""
+    edits = SequenceMatcher(None, written, meant).get_opcodes()
+    changes = [(written[a:b], meant[c:d]) for kind, a, b, c, d in edits if kind != "equal"]
+    return len(changes) == 1 and all(re.fullmatch("[A-Za-z]?", letters) for letters in changes[0])

@@ -66,8 +66,6 @@ def read(signature: Signature, lines: str, start: int, end: int) -> Symptom | No
         if found := _compiled(pattern).search(flat, left) or _compiled(pattern).search(flat):
             values = _values(found) | values
     values |= raised_by(lines[:start], flat[first:last])
-    if signature.given and signature.given not in values:
-        return None
     values |= misspelling(opening[-_MESSAGE:] + lines[start:right].partition("\n")[0])
     warning, raised = _WARNING.search(opening), _RAISED.search(opening)
     return Symptom(

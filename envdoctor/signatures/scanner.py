@@ -21,7 +21,6 @@ _READINGS = 60
 _READINGS_PER_BLOCK = 2000
 _LETTERS = bytes(ord(chr(code).lower()) if chr(code) in string.ascii_letters else ord(" ") for code in range(256))
 _NEAR = 100
-_INCIDENTAL = ("importer", "importing")
 
 
 def _ascii(text: str) -> bytes:
@@ -89,7 +88,7 @@ class Scanner:
             if (symptom := read(row, lines, at, at + len(phrase)))
         ]
         for _, symptom in sorted(_without_doubles(found), key=lambda pair: pair[0]):
-            key = (symptom.signature, symptom.warned, *(v for n, v in symptom.values.items() if n not in _INCIDENTAL))
+            key = (symptom.signature, symptom.warned, *(v for n, v in symptom.values.items() if n != "importer"))
             if key not in self._found and self._kept[symptom.signature] < _MOST_PER_SIGNATURE:
                 self._found[key] = symptom
                 self._kept[symptom.signature] += 1

@@ -29,7 +29,6 @@ class Signature:
     unless: str = ""
     decide: str = ""
     raised: bool = False
-    given: str = ""
 
 
 def _read() -> Iterator[Signature]:

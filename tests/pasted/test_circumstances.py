@@ -40,7 +40,7 @@ def test_a_banner_gives_torch_and_the_gpu(text):
 @pytest.mark.parametrize(
     ("text", "causes"),
     [
-        (BUILD, []),
+        (BUILD, ["build-failed"]),
         (BUILD + "gcc (GCC) 12.1.0", ["host-compiler"]),
         (BUILD + "torch 2.5.1+cu124", ["toolkit-mismatch"]),
         ("GPU: Tesla T4\nRuntimeError: PassManager::run failed", ["triton-gpu-too-old"]),

@@ -15,10 +15,18 @@ def explain(text, *args, **options):
 
 
 def test_an_error_of_the_program_does_not_point_to_the_environment():
-    result = explain(COLLECT_ENV + "ValueError: too many values to unpack\n")
+    slip = '  File "train.py", line 4, in <module>\n    x, y = batch\nValueError: too many values to unpack\n'
+    result = explain(COLLECT_ENV + slip)
     assert result.returncode == 0
     assert "read    collect_env, ValueError" in result.stdout
     assert "nothing here points to the environment" in result.stdout
+
+
+@pytest.mark.parametrize("error", ["RuntimeError: the oracle declined", "Segmentation fault", "ERROR: it broke"])
+def test_a_failure_that_is_not_understood_is_quoted_and_not_cleared(error):
+    result = explain(COLLECT_ENV + error, "--format", "json")
+    assert (result.returncode, result.json["status"]) == (3, "incomplete")
+    assert f'cannot tell what caused "{error}"' in result.json["conclusion"]
 
 
 @pytest.mark.parametrize("text", ["", "it does not work, please help"])

@@ -52,17 +52,17 @@ VERDICTS = [
     ),
     ("triton-torch-mismatch", "error", raised(f"backend='inductor' raised:\n{lacks('triton', 'key')}")),
     ("triton-torch-mismatch", "warning", "TypeError: JITFunction.parse() takes 1 positional argument but 2 were given"),
-    ("requirement-unmet", "warning", raised(lacks("hub", "fetch"), "loop/a.py: hub.fetch()")),
-    ("requirement-unmet", "warning", raised(absent("sympy"), "torch/a.py: import sympy")),
-    ("requirement-unmet", "error", raised(absent("torch._six"))),
-    ("numpy-abi", "warning", raised(lacks("numpy", "Old"), "loop/a.py: np.Old")),
+    ("package-mismatch", "error", raised(lacks("hub", "fetch"), "loop/a.py: hub.fetch()")),
+    ("package-missing", "error", raised(absent("sympy"), "torch/a.py: import sympy")),
+    ("package-mismatch", "error", raised(absent("torch._six"))),
+    ("package-mismatch", "error", raised(lacks("numpy", "Old"), "loop/a.py: np.Old")),
     ("install-damaged", "warning", raised(absent("numpy.part"), "numpy/a.py: from . import part")),
-    ("extension-abi", "warning", raised(f"ImportError: cannot import name '_C' from 'fast' ({SITE}/fast/__init__.py)")),
-    ("package-shadowed", "warning", raised("ImportError: cannot import name 'LLM' from 'vllm' (/project/vllm.py)")),
+    ("extension-abi", "error", raised(f"ImportError: cannot import name '_C' from 'fast' ({SITE}/fast/__init__.py)")),
+    ("package-shadowed", "error", raised("ImportError: cannot import name 'LLM' from 'vllm' (/project/vllm.py)")),
     ("package-shadowed", "error", "import torch\n" + raised(lacks("token", "NAME"), f"{STANDARD}/a.py: token.NAME")),
     (
         "xla-version-mismatch",
-        "warning",
+        "error",
         raised("TypeError: trace() got an unexpected keyword argument 'x'", "torch_xla/a.py: torch.trace(x=1)"),
     ),
 ]
@@ -81,7 +81,7 @@ def test_who_asks_decides_the_cause_and_the_severity(cause, severity, text):
 def test_a_name_that_a_later_torch_added_asks_for_that_torch_whoever_uses_it():
     text = raised(lacks("torch", "uint16", ". Did you mean: 'int16'?"))
     (finding,) = findings(text, torch=Torch("2.2.2+cu121", "cuda", "12.1"))
-    assert finding.id == "requirement-unmet"
+    assert finding.id == "package-mismatch"
     assert "2.3 or later" in finding.fixes[0].summary
     assert "torch==2." in finding.fixes[0].commands[-1]
-    assert findings(text, torch=Torch("2.5.1+cu121", "cuda", "12.1")) == []
+    assert findings(f"{text}\n\ntorch 2.5.1+cu121") == []

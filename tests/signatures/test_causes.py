@@ -36,7 +36,7 @@ CAUSES = [
     ("extension-abi", "ImportError: DLL load failed while importing flash_attn_2_cuda: The specified module could"),
     ("numpy-abi", "UserWarning: Failed to initialize NumPy: _ARRAY_API not found"),
     ("requirement-unmet", f"ImportError: {SITE}/torch/lib/libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent"),
-    ("requirement-unmet", frame("peft") + "AttributeError: module 'torch' has no attribute 'float8_e4m3fn'"),
+    ("package-mismatch", frame("peft") + "AttributeError: module 'torch' has no attribute 'float8_e4m3fn'"),
     ("package-conflict", "ImportError: cannot import name 'get_cache_invalidating_env_vars' from 'triton._C'"),
     ("package-shadowed", "ModuleNotFoundError: No module named 'torch.nn'; 'torch' is not a package"),
     ("package-shadowed", "import torch\nImportError: cannot import name 'Random' from 'random' (/project/random.py)"),
@@ -98,7 +98,6 @@ def test_a_message_gives_one_error_with_its_cause_and_a_fix(cause, text):
         "NCCL INFO NET/Plugin : libnccl-net.so: cannot open shared object file: No such file or directory",
         "A matching Triton is not available. Error caught was: No module named 'triton'",
         "UserWarning: Failed to load image Python extension: 'libjpeg.so.9: cannot open shared object file'",
-        frame("torch") + "AttributeError: module 'torch' has no attribute 'tensr'",
         "Segmentation fault (core dumped)",
         "Is CUDA available: False",
     ],
@@ -115,7 +114,7 @@ def test_a_caught_failure_is_a_warning_and_less_beside_the_programs_own_failure(
 
 
 def test_a_message_confirms_the_finding_from_versions_which_has_the_pin():
-    nvidia = Nvidia("570.86.10", (Gpu("NVIDIA GeForce RTX 5090", arch="sm_120"),))
+    nvidia = Nvidia("570.86.10", (Gpu("NVIDIA GeForce RTX 5090", arch="sm_120"),), gpus_source="nvidia-smi")
     (finding,) = findings(NO_IMAGE, torch=CU124, nvidia=nvidia)
     assert (finding.id, finding.basis) == ("gpu-arch-unsupported", "observed")
     assert "+cu128" in finding.fixes[0].commands[-1]

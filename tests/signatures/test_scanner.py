@@ -32,7 +32,7 @@ def test_every_row_is_well_formed_and_names_known_causes():
 
 def test_a_row_without_conditions_matches_each_of_its_phrases():
     for row in SIGNATURES:
-        if not (row.pattern or row.needs or row.given):
+        if not (row.pattern or row.needs):
             for phrase in row.find:
                 assert row.id in signatures(f"Error: {phrase.upper()}"), phrase
 

@@ -15,6 +15,8 @@ def verdicts(text):
 
 
 ERRORS = [
+    ("python-unsupported", f'  File "{SITE}/a/b.py", line 3\n    match x:\n    ^\nSyntaxError: invalid syntax'),
+    ("package-mismatch", "RuntimeError: Failed to import peft.a because of it:\ncannot import name 'x' from 'yaml'"),
     ("fabric-manager", "h:1:2 [0] transport/nvls.cc:90 NCCL WARN Cuda failure 1 'invalid argument'"),
     ("gpu-arch-unsupported", "h:1:2 [0] enqueue.cc:9 NCCL WARN Cuda failure 'named symbol not found'"),
     ("gpu-arch-unsupported", "ValueError: Unsupported CUDA architecture: sm70"),
@@ -67,9 +69,7 @@ WARNINGS = [
     ("extension-abi", "ImportError: fastops was built for PyTorch 2.3"),
     ("install-damaged", IMPORTING.format("torch") + "AssertionError: twice"),
     ("torch-companion-mismatch", IMPORTING.format("torchaudio") + "TypeError: no such schema"),
-    ("python-unsupported", f'  File "{SITE}/a/b.py", line 3\n    match x:\n    ^\nSyntaxError: invalid syntax'),
     ("gpu-not-exposed", "Error: No GPU found"),
-    ("requirement-unmet", "RuntimeError: Failed to import loop.a because of it:\ncannot import name 'x' from 'hub'"),
     ("requirement-unmet", "fastops 1.0 requires torch<2.4,>=2.1, but you have torch 2.6.0 which is incompatible."),
     (
         "triton-torch-mismatch",

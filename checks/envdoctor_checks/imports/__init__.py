@@ -10,12 +10,13 @@ _IMPORT_SYSTEM = "https://docs.python.org/3/reference/import.html"
 
 
 def _findings(context: Context) -> list[Finding]:
-    imports = known(context.snapshot.imports)
-    if not imports or not imports.failures:
+    imports, paste = known(context.snapshot.imports), context.snapshot.paste
+    failures = (*(imports.failures if imports else ()), *(paste.failures if paste else ()))
+    if not failures:
         return []
     from envdoctor_checks.imports.findings import findings
 
-    return findings(context, imports.failures)
+    return findings(context, failures)
 
 
 @check(

@@ -12,7 +12,9 @@ from envdoctor.model.tracebacks import Blame
 from envdoctor.plugin import Context
 from envdoctor.signatures import scan
 from envdoctor_checks.imports import wording
+from envdoctor_checks.imports.logs import fixes_from_log, specific_id
 from envdoctor_checks.imports.remedies import fixes_for
+from envdoctor_checks.messages.findings import is_told
 from envdoctor_checks.messages.narrowing import read
 from envdoctor_checks.messages.reading import Reading
 from envdoctor_checks.messages.remedies import remedies
@@ -39,7 +41,7 @@ def findings(context: Context, failures: Sequence[ImportFailure]) -> list[Findin
     snapshot = context.snapshot
     groups: dict[tuple[str, ...], list[ImportFailure]] = {}
     for failure in sorted(failures, key=lambda each: (bool(each.doubt), each.is_partial)):
-        if not _is_told_elsewhere(failure, snapshot):
+        if not (is_told(context, failure) if failure.reason == "log" else _is_told_elsewhere(failure, snapshot)):
             groups.setdefault(_cause(failure), []).append(failure)
     return [_finding(context, group) for group in groups.values()]
 
@@ -63,7 +65,7 @@ def _cause(failure: ImportFailure) -> tuple[str, ...]:
     """torch and Python are not what would move, so each thing that they lack is a cause of its own."""
     blame = failure.blame
     if blame.provider not in (None, "torch"):
-        return _id_of(blame), blame.provider or "", failure.test
+        return _id_of(blame).replace("requirement-unmet", "package-mismatch"), blame.provider or "", failure.test
     lacking = blame.module.partition(".")[0] if blame.fault == "absent" else blame.module + blame.name
     return _id_of(blame), lacking or blame.asker or failure.module, failure.test
 
@@ -72,12 +74,12 @@ def _finding(context: Context, group: list[ImportFailure]) -> Finding:
     snapshot, lead = context.snapshot, group[0]
     blame = lead.blame
     reading = _reading(context, lead) if blame.fault in _OF_THE_LOADER and not blame.unmet else None
-    id = reading.causes[0] if reading else _id_of(blame)
-    blames = list(dict.fromkeys(failure.blame for failure in group))
+    is_log = lead.reason == "log"
+    id = reading.causes[0] if reading else (specific_id(blame) if is_log else None) or _id_of(blame)
+    blames = _distinct([failure.blame for failure in group])
     causes = [reading.meaning] if reading else [wording.cause(snapshot, each, lead.package) for each in blames[:1]]
     causes += [wording.cause(snapshot, each, None) for each in blames[1:_MOST_SHOWN] if not reading]
-    named = (name for each in group for name in (each.package, each.blame.asker, each.blame.provider))
-    packages = tuple(dict.fromkeys(filter(None, named)))
+    packages = tuple(dict.fromkeys(name for each in group for name in each.packages))
     own = blame.provider if blame.provider not in (None, "torch") else blame.asker
     return Finding(
         id,
@@ -85,13 +87,25 @@ def _finding(context: Context, group: list[ImportFailure]) -> Finding:
         "observed" if blame.error else "inspected",
         wording.title(snapshot, group),
         tuple(dict.fromkeys(filter(None, (*causes, *wording.details(snapshot, lead), lead.doubt)))),
-        remedies(context, reading) if reading else fixes_for(context, lead),
+        remedies(context, reading)
+        if reading
+        else fixes_from_log(context, lead, id)
+        if is_log
+        else fixes_for(context, lead),
         blocks=() if lead.doubt else CAPABILITIES if lead.test == "import:torch" else ("import",),
         subjects=(own or lead.module,),
         predicts=(lead.test,) if lead.test else (),
         could_be=tuple(dict.fromkeys((id, *_FORETOLD_BY))),
         packages=packages,
     )
+
+
+def _distinct(blames: Sequence[Blame]) -> list[Blame]:
+    """A log and the import check may both have met the same one."""
+    first: dict[tuple[str | None, str, str], Blame] = {}
+    for blame in blames:
+        first.setdefault((blame.asker, blame.module, blame.name), blame)
+    return list(first.values())
 
 
 def _reading(context: Context, failure: ImportFailure) -> Reading | None:

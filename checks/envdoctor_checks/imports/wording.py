@@ -16,7 +16,7 @@ _CAUSES = {
     "name": "{asker} needs {wanted}, which {provider} lacks",
     "module": "{asker} needs {wanted}, which {provider} lacks",
     "call": "{asker} uses {name} in a way that {provider} does not accept",
-    "version": "{asker} refuses {provider}",
+    "version": "{asker} refuses {provider}{needs}",
     "library": "{asker} needs the system library {name}, which was not found",
     "link": "{asker} has a compiled part that does not load",
     "numpy-abi": "{asker} was compiled against another C interface than that of {provider}",
@@ -29,6 +29,7 @@ _CAUSES = {
 _WITHIN_ONE = {
     "name": "the files of {provider} do not fit each other: {wanted} is not there",
     "module": "the files of {provider} do not fit each other: {wanted} is not there",
+    "version": "{asker} says that it is too old or too new for what it was given",
     "call": "{asker} fails in its own code, with the Python and the packages that are installed",
 }
 
@@ -37,9 +38,12 @@ def title(snapshot: Snapshot, group: Sequence[ImportFailure]) -> str:
     lead = group[0]
     if lead.blame.fault == "disabled":
         return f"{label(snapshot, lead.package)} imports, but has switched torch off"
+    if lead.reason == "log" and not lead.package:
+        return _at_run_time(snapshot, lead.blame)
     if lead.reason == "source":
         return f"the program will fail at `{lead.statement}`"
-    names = list(dict.fromkeys(failure.package or failure.module for failure in group if failure.reason != "source"))
+    named = (failure.package or failure.module for failure in group if failure.reason != "source")
+    names = list(dict.fromkeys(filter(None, named)))
     if len(names) > 1:
         more = len(names) - _MOST_NAMED
         listed = names if more < 2 else [*names[:_MOST_NAMED], f"{more} more"]
@@ -49,6 +53,20 @@ def title(snapshot: Snapshot, group: Sequence[ImportFailure]) -> str:
     if lead.reason == "import" and not lead.test:
         return f"`{lead.statement}` fails"
     return f"{label(snapshot, names[0])} cannot be imported"
+
+
+def _at_run_time(snapshot: Snapshot, blame: Blame) -> str:
+    asker, provider = label(snapshot, blame.asker), label(snapshot, blame.provider)
+    match blame.fault:
+        case "absent":
+            return f"{asker} cannot import {blame.module.partition('.')[0] or provider}"
+        case "python":
+            return f"{asker} does not work with {python_label(snapshot)}"
+        case "shadowed":
+            return f"{blame.module} was not imported from its installed files"
+    if blame.provider in (None, blame.asker):
+        return f"{asker} fails with the packages that are installed"
+    return f"{asker} does not work with {'this ' * (provider == blame.provider)}{provider}"
 
 
 def label(snapshot: Snapshot, name: str | None) -> str:
@@ -63,19 +81,23 @@ def python_label(snapshot: Snapshot) -> str:
 def cause(snapshot: Snapshot, blame: Blame, subject: str | None) -> str:
     """`subject` is the package that the title has named already."""
     asker = "it" if blame.asker == subject and subject else label(snapshot, blame.asker)
+    if blame.fault == "call" and blame.name and blame.provider is None:
+        return f"{asker} calls {blame.name} in a way that its installed release does not accept"
     wanted = f"{blame.name} from {blame.module}" if blame.name else blame.module if blame.fault != "name" else "a name"
     if blame.fault == "absent":
         return _absent(asker, blame)
     if blame.fault == "python":
         return _of_python(asker, wanted, python_label(snapshot))
+    provider = label(snapshot, blame.provider) if blame.provider else blame.module
     is_own = blame.provider in (None, blame.asker)
     template = (_WITHIN_ONE.get(blame.fault) if is_own else None) or _CAUSES.get(blame.fault, _CAUSES["unknown"])
     return template.format(
         asker=asker,
-        provider=label(snapshot, blame.provider),
+        provider=f"this {provider}" if provider == blame.provider and blame.fault != "shadowed" else provider,
         wanted=wanted,
         name=blame.name or blame.provider,
         module=blame.module or "it",
+        needs=f", and asks for {blame.provider}{blame.specifier}" if blame.specifier else "",
         file=blame.file,
         lacks=f", and has no {blame.name}" if blame.name else "",
     )

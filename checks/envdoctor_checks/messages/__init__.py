@@ -6,7 +6,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.plugin import Context, check
 
 # These have checks of their own, which take their findings from `read_as`.
-_PLATFORMS = ("rocm-", "neuron-", "xla-", "tensorrt-", "libtorch-")
+_PLATFORMS = ("rocm-", "neuron-", "xla-", "tensorrt-", "libtorch-", "framework-")
 
 
 def _findings(context: Context) -> list[Finding]:
@@ -33,4 +33,15 @@ def error_messages(context: Context) -> Iterator[Finding]:
     return (finding for finding in _findings(context) if not finding.id.startswith(_PLATFORMS))
 
 
-CHECKS = (error_messages,)
+@check(
+    "framework-cuda-mismatch",
+    what="A framework other than torch says that it is built for another CUDA or cuDNN than it finds, or for the CPU.",
+    why="ONNX Runtime, JAX and CTranslate2 then fail, or fall back to the CPU with no more than a notice.",
+    fix="Install the framework's build for the CUDA and cuDNN that are at hand.",
+    sources=("https://onnxruntime.ai/docs/execution-providers/CUDA-ExecutionProvider.html",),
+)
+def framework_cuda_mismatch(context: Context) -> Iterator[Finding]:
+    return read_as(context, "framework-cuda-mismatch")
+
+
+CHECKS = (error_messages, framework_cuda_mismatch)

@@ -1,11 +1,17 @@
 """The fix for each cause when nothing is known but the message."""
 
-from envdoctor.model.fix import Fix, InstallWithConda, Manual, SetVariable, UnsetVariable
+from envdoctor.model.fix import Fix, Install, InstallWithConda, Manual, SetVariable, UnsetVariable
 
 _RECOMMEND = (Manual("envdoctor recommend"),)
 _NEURON_INDEX = "https://pip.repos.neuron.amazonaws.com"
 
+JETPACK = Fix("install NVIDIA's own wheels for this JetPack release: those of PyPI and of PyTorch are not made for it")
 ADVICE = {
+    "package-mismatch": Fix(
+        "in that environment, search for the versions with which the failing COMMAND succeeds",
+        (Manual('envdoctor fix --until "COMMAND"'),),
+    ),
+    "framework-cuda-mismatch": Fix("install the framework's build for the CUDA and cuDNN that are at hand"),
     "python-unsupported": Fix(
         "use a 64-bit Python that this torch has wheels for", (Manual("envdoctor matrix torch"),)
     ),
@@ -137,7 +143,13 @@ BY_SIGNATURE = {
     "static-tls": (Fix("import the failing package first, or name the library in LD_PRELOAD"),),
     "neuron-tool": (Fix("put the environment's bin folder on PATH, as activating it does"),),
     "two-openmp": (Fix("install torch, NumPy and MKL from one source, pip's or conda's, so that one OpenMP is left"),),
-    "numpy-alias": (Fix("upgrade the package that uses it, or write the builtin (`float`) in its place"),),
+    "jax-on-cpu": (
+        Fix("install JAX with its CUDA plugin", (Manual('python -m pip install --upgrade "jax[cuda12]"'),)),
+    ),
+    "onnxruntime-provider": (
+        Fix("uninstall onnxruntime and onnxruntime-gpu, which share their files, and install only onnxruntime-gpu"),
+    ),
+    "old-protobuf-code": (Fix("return to the last protobuf that runs such code", (Install(("protobuf==3.20.3",)),)),),
     "no-nccl": (Fix('use the backend "gloo"; NCCL comes only with the GPU builds for Linux'),),
     **dict.fromkeys(("bad-download", "bad-hash"), (Fix("download the wheel again, with pip's --no-cache-dir"),)),
     "no-python-library": (Fix("copy `include` and `libs` from a full Python of this version beside python.exe"),),

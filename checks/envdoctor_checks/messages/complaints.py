@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
-from envdoctor.model.stack import in_stack
 from envdoctor.model.versions import canonical_name
 from envdoctor_checks.messages.linking import MISMATCH_OF, missing_library
-from envdoctor_checks.messages.names import family
 from envdoctor_checks.messages.reading import Reading
 
 # The rows of complaints.toml. Any known wording says more than they do.
 GUESSES = (
     *("toolkit-wanted", "generation-wanted", "target-wanted", "device-wanted", "library-wanted"),
-    *("releases-differ", "import-failed", "installed-syntax"),
+    "releases-differ",
 )
 _PATH = re.compile(r"(?<!\S)\S{0,200}[/\\]\S{1,300}")
 _OF_VERSION = (
@@ -58,23 +55,9 @@ def _releases_differ(reading: Reading) -> Reading:
         if cause in ("requirement-unmet", "toolkit-mismatch", "python-unsupported") and _BUILT.search(words):
             cause = MISMATCH_OF.get(canonical_name(reading.value("importer")), "extension-abi")
         elif cause == "requirement-unmet":
-            cause = family(reading.value("importer")) or cause
+            cause = MISMATCH_OF.get(canonical_name(reading.value("importer")), "package-mismatch")
         return reading.means(reading.meaning, cause)
     return reading.dismissed()
-
-
-def _import_failed(reading: Reading) -> Reading:
-    module, inner = reading.value("importing"), reading.value("frame")
-    package = canonical_name(module)
-    if reading.value("script") or not (in_stack(package) or family(module) or inner in ("torch", "triton")):
-        return reading.dismissed()
-    reading = replace(reading, package=package)
-    if package in ("torch", "torchgen", "triton", "numpy"):
-        meaning = f"{module} failed as it was imported, as when files of two releases are mixed"
-        return reading.means(meaning, "install-damaged", "package-conflict", "package-shadowed")
-    cause = MISMATCH_OF.get(package) or family(module)
-    cause = cause or ("triton-torch-mismatch" if inner == "triton" else "requirement-unmet")
-    return reading.means(f"{module} failed as it was imported, as when it was made for other releases", cause)
 
 
 def _generation(reading: Reading) -> Reading:
@@ -84,7 +67,6 @@ def _generation(reading: Reading) -> Reading:
 
 READERS: dict[str, Callable[[Reading], Reading]] = {
     "releases-differ": _releases_differ,
-    "import-failed": _import_failed,
     "generation-wanted": _generation,
     "library-wanted": missing_library,
 }

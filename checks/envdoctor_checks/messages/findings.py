@@ -3,16 +3,21 @@
 from dataclasses import replace
 
 from envdoctor.model.capability import CAPABILITIES
+from envdoctor.model.fact import known
 from envdoctor.model.finding import ANY_CAUSE, Finding, Severity
+from envdoctor.model.imports import ImportFailure, Imports
+from envdoctor.model.installs import InstallFailure
+from envdoctor.model.paste import Paste
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.plugin import Context
 from envdoctor_checks.messages.complaints import GUESSES
+from envdoctor_checks.messages.linking import uses_torch, wheel_of
 from envdoctor_checks.messages.narrowing import read
 from envdoctor_checks.messages.reading import Reading
 from envdoctor_checks.messages.remedies import remedies
 
 _MOST_QUOTED = 3
-_VAGUE = ("missing-name", "call-differs", "failed-build", "triton-pass", "ptxas-failed", "torch-sees-none")
+_VAGUE = ("failed-build", "triton-pass", "ptxas-failed", "torch-sees-none")
 # A cause, and the causes that its further messages would suggest by themselves.
 _ALSO_CAUSES = {
     "driver-library-mismatch": ("driver-missing", "gpu-not-exposed", "driver-too-old"),
@@ -31,10 +36,10 @@ _ALSO_CAUSES = {
 
 def findings(context: Context) -> list[Finding]:
     snapshot = context.snapshot
-    readings = [r for symptom in snapshot.symptoms if (r := read(symptom, snapshot, context.matrix)).causes]
+    readings = [reading for reading in _readings(context) if not _failed_live(reading, snapshot)]
     # A guess would hide a failed smoke test's own error, which says more.
     readings = [r for r in readings if not r.symptom.test or (r.symptom.weight, _is_risk(r)) == ("failure", False)]
-    readings = _without_needless_guesses(readings)
+    readings = _without_needless_guesses(readings, context)
     readings.sort(key=lambda reading: _precedence(reading, readings))
     groups: list[list[Reading]] = []
     for reading in readings:
@@ -46,9 +51,48 @@ def findings(context: Context) -> list[Finding]:
     return [_finding(context, group) for group in groups]
 
 
-def _without_needless_guesses(readings: list[Reading]) -> list[Reading]:
+def is_told(context: Context, failure: ImportFailure | InstallFailure) -> bool:
+    """Whether a known message in it names its cause, which is more than its structure can."""
+    return any(_tells(reading, failure) for reading in _readings(context))
+
+
+def _readings(context: Context) -> list[Reading]:
+    readings = (read(symptom, context.snapshot, context.matrix) for symptom in context.snapshot.symptoms)
+    return [reading for reading in readings if reading.causes]
+
+
+def _tells(reading: Reading, failure: ImportFailure | InstallFailure) -> bool:
+    symptom = reading.symptom
+    if symptom.signature not in failure.signatures or symptom.warned:
+        return False
+    if isinstance(failure, InstallFailure):
+        return symptom.breaks == "build" or symptom.weight == "failure"
+    if symptom.signature in GUESSES:
+        # The gist knows the parts that are no distributions: the driver, the toolkit, a compiler.
+        return bool(failure.doubt) and reading.causes[0] != "package-mismatch"
+    return True
+
+
+def _told(reading: Reading, snapshot: Snapshot) -> list[ImportFailure | InstallFailure]:
+    paste = snapshot.paste or Paste()
+    failures: tuple[ImportFailure | InstallFailure, ...] = (*paste.failures, *paste.installs)
+    return [failure for failure in failures if _tells(reading, failure)]
+
+
+def _failed_live(reading: Reading, snapshot: Snapshot) -> bool:
+    """The import check met the same error, and knows more about it."""
+    failures = (known(snapshot.imports) or Imports()).failures
+    words = reading.symptom.text[-40:]
+    return not reading.symptom.test and any(words in each.blame.error and not each.test for each in failures)
+
+
+def _without_needless_guesses(readings: list[Reading], context: Context) -> list[Reading]:
     """One guess at most, and only beside notices that the program went on after."""
     sure = [reading for reading in readings if reading.symptom.signature not in GUESSES]
+    paste = context.snapshot.paste or Paste()
+    failures: tuple[ImportFailure | InstallFailure, ...] = (*paste.failures, *paste.installs)
+    blamed = {signature for each in failures if not is_told(context, each) for signature in each.signatures}
+    readings = [reading for reading in readings if reading.symptom.signature not in blamed.intersection(GUESSES)]
     if any(not (_is_risk(reading) and reading.symptom.warned) for reading in sure):
         return sure
     guesses = [reading for reading in readings if reading.symptom.signature in GUESSES]
@@ -77,7 +121,8 @@ def _accounts_for(cause: Reading, other: Reading) -> bool:
 
 def _severity(reading: Reading, snapshot: Snapshot) -> Severity:
     failed_otherwise = any(symptom.weight == "unrelated" and not symptom.warned for symptom in snapshot.symptoms)
-    if _is_risk(reading):
+    has_happened = any(not getattr(failure, "doubt", "") for failure in _told(reading, snapshot))
+    if _is_risk(reading) and not (has_happened and not reading.is_doubtful):
         return "info" if failed_otherwise else "warning"
     return "info" if failed_otherwise and reading.symptom.weight == "follow-on" else "error"
 
@@ -99,10 +144,16 @@ def _finding(context: Context, group: list[Reading]) -> Finding:
         (*quotes, *([*others, f"to decide, check {lead.decide}"] if is_open else [])),
         remedies(context, lead),
         blocks=(symptom.breaks,) if severity == "error" else (),
-        subjects=tuple(filter(None, (lead.package, "triton" if id.startswith("triton") else "torch"))),
+        subjects=_subjects(lead, group, context.snapshot),
         predicts=tuple(dict.fromkeys(reading.symptom.test for reading in group if reading.symptom.test)),
         could_be=(*lead.causes, *[ANY_CAUSE] * (symptom.weight == "follow-on" and severity == "error")),
     )
+
+
+def _subjects(lead: Reading, group: list[Reading], snapshot: Snapshot) -> tuple[str, ...]:
+    told = [name for reading in group for failure in _told(reading, snapshot) for name in failure.packages]
+    stack = "triton" if lead.causes[0].startswith("triton") else "torch" if uses_torch(lead) else None
+    return tuple(dict.fromkeys(filter(None, (lead.package, *told, wheel_of(lead.library or ""), stack))))
 
 
 def _quote(reading: Reading) -> str:

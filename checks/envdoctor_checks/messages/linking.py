@@ -46,6 +46,14 @@ _CUDA_LIBRARY = re.compile(
 _ROCM = re.compile(r"_*(lib)?(amdhip|hip|hsa|roc[a-z]|amd_?(smi|comgr)|rsmi|MIOpen|rccl)", re.I)
 _TORCH_LIBRARY = re.compile(r"lib(torch(_(cpu|cuda|hip|python|global)\w*)?|c10\w*|shm)\.")
 _WITHOUT_TORCH = re.compile(r"onnxruntime|tensorflow|tensorrt|jax|ctranslate2|cupy|cuda|nvidia|pynvml|amdsmi")
+_FRAMEWORK = re.compile(r"onnxruntime|tensorflow|jax|ctranslate2|faster-whisper|cupy|paddle|mxnet")
+_WHEELS = {
+    r"libcudnn\w*\.so\.[89]": "nvidia-cudnn-cu12",
+    r"libcublas(Lt)?\.so\.12": "nvidia-cublas-cu12",
+    r"libcublas(Lt)?\.so\.11": "nvidia-cublas-cu11",
+    r"libcudart\.so\.12": "nvidia-cuda-runtime-cu12",
+    r"libcudart\.so\.11": "nvidia-cuda-runtime-cu11",
+}
 _PATH_DECIDES = "whether it still fails with LD_LIBRARY_PATH and LD_PRELOAD unset"
 
 
@@ -70,6 +78,23 @@ def _package_of(path: str) -> str | None:
 def _importer(reading: Reading, key: str = "importer") -> str | None:
     name = reading.value(key)
     return (_owner(name) or canonical_name(name)) if name else None
+
+
+def is_cuda_library(library: str) -> bool:
+    return _CUDA_LIBRARY.match(library) is not None
+
+
+def wheel_of(library: str) -> str | None:
+    """NVIDIA's wheel that has it, where the file's name shows which."""
+    return next((wheel for pattern, wheel in _WHEELS.items() if re.match(pattern, library)), None)
+
+
+def uses_torch(reading: Reading) -> bool:
+    """Unless the message shows a package that has nothing to do with it."""
+    package = reading.package
+    if package is None or "torch" in (reading.value("frame") + package + reading.symptom.text):
+        return True
+    return in_stack(package) and not _WITHOUT_TORCH.match(package) and package != "numpy"
 
 
 def _is_python(reading: Reading, path: str) -> bool:
@@ -186,6 +211,11 @@ def missing_library(reading: Reading) -> Reading:
         return reading.means(lacks, "xla-runtime")
     if asker in MISMATCH_OF and _CUDA_LIBRARY.match(library):
         return _built_for_another(reading, asker, "CUDA", "library-missing")
+    framework = _FRAMEWORK.match(asker or "") or _FRAMEWORK.match(canonical_name(reading.value("framework")))
+    if framework and _CUDA_LIBRARY.match(library):
+        package = "ctranslate2" if framework[0] == "faster-whisper" else asker or framework[0]
+        meaning = f"{package} was built for a CUDA or cuDNN that is not here: {lacks}"
+        return replace(reading.means(meaning, "framework-cuda-mismatch", "library-missing"), package=package)
     # torch's wheels bring their own ROCm, so what torch itself lacks is not of another release.
     is_bundled = "sysdeps" in library or (reading.value("frame") == "torch" and not asker)
     if _ROCM.match(library) and not is_bundled and (asker or library[-1].isdigit()):
@@ -249,6 +279,7 @@ def missing_operator(reading: Reading) -> Reading:
 READERS: dict[str, Callable[[Reading], Reading]] = {
     **dict.fromkeys(("undefined-symbol", "symbol-version", "macos-symbol"), missing_symbol),
     **dict.fromkeys(("cannot-open", "macos-library", "not-in-system-path"), missing_library),
+    "cudnn-part": lambda reading: missing_library(reading) if reading.value("file") else reading,
     **dict.fromkeys(("dll-procedure", "dll-import", "dll-module", "could-not-load"), failed_library),
     "version-not-found": missing_version,
     "truncated-library": damaged_library,

@@ -8,12 +8,13 @@ from envdoctor.model.platforms.rocm import OVERRIDE, is_incidental_target, overr
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.symptom import Symptom
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS
-from envdoctor.model.versions import release
-from envdoctor_checks.messages import circumstances, complaints, kinds, linking, names, torch_names
+from envdoctor.signatures import SIGNATURES
+from envdoctor_checks.messages import circumstances, complaints, kinds, linking, names
 from envdoctor_checks.messages.linking import MISMATCH_OF
 from envdoctor_checks.messages.reading import Reading
 
 _READERS = linking.READERS | kinds.READERS | names.READERS | complaints.READERS
+_SIGNATURES = frozenset(row.id for row in SIGNATURES)
 _NEURON = ("torch-neuronx", "libneuronxla", "neuronx-cc")
 _FROM_UVM = ("unknown-error", "unknown-status")
 _FROM_CUDA = ("no-driver", "insufficient-driver", "no-gpus", "smi-failed")
@@ -21,14 +22,15 @@ _FROM_CUDA = ("no-driver", "insufficient-driver", "no-gpus", "smi-failed")
 
 def read(symptom: Symptom, snapshot: Snapshot, matrix: Matrix) -> Reading:
     reading = Reading.of(symptom)
-    if symptom.signature == "torch-api" and (dated := torch_names.by_release(reading, snapshot)):
-        return dated
+    if symptom.signature not in _SIGNATURES and symptom.weight != "failure":
+        # From a stored report. Without the code that weighed it, it would be a false alarm as often as not.
+        return reading.dismissed()
     if reader := _READERS.get(symptom.signature):
         reading = reader(reading)
     if in_context := circumstances.READERS.get(symptom.signature):
         reading = in_context(reading, snapshot, matrix)
     reading = names.by_author(reading)
-    for step in (_by_caller, _by_vendor, _by_packages, _by_system):
+    for step in (_by_caller, _by_vendor, _by_packages):
         reading = step(reading, snapshot) if reading.causes else reading
     if "rocm-igpu" in reading.causes:
         reading = _by_amd_target(reading, snapshot, matrix)
@@ -52,18 +54,18 @@ def _saw(snapshot: Snapshot, *signatures: str) -> bool:
     return any(symptom.signature in signatures for symptom in snapshot.symptoms)
 
 
-def _vendors(snapshot: Snapshot) -> set[str]:
-    vendors = {gpu.vendor for gpu in known(snapshot.gpus) or ()} | ({"nvidia"} if known(snapshot.driver) else set())
-    return vendors or ({"amd"} if _saw(snapshot, "gfx-named", "amd-named", "amd-apu-named") else set())
+def vendors(snapshot: Snapshot) -> set[str]:
+    found = {gpu.vendor for gpu in known(snapshot.gpus) or ()} | ({"nvidia"} if known(snapshot.driver) else set())
+    return found or ({"amd"} if _saw(snapshot, "gfx-named", "amd-named", "amd-apu-named") else set())
 
 
 def _ruled_out(cause: str, snapshot: Snapshot) -> bool:
-    built_for, vendors = backend(snapshot), _vendors(snapshot)
+    built_for, makers = backend(snapshot), vendors(snapshot)
     match cause:
         case "torch-cpu-build":
             return built_for not in (None, "cpu")
         case "torch-wrong-vendor":
-            return built_for == "cpu" or {"cuda": "nvidia", "rocm": "amd"}.get(built_for or "") in vendors
+            return built_for == "cpu" or {"cuda": "nvidia", "rocm": "amd"}.get(built_for or "") in makers
         case "driver-missing":
             return bool(known(snapshot.driver))
         case "neuron-version-mismatch":
@@ -95,17 +97,17 @@ def _unmet_pin(reading: Reading) -> Reading:
 
 
 def _by_vendor(reading: Reading, snapshot: Snapshot) -> Reading:
-    built_for, vendors, system = backend(snapshot), _vendors(snapshot), known(snapshot.system)
+    built_for, makers, system = backend(snapshot), vendors(snapshot), known(snapshot.system)
     causes, signature = reading.causes, reading.symptom.signature
-    if signature == "no-smi" and (built_for not in (None, "cuda") or vendors == {"amd"}):
+    if signature == "no-smi" and (built_for not in (None, "cuda") or makers == {"amd"}):
         return reading.dismissed()
     if signature == "torch-sees-none":
         return _sees_none(reading, snapshot)
     lacks_code = causes[0] == "gpu-arch-unsupported" or signature == "invalid-image"
-    if lacks_code and (built_for == "rocm" or (built_for is None and vendors == {"amd"})):
+    if lacks_code and (built_for == "rocm" or (built_for is None and makers == {"amd"})):
         return replace(reading, causes=("rocm-gfx-unsupported", "rocm-gfx-override", "rocm-igpu"))
     wants_nvidia = built_for == "cuda" or (built_for is None and signature in _FROM_CUDA)
-    foreign = vendors == {"amd"} if wants_nvidia else built_for == "rocm" and vendors == {"nvidia"}
+    foreign = makers == {"amd"} if wants_nvidia else built_for == "rocm" and makers == {"nvidia"}
     if foreign and {"torch-wrong-vendor", "driver-missing"}.intersection(causes):
         return reading.means("this torch was built for another vendor's GPUs", "torch-wrong-vendor")
     in_container = reading.value("container") or (causes[0] == "driver-missing" and system and system.container)
@@ -116,14 +118,14 @@ def _by_vendor(reading: Reading, snapshot: Snapshot) -> Reading:
 
 def _sees_none(reading: Reading, snapshot: Snapshot) -> Reading:
     """That torch sees no GPU is a fault only where the same text shows one."""
-    built_for, vendors, system = backend(snapshot), _vendors(snapshot), known(snapshot.system)
+    built_for, makers, system = backend(snapshot), vendors(snapshot), known(snapshot.system)
     if snapshot.target or not (snapshot.paste and snapshot.paste.cuda_available is False):
         return reading.dismissed()
-    if built_for in ("rocm", None) and vendors == {"amd"}:
+    if built_for in ("rocm", None) and makers == {"amd"}:
         if built_for is None:
             reading = replace(reading, causes=(*reading.causes, "torch-wrong-vendor", "torch-cpu-build"))
         return reading.preferring("rocm-version-mismatch") if system and system.wsl else reading
-    if built_for not in ("cuda", None) or "nvidia" not in vendors or snapshot.variable("CUDA_VISIBLE_DEVICES") == "":
+    if built_for not in ("cuda", None) or "nvidia" not in makers or snapshot.variable("CUDA_VISIBLE_DEVICES") == "":
         return reading.dismissed()
     causes = ("gpu-not-exposed", "driver-too-old", "driver-library-mismatch", "fabric-manager", "torch-cpu-build")
     decide = "the error that `torch.cuda.init()` raises"
@@ -172,17 +174,4 @@ def _by_packages(reading: Reading, snapshot: Snapshot) -> Reading:
     nccls = [name for major in (11, 12, 13) if snapshot.distribution(name := f"nvidia-nccl-cu{major}")]
     if "package-conflict" in reading.causes and "nccl" in reading.symptom.text and len(nccls) > 1:
         return reading.preferring("package-conflict")
-    return reading
-
-
-def _by_system(reading: Reading, snapshot: Snapshot) -> Reading:
-    """An installer that finds no wheel does not say whether the Python or the system is the reason."""
-    if reading.causes[0] != "python-unsupported":
-        return reading
-    system = known(snapshot.system)
-    glibc = f"2.{reading.value('glibc')}" if reading.value("glibc") else system.glibc if system else None
-    if glibc and (floor := reading.value("floor")) and release(glibc) < (2, int(floor)):
-        return reading.means(f"the wheel needs glibc 2.{floor}, and this system has {glibc}", "glibc-too-old")
-    if reading.package == "triton" and (system.os != "linux" if system else reading.value("none")):
-        return reading.means("PyPI's triton has wheels for Linux only", "triton-missing", "python-unsupported")
     return reading

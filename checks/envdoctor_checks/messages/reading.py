@@ -18,8 +18,6 @@ class Reading:
     library: str | None = None
     # What the package was built against and no longer finds, if that is not torch: `CUDA`, `Python`.
     built_against: str | None = None
-    # The oldest torch that would do.
-    least: str | None = None
     # The program itself may be at fault, so this is no more than a warning.
     is_doubtful: bool = False
 
@@ -27,6 +25,11 @@ class Reading:
     def of(cls, symptom: Symptom) -> "Reading":
         package = symptom.values.get("package", "").lower().replace("_", "-")
         return cls(symptom, symptom.causes, symptom.meaning, symptom.decide, package or None)
+
+    @classmethod
+    def about(cls, cause: str, package: str | None) -> "Reading":
+        """For a cause that no known message gave, to have its advice."""
+        return cls(Symptom("", ""), (cause,), "", package=package)
 
     def value(self, name: str) -> str:
         return self.symptom.values.get(name, "")

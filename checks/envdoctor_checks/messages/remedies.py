@@ -24,6 +24,8 @@ from envdoctor.model.triton import setuptools_pin
 from envdoctor.model.versions import is_older, public, release
 from envdoctor.plugin import Context
 from envdoctor_checks.messages.advice import ADVICE, BY_SIGNATURE
+from envdoctor_checks.messages.fitting import fitted
+from envdoctor_checks.messages.linking import uses_torch, wheel_of
 from envdoctor_checks.messages.narrowing import backend, values
 from envdoctor_checks.messages.reading import Reading
 from envdoctor_checks.nvidia.drivers import install_driver
@@ -34,6 +36,10 @@ _Remedy = Callable[[Context, Reading], Iterator[Fix]]
 
 
 def remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
+    return fitted(context.snapshot, reading, _usual_remedies(context, reading))
+
+
+def _usual_remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
     id = reading.causes[0]
     if (own := BY_SIGNATURE.get(reading.symptom.signature)) and id == reading.symptom.causes[0]:
         return own
@@ -127,24 +133,38 @@ def _numpy(context: Context, reading: Reading) -> Iterator[Fix]:
         yield Fix("return to NumPy 1", (Install((f"numpy=={LAST_NUMPY_1}",)),))
 
 
+def _newer(context: Context, reading: Reading) -> Iterator[Fix]:
+    if least := reading.value("least"):
+        summary = f"upgrade torch to {least} or later"
+        yield Fix(summary, (ChangeTorch(at_least=least),) if backend(context.snapshot) else (), otherwise=summary)
+        yield ADVICE["package-mismatch"]
+    elif reading.package:
+        summary = f"upgrade {reading.package}, if the model's page names no release"
+        yield Fix(summary, (Manual(f"python -m pip install --upgrade {reading.package}"),))
+
+
+def _framework(_context: Context, reading: Reading) -> Iterator[Fix]:
+    if reading.package and reading.library:
+        yield Fix(f"install the release of {reading.package} that is built for the CUDA and cuDNN at hand")
+        yield from _nvidias_wheel(reading.library)
+
+
+def _nvidias_wheel(library: str) -> Iterator[Fix]:
+    if wheel := wheel_of(library):
+        yield Fix(f"install {wheel}, which has {library}, and put its `lib` folder on the loader's path")
+
+
 def _requirement(context: Context, reading: Reading) -> Iterator[Fix]:
     needed, specifier = reading.value("needed"), reading.value("specifier")
     if reading.package == "mkl":
         yield Fix("return to the MKL that torch was built for", (InstallWithConda(("mkl=2024.0",), channel=None),))
-    elif least := reading.least or reading.value("least"):
-        summary = f"upgrade torch to {least} or later"
-        yield Fix(summary, (ChangeTorch(at_least=least),) if backend(context.snapshot) else (), otherwise=summary)
+    elif reading.value("least"):
+        yield from _newer(context, reading)
     elif needed:
         user = reading.package or "release of its user"
         yield Fix(f"install {needed}{specifier}, or a {user} that accepts {needed} {reading.value('have')}")
     elif reading.value("symbol"):
         yield from _reinstall_torch(context, "reinstall torch with the libraries that it pins", "requirement-unmet")
-    elif reading.symptom.signature == "missing-name":
-        owner = (reading.value("module") or reading.value("absent")).partition(".")[0]
-        if reading.package:
-            yield Fix(f"upgrade {reading.package}, or install the release of {owner} that it was written for")
-        else:
-            yield Fix(f"install the package that provides {owner}")
     elif reading.package:
         yield Fix(f"install a release of {reading.package} that was made for this torch, or the torch that it asks for")
 
@@ -155,12 +175,16 @@ def _library(context: Context, reading: Reading) -> Iterator[Fix]:
         yield library_hint(context.snapshot, "libavutil" if reading.symptom.signature == "torchcodec" else library)
     elif reading.symptom.signature.startswith(("dll-", "visual-cpp")):
         yield Fix("install the current Visual C++ runtime", (Manual("winget install Microsoft.VCRedist.2015+.x64"),))
-        yield from _reinstall_torch(context, "reinstall torch", "library-missing")
+        if uses_torch(reading):
+            yield from _reinstall_torch(context, "reinstall torch", "library-missing")
     elif reading.value("frame") == "torch":
         yield from _reinstall_torch(context, "reinstall torch with its libraries", "library-missing")
-    elif made_for := re.fullmatch(r"lib(cudart|cublas|cublasLt|nvrtc|cudnn|nvinfer)\.so\.(\d+)[.\d]*", library):
+    elif made_for := re.fullmatch(
+        r"lib(cudart|cublas|cublasLt|nvrtc|cudnn|nvinfer)(?:_\w+)?\.so\.(\d+)[.\d]*", library
+    ):
         product = {"cudnn": "cuDNN", "nvinfer": "TensorRT"}.get(made_for[1], "CUDA")
         yield Fix(f"put {product} {made_for[2]} on the loader's path, or install a build for the {product} at hand")
+        yield from _nvidias_wheel(library)
     elif library:
         yield Fix(
             f"install what provides {library}, or a build of {reading.package or 'its user'} for the version at hand"
@@ -173,7 +197,7 @@ def _damage(context: Context, reading: Reading) -> Iterator[Fix]:
         yield Fix(
             f"reinstall {installed.name}", (Install((f"{installed.name}=={installed.version}",), reinstall=True),)
         )
-    else:
+    elif reading.package in (None, "torch"):
         yield from _reinstall_torch(context, "reinstall torch", "install-damaged")
 
 
@@ -255,15 +279,6 @@ def _gfx(context: Context, reading: Reading) -> Iterator[Fix]:
         yield ADVICE["rocm-gfx-unsupported"]
 
 
-def _python(context: Context, reading: Reading) -> Iterator[Fix]:
-    python = known(context.snapshot.python)
-    if python and reading.value("wanted") and reading.package in ("torch", "torchvision", "torchaudio"):
-        version = ".".join(map(str, release(python.version)[:2]))
-        yield ADVICE["python-unsupported"]
-        summary = f"keep Python {version} and take a torch that has wheels for it; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend --python-version {version}"),))
-
-
 _REMEDIES: dict[str, _Remedy] = {
     **dict.fromkeys(
         ("gpu-arch-unsupported", "torch-cpu-build", "torch-wrong-vendor", "torch-missing"), _suitable_torch
@@ -275,7 +290,8 @@ _REMEDIES: dict[str, _Remedy] = {
     **dict.fromkeys(("triton-build-tools", "host-compiler"), _build_tool),
     **dict.fromkeys(("toolkit-missing", "toolkit-mismatch"), _toolkit),
     "numpy-abi": _numpy,
-    "python-unsupported": _python,
+    "package-mismatch": _newer,
+    "framework-cuda-mismatch": _framework,
     "requirement-unmet": _requirement,
     "library-missing": _library,
     "install-damaged": _damage,

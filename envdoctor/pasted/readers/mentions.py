@@ -41,6 +41,7 @@ _FACTS = (
     ("gcc", re.compile(r"^(?:gcc|g\+\+) \([^()\n]{1,80}\) (\d\d?\.\d\d?\.\d)", re.MULTILINE)),
     ("gcc", re.compile(r"The CXX compiler identification is GNU (\d\d?\.\d\d?\.\d)")),
     ("nvcc", re.compile(rf"The CUDA compiler identification is NVIDIA ({MINOR})")),
+    ("Python", re.compile(r"Python,? but you have (3\.\d\d?\.\d\d?)")),
     ("Python", re.compile(r"^Python[ :]{1,40}(3\.\d\d?\.\d\d?) [(|](?!you)", re.MULTILINE)),
 )
 _YOU_HAVE = re.compile(rf"(PyTorch|Python) {{1,2}}{VERSION}(?: with CUDA \w{{1,5}})? \(you have ({VERSION})\)")

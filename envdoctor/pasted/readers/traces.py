@@ -8,9 +8,15 @@ from envdoctor.pasted.notes import VERSION, Notes, Weight
 _INSTALLER = "an installer's log"
 _PYTHON_IN_PATH = re.compile(r"/lib(?:64)?/python(3)\.(\d\d?)t?/|\\Python(3)(\d\d?)\\")
 _SYSTEMS_IN_PATH = {
-    "windows": re.compile(r"\\[Ll]ib\\site-packages\\"),
-    "linux": re.compile(r"-linux-gnu|/dist-packages/|\.so\.\d"),
+    "windows": re.compile(r"\\[Ll]ib\\site-packages\\|\b[C-H]:\\\\?\w"),
+    "linux": re.compile(r"-linux-gnu|/dist-packages/|\.so\.\d|[\x22 ]/(?:home|root|content|kaggle)/"),
+    "macos": re.compile(r"(?<![\w:])/Users/|/opt/homebrew/|/Library/Frameworks/|\.dylib\b|-darwin\.so"),
 }
+_KINDS_IN_PATH = {
+    "conda": re.compile(r"(?i)(?:conda\d?|forge\d?|mamba)[/\\](?:envs|lib)[/\\]"),
+    "venv": re.compile(r"[/\\]\.?venv[/\\][Ll]ib[/\\]"),
+}
+_JETSON = re.compile(r"\bR(\d\d) \(release\), REVISION: ([\d.]{1,5})|(?i:\bjet(?:son|pack)\b|[-/]tegra\b|\bl4t\b)")
 _WHEEL = re.compile(
     r"(?:Downloading|Using cached) (?:\S{0,300}/)?(\w{1,60})-(\d[\w.+%]{1,80})"
     r"-(?:cp|py)\w{1,9}-(\w{1,9})-([\w.]{1,120})\.whl"
@@ -34,8 +40,13 @@ def read(text: str, notes: Notes) -> None:
     for groups in dict.fromkeys(_PYTHON_IN_PATH.findall(text)):
         notes.say("Python", ".".join(filter(None, groups)), PATHS, Weight.HINT)
     for system, pattern in _SYSTEMS_IN_PATH.items():
-        if not notes.value("the system") and pattern.search(text):
+        if "the system" not in notes.claims and pattern.search(text):
             notes.say("the system", system, PATHS, Weight.HINT)
+    for kind, pattern in _KINDS_IN_PATH.items():
+        if pattern.search(text):
+            notes.say("the environment's kind", kind, PATHS, Weight.HINT)
+    if "x86_64" not in text and notes.value("the system") in (None, "linux") and (found := _JETSON.findall(text)):
+        notes.say("the Jetson", ".".join(max(found)).strip(".") or "(L4T)", PATHS, Weight.HINT)
     _read_installer(text, notes)
     kinds = [*_EXCEPTION.findall(text), *(kind for words, kind in _OTHER_ERRORS.items() if words in text)]
     if not kinds and "Traceback (most recent call last)" in text:

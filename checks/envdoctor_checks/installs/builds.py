@@ -1,0 +1,76 @@
+"""What a failed build lacked, and how to supply it."""
+
+from collections.abc import Iterator
+
+from envdoctor.model.fact import known
+from envdoctor.model.fix import Fix, Manual
+from envdoctor.model.installs import InstallFailure, Reason
+from envdoctor.model.snapshot import Snapshot
+from envdoctor_checks.imports.wording import python_label
+from envdoctor_checks.installs.account import Account
+from envdoctor_checks.system_packages import install_hint
+
+_LACKED: dict[Reason, str] = {
+    "compiler": "the build found no working C or C++ compiler",
+    "python-headers": "the build did not find Python's own headers",
+    "header": "the build did not find {detail}",
+    "program": "the build needs {detail}, which is not on PATH",
+    "module": "its build script imports {detail}, which is not installed",
+    "isolation": "its build script imports {detail}, and the installer builds in an isolated environment without it",
+    "python": "this release is not made for {python}, so it has no wheel and does not compile either",
+    "sources": "its folder has no project in it",
+    "memory": "the compiler was killed, as when memory runs out",
+    "other": "",
+}
+
+
+def account(snapshot: Snapshot, failure: InstallFailure) -> Account:
+    name = " and ".join(failure.packages[:3]) or "a package"
+    return Account(
+        "build-failed",
+        f"{name} had to be built, and could not be",
+        (_LACKED[failure.reason].format(detail=failure.detail, python=python_label(snapshot)),),
+        tuple(_fixes(snapshot, failure, name)),
+        is_doubtful=(failure.tool, failure.reason) == ("compiler", "other"),
+    )
+
+
+def _fixes(snapshot: Snapshot, failure: InstallFailure, name: str) -> Iterator[Fix]:
+    system, detail = known(snapshot.system), failure.detail
+    match failure.reason:
+        case "compiler":
+            yield install_hint(snapshot, "c++-compiler")
+        case "python-headers" if system and system.os == "windows":
+            yield Fix("copy `include` and `libs` from a full Python of this version beside python.exe")
+        case "python-headers":
+            yield install_hint(snapshot, "python-headers")
+        case "header":
+            yield Fix(f"install the development files of the library that has {detail}")
+        case "program":
+            yield Fix(f"install {detail}, and put it on PATH")
+        case "module":
+            yield Fix(f"install what provides {detail} first")
+        case "isolation":
+            yield from _without_isolation(failure)
+            return
+        case "python":
+            yield Fix(f"take a later release of {name}, or the Python that this one was made for")
+            return
+        case "sources":
+            yield Fix("fetch it, if it is a submodule", (Manual("git submodule update --init --recursive"),))
+            return
+        case "memory":
+            yield Fix("build with fewer jobs at a time: set MAX_JOBS=2")
+        case _:
+            yield Fix("mend the build's first error, which is quoted above")
+    if failure.tool != "compiler":
+        yield Fix(
+            f"avoid the build: take a release of {name} that has a wheel for this Python, or a Python that has one"
+        )
+
+
+def _without_isolation(failure: InstallFailure) -> Iterator[Fix]:
+    first = "setuptools 80 or older" if failure.detail == "pkg_resources" else failure.detail
+    installer = "uv pip" if failure.tool == "uv" else "python -m pip"
+    steps = tuple(Manual(f"{installer} install --no-build-isolation {name}") for name in failure.packages[:1])
+    yield Fix(f"install {first} first, and then build with --no-build-isolation", steps)

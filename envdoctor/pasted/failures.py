@@ -1,0 +1,215 @@
+"""The tracebacks of a text, each with its blame: the import check's attribution, on what the text shows installed."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from envdoctor.attribution import Installed, attribute, is_lookup, is_standard
+from envdoctor.distributions import is_generic
+from envdoctor.model.imports import ImportFailure
+from envdoctor.model.symptom import Symptom
+from envdoctor.model.tracebacks import Blame, Frame, Raised, Unmet
+from envdoctor.model.versions import canonical_name, release
+from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Verdict, importing, verdict_on
+from envdoctor.pasted.owners import distribution_of, known_provider, module_called, module_of_class, module_of_path
+from envdoctor.pasted.quoting import quoted
+from envdoctor.pasted.tracebacks import Traceback, is_standard_path, lines_of, tracebacks
+from envdoctor.signatures import scan
+
+Versions = Mapping[str, str | None]
+
+_ENOUGH = 60
+_MOST_FAILURES = 12
+_MOST_SCANNED_LINES = 300
+_WENT_ON = "the program went on after this, and failed later for another reason"
+# These only report that something else has failed, in a child or a worker.
+_RELAY = re.compile(
+    r"(?:ChildFailed|CalledProcess|Process(?:Exited|Raised)|EngineDead|BrokenPipe|EOF|Cancelled|ConnectionReset)"
+    r"|KeyboardInterrupt|.*(?i:(?:see|check) .{0,40}above|(?:worker|engine|process).{0,60}(?:failed|died|exited))"
+)
+_SHOWS_A_MODULE = re.compile(r"(?:from|module) (?:partially initialized module )?'([\w.]+)'|named '?([\w.]+)\.\w+")
+_ITS_FILE = re.compile(r"from '([\w.]+)' \(([^()]+\.py|unknown location)\)")
+_CLASS = re.compile(r"'(?:[\w.]*\.)?(\w+)' (?:object )?has no attribute|^(\w+)(?:\.\w+)?\(\) ")
+_CALLEE = re.compile(r"TypeError: ([\w.]+)\(\) ")
+_VIOLATED = re.compile(
+    r"^([\w.-]{1,80}) \S{1,60} (?:requires|has requirement) ([\w.-]{1,80})(?:\[\S{1,80}\])?([=<>~!][\w.,=<>~!*]{1,80})"
+    r"[^\n]{0,200}, but you(?:'ll)? have",
+    re.MULTILINE,
+)
+_CARETS = re.compile(r"^[~^]{0,200}\^{2}[~^]{0,200}$", re.MULTILINE)
+
+
+class Failures(NamedTuple):
+    # Those that are the environment's, or may be.
+    blamed: tuple[ImportFailure, ...] = ()
+    # The last exception, if it is the program's own.
+    slip: str = ""
+    # The last exception, if it is not known to be.
+    last: str = ""
+
+
+class _Judged(NamedTuple):
+    traceback: Traceback
+    blame: Blame
+    verdict: Verdict
+    signatures: tuple[str, ...]
+
+
+def read_failures(text: str, listed: Versions, symptoms: Sequence[Symptom]) -> Failures:
+    """`listed` is what is known to be installed, Python too, and `symptoms` are the known messages of this text."""
+
+    def owner_of_path(path: str) -> str | None:
+        module = module_of_path(path)
+        if module and module.partition(".")[0] not in owners:
+            owners[module.partition(".")[0]] = distribution_of(module, listed)
+        return module and owners[module.partition(".")[0]]
+
+    owners: dict[str, str] = {}
+    lines = lines_of(text)
+    can_suggest = release(listed.get("python")) >= (3, 10) or _CARETS.search(text) is not None
+    found = _distinct(tracebacks(lines, owner_of_path))
+    judged = [_judged(each, _messages_in(each, lines, symptoms), listed, can_suggest) for each in found]
+    ends = [each for each in judged if not _RELAY.match(str(each.traceback.chain[0]))] or judged
+    if not ends:
+        return Failures()
+    # Prose often quotes an error that somebody else had.
+    last = next((each for each in reversed(ends) if each.traceback.chain[0].frames), ends[-1])
+    violated = [Unmet(canonical_name(a), canonical_name(b), c) for a, b, c in _VIOLATED.findall(text)]
+    blamed = tuple(
+        _failure(each, violated, went_on=each.traceback.end < last.traceback.end and not _is_alike(each, last))
+        for each in judged
+        if each.verdict.author == "environment"
+    )
+    words = quoted(last.blame.error)
+    return Failures(blamed, slip=words) if last.verdict == PROGRAM else Failures(blamed, last=words)
+
+
+def _is_alike(one: _Judged, other: _Judged) -> bool:
+    return other.verdict.author == "environment" and one.blame.provider == other.blame.provider
+
+
+def _distinct(found: Iterator[Traceback]) -> list[Traceback]:
+    """The last few, each with the most frames that it was shown with. Every rank prints the same one."""
+    kept: dict[str, Traceback] = {}
+    for each in found:
+        key = re.sub(r"\d+", "0", str(each.chain[0]))[:80]
+        earlier = kept.pop(key, each)
+        is_fuller = len(earlier.chain[0].frames) > len(each.chain[0].frames)
+        kept[key] = earlier if is_fuller else each
+        if len(kept) > _MOST_FAILURES:
+            del kept[next(iter(kept))]
+    return list(kept.values())
+
+
+def _messages_in(traceback: Traceback, lines: list[str], symptoms: Sequence[Symptom]) -> list[Symptom]:
+    """Some are known only by words outside the traceback, or with their lines joined."""
+    own = lines[max(traceback.start, traceback.end - _MOST_SCANNED_LINES) : traceback.end]
+    letters = "".join("".join(own).split())
+    texts = ((each, each.text.replace(" ", "")) for each in symptoms)
+    return [*scan("\n".join(own)), *(each for each, text in texts if text[:_ENOUGH] in letters)]
+
+
+def _judged(traceback: Traceback, symptoms: Sequence[Symptom], listed: Versions, can_suggest: bool) -> _Judged:
+    chain = tuple(_with_module(error) for error in _unwrapped(traceback.chain))
+    blame = attribute(chain, _installed(chain, listed))
+    if blame.fault == "module" and "." not in blame.module and blame.module != "pkg_resources":
+        # The list is of another environment, or the files are gone.
+        blame = replace(blame, fault="absent")
+    elif blame.fault == "absent" and not blame.provider:
+        blame = replace(blame, provider=known_provider(blame.module))
+    elif blame.fault == "call" and not blame.name and (callee := _CALLEE.match(blame.error)):
+        blame = replace(blame, name=callee[1])
+    blame, verdict = _by_its_file(blame, listed) or (blame, verdict_on(blame, chain, listed.get("torch"), can_suggest))
+    if any(symptom.weight == "unrelated" and not symptom.warned for symptom in symptoms) and verdict != ENVIRONMENT:
+        verdict = PROGRAM
+    return _Judged(
+        traceback._replace(chain=chain), blame, verdict, tuple(dict.fromkeys(each.signature for each in symptoms))
+    )
+
+
+def _unwrapped(chain: Sequence[Raised]) -> Sequence[Raised]:
+    """A lazy import or a compiler repeats the cause below its own words, and people paste only that."""
+    last = chain[-1]
+    heading, _, rest = last.message.partition(":\n")
+    inner = next(tracebacks(rest.split("\n")[:1], lambda _path: None), None)
+    if inner is None:
+        return chain
+    lazy = re.match(r"Failed to import ([\w.]+)", heading)
+    frames = (Frame("", function="<module>", package=known_provider(lazy[1])),) if lazy else ()
+    return (*chain[:-1], replace(last, message=heading, has_cause=True), replace(inner.chain[0], frames=frames))
+
+
+def _with_module(error: Raised) -> Raised:
+    """A live exception knows the module of the object that it is about. Its text only has the class's name."""
+    if not (found := _CLASS.search(error.message)):
+        return error
+    name = found[1] or found[2]
+    last = next((frame for frame in reversed(error.frames) if not is_lookup(frame)), None)
+    module = (last and module_called(last.code, name)) or module_of_class(name)
+    is_decorator = last and "**kwargs" in last.code and re.search(r"wrap|inner|decorat|defaults", last.function)
+    if not module and last and is_decorator and last.package != "torch":
+        module = module_of_path(last.path)
+    return replace(error, module=module or "")
+
+
+def _installed(chain: Sequence[Raised], listed: Collection[str]) -> Installed:
+    """A module that lacks a name is there, and so is the parent of one that is not."""
+    names = {*listed, *(frame.package for error in chain for frame in error.frames if frame.package)}
+    for error in chain:
+        modules = [error.module, *map("".join, _SHOWS_A_MODULE.findall(error.message))]
+        file = _ITS_FILE.search(error.message)
+        # What an installed package's own line asks of a module, it asks of another installed package.
+        is_installed = module_of_path(file[2]) if file else error.frames and error.frames[-1].package
+        shown = (each for each in modules if known_provider(each) or (is_installed and not is_generic(each)))
+        names.update(distribution_of(module, listed) for module in shown if module)
+        if "'pkg_resources'" in error.message:
+            names.add("setuptools")
+
+    def owner_of(module: str) -> str | None:
+        name = distribution_of(module, listed)
+        return name if name in names and not is_standard(module) else None
+
+    return Installed(names, owner_of, is_complete=False)
+
+
+def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Verdict] | None:
+    """For a module that lacks a name, and that was not imported from where packages are installed."""
+    found = _ITS_FILE.search(blame.error)
+    if not found or not (blame.provider or blame.fault == "python"):
+        return None
+    if module_of_path(found[2]) or is_standard_path(found[2]):
+        return None
+    top = found[1].partition(".")[0]
+    if found[2] == "unknown location":
+        doubt = f"or its files are gone: `python -c 'import {top}; print({top}.__path__)'` shows the folder"
+        return replace(blame, fault="shadowed", file=f"a bare folder {top}"), Verdict("environment", doubt)
+    parts = re.split(r"[/\\]", found[2].removesuffix(".py"))
+    if top not in parts:
+        return None
+    at = len(parts) - 1 - parts[::-1].index(top)
+    parent = canonical_name(parts[at - 1]).removesuffix("-main").removesuffix("-master")
+    if parent in (canonical_name(top), distribution_of(top, listed), "src", "python"):
+        # A checkout, which may well be the installed package.
+        return None if blame.asker else (blame, OPEN)
+    file = "/".join(parts[: at + 1]) + ".py" * (at == len(parts) - 1)
+    return replace(blame, fault="shadowed", module=top, file=file), ENVIRONMENT
+
+
+def _failure(judged: _Judged, violated: Sequence[Unmet], *, went_on: bool) -> ImportFailure:
+    chain, blame = judged.traceback.chain, judged.blame
+    through = tuple(dict.fromkeys(frame.package for error in chain for frame in error.frames if frame.package))
+    unmet = next((each for each in violated if each.name == blame.provider and each.holder in through), None)
+    package = next(filter(None, map(importing, chain)), None)
+    paths = (frame.path for error in chain for frame in error.frames if frame.package == package)
+    module = next(filter(None, map(module_of_path, paths)), "") if package else ""
+    return ImportFailure(
+        module.partition(".")[0],
+        f"import {module}" if module else "",
+        package,
+        "log",
+        replace(blame, error=quoted(blame.error), unmet=unmet),
+        through,
+        judged.verdict.doubt or _WENT_ON * went_on,
+        signatures=judged.signatures,
+    )

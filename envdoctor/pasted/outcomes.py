@@ -1,0 +1,103 @@
+"""What failed in a text, once all that is known of its environment has been put together."""
+
+import re
+from dataclasses import replace
+
+from envdoctor.model.fact import known
+from envdoctor.model.installs import InstallFailure
+from envdoctor.model.paste import Paste
+from envdoctor.model.python import Distribution, Packages
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.symptom import Symptom
+from envdoctor.pasted.failures import Failures, read_failures
+from envdoctor.pasted.installers import read_installs
+from envdoctor.pasted.installers.words import line_at
+from envdoctor.pasted.prose import Prose
+from envdoctor.pasted.quoting import quoted
+from envdoctor.signatures import scan
+
+# A failure without an exception. TensorFlow's and torchrun's lines that begin with `E` are printed by healthy runs too.
+_FAILED = re.compile(
+    r"^\W{0,3}(?:ERROR|Error|error|FATAL|Fatal|fatal)\b(?: [\w ]{1,30})?[:\]]|: (?:fatal )?error\b[\w ]{0,9}:"
+    r"|(?:CUDA|HIP|NCCL|cuDNN) (?:error|failure)|Segmentation fault|core dumped|^Killed$|^Aborted|Illegal instruction"
+    r"|terminate called|Traceback \(most recent|command not found|is not recognized as an|CMake Error"
+    r"|(?:exit|return) ?code:? -?[1-9]",
+    re.MULTILINE,
+)
+_NO_FAILURE = re.compile(r"dependency resolver does not|Ignored the following|(?i:warn)|# ?error|nvidia-smi|nvcc: comm")
+_NO_CUDA_ON_A_MAC = 'the program asks for CUDA, which macOS does not have: use the device "mps" or "cpu"'
+_LAST_FEW = 50
+
+
+def with_outcomes(snapshot: Snapshot, prose: Prose) -> Snapshot:
+    packages, python = known(snapshot.packages), known(snapshot.python)
+    listed = prose.notes.others | {each.name: each.version for each in (packages.distributions if packages else ())}
+    listed["python"] = python.version if python else None
+    installs = max(map(read_installs, prose.texts), key=len)
+    readings = (read_failures(text, listed, snapshot.symptoms) for text in prose.texts)
+    failures = max(readings, key=lambda each: sum(not failure.doubt for failure in each.blamed))
+    symptoms = tuple(_on_this_system(each, snapshot) for each in snapshot.symptoms)
+    for build in (each for each in installs if each.kind == "build"):
+        failures, symptoms = _beside(build, failures, symptoms)
+    symptoms = tuple(_with_asker(each, failures) for each in symptoms)
+    own = snapshot.paste or Paste()
+    unexplained = failures.last or ("" if failures.slip else _last_complaint(prose.texts[0]))
+    is_unrelated = {each.signature for each in symptoms if each.weight == "unrelated"}
+    if any(each.signature in is_unrelated for each in scan(unexplained)) or (is_unrelated and not failures.last):
+        unexplained = ""
+    paste = replace(
+        own,
+        failures=tuple(dict.fromkeys(own.failures + failures.blamed)),
+        installs=tuple(dict.fromkeys(own.installs + installs)),
+        slip=failures.slip or own.slip,
+        failure=unexplained or own.failure,
+    )
+    return _with_versions(replace(snapshot, symptoms=symptoms, paste=paste), prose)
+
+
+def _beside(
+    build: InstallFailure, failures: Failures, symptoms: tuple[Symptom, ...]
+) -> tuple[Failures, tuple[Symptom, ...]]:
+    """What a build prints is about the build: `No module named 'torch'` there says nothing of the environment."""
+    if build.tool == "compiler":
+        return failures, symptoms
+    told = {each.signature for each in scan(" ".join(build.quotes))} - set(build.signatures)
+    inside = {"no-torch", "no-compiler", "no-cl", "no-python-h", "failed-build"} if not build.signatures else set()
+    kept = tuple(each for each in symptoms if each.signature not in told | inside)
+    return failures._replace(blamed=(), slip=""), kept
+
+
+def _with_asker(symptom: Symptom, failures: Failures) -> Symptom:
+    """The last frame above a loader's message is often torch's or cffi's, which only opens the library."""
+    blames = (each.blame for each in failures.blamed if symptom.signature in each.signatures)
+    asker = next((blame.asker for blame in blames if blame.fault in ("library", "link")), None)
+    if not asker or symptom.test or symptom.warned:
+        return symptom
+    module = asker.replace("-", "_")
+    return replace(
+        symptom, values={**symptom.values, "frame": module} | ({"importer": module} if asker != "torch" else {})
+    )
+
+
+def _on_this_system(symptom: Symptom, snapshot: Snapshot) -> Symptom:
+    system = known(snapshot.system)
+    if symptom.signature == "cpu-build" and system and system.os == "macos":
+        return replace(symptom, weight="unrelated", causes=(), meaning=_NO_CUDA_ON_A_MAC)
+    return symptom
+
+
+def _last_complaint(text: str) -> str:
+    positions = [found.start() for found in _FAILED.finditer(text)][-_LAST_FEW:]
+    lines = (line_at(text, position) for position in reversed(positions))
+    return next((quoted(line) for line in lines if not _NO_FAILURE.search(line)), "")
+
+
+def _with_versions(snapshot: Snapshot, prose: Prose) -> Snapshot:
+    """Of the packages outside the stack, only those that a failure is about are kept."""
+    assert snapshot.paste
+    packages = known(snapshot.packages) or Packages(complete=False)
+    versions = {name: prose.notes.others.get(name) for name in snapshot.paste.packages if not packages.get(name)}
+    added = tuple(Distribution(name, version) for name, version in versions.items() if version)
+    if not added or packages.complete:
+        return snapshot
+    return replace(snapshot, packages=replace(packages, distributions=packages.distributions + added))
