@@ -4,7 +4,7 @@ import builtins
 import re
 from collections.abc import Callable, Iterator
 
-from envdoctor.model.imports import ImportFailure
+from envdoctor.model.imports import Imports
 from envdoctor.redaction.packages import PublicPackages
 
 _MODULE = r"(?P<module>\w[\w.]{0,300})"
@@ -43,15 +43,24 @@ def private_imports(text: str, public: PublicPackages) -> Iterator[tuple[str, st
             yield from _labelled(found["module"], found.groupdict().get("names") or "")
 
 
-def private_names_of(failure: ImportFailure, public: PublicPackages) -> Iterator[tuple[str, str]]:
+def private_names_in(imports: Imports, public: PublicPackages) -> Iterator[tuple[str, str]]:
     """An error about private code quotes that code's names, in whatever wording."""
-    blame = failure.blame
-    owner = blame.provider or blame.asker
-    is_public = public.has_module(blame.module) if blame.module else bool(owner and public.has_distribution(owner))
-    if not is_public and blame.fault != "library":
-        quoted = re.findall(r"\w+", " ".join(_QUOTED_CODE.findall(blame.error)))
-        names = (name for name in quoted if name not in _PYTHONS_OWN and not public.is_here(name))
-        yield from _labelled(blame.module, " ".join((blame.name, *names)))
+    for failure in imports.failures:
+        blame = failure.blame
+        owner = blame.provider or blame.asker
+        is_public = public.has_module(blame.module) if blame.module else bool(owner and public.has_distribution(owner))
+        if not is_public and blame.fault != "library":
+            yield from _labelled(blame.module, " ".join((blame.name, *_quoted(blame.error, public))))
+        if blame.asker and not public.has_distribution(blame.asker):
+            yield from (("name", extra) for extra in re.findall(r"`([\w.-]+)`", failure.doubt))
+    for each in imports.left_out:
+        if not (public.has_distribution(each.name) or public.has_module(each.name)):
+            yield from (("name", name) for name in _quoted(each.reason.partition("` gave ")[2], public))
+
+
+def _quoted(error: str, public: PublicPackages) -> list[str]:
+    names = re.findall(r"\w+", " ".join(_QUOTED_CODE.findall(error)))
+    return [name for name in names if name not in _PYTHONS_OWN and not public.is_here(name)]
 
 
 def _labelled(module: str, names: str) -> Iterator[tuple[str, str]]:

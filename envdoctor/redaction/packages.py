@@ -28,7 +28,8 @@ _SONAME = re.compile(r"[\w+-]+\.so(?:\.\d+)*")
 class PublicPackages:
     def __init__(self, included: Iterable[str] = ()) -> None:
         self.included = frozenset(map(canonical_name, included))
-        # The distributions that are installed or were asked for.
+        self.installed: set[str] = set()
+        # Those, and the distributions that an import asked for.
         self._present: set[str] = set()
         # What the snapshot shows of a top-level module's owner counts over what the table says of its name.
         self._is_public_module: dict[str, bool] = {}
@@ -39,7 +40,7 @@ class PublicPackages:
 
     def learn(self, snapshot: Snapshot) -> None:
         imports = known(snapshot.imports) or Imports()
-        installed = {each.name for each in (known(snapshot.packages) or Packages()).distributions}
+        self.installed = installed = {each.name for each in (known(snapshot.packages) or Packages()).distributions}
         self._present |= installed | {each.blame.provider for each in imports.failures if each.blame.provider}
         owners = [pair for failure in imports.failures for pair in _owners(failure)]
         owners += [(name, None) for name in imports.imported if installed and name not in installed]

@@ -54,9 +54,8 @@ class Redactor:
         self._versions |= {version for text in stated for version in _FOUR_PARTS.findall(text)}
         for text, kind, key in sorted(texts, key=lambda each: each[1] in (None, TextKind.PATH)):
             self._learn(_COLOUR.sub("", text), _kind_under(key, kind))
-        for failure in (known(snapshot.imports) or Imports()).failures:
-            for label, name in code.private_names_of(failure, self.public):
-                self._note(label, name, _SHORTEST_OTHER)
+        for label, name in code.private_names_in(known(snapshot.imports) or Imports(), self.public):
+            self._note(label, name, _SHORTEST_OTHER)
 
     def __call__(self, text: str, kind: TextKind | None, key: str) -> str:
         kind = _kind_under(key, kind)
@@ -100,6 +99,9 @@ class Redactor:
                     self._note("name", component[0])
         elif kind is not TextKind.ID and not (kind is TextKind.PACKAGE and self._is_public(text)):
             self._note(kind.value, text)
+            # `ml-utils` is made of public words, and no text has them side by side by chance.
+            if kind is TextKind.PACKAGE and text in self.public.installed and "-" in text:
+                self._names.add(text, "package")
 
     def _is_public(self, package: str) -> bool:
         return self.public.has_distribution(package) or (package.isidentifier() and self.public.has_module(package))
@@ -172,7 +174,8 @@ class Redactor:
             name = component[0]
             is_own = is_in_a_package and (self._names.label_of(name) in _OF_CODE or self.public.is_here(name))
             is_marked = (self._names.label_of(name) and not is_own) or any(label for _, label in self._pieces(name))
-            if is_marked or not is_public:
+            names_a_package = not is_in_a_package and any(span.label == "package" for span in self._names.find(name))
+            if is_marked or names_a_package or not is_public:
                 stem = paths.stem(name)
                 label = "user" if paths.is_home(component) else "name"
                 written += [path[position : component.start()], self._hide(label, stem)]

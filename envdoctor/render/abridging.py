@@ -62,13 +62,20 @@ def _cause(finding: Finding) -> object:
 def _agrees(part: Report, whole: Report, gist: Callable[[Finding], object], count: int) -> bool:
     """What is left out may leave something unchecked. It may not clear anything, or raise a new alarm."""
     kinds = {(finding.id, finding.severity) for finding in whole.findings}
+    # A sentence that has lost one of its facts may be untrue, so a new one is the last resort.
+    is_reworded = gist is not _cause and not _sentences(part) <= _sentences(whole)
     states = zip(map(state_of, part.capabilities), map(state_of, whole.capabilities), strict=True)
     return (
         list(map(gist, part.findings[:count])) == list(map(gist, whole.findings[:count]))
         and all((finding.id, finding.severity) in kinds for finding in part.findings)
+        and not is_reworded
         and all(state in (before, "not checked") for state, before in states)
         and (part.status, part.exit_code, part.crashes) == (whole.status, whole.exit_code, whole.crashes)
     )
+
+
+def _sentences(report: Report) -> set[str]:
+    return {line for finding in report.findings if finding.severity != "info" for line in finding.evidence}
 
 
 def _as_a_part(snapshot: Snapshot, holds: Callable[[Snapshot], bool]) -> Snapshot:

@@ -77,7 +77,8 @@ def _labelled(snapshot: Snapshot) -> dict[str, list[str]]:
         f"{label.partition('.')[2]}=={text}" for label, text in facts.items() if label.startswith("other_packages.")
     ]
     others += [f"and {packages.omitted} that are not named"] if packages and packages.omitted else []
-    sections["Packages"] += textwrap.wrap(" ".join(others), _WIDTH, break_long_words=False, break_on_hyphens=False)
+    run = textwrap.wrap(" ".join(others), _WIDTH, break_long_words=False, break_on_hyphens=False)
+    sections["Packages"] += [""] * bool(run and sections["Packages"]) + run
     return sections
 
 

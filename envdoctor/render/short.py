@@ -94,6 +94,9 @@ def _facts(report: Report, packages: list[str]) -> Iterator[tuple[str, str]]:
     yield "variables", " ".join(f"{name}={value}" for name, value in variables if _TELLING_VARIABLE.fullmatch(name))
     states = [f"{verdict.capability} {state_of(verdict)}" for verdict in report.capabilities]
     yield "verdict", ", ".join(states) + "; with --quick, nothing was imported" * (snapshot.depth == "quick")
+    notes = list(dict.fromkeys(finding.id for finding in report.findings if finding.severity == "info"))
+    yield "notes", listed(notes, 3)
+    yield "unchecked", listed(list(dict.fromkeys(gap.check for gap in report.not_checked)), 3)
 
 
 def _packages(report: Report, problems: Sequence[Finding], included: Sequence[str]) -> list[str]:
@@ -110,6 +113,6 @@ def _packages(report: Report, problems: Sequence[Finding], included: Sequence[st
     names = [
         *map(canonical_name, included),
         *(name for finding in problems[:4] for name in finding.packages[:4] if name != "torch"),
-        *(name for name in usual if not _IMPLIED.fullmatch(name) and not name.startswith("<")),
+        *(name for name in usual if not _IMPLIED.fullmatch(name)),
     ]
-    return [name for name in dict.fromkeys(names) if snapshot.distribution(name)]
+    return [name for name in dict.fromkeys(names) if snapshot.distribution(name) and not name.startswith("<")]

@@ -1,5 +1,7 @@
 """A well-known package keeps its name, its modules and its files. Nothing else gains by sharing that name."""
 
+import re
+
 import pytest
 
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading
@@ -91,6 +93,9 @@ def packages(tmp_path_factory):
     packages.add("zqx-base", files={"zqxcore/__init__.py": "", "zqxcore/zqxpart.py": ""})
     packages.add("zqx-models", "def zqxstep():\n    from zqxcore.zqxpart import ZqxNet  # zqxremark\nzqxstep()")
     packages.add("zqx-caller", "class ZqxError(Exception): pass\nraise ZqxError(\"no 'zqxsetting'\")")
+    packages.add("zqx-unset", "import os\nos.environ['ZQX_SETTING']")
+    packages.add("zqx-optional", "import zqxmore", requires=['zqxmore; extra == "zqxfeature"'])
+    packages.add("ml-utils", "import matplotlib.gone")
     # Its module has the name of a well-known distribution.
     packages.add("zqx-namesake", "from . import zqxgone", module="addict")
     packages.write("zqxtrain.py", "from zqxabsent.zqxinner import zqxthing\nimport cv2\n")
@@ -105,7 +110,7 @@ def causes(findings):
 def test_a_report_shows_public_failures_and_masks_private_ones(packages, form):
     report = packages.run("report", "--source", "zqxtrain.py", *form).stdout
     assert "zqx" not in report.lower()
-    assert "addict" not in report
+    assert not re.search("addict|ml.utils", report)
     for kept in ("matplotlib", "basicsr/degrade.py", "cached", "huggingface_hub", "cv2", "opencv-python"):
         assert kept in report
     live = packages.check("--source", "zqxtrain.py").json["findings"]

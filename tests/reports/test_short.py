@@ -110,4 +110,5 @@ def test_three_hundred_packages_and_many_faults_stay_small(tmp_path):
     short = packages.run("report", "--short").stdout
     assert_is_short(short)
     assert "zqx" not in short
-    assert explained(short).ids("error")[0] == explained(whole).ids("error")[0]
+    again, before = (explained(text).json["findings"][0] for text in (short, whole))
+    assert (again["id"], again["evidence"][0]) == (before["id"], before["evidence"][0])
