@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from envdoctor.repair import installing
 from support.cli import clean_environment
 from support.environments import fake_environment
 from support.nvidia_stand_in import simulated_machine
@@ -86,6 +87,18 @@ def test_the_commands_that_it_prints_start_it_again(archive, tmp_path):
     assert (str(archive) in undo, (tmp_path / "torch.py").exists()) == (True, False)
     subprocess.run(f"{undo} --yes", shell=True, **options)
     assert (tmp_path / "torch.py").exists()
+
+
+def test_without_psutil_an_installer_is_stopped_with_what_it_started(monkeypatch):
+    script = "trap '' TERM; sleep 600 & echo $!; wait"
+    with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE) as installer:
+        installer.stdout.readline()
+        monkeypatch.setitem(sys.modules, "psutil", None)
+        monkeypatch.setattr(installing, "_GRACE_SECONDS", 0.01)
+        installing._stop(installer)
+        # The pipe ends only when every process that holds it has.
+        assert installer.stdout.read() == b""
+    assert installer.returncode == -signal.SIGKILL
 
 
 def test_a_signal_leaves_no_folder(archive, tmp_path):

@@ -10,6 +10,7 @@ from envdoctor.stored import find_report
 from support import imports
 from support.cli import check_quickly, run_envdoctor
 from support.environments import fake_environment
+from support.nvidia_stand_in import H100, RTX_5090, simulated_machine
 
 
 def explained(text, *options):
@@ -88,6 +89,30 @@ def test_it_keeps_the_targets_and_the_policy(tmp_path):
     assert finding["targets"] == ["driver 535", "driver 550"]
     ignoring = run_envdoctor("report", *options, "--ignore", "driver-too-old")
     assert explained(ignoring.stdout).returncode == ignoring.returncode != 1
+
+
+@pytest.mark.parametrize(
+    ("machine", "cause"),
+    [
+        ({"gpus": (H100,) * 8, "driver": "470.82.01"}, "driver-too-old"),
+        ({"gpus": (RTX_5090,), "driver": "580.65.06"}, "gpu-arch-unsupported"),
+        ({"driver": "550.54.15", "libraries": "560.35.03", "nvml": 18}, "driver-library-mismatch"),
+    ],
+)
+def test_a_fault_of_the_machine_reads_back(tmp_path, machine, cause):
+    environment, env = fake_environment(tmp_path), simulated_machine(tmp_path, **machine)
+    text = run_envdoctor("report", "--short", "--quick", "--python", environment.python, env=env).stdout
+    assert_is_short(text)
+    assert machine["driver"] in text
+    assert explained(text).ids("error")[0] == cause
+
+
+def test_a_traceback_beside_it_is_read_and_its_own_words_are_not(tmp_path):
+    environment = fake_environment(tmp_path, "2.13.0+cpu")
+    text = run_envdoctor("report", "--short", "--quick", "--python", environment.python).stdout
+    error = "AssertionError: Torch not compiled with CUDA enabled\n"
+    assert explained(text).returncode == explained(text.replace("\nFor `", f"\n{error}For `")).returncode == 0
+    assert explained(error + text).ids("error") == explained(text + error).ids("error") == ["torch-cpu-build"]
 
 
 def test_it_is_not_written_as_json(mismatched):
