@@ -13,6 +13,13 @@ from envdoctor.search.releases import Releases
 _MOST_SUSPECTS = 4
 # No other release of a package changes these.
 _OF_THE_MACHINE = ("library", "needs-gpu", "needs-display", "needs-setup", "damaged", "shadowed")
+# Modules that Python dropped, and the distributions that carry them on: https://pypi.org/project/NAME/
+_CARRIED_ON_BY = {
+    "distutils": "setuptools",
+    "audioop": "audioop-lts",
+    "cgi": "standard-cgi",
+    "imghdr": "standard-imghdr",
+}
 
 
 @frozen
@@ -52,6 +59,8 @@ class Moves:
             return []
         if blame.fault == "absent":
             return [self._added(provider), self._forward(asker)]
+        if blame.fault == "python" and (successor := _CARRIED_ON_BY.get(blame.module.partition(".")[0])):
+            return [self._added(successor), self._forward(asker)]
         if provider is None:
             suspects = self.problem.suspects[:_MOST_SUSPECTS]
             return [*map(self._back, suspects), self._forward(asker), self._dependencies_back(asker), self._back(asker)]
@@ -83,7 +92,7 @@ class Moves:
         return None
 
     def _added(self, name: str | None) -> Iterator[Wishes]:
-        if name and not self.freedom.why_held(name):
+        if name and not self._version(name):
             yield from self._within(name, "")
 
     def _within(self, name: str, specifier: str) -> Iterator[Wishes]:

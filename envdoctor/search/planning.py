@@ -11,7 +11,7 @@ from envdoctor.fixes.projection import variable_changes
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import Fix, Install, SetVariable, Step, Uninstall, UnsetVariable
+from envdoctor.model.fix import Fix, Install, MatchTorch, SetVariable, Step, Uninstall, UnsetVariable
 from envdoctor.model.fix import Search as SearchStep
 from envdoctor.model.imports import Imports
 from envdoctor.model.plan import Plan, Repair
@@ -83,10 +83,15 @@ class TrialPlanner:
     def _findings_to_search(self) -> list[Finding]:
         """Those that a failed import stands behind, and those for which the tables know no repair."""
         left = {each.title for each in self._advisor(self.report).plans()[0].left}
-        candidates = filter(is_of_versions, self.report.findings)
-        return [
-            each for each in candidates if failures_behind(each, self.report) or (each.title in left and each.packages)
-        ]
+        sought = []
+        for finding in filter(is_of_versions, self.report.findings):
+            is_left = finding.title in left
+            # Which build of a companion suits this torch, the tables know and an index does not.
+            if not is_left and any(isinstance(step, MatchTorch) for fix in finding.fixes for step in fix.steps):
+                continue
+            if failures_behind(finding, self.report) or (is_left and finding.packages):
+                sought.append(finding)
+        return sought
 
     def _without_their_fixes(self) -> Report:
         """And without the warnings', so that a search moves no more than it must."""

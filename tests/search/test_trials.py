@@ -176,3 +176,31 @@ def test_an_ordinary_plan_is_proven_too(shop):
     (shop.site / "hub/part.py").unlink()
     result = shop.fix("--trial")
     assert (moves(result), result.json["basis"]) == (["hub==1"], "observed")
+
+
+def test_a_module_that_python_dropped_comes_from_its_successor(shop):
+    without_the_standard_library = """
+        import os, sys
+        path, sys.path = sys.path, [folder for folder in sys.path if folder != os.path.dirname(os.__file__)]
+        try:
+            import imghdr
+        finally:
+            sys.path = path
+    """
+    shop.publish("app-1", without_the_standard_library)
+    shop.publish("standard_imghdr-3", files={"imghdr.py": ""})
+    shop.publish("imghdr-1")
+    shop.install("app")
+    assert moves(shop.fix("--trial")) == ["standard-imghdr==3"]
+
+
+def test_an_absent_companion_is_the_one_for_this_torch_and_not_the_newest(shop):
+    shop.environment.add_torch("2.5.1+cu124")
+    shop.publish("torchvision-0.20.1")
+    shop.publish("torchvision-0.21.0")
+    shop.publish("app-1", "import torchvision")
+    shop.install("app")
+    of_the_stand_in = ("--ignore", "package-shadowed", "--ignore", "triton-missing")
+    result = shop.fix("--trial", *of_the_stand_in)
+    assert [command.split()[-1] for command in result.json["commands"]] == ["torchvision==0.20.1"]
+    assert result.json["basis"] == "observed"

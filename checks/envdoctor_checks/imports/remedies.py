@@ -26,6 +26,9 @@ def fixes_for(context: Context, failure: ImportFailure) -> tuple[Fix, ...]:
             stem = blame.file.removesuffix(".py")
             rename = Rename(blame.file, f"{stem}_local{blame.file[len(stem) :]}")
             return (Fix("rename it, and change what imports it by that name", (rename,)),)
+        case "absent" if blame.provider and blame.provider in context.matrix.package_names():
+            summary = f"install the {blame.provider} that is made for this torch"
+            return (Fix(summary, (MatchTorch(blame.provider),), otherwise=summary),)
         case "library":
             return (library_hint(snapshot, blame.name),)
         case "numpy-abi" if provider and release(provider.version) >= (2,):
