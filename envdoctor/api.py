@@ -17,7 +17,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.report import Policy, Report, Status
 from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Check, Context, Probe
-from envdoctor.probes.examination import DEFAULT_TIMEOUT
+from envdoctor.probes.host import DEFAULT_TIMEOUT
 from envdoctor.render.gate import gate_document
 from envdoctor.render.lines import plain
 from envdoctor.render.notebook import as_html

@@ -19,8 +19,8 @@ from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Probe
 from envdoctor.probes.collect import collect, collect_survey, import_probes
 from envdoctor.probes.environment_choice import choose_interpreter
-from envdoctor.probes.examination import DEFAULT_TIMEOUT, Examination, Progress
-from envdoctor.probes.host import Host
+from envdoctor.probes.examination import Examination, Progress
+from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
 from envdoctor.probes.interpreter import describe_interpreter
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from envdoctor.model.fix import ChangeTorch, Fix
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.platforms.rocm import is_incidental, source_build
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.variants import BACKENDS, is_other_vendors
 from envdoctor.model.vendors import VENDORS
 from envdoctor.plugin import Context, NotChecked, check
 from envdoctor_checks.certainty import basis
 
 _VENDOR_OF_BACKEND = {vendor.backend: name for name, vendor in VENDORS.items() if vendor.backend}
-_BUILD_NAMES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel XPU"}
 _INSTALL_GUIDE = "https://pytorch.org/get-started"
 _BY_HAND = "no known wheel suits these GPUs, driver and Python together: build torch from source"
 
@@ -33,8 +33,9 @@ def no_accelerator(context: Context) -> Iterator[Finding]:
     if any(result.capability == "device" and not result.subject.startswith("cpu") for result in snapshot.ran):
         return
     torch, system = known(snapshot.torch), known(snapshot.system)
-    if torch and torch.backend in ("rocm", "xpu") and system and (system.wsl or system.os == "windows"):
-        raise NotChecked(f"Windows and WSL show {_BUILD_NAMES[torch.backend]} devices only to a smoke test")
+    backend = known(torch.backend) if torch else None
+    if backend and is_other_vendors(backend) and system and (system.wsl or system.os == "windows"):
+        raise NotChecked(f"Windows and WSL show {BACKENDS[backend].title} devices only to a smoke test")
     on_the_cpu = "; the smoke tests ran on the CPU" if snapshot.ran and snapshot.torch else ""
     yield Finding(
         "no-accelerator",
@@ -98,7 +99,7 @@ def torch_wrong_vendor(context: Context) -> Iterator[Finding]:
             "torch-wrong-vendor",
             "error",
             basis(snapshot),
-            f"torch cannot use the {foreign[0].name}: it is a {_BUILD_NAMES[backend]} build",
+            f"torch cannot use the {foreign[0].name}: it is a {BACKENDS[backend].title} build",
             (
                 f"torch {torch.version} runs only on {VENDORS[_VENDOR_OF_BACKEND[backend]].title} GPUs",
                 _whose(snapshot, foreign),

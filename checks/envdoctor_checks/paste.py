@@ -55,7 +55,7 @@ def cuda_unavailable(context: Context) -> Iterator[Finding]:
     if paste is None or snapshot.target or paste.cuda_available:
         return
     torch = known(snapshot.torch)
-    expected = snapshot.host_gpus == () or (torch and torch.backend in ("cpu", "xpu"))
+    expected = snapshot.host_gpus == () or (torch and known(torch.backend) not in (None, "cuda", "rocm"))
     if paste.cuda_available is None or expected:
         if snapshot.origin == "live":
             return

@@ -12,8 +12,7 @@ from envdoctor.cluster.node import Job
 from envdoctor.model.cluster import ClusterReport
 from envdoctor.model.report import Report
 from envdoctor.probes.environment_choice import choose_interpreter
-from envdoctor.probes.examination import DEFAULT_TIMEOUT
-from envdoctor.probes.host import Host
+from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
 from envdoctor.render.cluster import cluster_document, cluster_lines, cluster_markdown
 from envdoctor.render.json_form import dumps
 from envdoctor.render.lines import Span, draw, width_of

@@ -9,8 +9,7 @@ from envdoctor.cli.progress import progress_display
 from envdoctor.portability.ops.graphviz import check_drawable, picture
 from envdoctor.portability.ops.running import BACKENDS, Question, study
 from envdoctor.probes.environment_choice import choose_interpreter
-from envdoctor.probes.examination import DEFAULT_TIMEOUT
-from envdoctor.probes.host import Host
+from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
 from envdoctor.render.json_form import dumps
 from envdoctor.render.ops import ops_document, ops_lines
 from envdoctor.render.ops_graph import ops_dot

@@ -18,8 +18,7 @@ from envdoctor.model.capability import CAPABILITIES
 from envdoctor.model.gpu import Target
 from envdoctor.model.report import Ignore, Policy, Report
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.probes.examination import DEFAULT_TIMEOUT
-from envdoctor.probes.host import Host
+from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
 from envdoctor.targets import combined
 
 _LONGEST_TIMEOUT = 7 * 24 * 3600

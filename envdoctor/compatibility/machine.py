@@ -7,6 +7,7 @@ from envdoctor.model.platforms.mps import macos_version
 from envdoctor.model.platforms.rocm import without_spare_integrated
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
+from envdoctor.model.variants import Backend, variant_of
 from envdoctor.model.vendors import VENDORS
 
 
@@ -14,8 +15,8 @@ from envdoctor.model.vendors import VENDORS
 class Machine:
     """Whatever is None or empty is left open, and rules nothing out."""
 
-    # The kind of build that it should have: `cuda`, `rocm`, `xpu` or `cpu`.
-    backend: str
+    # The kind of build that it should have.
+    backend: Backend
     python: str | None = None
     platform: str = "linux-x86_64"
     glibc: str | None = None
@@ -66,7 +67,7 @@ def machine_of(snapshot: Snapshot) -> Machine:
     )
 
 
-def _backend(snapshot: Snapshot, gpus: tuple[Gpu, ...], system: System) -> str:
+def _backend(snapshot: Snapshot, gpus: tuple[Gpu, ...], system: System) -> Backend:
     """The GPUs decide. Without any, a GPU build stays one: images are built on machines that have none."""
     installed = _installed_backend(snapshot, system)
     usable = list(filter(None, (VENDORS[gpu.vendor].backend for gpu in gpus)))
@@ -78,17 +79,15 @@ def _backend(snapshot: Snapshot, gpus: tuple[Gpu, ...], system: System) -> str:
     return "cuda" if installed == "cpu" and has_driver else installed
 
 
-def _installed_backend(snapshot: Snapshot, system: System) -> str:
+def _installed_backend(snapshot: Snapshot, system: System) -> Backend:
     torch, distribution = known(snapshot.torch), snapshot.distribution("torch")
     if torch and isinstance(torch.backend, str):
         return torch.backend
     # Its files are damaged, or all that is known is its version.
     if (installed := distribution or torch) is None:
         return "cpu"
-    local = installed.version.partition("+")[2]
-    for prefix, backend in (("cpu", "cpu"), ("cu", "cuda"), ("rocm", "rocm"), ("xpu", "xpu")):
-        if local.startswith(prefix):
-            return backend
+    if variant := variant_of(installed.version):
+        return variant.backend
     needs_cuda = distribution and any(each.name.startswith(("nvidia-", "cuda-")) for each in distribution.requires)
     # PyPI's build for x86-64 Linux has always been a CUDA one.
     return "cuda" if needs_cuda or system.platform == "linux-x86_64" else "cpu"

@@ -26,6 +26,7 @@ from envdoctor.model.fix import (
 )
 from envdoctor.model.project import Project
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.variants import VARIANT
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
 _PIN = rf"{_NAME}==\d[\w.+!]{{0,99}}(\.\*)?"
@@ -40,7 +41,7 @@ def is_valid(step: Step) -> bool:
 
     match step:
         case Install(pins, variant):
-            return all_match(_PIN, *pins) and all_match(r"(nightly/)?(cpu|xpu|cu\d+|rocm[\d.]+)", variant or "cpu")
+            return all_match(_PIN, *pins) and all_match(f"(nightly/)?{VARIANT}", variant or "cpu")
         case InstallWithConda(specs):
             return all_match(rf"{_NAME}(=\d[\d.]{{0,40}})?", *specs)
         case Uninstall(names):

@@ -9,7 +9,8 @@ from envdoctor.matrix.archs import sm_number
 from envdoctor.model.fact import known
 from envdoctor.model.fix import CONDA_FORGE, WHEELS, Install
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.versions import cuda_of_variant, minor, public
+from envdoctor.model.variants import release_of_variant
+from envdoctor.model.versions import minor, public
 
 # conda's torch links to conda's own libraries, and so must whatever is compiled against it.
 _BUILT_ON_TORCH = ("torch", "torchvision", "torchaudio", "torchcodec", "torchtext", "triton", "xformers", "vllm")
@@ -85,12 +86,12 @@ class Conda:
         """The value for CONDA_OVERRIDE_CUDA, where it is needed."""
         if self.sees_driver:
             return None
-        return cuda_of_variant(step.variant) if step and step.channel == CONDA_FORGE else self.cuda
+        return release_of_variant(step.variant, "cuda") if step and step.channel == CONDA_FORGE else self.cuda
 
     def _torch_specs(self, version: str, step: Install) -> list[str]:
         if step.channel != CONDA_FORGE:
             return self._installed_torch() or [f"pytorch={public(version)}=*{'cuda' if self.cuda else 'cpu'}*"]
-        cuda = cuda_of_variant(step.variant)
+        cuda = release_of_variant(step.variant, "cuda")
         if cuda is None:
             return [f"pytorch={version}=cpu*"]
         # Later cuDNNs have dropped those GPUs, and the solver would take the latest.

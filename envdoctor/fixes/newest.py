@@ -10,11 +10,10 @@ from envdoctor.fixes.wishes import Wish
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.matrix.traits import TRAITS
-from envdoctor.matrix.versions import release_order
 from envdoctor.model.recommendation import PassedOver
-from envdoctor.model.versions import release, satisfies
+from envdoctor.model.variants import BACKENDS
+from envdoctor.model.versions import release, release_order, satisfies
 
-_KINDS = {"cuda": "CUDA", "rocm": "ROCm", "cpu": "CPU", "xpu": "XPU"}
 _Outcomes = dict[TorchBuild, Selection | str]
 
 
@@ -53,11 +52,11 @@ def _never_released(wishes: Sequence[Wish], solver: Solver) -> str | None:
     for wish in wishes:
         if wish.name == "torch":
             versions = [f"{build.version}+{build.variant}" for build in solver.candidates()]
-            what = f"{_KINDS[machine.backend]} build of {wish}"
+            what = f"{BACKENDS[machine.backend].title} build of {wish}"
         else:
             backends = TRAITS[wish.name].backends
             if backends and machine.backend not in backends:
-                return f"the known wheels of {wish.name} are not for a {_KINDS[machine.backend]} build of torch"
+                return f"the known wheels of {wish.name} are not for a {BACKENDS[machine.backend].title} build of torch"
             versions = [r.version for r in matrix.package_releases(wish.name) if machine.platform in r.pythons]
             what = f"wheel of {wish}"
         if not any(satisfies(version, wish.specifier) for version in versions):
@@ -100,7 +99,7 @@ def _newer(best: Selection, solver: Solver, outcomes: _Outcomes) -> Iterator[tup
             ahead = builds[: builds.index(chosen)]
             builds = [build for build in builds if build in ahead or release(build.cuda) > release(chosen.cuda)]
         elif not builds:
-            yield torch.version, f"has no known {_KINDS[machine.backend]} build for {machine.platform}"
+            yield torch.version, f"has no known {BACKENDS[machine.backend].title} build for {machine.platform}"
         for build in builds:
             outcome = outcomes[build]
             yield _name(build), outcome if isinstance(outcome, str) else _why_second(outcome, best, solver)

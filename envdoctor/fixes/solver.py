@@ -9,6 +9,7 @@ from envdoctor.compatibility.machine import Machine
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, PackageRelease, TorchBuild
 from envdoctor.model.fix import TORCH_INDEX, Install
+from envdoctor.model.variants import release_of_variant
 from envdoctor.model.versions import release, satisfies
 
 # Where the index's wheels of these carry the variant in their version. Naming it keeps pip from taking an installed
@@ -172,4 +173,4 @@ class Solver:
 
 
 def _variant_number(build: TorchBuild) -> tuple[int, ...]:
-    return release(build.cuda or build.variant.removeprefix("rocm"))
+    return release(release_of_variant(build.variant, build.backend))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from envdoctor.matrix.versions import numbers
+from envdoctor.model.versions import release
 
 _NAME = re.compile(r"(?:(sm|compute)[_ -]?)?([1-9][0-9]?)\.?([0-9])([af]?)", re.IGNORECASE)
 _JETSON = {(5, 3), (6, 2), (7, 2), (8, 7)}
@@ -92,4 +92,4 @@ def _runs(code: Sm, device: tuple[int, int], cuda: str | None) -> bool:
         return True
     if built[0] != device[0] or built in _JETSON:
         return False
-    return device not in _JETSON or (device == _ORIN and numbers(cuda or "") >= _ORIN_RUNS_AMPERE_FROM_CUDA)
+    return device not in _JETSON or (device == _ORIN and release(cuda or "") >= _ORIN_RUNS_AMPERE_FROM_CUDA)

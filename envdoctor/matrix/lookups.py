@@ -26,7 +26,7 @@ from envdoctor.matrix.rows import (
 )
 from envdoctor.matrix.schema import PACKAGES, TABLES, Row, words
 from envdoctor.matrix.store import Store
-from envdoctor.matrix.versions import dotted, numbers, release_order, satisfies
+from envdoctor.model.versions import major, minor, release, release_order, release_satisfies
 
 # Branches are numbered in fives; Windows drivers take the numbers in between (551.61 is R550).
 _BRANCH_WIDTH = 5
@@ -57,21 +57,21 @@ class Matrix:
 
     def torch_release(self, version: str) -> TorchRelease | None:
         """The release that a version belongs to, or else the newest of its minor. Local tags are ignored."""
-        wanted = numbers(version)
-        minor = [release for release in self._torch_releases if numbers(release.version)[:2] == wanted[:2]]
-        exact = [release for release in minor if numbers(release.version) == wanted[:3]]
-        return next(iter(exact or minor), None)
+        wanted = release(version)
+        series = [listed for listed in self._torch_releases if release(listed.version)[:2] == wanted[:2]]
+        exact = [listed for listed in series if release(listed.version) == wanted[:3]]
+        return next(iter(exact or series), None)
 
     def torch_builds(self, version: str | None = None) -> tuple[TorchBuild, ...]:
         """Every variant on every platform, of the release that `torch_release` finds, or of all, newest first."""
         if version is None:
-            return tuple(build for release in self._torch_releases for build in self.torch_builds(release.version))
-        release = self.torch_release(version)
-        if release is None:
+            return tuple(build for listed in self._torch_releases for build in self.torch_builds(listed.version))
+        listed = self.torch_release(version)
+        if listed is None:
             return ()
-        if release.version not in self._builds:
-            self._builds[release.version] = tuple(builds_of(release, self._store.rows("builds")))
-        return self._builds[release.version]
+        if listed.version not in self._builds:
+            self._builds[listed.version] = tuple(builds_of(listed, self._store.rows("builds")))
+        return self._builds[listed.version]
 
     def conda_forge_builds(self) -> tuple[TorchBuild, ...]:
         return tuple(conda_forge_builds(self._store.rows("conda-forge")))
@@ -92,38 +92,38 @@ class Matrix:
     def package_release(self, name: str, version: str) -> PackageRelease | None:
         """That very release; a local tag is ignored."""
         public = version.partition("+")[0]
-        return next((release for release in self.package_releases(name) if release.version == public), None)
+        return next((listed for listed in self.package_releases(name) if listed.version == public), None)
 
     def companion_for(self, name: str, torch_version: str) -> PackageRelease | None:
         """The newest release that suits this torch, preferring one built for its variant ('2.14.1+cu126')."""
         if name == "triton":
             torch = self.torch_release(torch_version)
             pin = torch.triton if torch else None
-            return next((r for r in self.package_releases(name) if pin and satisfies(r.version, pin)), None)
-        suitable = [r for r in self.package_releases(name) if r.torch and satisfies(torch_version, r.torch)]
+            return next((r for r in self.package_releases(name) if pin and release_satisfies(r.version, pin)), None)
+        suitable = [r for r in self.package_releases(name) if r.torch and release_satisfies(torch_version, r.torch)]
         variant = torch_version.partition("+")[2]
-        return next(iter([release for release in suitable if variant in release.variants] or suitable), None)
+        return next(iter([listed for listed in suitable if variant in listed.variants] or suitable), None)
 
     def triton_release(self, version: str) -> TritonRelease | None:
-        minor = dotted(version, 2)
-        row = self._store.rows("triton-targets").get(minor)
+        series = minor(version)
+        row = self._store.rows("triton-targets").get(series)
         if row is None:
             return None
         ptxas, missing = words(row.get("ptxas")), words(row.get("missing_archs"))
-        return TritonRelease(minor, ptxas, row["oldest_arch"], row["newest_arch"], missing, row["source"])
+        return TritonRelease(series, ptxas, row["oldest_arch"], row["newest_arch"], missing, row["source"])
 
     def cuda_releases(self) -> tuple[CudaRelease, ...]:
         """Newest first."""
         return tuple(_cuda_release(version, row) for version, row in self._newest_first("cuda"))
 
     def cuda_release(self, version: str) -> CudaRelease | None:
-        minor = dotted(version, 2)
-        row = self._store.rows("cuda").get(minor)
-        return _cuda_release(minor, row) if row else None
+        series = minor(version)
+        row = self._store.rows("cuda").get(series)
+        return _cuda_release(series, row) if row else None
 
     def minimum_driver(self, cuda_version: str, windows: bool = False) -> str | None:
         """The oldest driver that runs this CUDA's cubins, by minor-version compatibility."""
-        row = self._store.rows("driver-floors").get(dotted(cuda_version, 1), {})
+        row = self._store.rows("driver-floors").get(major(cuda_version), {})
         return row.get("windows" if windows else "linux")
 
     def driver_branches(self) -> tuple[DriverBranch, ...]:
@@ -137,7 +137,7 @@ class Matrix:
     def driver_branch(self, version: str) -> DriverBranch | None:
         """The branch of a Linux or Windows driver; between two listed branches, the older one."""
         branches = self.driver_branches()
-        number = next(iter(numbers(version)), 0)
+        number = next(iter(release(version)), 0)
         if number >= branches[0].branch + _BRANCH_WIDTH:
             return None
         return next((branch for branch in branches if branch.branch <= number), None)

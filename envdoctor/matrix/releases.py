@@ -7,9 +7,9 @@ from envdoctor.matrix.archs import expand_archs
 from envdoctor.matrix.rows import PackageRelease, TorchBuild, TorchRelease
 from envdoctor.matrix.schema import PLATFORMS, Row, Rows, words
 from envdoctor.matrix.traits import TRAITS
-from envdoctor.matrix.versions import dotted, numbers, satisfies
 from envdoctor.model.fix import CONDA_FORGE, TORCH_INDEX
-from envdoctor.model.versions import cuda_of_variant
+from envdoctor.model.variants import release_of_variant
+from envdoctor.model.versions import base_version, minor, release, release_satisfies
 
 # pytorch/pytorch#107302 and #132179
 _NUMPY2_FROM = (2, 3)
@@ -28,53 +28,53 @@ def torch_release_of(version: str, row: Row) -> TorchRelease:
         cuda=row.get("cuda"),
         triton=row.get("triton"),
         triton_pythons=row.get("triton_pythons"),
-        numpy2=numbers(version) >= _NUMPY2_FROM,
-        numpy2_windows=numbers(version) >= _NUMPY2_ON_WINDOWS_FROM,
+        numpy2=release(version) >= _NUMPY2_FROM,
+        numpy2_windows=release(version) >= _NUMPY2_ON_WINDOWS_FROM,
         pythons=_pythons(row),
         glibc=row.get("glibc", {}),
         source=row["source"],
     )
 
 
-def builds_of(release: TorchRelease, table: Rows) -> Iterator[TorchBuild]:
+def builds_of(torch: TorchRelease, table: Rows) -> Iterator[TorchBuild]:
     """The CPU build and PyPI's build on each platform, and the variants listed for this minor or this patch."""
     variants: Rows = {}
-    for prefix in (f"{dotted(release.version, 2)}+", f"{release.version}+"):
+    for prefix in (f"{minor(torch.version)}+", f"{torch.version}+"):
         for key, row in table.items():
             if key.startswith(prefix):
                 variant = key.removeprefix(prefix)
                 variants[variant] = {**variants.get(variant, {}), **row}
     for platform in PLATFORMS:
-        if platform in release.pythons:
-            on_pypi = _variant_on_pypi(release, platform)
+        if platform in torch.pythons:
+            on_pypi = _variant_on_pypi(torch, platform)
             listed = [variant for variant, row in variants.items() if platform in row]
             for variant in dict.fromkeys(["cpu", *listed, on_pypi]):
-                yield _build(release, platform, variant, variants.get(variant, {}), variant == on_pypi)
+                yield _build(torch, platform, variant, variants.get(variant, {}), variant == on_pypi)
 
 
-def _variant_on_pypi(release: TorchRelease, platform: str) -> str:
+def _variant_on_pypi(torch: TorchRelease, platform: str) -> str:
     has_cuda = platform == "linux-x86_64" or (
-        platform == "linux-aarch64" and numbers(release.version) >= _PYPI_AARCH64_HAS_CUDA_FROM
+        platform == "linux-aarch64" and release(torch.version) >= _PYPI_AARCH64_HAS_CUDA_FROM
     )
-    return f"cu{release.cuda.replace('.', '')}" if has_cuda and release.cuda else "cpu"
+    return f"cu{torch.cuda.replace('.', '')}" if has_cuda and torch.cuda else "cpu"
 
 
-def _build(release: TorchRelease, platform: str, variant: str, row: Row, on_pypi: bool) -> TorchBuild:
-    pythons = release.pythons[platform]
+def _build(torch: TorchRelease, platform: str, variant: str, row: Row, on_pypi: bool) -> TorchBuild:
+    pythons = torch.pythons[platform]
     if "pythons" in row:
-        pythons = tuple(python for python in pythons if satisfies(python, row["pythons"]))
+        pythons = tuple(python for python in pythons if release_satisfies(python, row["pythons"]))
     return TorchBuild(
-        version=release.version,
+        version=torch.version,
         variant=variant,
         platform=platform,
         pythons=pythons,
-        glibc=row.get("glibc", release.glibc.get(platform)) if platform.startswith("linux") else None,
+        glibc=row.get("glibc", torch.glibc.get(platform)) if platform.startswith("linux") else None,
         archs=expand_archs(words(row.get(platform))),
         on_pypi=on_pypi,
         index_url=None if on_pypi else row.get("index_url", f"{TORCH_INDEX}/{variant}"),
-        cuda=cuda_of_variant(variant),
+        cuda=release_of_variant(variant, "cuda"),
         verified=platform not in words(row.get("unverified")),
-        source=row.get("source", release.source),
+        source=row.get("source", torch.source),
     )
 
 
@@ -91,7 +91,7 @@ def conda_forge_builds(table: Rows) -> Iterator[TorchBuild]:
                 archs=expand_archs(words(row[platform])),
                 on_pypi=False,
                 index_url=None,
-                cuda=cuda_of_variant(variant),
+                cuda=release_of_variant(variant, "cuda"),
                 verified=True,
                 source=row["source"],
                 channel=CONDA_FORGE,
@@ -100,7 +100,7 @@ def conda_forge_builds(table: Rows) -> Iterator[TorchBuild]:
 
 def companion_rule(name: str, version: str, rules: Rows) -> Row:
     """The hand-kept rule for this very release, or else for its minor."""
-    return rules.get(f"{name} {dotted(version)}") or rules.get(f"{name} {dotted(version, 2)}") or {}
+    return rules.get(f"{name} {base_version(version)}") or rules.get(f"{name} {minor(version)}") or {}
 
 
 def built_with(row: Row, rule: Row) -> str:

@@ -7,8 +7,8 @@ Pythons are '3.12', '3.13t' (free-threaded) or, for an abi3 or pure wheel, '3.9+
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from envdoctor.matrix.versions import numbers, satisfies
-from envdoctor.model.pytorch import Backend
+from envdoctor.model.variants import Backend, parse_variant
+from envdoctor.model.versions import release, release_satisfies
 
 
 class TorchRelease(NamedTuple):
@@ -24,7 +24,7 @@ class TorchRelease(NamedTuple):
 
     def triton_for(self, python: str) -> str | None:
         """The triton that this release asks for on that Python, under Linux."""
-        return self.triton if not self.triton_pythons or satisfies(python, self.triton_pythons) else None
+        return self.triton if not self.triton_pythons or release_satisfies(python, self.triton_pythons) else None
 
 
 class TorchBuild(NamedTuple):
@@ -43,11 +43,8 @@ class TorchBuild(NamedTuple):
 
     @property
     def backend(self) -> Backend:
-        if self.cuda:
-            return "cuda"
-        if self.variant.startswith("rocm"):
-            return "rocm"
-        return "xpu" if self.variant == "xpu" else "cpu"
+        variant = parse_variant(self.variant)
+        return variant.backend if variant else "cpu"
 
 
 class PackageRelease(NamedTuple):
@@ -73,9 +70,9 @@ class PackageRelease(NamedTuple):
 
     def supports(self, python: str, platform: str, glibc: str | None = None) -> bool:
         """Whether PyPI has a wheel for this Python ('3.12', '3.12.7', '3.13t'), platform and glibc."""
-        if self.requires_python and not satisfies(python, self.requires_python):
+        if self.requires_python and not release_satisfies(python, self.requires_python):
             return False
-        if glibc and numbers(glibc) < numbers(self.glibc.get(platform, "")):
+        if glibc and release(glibc) < release(self.glibc.get(platform, "")):
             return False
         return any(_serves(offered, python) for offered in self.pythons.get(platform, ()))
 
@@ -83,8 +80,8 @@ class PackageRelease(NamedTuple):
 def _serves(offered: str, python: str) -> bool:
     if offered.endswith("t") != python.endswith("t"):
         return False
-    wanted = numbers(python)[:2]
-    return wanted >= numbers(offered) if offered.endswith("+") else wanted == numbers(offered)
+    wanted = release(python)[:2]
+    return wanted >= release(offered) if offered.endswith("+") else wanted == release(offered)
 
 
 class TritonRelease(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 from envdoctor.matrix.platforms import platform_tables
 from envdoctor.matrix.spec import Kind, Map, TableSpec, Text, Words
 from envdoctor.matrix.traits import TRAITS
+from envdoctor.model.variants import VARIANT
 from envdoctor.model.vendors import VENDORS
 
 FORMAT = 1
@@ -26,7 +27,6 @@ class MatrixError(Exception):
 _N = "[0-9]{1,9}"
 _DOTTED = rf"{_N}(\.{_N}){{0,3}}"
 _CLAUSE = rf"(==|!=|~=|<=|>=|<|>) ?{_DOTTED}(\.\*|\.?(post|dev|rc|a|b){_N})?"
-_VARIANT = rf"cpu|xpu|cu[0-9]{{3}}|rocm{_DOTTED}"
 _GFX = "gfx[0-9a-f]{3,4}"
 
 PROSE = Text(r"[^\x00-\x1f\x7f-\x9f]{1,500}", "one line of text")
@@ -64,7 +64,7 @@ TABLES: Mapping[str, TableSpec] = {
     "builds": TableSpec(
         "torch's CUDA and ROCm variants, with the architectures compiled on each platform",
         "build",
-        Text(rf"{_N}\.{_N}(\.{_N})?\+({_VARIANT})", "2.5+cu124"),
+        Text(rf"{_N}\.{_N}(\.{_N})?\+{VARIANT}", "2.5+cu124"),
         {
             **dict.fromkeys(PLATFORMS, _ARCHS),
             "unverified": Words(Text("|".join(PLATFORMS), "windows-x86_64")),

@@ -8,7 +8,7 @@ from typing import Literal
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import FilePath, PackageName
 from envdoctor.model.loading import LoadFault
-from envdoctor.model.pytorch import Backend
+from envdoctor.model.variants import BACKENDS, Backend
 
 Difference = Literal["version", "variant", "cxx11-abi"]
 
@@ -104,5 +104,4 @@ def tagged_build(version: str) -> tuple[Backend | None, str | None]:
     local = version.partition("+")[2].lower()
     if cuda := re.search(r"cu(1\d)\.?(\d)?", local):
         return "cuda", ".".join(filter(None, cuda.groups()))
-    backends: tuple[Backend, ...] = ("rocm", "xpu", "cpu")
-    return next((backend for backend in backends if backend in local), None), None
+    return next((backend for backend in BACKENDS if backend != "cuda" and backend in local), None), None

@@ -1,12 +1,10 @@
 """The installed torch, as its files describe it."""
 
-from typing import Literal
-
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
+from envdoctor.model.variants import Backend, is_official, variant_of
 from envdoctor.model.versions import minor
 
-Backend = Literal["cpu", "cuda", "rocm", "xpu"]
 _INDEXES_WITH_A_PATCH = ("rocm5.4.2", "rocm6.2.4")
 
 
@@ -34,8 +32,8 @@ class Torch:
         if self.backend == "cuda":
             return "cu" + minor(self.cuda).replace(".", "") if self.cuda else None
         if self.backend == "rocm":
-            local = self.version.partition("+")[2]
-            if local in _INDEXES_WITH_A_PATCH:
-                return local
-            return "rocm" + minor(local.removeprefix("rocm") if local.startswith("rocm") else self.hip)
+            tag = variant_of(self.version)
+            if tag and tag.name in _INDEXES_WITH_A_PATCH and is_official(self.version):
+                return tag.name
+            return "rocm" + minor(tag.release if tag and tag.backend == "rocm" else self.hip)
         return None if isinstance(self.backend, Unknown) else self.backend

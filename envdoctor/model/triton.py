@@ -6,20 +6,11 @@ from typing import Literal
 
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
+from envdoctor.model.variants import VENDOR_TRITONS
 from envdoctor.model.versions import release
 
 # Every one of these installs the module `triton`.
-TRITON_DISTRIBUTIONS = (
-    "triton",
-    "pytorch-triton",
-    "triton-windows",
-    "triton-rocm",
-    "pytorch-triton-rocm",
-    "triton-xpu",
-    "pytorch-triton-xpu",
-    "triton-nightly",
-    "triton-cpu",
-)
+TRITON_DISTRIBUTIONS = ("triton", "triton-windows", *VENDOR_TRITONS, "triton-nightly", "triton-cpu")
 # torch.compile refuses GPUs below this compute capability.
 OLDEST_CAPABILITY = 70
 

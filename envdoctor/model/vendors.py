@@ -3,13 +3,15 @@
 import re
 from typing import NamedTuple
 
+from envdoctor.model.variants import Backend
+
 
 class Vendor(NamedTuple):
     title: str
     # A pattern for the names of its architectures.
     archs: str
     # The build of torch that drives them; None where any build will do.
-    backend: str | None = None
+    backend: Backend | None = None
     # The package that drives them, where torch itself does not.
     package: str | None = None
     # One build serves all its architectures.

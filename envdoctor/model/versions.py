@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from operator import eq, ge, gt, le, lt, ne
 
-_RELEASE = re.compile(r"v?(\d{1,12}(?:\.\d{1,12}){0,7})")
+_RELEASE = re.compile(r"[vVrR]?(\d{1,12}(?:\.\d{1,12}){0,7})")
 _PLAIN_CLAUSE = re.compile(r"(==|!=|<=|>=|~=|<|>) ?(\d{1,12}(?:\.\d{1,12}){0,7})(\.\*)?", re.ASCII)
 _COMPARISONS = {"==": eq, "!=": ne, "<=": le, ">=": ge, "<": lt, ">": gt}
 _SEPARATORS = re.compile(r"[-_.]+")
@@ -16,6 +16,27 @@ def release(version: str | None) -> tuple[int, ...]:
     return tuple(map(int, found[1].split("."))) if found else ()
 
 
+def major(version: str | None) -> str:
+    """`12.6.85` is `12`."""
+    return ".".join(map(str, release(version)[:1]))
+
+
+def base_version(version: str) -> str:
+    """The release that a version belongs to: `2.6.0a0+df5bbc0` is `2.6.0`."""
+    return ".".join(map(str, release(version)))
+
+
+def release_order(version: str) -> tuple[tuple[int, ...], int]:
+    """Sort key for the final and post releases that the tables hold."""
+    post = version.partition(".post")[2]
+    return release(version), int(post) if post else -1
+
+
+def release_satisfies(version: str, specifier: str) -> bool:
+    """Unlike pip, this counts a nightly of 2.6.0 as 2.6.0."""
+    return bool(release(version) and satisfies(base_version(version), specifier))
+
+
 def minor(version: str | None) -> str:
     """`12.6.85` is `12.6`."""
     return ".".join(map(str, release(version)[:2]))
@@ -24,12 +45,6 @@ def minor(version: str | None) -> str:
 def public(version: str) -> str:
     """The version without its local part: `2.5.1+cu124` is `2.5.1`."""
     return version.partition("+")[0]
-
-
-def cuda_of_variant(variant: str | None) -> str | None:
-    """`cu126` is `12.6`."""
-    found = re.fullmatch(r"cu(\d+)(\d)", variant or "")
-    return f"{found[1]}.{found[2]}" if found else None
 
 
 def is_older(version: str, other: str) -> bool:
@@ -59,7 +74,7 @@ def satisfies(version: str, specifier: str) -> bool | None:
 def _plain_comparison(version: str, clause: str) -> bool | None:
     """Final releases need no import of packaging, which would cost a quick check a tenth of its time."""
     found = _PLAIN_CLAUSE.fullmatch(clause)
-    if not found or not _RELEASE.fullmatch(public(version)):
+    if not found or not _RELEASE.fullmatch(public(version)) or not version[0].isdigit():
         return None
     operator, have, bound = found[1], release(version), release(found[2])
     if found[3] or operator == "~=":

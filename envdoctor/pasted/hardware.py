@@ -8,6 +8,7 @@ from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import KernelModule, Nvidia
 from envdoctor.model.paste import Contradiction, Statement
 from envdoctor.model.pytorch import Torch
+from envdoctor.model.variants import is_other_vendors
 from envdoctor.pasted.notes import GpuList, Notes
 
 _CUT = "..."
@@ -47,7 +48,7 @@ def nvidia_of(notes: Notes, gpus: tuple[Gpu, ...], torch: Torch | None) -> Nvidi
             cuda=notes.value("the driver's CUDA"),
             module=KernelModule(module) if module else None,
         )
-    if notes.value("no NVIDIA tools") and not (torch and torch.backend in ("rocm", "xpu")):
+    if notes.value("no NVIDIA tools") and not (torch and is_other_vendors(torch.backend)):
         return Nvidia(driver_source="nvidia-smi", gpus_source="nvidia-smi")
     return NOT_PROBED
 

@@ -13,6 +13,7 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.gpu import Target
 from envdoctor.model.paste import REQUIREMENTS
 from envdoctor.model.stack import in_stack
+from envdoctor.model.variants import VARIANT
 from envdoctor.model.vendors import VENDORS
 from envdoctor.model.versions import minor, public, release, satisfies
 from envdoctor.pasted.notes import Notes, Weight
@@ -33,7 +34,7 @@ _WHEEL_PLATFORMS = {
 }
 _KERNEL_MARKER = re.compile(r"platform_(?:release|version)")
 _VARIANT_INDEX = re.compile(
-    r"(?P<base>.*)/(?P<variant>cu\d{2,3}|cpu|xpu|rocm\d[\d.]*)(?:/torch_stable\.html|/torch|/simple|/index\.html)?/?"
+    rf"(?P<base>.*)/(?P<variant>{VARIANT})(?:/torch_stable\.html|/torch|/simple|/index\.html)?/?"
 )
 _EVERY_BUILD = re.compile(r"/whl(?:/torch_stable\.html|/torch)?/?$")
 _MOST_SHOWN = 20

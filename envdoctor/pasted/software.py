@@ -1,7 +1,5 @@
 """torch and the packages around it, with what the matrix knows of each release that a text names."""
 
-import re
-
 from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.model.fact import NOT_PROBED, Unknown
 from envdoctor.model.paste import REQUIREMENTS
@@ -9,12 +7,11 @@ from envdoctor.model.python import Distribution, Packages, Requirement
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.system import System
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS, Triton
+from envdoctor.model.variants import is_official, is_other_vendors, parse_variant, variant_of
 from envdoctor.model.versions import minor, public, release
 from envdoctor.pasted.notes import Notes, agree
 
 _WHICH_BUILD = Unknown("the input does not say which build of torch it is")
-_STOCK = re.compile(r"[\d.]+(\.post\d+)?(\+(cpu|cu\d+))?")
-_VARIANT = re.compile(r"cu\d{2,3}|cpu|xpu|rocm\d[\d.]*")
 
 
 def torch_of(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unknown:
@@ -22,22 +19,23 @@ def torch_of(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unk
     if version is None:
         return Unknown("the input names more than one torch") if "torch" in notes.claims else NOT_PROBED
     builds = _builds(version, system, matrix)
-    wheel = _wheel_variant(notes, version, builds)
+    wheel = parse_variant(_wheel_variant(notes, version, builds))
     cuda, hip = notes.value("torch's CUDA"), notes.value("torch's HIP")
-    if hip or wheel.startswith("rocm"):
-        torch = Torch(version, "rocm", hip=hip or minor(wheel.removeprefix("rocm")))
-    elif wheel == "xpu":
-        torch = Torch(version, "xpu")
-    elif wheel.startswith("cu") and (cuda is None or "+cu" in version):
-        torch = Torch(version, "cuda", f"{wheel[2:-1]}.{wheel[-1]}")
+    if hip or (wheel and wheel.backend == "rocm"):
+        torch = Torch(version, "rocm", hip=hip or minor(wheel.release if wheel else None))
+    elif wheel and is_other_vendors(wheel.backend):
+        torch = Torch(version, wheel.backend)
+    elif wheel and wheel.backend == "cuda" and (cuda is None or "+cu" in version):
+        torch = Torch(version, "cuda", wheel.release)
     elif cuda and cuda[0].isdigit():
         torch = Torch(version, "cuda", cuda)
-    elif wheel == "cpu" or cuda or (system and system.os == "macos"):
+    elif wheel or cuda or (system and system.os == "macos"):
         return Torch(version, "cpu", archs=())
     else:
         return Torch(version, _WHICH_BUILD)
     # A nightly, a conda package or a build from source has architectures of its own.
-    documented = next((b.archs for b in builds if b.variant == wheel == torch.variant and b.verified), ())
+    from_index = builds if wheel and wheel.name == torch.variant else []
+    documented = next((build.archs for build in from_index if build.variant == torch.variant and build.verified), ())
     stated = tuple((notes.value("torch's architectures") or "").split())
     return Torch(version, torch.backend, torch.cuda, torch.hip, stated or documented or NOT_PROBED)
 
@@ -72,8 +70,8 @@ def _builds(version: str, system: System | None, matrix: Matrix) -> list[TorchBu
 def _wheel_variant(notes: Notes, version: str, builds: list[TorchBuild]) -> str:
     """The index that this torch came from; empty where the text does not tell."""
     for spelling in (version, *(claim.value for claim in notes.claims["torch"] if agree(claim.value, version))):
-        if tag := _VARIANT.match(spelling.partition("+")[2]):
-            return tag[0].rstrip(".")
+        if tag := variant_of(spelling):
+            return tag.name
     if "+" in version or notes.value("torch's channel"):
         return ""
     if from_an_index := notes.value("torch's build"):
@@ -93,14 +91,14 @@ def _requires(name: str, version: str, torch: Torch | None, matrix: Matrix) -> t
         return ()
     row = matrix.package_release(name, version)
     tag = version.partition("+")[2]
-    if row is None or (tag and not _VARIANT.fullmatch(tag)):
+    if row is None or (tag and not parse_variant(tag)):
         return ()
     pins = {**row.pins, **({"torch": row.torch} if row.torch and row.declared else {})}
     return tuple(Requirement(*pin) for pin in pins.items())
 
 
 def _is_stock(torch: Torch) -> bool:
-    return torch.backend not in ("rocm", "xpu") and _STOCK.fullmatch(torch.version) is not None
+    return is_official(torch.version) and not is_other_vendors(torch.backend)
 
 
 def _torch_requires(notes: Notes, torch: Torch, system: System | None, matrix: Matrix) -> tuple[Requirement, ...]:

@@ -4,7 +4,8 @@ import os
 import re
 
 from envdoctor.model.fact import Unknown, known
-from envdoctor.model.pytorch import Backend, Torch
+from envdoctor.model.pytorch import Torch
+from envdoctor.model.variants import BACKENDS, Backend, variant_of
 from envdoctor.model.versions import release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
@@ -68,11 +69,12 @@ def _installed_folder(examination: Examination) -> str | None:
 
 
 def _backend(stated: dict[str, str]) -> Backend:
-    if stated.get("hip"):
-        return "rocm"
-    if stated.get("cuda"):
-        return "cuda"
-    return "xpu" if stated.get("xpu") or "+xpu" in stated["__version__"] else "cpu"
+    """version.py names the release of its backend's toolkit, under the name that its libraries have."""
+    for backend, names in BACKENDS.items():
+        if stated.get(names.library):
+            return backend
+    tag = variant_of(stated["__version__"])
+    return tag.backend if tag and tag.release is None else "cpu"
 
 
 def compiled_archs(host: Host, folder: str, backend: Backend) -> tuple[str, ...] | Unknown:

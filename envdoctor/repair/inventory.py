@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 from packaging.markers import default_environment
 
 from envdoctor.model.python import Distribution
+from envdoctor.model.variants import VENDOR_TRITONS, parse_variant
 from envdoctor.model.versions import canonical_name, minor
 from envdoctor.probes.records import Record
 from envdoctor.repair.changes import Installed, Need
 from envdoctor.repair.site import Site
 
-_VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]*\d")
 # These carry no local tag, yet PyPI has another build of them, or none.
-_FROM_TORCHS_INDEX = re.compile(r"pytorch-triton.*|triton-(rocm|xpu)|xformers")
+_FROM_TORCHS_INDEX = (*VENDOR_TRITONS, "xformers")
 _PUBLIC_CHANNEL = re.compile(r"https://conda\.anaconda\.org/([\w.-]+)/[\w-]+/[^/]+")
 _METADATA_FOLDERS = (".dist-info", ".egg-info")
 
@@ -126,9 +126,9 @@ class Inventory:
             package = Installed(key, "", origin="an editable install")
         elif kind == "egg-info" or (record.about.header("version") and record.text):
             version = record.about.version
-            variant = _VARIANT.fullmatch(version.partition("+")[2])
+            variant = parse_variant(version.partition("+")[2])
             finished = self._mtime(path if kind == "egg-info" else os.path.join(path, "INSTALLER"))
-            package = Installed(key, version, self._origin(path), variant[0] if variant else None, mtime=finished)
+            package = Installed(key, version, self._origin(path), variant.name if variant else None, mtime=finished)
         else:
             # Half written or half removed. No installer can uninstall it, so its files count as nobody's.
             return
@@ -139,7 +139,7 @@ class Inventory:
     def _note_torchs_index(self) -> None:
         torch = self.packages.get("torch")
         for key, package in self.packages.items():
-            if torch and not package.variant and _FROM_TORCHS_INDEX.fullmatch(key):
+            if torch and not package.variant and key in _FROM_TORCHS_INDEX:
                 self.packages[key] = replace(package, variant=torch.variant)
 
     def _read(self, folder: str, name: str) -> str:

@@ -9,7 +9,7 @@ from envdoctor.matrix.archs import parse_sm
 from envdoctor.matrix.overlay import apply_tables
 from envdoctor.matrix.schema import PACKAGES, TABLES
 from envdoctor.matrix.store import Store, read_builtin
-from envdoctor.matrix.versions import dotted, numbers, satisfies
+from envdoctor.model.versions import base_version, major, minor, release, release_satisfies
 
 MATRIX = load_matrix()
 
@@ -26,13 +26,13 @@ def test_a_table_is_a_valid_overlay_and_every_row_has_a_source(name):
 
 @pytest.mark.parametrize("field", ["driver_linux", "driver_windows", "ptx", "max_gcc", "max_clang"])
 def test_cuda_limits_only_rise(field):
-    values = [numbers(getattr(cuda, field)) for cuda in MATRIX.cuda_releases()]
+    values = [release(getattr(cuda, field)) for cuda in MATRIX.cuda_releases()]
     assert values == sorted(values, reverse=True)
 
 
 def test_driver_branches_only_rise():
     branches = MATRIX.driver_branches()
-    for values in ([numbers(b.cuda) for b in branches], [parse_sm(b.oldest_arch) for b in branches]):
+    for values in ([release(b.cuda) for b in branches], [parse_sm(b.oldest_arch) for b in branches]):
         assert values == sorted(values, reverse=True)
 
 
@@ -40,7 +40,7 @@ def test_each_toolkit_came_with_the_branch_that_reports_it():
     for cuda in MATRIX.cuda_releases():
         assert MATRIX.driver_branch(cuda.driver_linux).cuda == cuda.version
         assert MATRIX.driver_branch(cuda.driver_windows).cuda == cuda.version
-        assert MATRIX.driver_branch(MATRIX.minimum_driver(cuda.version)).cuda == f"{dotted(cuda.version, 1)}.0"
+        assert MATRIX.driver_branch(MATRIX.minimum_driver(cuda.version)).cuda == f"{major(cuda.version)}.0"
         assert not cuda.ptxas_wheel or f"=={cuda.version}." in cuda.ptxas_wheel
 
 
@@ -66,23 +66,25 @@ def test_each_variant_belongs_to_a_release():
 
 
 def test_each_torch_has_its_triton_torchvision_and_torchaudio():
-    for release in MATRIX.torch_releases():
-        assert MATRIX.companion_for("torchvision", release.version), release
-        assert MATRIX.companion_for("torchaudio", release.version), release
-        assert bool(MATRIX.companion_for("triton", release.version)) == bool(release.triton), release
+    for listed in MATRIX.torch_releases():
+        assert MATRIX.companion_for("torchvision", listed.version), listed
+        assert MATRIX.companion_for("torchaudio", listed.version), listed
+        assert bool(MATRIX.companion_for("triton", listed.version)) == bool(listed.triton), listed
 
 
 @pytest.mark.parametrize("name", PACKAGES)
 def test_companions_need_a_torch_that_exists(name):
-    for release in MATRIX.package_releases(name):
-        assert release.pythons
-        assert not release.torch or any(satisfies(torch.version, release.torch) for torch in MATRIX.torch_releases())
+    for listed in MATRIX.package_releases(name):
+        assert listed.pythons
+        assert not listed.torch or any(
+            release_satisfies(torch.version, listed.torch) for torch in MATRIX.torch_releases()
+        )
 
 
 def test_hand_kept_rules_are_for_releases_that_exist():
     for row in MATRIX.table("companions").rows:
         name, version = row["release"].split()
-        assert any(version in (dotted(r.version), dotted(r.version, 2)) for r in MATRIX.package_releases(name)), row
+        assert any(version in (base_version(r.version), minor(r.version)) for r in MATRIX.package_releases(name)), row
 
 
 def test_tritons_bundle_known_toolkits():

@@ -12,7 +12,7 @@ from envdoctor.matrix.store import parse_toml
 from envdoctor.model.fix import Install
 from envdoctor.model.project import Project
 from envdoctor.repair.changes import Installed
-from envdoctor.repair.restoration import is_installable
+from envdoctor.repair.packages import is_installable
 from support.cli import check_quickly, run_envdoctor
 from support.neuron_hosts import INF1, NATIVE, XLA, environment, host
 from support.real_environments import private_environment

@@ -1,6 +1,5 @@
 """The ways in which one package can disagree with the installed torch, the surest first."""
 
-import re
 from typing import Literal
 
 from envdoctor.frozen import frozen
@@ -12,11 +11,10 @@ from envdoctor.model.finding import Severity
 from envdoctor.model.python import Distribution
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.variants import BACKENDS, Backend, is_official, is_other_vendors
 from envdoctor.model.versions import minor, public, release, satisfies
 from envdoctor_checks.loader.demands import Demand
 
-_BACKENDS = {"cpu": "the CPU only", "cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU"}
-_OFFICIAL = re.compile(r"[\d.]+(\.post\d+)?(\+(cpu|cu\d+|rocm[\d.]+|xpu))?")
 # Minor releases that number their dispatch keys alike, from c10/core/DispatchKey.h in the wheels of 2.0 to 2.16.
 _SAME_DISPATCH_KEYS = (((2, 3), (2, 4)), ((2, 5), (2, 6)), ((2, 8), (2, 12)), ((2, 13), (2, 16)))
 
@@ -65,10 +63,10 @@ class Pair:
         package = self.package
         if package.editable or package.installer == "conda":
             return None
-        if not (_OFFICIAL.fullmatch(package.version) and _OFFICIAL.fullmatch(self.torch.version)):
+        if not (is_official(package.version) and is_official(self.torch.version)):
             return None
         is_pasted = self.snapshot.origin == "pasted"
-        if is_pasted and self.torch.backend in ("rocm", "xpu") and not package.name.startswith("torch"):
+        if is_pasted and is_other_vendors(self.torch.backend) and not package.name.startswith("torch"):
             return None
         row = self.matrix.package_release(package.name, package.version)
         return row.torch if row and not (row.declared and package.metadata) else None
@@ -149,12 +147,16 @@ class Pair:
             return (
                 None if self.files else Mismatch("variant", _build(backend, cuda), evidence, "load", basis=self._basis)
             )
-        if self.package.name in ("torchaudio", "torchcodec") or ours == "xpu" or not known(self.snapshot.gpus):
+        if (
+            self.package.name in ("torchaudio", "torchcodec")
+            or ours not in ("cuda", "rocm")
+            or not known(self.snapshot.gpus)
+        ):
             return None
-        return Mismatch("variant", _BACKENDS["cpu"], evidence, "gpu", basis=self._basis)
+        return Mismatch("variant", _build("cpu", None), evidence, "gpu", basis=self._basis)
 
     @property
-    def _own_build(self) -> tuple[str | None, str | None]:
+    def _own_build(self) -> tuple[Backend | None, str | None]:
         return (self.files.backend, self.files.cuda) if self.files else tagged_build(self.package.version)
 
     @property
@@ -180,5 +182,9 @@ def _same_keys(*versions: str) -> bool:
     return any(all(first <= release(each)[:2] <= last for each in versions) for first, last in _SAME_DISPATCH_KEYS)
 
 
-def _build(backend: str | None, cuda: str | None) -> str:
-    return f"CUDA {cuda}" if backend == "cuda" and cuda else _BACKENDS.get(backend or "", "another accelerator")
+def _build(backend: Backend | None, cuda: str | None) -> str:
+    if backend is None:
+        return "another accelerator"
+    if backend == "cpu":
+        return "the CPU only"
+    return f"CUDA {cuda}" if backend == "cuda" and cuda else BACKENDS[backend].title

@@ -15,6 +15,7 @@ from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
+from envdoctor.model.variants import is_other_vendors
 from envdoctor.plugin import Context
 
 EAGER_TESTS = ("matmul:cuda:*", "convolution:cuda:*", "backward:cuda:*")
@@ -40,7 +41,7 @@ def for_another_vendor(snapshot: Snapshot) -> bool:
     torch, target = known(snapshot.torch), snapshot.target
     if target and target.gpus and all(gpu.vendor != "nvidia" for gpu in target.gpus):
         return True
-    return torch is not None and torch.backend in ("rocm", "xpu")
+    return torch is not None and is_other_vendors(torch.backend)
 
 
 def this_machine(context: Context) -> Nvidia | None:

@@ -8,6 +8,7 @@ from envdoctor.model.fix import Install, Rebuild, Step
 from envdoctor.model.loading import LoadFault
 from envdoctor.model.python import Distribution
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.variants import VENDOR_TRITONS, variant_of
 from envdoctor.model.versions import canonical_name, public, release, satisfies
 
 # What other checks make of the same fault.
@@ -23,7 +24,6 @@ SYMPTOMS = (
     "triton-missing",
 )
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "torchcodec", "torchao", "xformers")
-_VENDOR_TRITONS = ("pytorch-triton", "triton-rocm", "triton-xpu")
 # Its wheel has binaries for CUDA 11, 12 and 13, and takes the nearest of the same major.
 _BITSANDBYTES, _ITS_CUDAS, _ITS_TORCH = "0.50.2", (11, 12, 13), ">=2.4,<3"
 
@@ -66,10 +66,10 @@ def reinstall(snapshot: Snapshot, name: str, version: str) -> Step:
     torch = known(snapshot.torch)
     local = version.partition("+")[2]
     variant = None
-    if name.startswith(_VENDOR_TRITONS):
+    if name in VENDOR_TRITONS:
         variant = torch.variant if torch else None
     elif name in _FROM_TORCH_INDEX and local:
-        if not local.startswith(("cpu", "cu", "rocm", "xpu")):
+        if not variant_of(version):
             return Rebuild(name, public(version))
         variant = local
     if variant and ".dev" in (torch.version if torch else version):

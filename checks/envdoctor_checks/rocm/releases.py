@@ -8,6 +8,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.variants import release_of_variant
 from envdoctor.model.versions import minor, release, satisfies
 from envdoctor.plugin import Context
 from envdoctor_checks.rocm.kernels import amd_install
@@ -56,7 +57,7 @@ def _mixed_packages(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _other_compiler(torch: Torch, system_release: str) -> Iterator[Finding]:
-    own = (torch.variant or "").removeprefix("rocm")
+    own = release_of_variant(torch.variant, "rocm") or ""
     if own and release(own)[:1] != release(system_release)[:1]:
         yield Finding(
             ID,

@@ -1,6 +1,5 @@
 """torch_xla against torch and libtpu."""
 
-import re
 from collections.abc import Iterator
 
 from envdoctor.matrix import Matrix
@@ -9,11 +8,9 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.fix import ChangeTorch, Fix, Install, MatchTorch, Step
 from envdoctor.model.python import Distribution
 from envdoctor.model.pytorch import Torch
+from envdoctor.model.variants import is_official
 from envdoctor.model.versions import minor, public
 from envdoctor.plugin import Context
-
-# Nightlies and source builds carry the number of a release that they need not match.
-_RELEASED = re.compile(r"[\d.]+(\+(cpu|cu\d+|rocm[\d.]+|xpu|cxx11|libtpu))?")
 
 
 def libtpu_pin(matrix: Matrix, xla_version: str) -> str | None:
@@ -32,7 +29,7 @@ def _other_torch(context: Context, package: Distribution, torch: Torch) -> Findi
     fault = next((each.unlinkable for each in read if each.name == package.name), None)
     wanted = minor(package.version)
     differs = wanted != minor(torch.version)
-    released = not package.editable and _RELEASED.fullmatch(package.version) and _RELEASED.fullmatch(torch.version)
+    released = not package.editable and _is_released(package.version) and _is_released(torch.version)
     if not (fault or (differs and released)):
         return None
     if differs:
@@ -70,7 +67,7 @@ def _move_torch(wanted: str) -> Fix:
 def _other_libtpu(context: Context, package: Distribution) -> Finding | None:
     snapshot = context.snapshot
     libtpu, xla, gpus = snapshot.distribution("libtpu"), known(snapshot.xla), known(snapshot.gpus)
-    pin = libtpu_pin(context.matrix, package.version) if _RELEASED.fullmatch(package.version) else None
+    pin = libtpu_pin(context.matrix, package.version) if _is_released(package.version) else None
     is_used = not (xla and xla.own_libtpu) and (not xla or any(gpu.vendor == "google" for gpu in gpus or ()))
     if not (libtpu and pin and is_used) or public(libtpu.version) == pin:
         return None
@@ -85,3 +82,7 @@ def _other_libtpu(context: Context, package: Distribution) -> Finding | None:
         subjects=("libtpu",),
         predicts=("xla-*:xla:TPU",),
     )
+
+
+def _is_released(version: str) -> bool:
+    return is_official(version.removesuffix("+cxx11").removesuffix("+libtpu"))

@@ -11,8 +11,9 @@ from envdoctor.frozen import frozen
 from envdoctor.matrix.traits import own_index
 from envdoctor.model.fix import Install, InstallWithConda, Step, Uninstall
 from envdoctor.model.project import Index, Project
+from envdoctor.model.variants import VARIANT
 
-_ONE_BUILD = re.compile(r"\b(cpu|xpu|cu\d+|rocm[\d.]+)(/simple|/torch_stable\.html)?/?$")
+_ONE_BUILD = re.compile(rf"\b{VARIANT}(/simple|/torch_stable\.html)?/?$")
 _SYNC = {"uv": "uv sync", "poetry": "poetry sync", "pixi": "pixi install"}
 
 

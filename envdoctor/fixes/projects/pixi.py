@@ -8,7 +8,8 @@ from envdoctor.fixes.installers import Command, with_cuda_override
 from envdoctor.fixes.projects.change import Action, Append, ProjectChange, Wheel
 from envdoctor.model.fix import CONDA_FORGE, Uninstall
 from envdoctor.model.project import Dependency, Project
-from envdoctor.model.versions import cuda_of_variant, release
+from envdoctor.model.variants import release_of_variant
+from envdoctor.model.versions import release
 
 _TABLES = {"--feature": "feature", "--platform": "target"}
 
@@ -18,7 +19,9 @@ def actions(change: ProjectChange) -> Iterator[Action]:
     manifest = ["--manifest-path", project.manifest]
     # Nothing is solved until the file is whole again.
     edit = [*manifest, "--frozen", "--no-install"]
-    cuda = next((cuda_of_variant(step.variant) for step in change.installs if step.channel == CONDA_FORGE), None)
+    cuda = next(
+        (release_of_variant(step.variant, "cuda") for step in change.installs if step.channel == CONDA_FORGE), None
+    )
     if cuda and release(project.cuda)[:1] != release(cuda)[:1]:
         feature = project.new_section[:2] if "--feature" in project.new_section else ()
         yield ["pixi", "workspace", *manifest, "system-requirements", "add", *feature, "cuda", str(release(cuda)[0])]

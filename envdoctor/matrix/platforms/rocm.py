@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from envdoctor.matrix.spec import TableSpec, Text
+from envdoctor.model.variants import release_of_variant
 from envdoctor.model.vendors import VENDORS
 from envdoctor.model.versions import release
 
@@ -35,4 +36,4 @@ def shared_stand_in(rows: _Rows, targets: Iterable[str | None], *, reliable: boo
 def dropped_after(rows: _Rows, target: str | None, variant: str) -> str | None:
     """The last ROCm whose wheels are known to run this target, if the variant is of a later one."""
     last = rows.get(target or "", {}).get("last_rocm")
-    return last if last and release(variant.removeprefix("rocm"))[:2] > release(last) else None
+    return last if last and release(release_of_variant(variant, "rocm"))[:2] > release(last) else None

@@ -10,6 +10,7 @@ from envdoctor.model.fact import FilePath
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.platforms.device_file import DeviceFile
 from envdoctor.model.pytorch import Torch
+from envdoctor.model.variants import release_of_variant
 from envdoctor.model.versions import release
 
 PCI_VENDOR = 0x1002
@@ -65,7 +66,7 @@ class Rocm:
 
 
 def rocm_release(torch: Torch) -> tuple[int, ...]:
-    return release((torch.variant or "").removeprefix("rocm"))
+    return release(release_of_variant(torch.variant, "rocm"))
 
 
 def is_integrated(gpu: Gpu) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 
+from envdoctor.model.variants import VARIANT
 from envdoctor.pasted.notes import MINOR, VERSION, Notes, Weight
 from envdoctor.pasted.readers.gpu_names import MOST_GPUS, gpu_named
 from envdoctor.pasted.readers.mentions import SOURCE
@@ -11,7 +12,7 @@ _ASKED_VERSION = re.compile(rf"\b(\w{{3,30}})\.__version__{_ANSWER}({VERSION})'?
 _ASKED_CUDA = re.compile(rf"torch\.version\.cuda{_ANSWER}({MINOR}|None)'?$", re.MULTILINE)
 _ASKED_ARCHS = re.compile(rf"get_arch_list\(\)(?:{_ANSWER}|: )\[((?:'(?:sm|compute)_\d{{2,3}}[af]?',? ?){{1,24}})\]")
 # One command that prints several answers, each on a line of its own.
-_PRINTED = re.compile(r"\btorch\.__version__[^\n]{0,200}\n(\d\.\d\d?\.\d\+(?:cpu|cu\d{2,3}|rocm[\d.]{3,6}))(?!\S)")
+_PRINTED = re.compile(rf"\btorch\.__version__[^\n]{{0,200}}\n(\d\.\d\d?\.\d\+{VARIANT})(?!\S)")
 # Ultralytics and YOLOv5.
 _HYPHENATED = re.compile(rf"\bPython-(3\.\d\d?\.\d\d?) torch-({VERSION})")
 _DEVICES = (

@@ -10,11 +10,13 @@ from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.process import Process
 from envdoctor.frozen import frozen
 from envdoctor.model.stack import in_stack
+from envdoctor.model.variants import BACKENDS
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
 from envdoctor.probes.records import Record, Records
 
-TORCH_LIBRARY = re.compile(r"lib(?:torch|c10)(?:_(?:cpu|cuda\w*|hip|xpu|python))?\.so")
+_TORCH_PARTS = "|".join(names.library for names in BACKENDS.values())
+TORCH_LIBRARY = re.compile(rf"lib(?:torch|c10)(?:_(?:{_TORCH_PARTS}|cuda\w+|python))?\.so")
 _NEVER_LINKED = re.compile(r"torch|numpy|(pytorch-)?triton.*|nvidia-(cu|nv|nccl|npp).*|rocm-sdk-.*|amd-torch.*")
 _PYTHON_TAG = re.compile(r"\.cpython-(\d+t?)m?-")
 _TELLING_NAME = re.compile(r"torch|cuda|/_C\b|ops|kernel|_ext\b")

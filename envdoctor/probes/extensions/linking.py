@@ -11,17 +11,18 @@ from envdoctor.binaries.process import Outcome, Process
 from envdoctor.binaries.reading import ElfError
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import Difference, Unlinkable
-from envdoctor.model.pytorch import Backend, Torch
+from envdoctor.model.pytorch import Torch
+from envdoctor.model.variants import BACKENDS, Backend
 from envdoctor.probes.extensions.discovery import TORCH_LIBRARY
 
 TORCH_CXX_SYMBOL = re.compile(r"_Z(?:T[VIS]|GV|T[HW])?Z?N?K?[RO]?(?:3c10|4c10d|2at|5torch|6caffe2)|_ZN8pybind11.*N2at")
 _TORCH_C_SYMBOL = re.compile(r"aoti_torch_|torch_|THP")
 _CUDA_RUNTIME = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)\.so\.(\d\d)")
 _DRIVER = re.compile(r"libcuda\.so|libnvidia-")
-_BACKEND_LIBRARIES: dict[Backend, re.Pattern[str]] = {
-    "rocm": re.compile(r"lib(?:torch|c10)_hip|libamdhip"),
-    "xpu": re.compile(r"lib(?:torch|c10)_xpu"),
-    "cuda": re.compile(r"lib(?:torch|c10)_cuda|libcudart\."),
+_BACKEND_LIBRARIES = {
+    backend: tuple(filter(None, (f"libtorch_{names.library}", f"libc10_{names.library}", names.runtime)))
+    for backend, names in BACKENDS.items()
+    if backend != "cpu"
 }
 
 
@@ -39,7 +40,7 @@ class Verdict:
 
 def backend_of(needed: tuple[str, ...]) -> tuple[Backend, str | None]:
     """The backend and the CUDA major that these DT_NEEDED entries show."""
-    backends = [kind for kind, names in _BACKEND_LIBRARIES.items() if any(map(names.match, needed))]
+    backends = [kind for kind, starts in _BACKEND_LIBRARIES.items() if any(name.startswith(starts) for name in needed)]
     return backends[0] if backends else "cpu", next(
         (found[1] for found in map(_CUDA_RUNTIME.match, needed) if found), None
     )

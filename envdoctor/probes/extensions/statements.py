@@ -6,7 +6,7 @@ from typing import Literal
 from urllib.parse import unquote
 
 from envdoctor.model.extensions import BuiltFor, exact_pin, tagged_build, tagged_torch
-from envdoctor.model.pytorch import Backend
+from envdoctor.model.variants import Backend
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import Linked
 from envdoctor.probes.pytorch import read_version_file

@@ -4,6 +4,7 @@ from envdoctor.model.fact import known
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.platforms.rocm import without_spare_integrated
 from envdoctor.model.triton import OLDEST_CAPABILITY, TRITON_DISTRIBUTIONS, capability_of
+from envdoctor.model.variants import BACKENDS
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.nvidia import probe_nvidia
 from envdoctor.probes.packages import probe_packages
@@ -40,13 +41,13 @@ def triton_distributions(examination: Examination) -> dict[str, str]:
 
 
 def triton_platform(examination: Examination) -> str:
-    """`cuda`, `rocm`, `xpu` or `cpu`: most builds of Triton carry backends that this environment will never use."""
+    """The backend that counts: most builds of Triton carry backends that this environment will never use."""
     torch = known(examination.result(probe_torch))
     backend = known(torch.backend) if torch else None
     if backend and backend != "cpu":
         return backend
     suffixes = (name.rpartition("-")[2] for name in triton_distributions(examination))
-    return next((suffix for suffix in suffixes if suffix in ("rocm", "xpu", "cpu")), "cuda")
+    return next((suffix for suffix in suffixes if suffix in BACKENDS), "cuda")
 
 
 def _compiles_for(platform: str, arch: str) -> bool:

@@ -4,14 +4,14 @@ import os
 import re
 
 from envdoctor.errors import UsageError
-from envdoctor.model.pytorch import Backend, Torch
+from envdoctor.model.pytorch import Torch
+from envdoctor.model.variants import BACKENDS, Backend, variant_of
 from envdoctor.model.versions import release
 from envdoctor.probes.host import Host
 from envdoctor.probes.pytorch import compiled_archs, read_version_file
 
 CONFIG = "share/cmake/Torch/TorchConfig.cmake"
 _INSIDE = ("", "/lib", "/share/cmake", "/share/cmake/Torch")
-_BACKENDS: dict[str, Backend] = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
 # The end of the name of c10::detail::torchInternalAssertFail, which takes a std::string, under each ABI.
 _ABI_NAMES = {True: b"AssertFailEPKcS2_jS2_RKNSt7__cxx11", False: b"AssertFailEPKcS2_jS2_RKSs"}
 
@@ -56,7 +56,7 @@ def stated_in(host: Host, path: str, pattern: str) -> str | None:
 
 def read_build(host: Host, root: str) -> Torch:
     version, stated = version_of(host, root) or "", read_version_file(host, f"{root}/version.py")
-    backends = [kind for name, kind in _BACKENDS.items() if library(host, root, f"torch_{name}")]
+    backends = [kind for kind, names in BACKENDS.items() if library(host, root, f"torch_{names.library}")]
     backend: Backend = backends[0] if backends else "cpu"
     return Torch(
         version=version,
@@ -70,8 +70,8 @@ def read_build(host: Host, root: str) -> Torch:
 
 
 def _cuda(host: Host, root: str, version: str) -> str | None:
-    if tag := re.search(r"\+cu(\d\d)(\d)", version):
-        return f"{tag[1]}.{tag[2]}"
+    if (tag := variant_of(version)) and tag.backend == "cuda":
+        return tag.release
     # A build from source has no tag, but keeps its settings for torch.__config__.show().
     with host.mapped(library(host, root, "torch_cpu") or "") as data:
         found = re.search(rb"CUDA_VERSION\W(\d\d\.\d)", data) if data is not None else None
