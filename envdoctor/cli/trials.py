@@ -61,11 +61,11 @@ def plans_for(
     if not wants_trials(args):
         return report, doctor.advisor(report, request, keep).plans()
     from envdoctor.search.experiment import Budget
-    from envdoctor.search.planning import Terms, TrialPlanner
+    from envdoctor.search.planning import SearchOptions, TrialPlanner
 
-    terms = Terms(args.until, keep, args.allow_builds, Budget(args.max_trials, args.max_seconds))
+    search_options = SearchOptions(args.until, keep, args.allow_builds, Budget(args.max_trials, args.max_seconds))
     with progress_display() as progress:
-        planner = TrialPlanner(doctor, request, report, terms, progress, _say)
+        planner = TrialPlanner(doctor, request, report, search_options, progress, _say)
         plan = planner.plan()
     return planner.report, [plan]
 

@@ -19,10 +19,11 @@ from envdoctor.probes.imports import probe_imports
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.records import probe_records
 from envdoctor.search.command import problem_in, run_command
-from envdoctor.search.freedom import Changes
-from envdoctor.search.index import Index
-from envdoctor.search.problems import Problem, failures_behind, problem_of, problems_of
+from envdoctor.search.constraints import Changes
+from envdoctor.search.index import Index, installer_error
+from envdoctor.search.problems import Problem, ProblemKey, failures_behind, problem_of, problems_of
 from envdoctor.search.scratch_copy import ScratchCopy
+from envdoctor.search.wording import new_versions
 
 
 class OutOfBudget(Exception):
@@ -41,17 +42,20 @@ class Result:
     # The installer's error, if the change could not be made.
     refused: str = ""
 
+    @property
+    def works(self) -> bool:
+        return not (self.problems or self.refused)
+
 
 def steps_for(changes: Changes) -> tuple[PackageStep, ...]:
     removed = tuple(sorted(name for name, version in changes.items() if version is None))
     pins = tuple(sorted(f"{name}=={version}" for name, version in changes.items() if version))
-    return (*[Uninstall(removed)] * bool(removed), *[Install(pins, exact=True)] * bool(pins))
-
-
-def described(changes: Changes, most: int | None = None) -> str:
-    moves = [f"{name} {version}" if version else f"without {name}" for name, version in changes.items()]
-    more = len(moves) - len(moves[:most])
-    return ", ".join(moves[:most]) + f" and {more} more" * bool(more)
+    steps: list[PackageStep] = []
+    if removed:
+        steps.append(Uninstall(removed))
+    if pins:
+        steps.append(Install(pins, exact=True))
+    return tuple(steps)
 
 
 @dataclass
@@ -67,13 +71,15 @@ class Experiment:
     progress: Progress
     say: Callable[[str], None]
     # The ordinary plan's changes of packages, which every trial begins with.
-    prelude: Sequence[PackageStep] = ()
+    base_steps: Sequence[PackageStep] = ()
     # The errors that the search is not about, and the distributions that have to import in the end.
     excused: list[Finding] = field(default_factory=list)
     must_import: set[str] = field(default_factory=set)
     trials: int = 0
     _began: float = field(default_factory=time.monotonic)
-    _made: Changes | None = None
+    # The changes that the copy has. None before the first trial, and after the installer has failed.
+    _installed: Changes | None = None
+    _is_dirty: bool = False
 
     @property
     def is_nearly_spent(self) -> bool:
@@ -88,41 +94,38 @@ class Experiment:
     def providers(self) -> Providers:
         return Providers(probe_only([probe_records], self.request, self.doctor.matrix)["records"])
 
-    def make(self, changes: Changes) -> str:
-        """Bring the copy to this state. Returns the installer's error, if there is one."""
-        if changes == self._made:
+    def install(self, changes: Changes) -> str:
+        """Bring the copy to the base steps and these changes. Returns the installer's error, if there is one."""
+        if changes == self._installed:
             return ""
-        if self._made or self.prelude or self.until:
+        if self._is_dirty or self.until:
             self.copy.reset()
-        self._made = changes
-        for step in (*self.prelude, *steps_for(changes)):
+        steps = (*self.base_steps, *steps_for(changes))
+        self._installed, self._is_dirty = None, bool(steps)
+        for step in steps:
             for command in self.index.installer.commands(step):
                 if (done := self.index.run(command)).failure:
-                    self._made = {"": None}
-                    errors = [line for line in done.stderr.splitlines() if line.lower().startswith("error")]
-                    return (errors or [f"the installer {done.failure}"])[0][:300]
+                    return installer_error(done)
+        self._installed = changes
         return ""
 
     def run(
-        self, changes: Changes, watched: Collection[str], ignored: Collection[object], whole: bool = True
+        self, changes: Changes, watched: Collection[str], ignored: Collection[ProblemKey], whole: bool = True
     ) -> Result:
         """The `watched` packages come first, since they are the likeliest to fail and the quickest to try."""
         if self.trials >= self.budget.trials or time.monotonic() > self._began + self.budget.seconds:
             raise OutOfBudget
         self.trials += 1
-        label = f"trial {self.trials}: {described(changes, 3) or 'the plan'}"
+        label = f"trial {self.trials}: {new_versions(changes, 3) or 'the plan'}"
         self.progress(label, False)
         try:
-            if refused := self.make(changes):
+            if refused := self.install(changes):
                 self.say(f"{label}: {refused}")
                 return Result(refused=refused)
-            stages = (
-                self._quickly(set(watched) - _removed(changes)),
-                self.command_problems(),
-                self._all(changes, whole),
-            )
-            unignored = (tuple(each for each in stage if each.key not in ignored) for stage in stages)
-            problems = next(filter(None, unignored), ())
+            stages = [self._import_problems(set(watched) - _removed(changes)), self.command_problems()]
+            if whole:
+                stages.append(self._check_problems(changes))
+            problems = _first_problems(stages, ignored)
         finally:
             self.progress(label, True)
         self.say(f"{label}: {problems[0] if problems else 'works'}")
@@ -144,7 +147,7 @@ class Experiment:
         yield from problems_of(replace(imports, failures=failures), self.must_import, snapshot.smoke)
         yield from (problem_of(each) for each in errors if each not in accepted and not failures_behind(each, report))
 
-    def _quickly(self, watched: set[str]) -> Iterator[Problem]:
+    def _import_problems(self, watched: set[str]) -> Iterator[Problem]:
         program = replace(self.request.program, packages=tuple(sorted(watched)), only_these=True)
         if watched or program.modules or program.sources:
             request = replace(self.request, program=program)
@@ -152,9 +155,7 @@ class Experiment:
             excused = {name for finding in self.excused for name in finding.packages}
             yield from (each for each in problems_of(imports, watched) if each.blame.provider not in excused)
 
-    def _all(self, changes: Changes, whole: bool) -> Iterator[Problem]:
-        if not whole:
-            return
+    def _check_problems(self, changes: Changes) -> Iterator[Problem]:
         report = self.examine()
         yield from self.problems_in(report)
         imports = known(report.snapshot.imports) or Imports()
@@ -163,6 +164,14 @@ class Experiment:
             # Wanting a GPU or a display is as far as a package gets on this machine.
             if each.name in self.must_import - tried and not each.reason.startswith("it needs "):
                 yield Problem(Blame("unknown", each.reason, each.name), each.name)
+
+
+def _first_problems(stages: Sequence[Iterator[Problem]], ignored: Collection[ProblemKey]) -> tuple[Problem, ...]:
+    """A stage runs only when those before it have found nothing."""
+    for stage in stages:
+        if problems := tuple(each for each in stage if each.key not in ignored):
+            return problems
+    return ()
 
 
 def _removed(changes: Changes) -> set[str]:

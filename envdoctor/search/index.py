@@ -18,11 +18,23 @@ _UNREACHABLE = re.compile(
     r"|NewConnectionError|ConnectTimeoutError|ProxyError|SSLError|Could not fetch URL).*"
 )
 _TOO_OLD = re.compile(r"no such option: --(dry-run|report)|unknown command \"index\"")
+_ERROR_KEPT = 300
 _ONLY_WHEELS = ["--only-binary", ":all:"]
 _UV_ADDS = re.compile(r"^ \+ ([\w.-]+)==(\S+)", re.MULTILINE)
 _UPLOADED = re.compile(r"upload-time = (\d{4}-\d\d-\d\d)")
 # uv's own colours and pip's notices would have to be parsed too.
 _PLAIN = {"NO_COLOR": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PYTHONDONTWRITEBYTECODE": "1", "UV_HTTP_RETRIES": "1"}
+
+
+def installer_error(done: Completed) -> str:
+    """From the first error on, since uv gives the reason in the lines below it."""
+    found = re.search(r"^error.*", done.stderr, re.IGNORECASE | re.MULTILINE | re.DOTALL)
+    return _quotable(found[0]) if found else f"the installer {done.failure}"
+
+
+def _quotable(text: str) -> str:
+    """One short line, without the password that a URL can hold."""
+    return " ".join(re.sub(r"(?<=//)[^/ ]*@", "", text).split())[:_ERROR_KEPT]
 
 
 @dataclass
@@ -71,17 +83,16 @@ class Index:
 
     def run(self, command: Sequence[str]) -> Completed:
         """One of the installer's commands."""
-        wheels_only = (
-            [] if self.allow_builds or "uninstall" in command[:4] or "pip" not in command[:3] else _ONLY_WHEELS
-        )
-        done = process.run([*command, *wheels_only], timeout=self.host.timeout, env={**self.host.environ, **_PLAIN})
+        could_build = "pip" in command[:3] and "uninstall" not in command[:4]
+        if could_build and not self.allow_builds:
+            command = [*command, *_ONLY_WHEELS]
+        done = process.run(command, timeout=self.host.timeout, env={**self.host.environ, **_PLAIN})
         if done.returncode is None and not done.timed_out:
             raise UsageError(f"{command[0]} {done.failure}")
         if _TOO_OLD.search(done.stderr):
             raise UsageError("trials need pip 22.2 or later, or uv")
         if done.failure and (reason := _UNREACHABLE.search(done.stderr)):
-            # A URL can hold a password.
-            raise UsageError(f"the package index cannot be reached: {re.sub(r'(?<=//)[^/ ]*@', '', reason[0])[:300]}")
+            raise UsageError(f"the package index cannot be reached: {_quotable(reason[0])}")
         return done
 
     def _compile(self, requirement: str, options: list[str]) -> str:

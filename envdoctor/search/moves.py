@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envdoctor.frozen import frozen
 from envdoctor.model.versions import public, release
-from envdoctor.search.freedom import Changes, Freedom
+from envdoctor.search.constraints import Changes, Constraints
 from envdoctor.search.index import Index
 from envdoctor.search.problems import Problem
 from envdoctor.search.releases import Releases
@@ -23,7 +23,7 @@ _CARRIED_ON_BY = {
 
 
 @frozen
-class Wish:
+class Move:
     """A move that the search chose. The installer adds those that it entails."""
 
     # None removes it.
@@ -34,24 +34,25 @@ class Wish:
     is_by_date: bool = False
 
 
-Wishes = Mapping[str, Wish]
+MovesByPackage = Mapping[str, Move]
 
 
-def versions_of(wishes: Wishes) -> Changes:
-    return {name: wish.version for name, wish in wishes.items()}
+def versions_of(moves: MovesByPackage) -> Changes:
+    return {name: move.version for name, move in moves.items()}
 
 
 @dataclass
-class Moves:
-    """Each of its directions gives wishes to try one after another."""
+class Proposals:
+    """What to try next for a problem. A direction is one way to move one package, with its releases best first."""
 
     problem: Problem
-    wishes: Wishes
+    # Those that were chosen so far, and all that they change.
+    moves: MovesByPackage
     changes: Changes
-    freedom: Freedom
+    constraints: Constraints
     index: Index
 
-    def directions(self) -> list[Iterator[Wishes]]:
+    def directions(self) -> list[Iterator[MovesByPackage]]:
         """In the order that breaks ties: a package that moves forward may change how the user's code must call it."""
         blame = self.problem.blame
         asker, provider = blame.asker, None if blame.provider == blame.asker else blame.provider
@@ -74,68 +75,72 @@ class Moves:
             return met + (asker_too_new if days[0] > days[1] else provider_too_new)
         return [*met, *provider_too_new, *asker_too_new]
 
-    def last_resorts(self) -> list[Iterator[Wishes]]:
+    def last_resorts(self) -> list[Iterator[MovesByPackage]]:
         return [self._removed(self.problem.blame.asker)]
 
     def _version(self, name: str) -> str | None:
-        return self.changes[name] if name in self.changes else self.freedom.version(name)
+        return self.changes[name] if name in self.changes else self.constraints.version(name)
 
     def _day(self, name: str | None) -> str | None:
-        version = self._version(name) if name else None
         # Asking about torch could download it.
-        is_known = name and version and name != "torch"
-        return self.index.release_day(name or "", version or "") if is_known else None
-
-    def _movable(self, name: str | None) -> tuple[Releases, str] | None:
-        if name and (version := self._version(name)) and not self.freedom.why_held(name):
-            return Releases(self.index, name, self.freedom.limits_on(name)), version
+        if name and name != "torch" and (version := self._version(name)):
+            return self.index.release_day(name, version)
         return None
 
-    def _added(self, name: str | None) -> Iterator[Wishes]:
+    def _movable(self, name: str | None) -> tuple[Releases, str] | None:
+        if name and (version := self._version(name)) and not self.constraints.why_held(name):
+            return Releases(self.index, name, self.constraints.limits_on(name)), version
+        return None
+
+    def _added(self, name: str | None) -> Iterator[MovesByPackage]:
         if name and not self._version(name):
             yield from self._within(name, "")
 
-    def _within(self, name: str, specifier: str) -> Iterator[Wishes]:
-        if self.freedom.why_held(name):
+    def _within(self, name: str, specifier: str) -> Iterator[MovesByPackage]:
+        if self.constraints.why_held(name):
             return
-        fitting = self.freedom.newest_that_fits(name, specifier, self.changes, self.index)
-        newest = Releases(self.index, name, self.freedom.limits_on(name)).newest(specifier)
-        yield from ({name: Wish(version)} for version in dict.fromkeys((fitting, newest)) if version)
+        fitting = self.constraints.newest_that_fits(name, specifier, self.changes, self.index)
+        newest = Releases(self.index, name, self.constraints.limits_on(name)).newest(specifier)
+        yield from ({name: Move(version)} for version in dict.fromkeys((fitting, newest)) if version)
 
-    def _back(self, name: str | None, to_suit: str | None = None) -> Iterator[Wishes]:
+    def _back(self, name: str | None, to_suit: str | None = None) -> Iterator[MovesByPackage]:
         if not (movable := self._movable(name)):
             return
         releases, current = movable
         day = self._day(to_suit)
         of_the_day = releases.newest(f"<{public(current)}", day=day) if day else None
         passed_over = [current]
-        for version in releases.older(current, day, self.freedom.requirers(releases.name).get(to_suit or "", "")):
+        for version in releases.older(current, day, self.constraints.requirers(releases.name).get(to_suit or "", "")):
             too_new = min((each for each in passed_over if release(each) >= release(version)), key=release)
-            yield {releases.name: Wish(version, too_new, is_by_date=version == of_the_day)}
+            yield {releases.name: Move(version, too_new, is_by_date=version == of_the_day)}
             passed_over.append(version)
 
-    def _forward(self, name: str | None) -> Iterator[Wishes]:
+    def _forward(self, name: str | None) -> Iterator[MovesByPackage]:
         if not (movable := self._movable(name)):
             return
         releases, current = movable
-        too_new = self.wishes[releases.name].too_new if releases.name in self.wishes else None
+        too_new = self.moves[releases.name].too_new if releases.name in self.moves else None
         above = f">{public(current)}"
-        if not too_new and (fitting := self.freedom.newest_that_fits(releases.name, above, self.changes, self.index)):
-            yield {releases.name: Wish(fitting)}
-        yield from ({releases.name: Wish(version, too_new)} for version in releases.newer(current, too_new))
+        if not too_new and (
+            fitting := self.constraints.newest_that_fits(releases.name, above, self.changes, self.index)
+        ):
+            yield {releases.name: Move(fitting)}
+        yield from ({releases.name: Move(version, too_new)} for version in releases.newer(current, too_new))
 
-    def _dependencies_back(self, name: str | None) -> Iterator[Wishes]:
+    def _dependencies_back(self, name: str | None) -> Iterator[MovesByPackage]:
         """Where the failure blames no other package, all that it requires goes back to its day."""
-        record, day = self.freedom.installed.get(name or ""), self._day(name)
-        wishes = {}
-        for declared in record.about.requirements(self.freedom.markers) if record and day else ():
+        record, day = self.constraints.installed.get(name or ""), self._day(name)
+        moves = {}
+        for declared in record.about.requirements(self.constraints.markers) if record and day else ():
             if movable := self._movable(declared.name):
                 version = movable[0].newest(declared.specifier, day=day)
                 if version and release(version) < release(movable[1]):
-                    wishes[declared.name] = Wish(version, movable[1], is_by_date=True)
-        yield from [wishes] if wishes else []
+                    moves[declared.name] = Move(version, movable[1], is_by_date=True)
+        if moves:
+            yield moves
 
-    def _removed(self, name: str | None) -> Iterator[Wishes]:
+    def _removed(self, name: str | None) -> Iterator[MovesByPackage]:
         """Only for the sake of another: that a package is gone does not make it work."""
-        if name and name != self.problem.victim and self.problem.victim and self._movable(name):
-            yield from [] if self.freedom.is_needed(name) else [{name: Wish(None)}]
+        breaks_another = self.problem.broken not in (None, name)
+        if name and breaks_another and self._movable(name) and not self.constraints.is_needed(name):
+            yield {name: Move(None)}

@@ -8,13 +8,13 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.tracebacks import Blame
 from envdoctor.model.versions import release, satisfies
 from envdoctor.probes.host import Host
-from envdoctor.search.freedom import Freedom
+from envdoctor.search.constraints import Constraints
 from envdoctor.search.index import Index
 
 
-def torch_that_would_do(blame: Blame, freedom: Freedom, index: Index, matrix: Matrix) -> str | None:
+def torch_that_would_do(blame: Blame, constraints: Constraints, index: Index, matrix: Matrix) -> str | None:
     """Advice in words, or None if the evidence gives none."""
-    provider, installed = blame.provider or "", freedom.version(blame.provider or "")
+    provider, installed = blame.provider or "", constraints.version(blame.provider or "")
     if provider in matrix.package_names() and blame.module and blame.fault in ("name", "module"):
         older = [
             each.version for each in matrix.package_releases(provider) if release(each.version) < release(installed)
@@ -24,7 +24,7 @@ def torch_that_would_do(blame: Blame, freedom: Freedom, index: Index, matrix: Ma
         if found < len(offered) and (torch := _torch_for(provider, offered[found], matrix)):
             wanted = ".".join(filter(None, (blame.module, blame.name)))
             return f"{provider} {offered[found]} is the last that has {wanted}; it goes with torch {torch}"
-    elif provider == "torch" and (version := freedom.version(blame.asker or "")):
+    elif provider == "torch" and (version := constraints.version(blame.asker or "")):
         day = index.release_day(blame.asker or "", version)
         vision = index.newest("torchvision", day=day) if day else None
         if vision and (torch := _torch_for("torchvision", vision, matrix)):

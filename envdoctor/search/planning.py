@@ -1,7 +1,7 @@
 """From a diagnosis to a plan that was tried: the ordinary plan's own steps, and what the search adds to them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from envdoctor.diagnosis import Doctor, Request, markers_of, probe_only
 from envdoctor.fixes.advice import Advisor
@@ -16,22 +16,22 @@ from envdoctor.model.fix import Search as SearchStep
 from envdoctor.model.imports import Imports
 from envdoctor.model.plan import Plan, Repair
 from envdoctor.model.report import Report
-from envdoctor.model.versions import release
 from envdoctor.probes.examination import Progress
 from envdoctor.probes.records import probe_records
 from envdoctor.probes.scratch import scratch_folder
 from envdoctor.probes.stated import stated_requirements
-from envdoctor.search.experiment import Budget, Experiment, described, steps_for
-from envdoctor.search.freedom import Changes, Freedom
+from envdoctor.search import wording
+from envdoctor.search.constraints import Changes, Constraints
+from envdoctor.search.experiment import Budget, Experiment, steps_for
 from envdoctor.search.index import Index
 from envdoctor.search.other_torch import torch_that_would_do
 from envdoctor.search.problems import Problem, failures_behind, is_of_versions, problem_of
 from envdoctor.search.scratch_copy import ScratchCopy
-from envdoctor.search.searching import Search, Solution
+from envdoctor.search.searching import Search
 
 
 @frozen
-class Terms:
+class SearchOptions:
     """What the user asks of a search."""
 
     until: str | None
@@ -46,39 +46,45 @@ class TrialPlanner:
     request: Request
     # Of the original. The failure of the `--until` command joins its findings.
     report: Report
-    terms: Terms
+    options: SearchOptions
     progress: Progress
     say: Callable[[str], None]
+    # The findings that the search is about, and those of them that the unchanged copy does not have.
+    _sought: list[Finding] = field(init=False)
+    _not_reproduced: list[Finding] = field(init=False)
+    # The ordinary plan's changes of wheels, with which every trial begins.
+    _base_steps: list[Install | Uninstall] = field(init=False)
+    _speller: Speller = field(init=False)
 
     def plan(self) -> Plan:
         self._sought = self._findings_to_search()
         advisor = self._advisor(self._without_their_fixes())
         self._speller, ordinary = advisor.speller, advisor.plans()[0]
         wheels = (step for step in ordinary.steps if isinstance(step, Install | Uninstall))
-        self._prelude = [step for step in wheels if _can_be_tried(step, advisor.speller)]
-        if not (self._sought or self.terms.until or self._prelude):
+        self._base_steps = [step for step in wheels if _can_be_tried(step, advisor.speller)]
+        if not (self._sought or self.options.until or self._base_steps):
             return self._advisor(self.report).plans()[0]
-        if self.terms.until:
-            self.say(f"`{self.terms.until}` will be run once for each trial, with whatever else it does")
+        if self.options.until:
+            self.say(f"`{self.options.until}` will be run once for each trial, with whatever else it does")
         with scratch_folder() as folder:
             experiment = self._experiment(folder, ordinary)
             problems = self._reproduce(experiment)
-            if self._prelude:
-                experiment.prelude = self._prelude
+            if self._base_steps:
+                experiment.base_steps = self._base_steps
                 result = experiment.run({}, (), ())
                 if result.refused:
                     return replace(ordinary, notes=(*ordinary.notes, f"The plan could not be tried: {result.refused}"))
                 problems = list(result.problems)
-            search = Search(experiment, self._freedom(experiment))
+            search = Search(experiment, self._constraints_of(experiment))
             try:
                 search.run(problems)
             except KeyboardInterrupt:
-                self.say(_learned(search))
+                self.say(wording.interrupted(experiment.trials, search.best.changes, search.unsolved))
                 raise
-            return self._proven(ordinary, search)
+            return self._tried_plan(ordinary, search)
 
     def _advisor(self, report: Report) -> Advisor:
-        return self.doctor.advisor(report, self.request, self.terms.keep)
+        return self.doctor.advisor(report, self.request, self.options.keep)
 
     def _findings_to_search(self) -> list[Finding]:
         """Those that a failed import stands behind, and those for which the tables know no repair."""
@@ -95,7 +101,7 @@ class TrialPlanner:
 
     def _without_their_fixes(self) -> Report:
         """And without the warnings', so that a search moves no more than it must."""
-        is_searching = bool(self._sought or self.terms.until)
+        is_searching = bool(self._sought or self.options.until)
         findings = (
             replace(each, fixes=()) if each in self._sought or (is_searching and each.severity != "error") else each
             for each in self.report.findings
@@ -105,7 +111,7 @@ class TrialPlanner:
     def _experiment(self, folder: str, ordinary: Plan) -> Experiment:
         installer = replace(self._speller.installer, conda=Conda())
         host = replace(self.request.host, timeout=self.request.timeout)
-        index = Index(installer, host, folder, self.terms.allow_builds)
+        index = Index(installer, host, folder, self.options.allow_builds)
         # Before the slow work, so that a machine without an index is told at once.
         named = (name for each in self._sought for name in each.packages if name != "torch")
         if not installer.lacks_pip and (name := next(named, None)):
@@ -120,54 +126,56 @@ class TrialPlanner:
             copy.settle()
         variables = {**variable_changes(ordinary.steps), "ENVDOCTOR_SCRATCH_COPY": copy.prefix}
         request = replace(self.request, python=copy.executable, host=host).with_variables(variables)
-        terms = self.terms
+        options = self.options
         return Experiment(
-            self.doctor, request, installer.python, copy, index, terms.until, terms.budget, self.progress, self.say
+            self.doctor, request, installer.python, copy, index, options.until, options.budget, self.progress, self.say
         )
 
     def _reproduce(self, experiment: Experiment) -> list[Problem]:
         """What fails in the unchanged copy. An error that only the copy has is none of the search's business."""
-        planned = [each for each in self.report.findings if each in self._sought or _is_cured_by(each, self._prelude)]
+        planned = [
+            each for each in self.report.findings if each in self._sought or _is_cured_by(each, self._base_steps)
+        ]
         report = experiment.examine()
         errors = [each for each in report.findings if each.severity == "error"]
         experiment.excused = [each for each in errors if not any(map(each.is_same_as, planned))]
         self._not_reproduced = [each for each in self._sought if not any(map(each.is_same_as, errors))]
         problems = list(experiment.problems_in(report))
         imported = (known(report.snapshot.imports) or Imports()).imported
-        experiment.must_import = {*imported, *(problem.victim for problem in problems if problem.victim)}
+        experiment.must_import = {*imported, *(problem.broken for problem in problems if problem.broken)}
         if of_the_command := list(experiment.command_problems()):
-            finding = _finding_of(of_the_command[0], self.terms.until or "")
+            finding = _finding_of(of_the_command[0], self.options.until or "")
             self._sought.append(finding)
             self.report = replace(self.report, findings=(finding, *self.report.findings))
-        elif self.terms.until:
+        elif self.options.until:
             self.say("the command succeeds in an unchanged copy of the environment")
         for problem in dict.fromkeys(map(str, problems + of_the_command)):
             self.say(f"in an unchanged copy, {problem}")
         return problems + of_the_command
 
-    def _freedom(self, experiment: Experiment) -> Freedom:
+    def _constraints_of(self, experiment: Experiment) -> Constraints:
         installed = experiment.providers().by_name
         stated = stated_requirements(self.request.host)
         companions = self.doctor.matrix.package_names()
-        return Freedom(
-            installed, markers_of(experiment.request), experiment.copy.site, self.terms.keep, stated, companions
+        return Constraints(
+            installed, markers_of(experiment.request), experiment.copy.site, self.options.keep, stated, companions
         )
 
-    def _proven(self, ordinary: Plan, search: Search) -> Plan:
-        changes, freedom = search.best.changes, search.freedom
+    def _tried_plan(self, ordinary: Plan, search: Search) -> Plan:
+        changes, constraints = search.best.changes, search.constraints
         open_problems = {finding: _problems_of(finding, search.unsolved, self.report) for finding in self._sought}
         cured = [each for each in self._sought if not open_problems[each] and each not in self._not_reproduced]
         # What the ordinary steps leave broken, and no search could mend.
         unclaimed = [each for each in search.unsolved if not any(each in own for own in open_problems.values())]
         variables = [step for step in ordinary.steps if isinstance(step, SetVariable | UnsetVariable)]
         steps = (*(step for step in ordinary.steps if step not in variables), *steps_for(changes), *variables)
-        was_tried = bool(changes or self._prelude) and not unclaimed
-        untried = [step for step in steps if step not in (*variables, *self._prelude, *steps_for(changes))]
+        was_tried = bool(changes or self._base_steps) and not unclaimed
+        untried = [step for step in steps if step not in (*variables, *self._base_steps, *steps_for(changes))]
         left = [self._left(each, open_problems[each], search) for each in self._sought if each not in cured]
         advised = {each.title: each for each in self._advisor(self.report).report().findings}
         sought = {each.title for each in self._sought}
         left += [advised.get(each.title, each) for each in ordinary.left if each.title not in sought]
-        summary = _summary(search.best, freedom)
+        summary = wording.summary(changes, search.best.moves, constraints)
         plan = replace(
             ordinary,
             repairs=(*ordinary.repairs, *(Repair(each, summary or "the steps above cure it too") for each in cured)),
@@ -179,50 +187,42 @@ class TrialPlanner:
         return self._advisor(self.report).with_steps(plan, steps, notes)
 
     def _what_was_seen(self, search: Search, has_untried_steps: bool) -> str:
-        works = (
-            f"`{self.terms.until}` succeeds" if self.terms.until and not search.unsolved else "what failed now imports"
+        is_command_cured = self.options.until and not search.unsolved
+        works = f"`{self.options.until}` succeeds" if is_command_cured else "what failed now imports"
+        seen = (
+            f"in a scratch copy, {works}, and nothing else broke ({wording.counted(search.experiment.trials, 'trial')})"
         )
-        trials = search.experiment.trials
-        rest = "; the steps that change no wheel were not tried" * has_untried_steps
-        return f"in a scratch copy, {works}, and nothing else broke ({trials} trial{'s' * (trials != 1)}){rest}"
+        return f"{seen}; the steps that change no wheel were not tried" if has_untried_steps else seen
 
     def _notes(self, changes: Changes, search: Search) -> Iterator[str]:
-        if not (changes or self._prelude):
+        if not (changes or self._base_steps):
             return
         if self.report.snapshot.target or not known(self.report.snapshot.gpus):
             yield "No GPU took part in the trials, so they prove nothing about code that runs on one."
-        if not self.terms.until:
+        if not self.options.until:
             yield 'An import does not prove every use. To prove yours, add --until "YOUR COMMAND".'
         pins = [f"{name}=={version}" for name, version in changes.items() if version]
         if pins and self._speller.project is None:
-            file = next((each.file for each in search.freedom.stated), "your requirements")
+            file = next((each.file for each in search.constraints.stated), "your requirements")
             yield f"To keep this when the environment is built again, put into {file}: {' '.join(pins)}"
 
     def _left(self, finding: Finding, problems: Sequence[Problem], search: Search) -> Finding:
         fixes = [fix for fix in finding.fixes if SearchStep() not in fix.steps]
         advisor = self._advisor(replace(self.report, findings=(replace(finding, fixes=tuple(fixes)),)))
-        said = [Fix(text) for problem in problems[:1] for text in self._why_unsolved(problem, search)]
-        said += [Fix("it does not fail in a copy of the environment, so no trial can show a cure")] * (not problems)
+        if problems:
+            said = [Fix(text) for text in self._why_unsolved(problems[0], search)]
+        else:
+            said = [Fix("it does not fail in a copy of the environment, so no trial can show a cure")]
         return replace(finding, fixes=(*said, *advisor.report().findings[0].fixes))
 
     def _why_unsolved(self, problem: Problem, search: Search) -> Iterator[str]:
-        blame, freedom = problem.blame, search.freedom
+        blame, constraints = problem.blame, search.constraints
         if problem not in search.exhausted:
-            yield f"the search ended after {search.experiment.trials} trials; --max-trials and --max-seconds allow more"
+            trials = wording.counted(search.experiment.trials, "trial")
+            yield f"the search ended after {trials}; --max-trials and --max-seconds allow more"
             return
-        names = list(dict.fromkeys(filter(None, (blame.asker, blame.provider, *problem.suspects))))
-        movable = [name for name in names if not freedom.why_held(name)]
-        held = [f"{name} stays, since {freedom.why_held(name)}" for name in names if name not in movable]
-        wheels = "" if self.terms.allow_builds else " with a wheel"
-        tried = (
-            f"no release of {' or '.join(movable)}{wheels} was found to help" if movable else "nothing could be tried"
-        )
-        if blame.fault == "absent" and blame.provider is None:
-            held.append(
-                f"which distribution provides {blame.module} is not known, and a guess could run a stranger's code"
-            )
-        yield "; ".join([tried, *held])
-        if other := torch_that_would_do(blame, freedom, search.experiment.index, self.doctor.matrix):
+        yield wording.why_nothing_helps(problem, constraints, self.options.allow_builds)
+        if other := torch_that_would_do(blame, constraints, search.experiment.index, self.doctor.matrix):
             yield f"use another torch, which was not tried: {other}"
 
 
@@ -242,7 +242,12 @@ def _is_cured_by(finding: Finding, steps: Sequence[Step]) -> bool:
 
 def _finding_of(problem: Problem, command: str) -> Finding:
     blame = problem.blame
-    id = "package-missing" if blame.fault == "absent" else "package-mismatch" if blame.provider else "smoke-failed"
+    if blame.fault == "absent":
+        id = "package-missing"
+    elif blame.provider:
+        id = "package-mismatch"
+    else:
+        id = "smoke-failed"
     packages = tuple(dict.fromkeys(filter(None, (blame.asker, blame.provider))))
     return Finding(id, "error", "observed", f"`{command}` fails", (blame.error,), packages=packages)
 
@@ -250,26 +255,3 @@ def _finding_of(problem: Problem, command: str) -> Finding:
 def _problems_of(finding: Finding, problems: Sequence[Problem], report: Report) -> list[Problem]:
     keys = {Problem(failure.blame).key for failure in failures_behind(finding, report)} | {problem_of(finding).key}
     return [each for each in problems if each.key in keys or finding.evidence == (each.blame.error,)]
-
-
-def _summary(solution: Solution, freedom: Freedom) -> str:
-    """The moves that the search chose, and then those that the installer needs for them."""
-    moves = {name: _move(name, freedom.version(name), version) for name, version in solution.changes.items()}
-    chosen = [move for name, move in moves.items() if name in solution.wishes]
-    entailed = [move for name, move in moves.items() if name not in solution.wishes and name in freedom.installed]
-    if added := len(moves) - len(chosen) - len(entailed):
-        entailed.append(f"{added} new package{'s' * (added > 1)}")
-    return ", ".join(chosen) + f"; that takes {', '.join(entailed)}" * bool(entailed)
-
-
-def _move(name: str, old: str | None, new: str | None) -> str:
-    if old is None or new is None:
-        return f"add {name} {new}" if new else f"remove {name}"
-    return f"{name} {old} {'back' if release(new) < release(old) else 'forward'} to {new}"
-
-
-def _learned(search: Search) -> str:
-    if not search.best.changes:
-        return f"stopped after {search.experiment.trials} trials, of which none has worked yet"
-    rest = f", but {search.unsolved[0]}" if search.unsolved else ""
-    return f"stopped after {search.experiment.trials} trials; {described(search.best.changes)} was seen to work{rest}"

@@ -15,27 +15,29 @@ _OF_VERSIONS = (
     *("package-mismatch", "package-missing", "requirement-unmet", "numpy-abi", "extension-abi", "library-missing"),
     "smoke-failed",
 )
+# Who asked, the kind of fault, and for what.
+ProblemKey = tuple[str | None, str, str]
 
 
 @frozen
 class Problem:
     blame: Blame
     # The distribution that cannot be used because of it. None for the user's program or command.
-    victim: str | None = None
+    broken: str | None = None
     # The distributions whose code was running, outermost first.
     through: tuple[str, ...] = ()
     # Where the blame names no distribution: those that the failing script imports.
     suspects: tuple[str, ...] = ()
 
     @property
-    def key(self) -> tuple[str | None, ...]:
+    def key(self) -> ProblemKey:
         """The same as long as the same thing fails, whatever the versions are."""
         blame = self.blame
         what = f"{blame.module}.{blame.name}" if blame.module or blame.name else blame.error.partition(":")[0]
         return blame.asker, blame.fault, what
 
     def __str__(self) -> str:
-        return f"{self.victim or 'the program'} fails: {self.blame.error.partition(' (/')[0]}"
+        return f"{self.broken or 'the program'} fails: {self.blame.error.partition(' (/')[0]}"
 
 
 def is_of_versions(finding: Finding) -> bool:
@@ -50,8 +52,8 @@ def failures_behind(finding: Finding, report: Report) -> list[ImportFailure]:
 def problems_of(imports: Imports, must_import: Collection[str], smoke: Sequence[SmokeResult] = ()) -> Iterator[Problem]:
     for failure in _own_failures(imports, smoke):
         if not failure.doubt or failure.package in must_import:
-            victim = failure.package if failure.reason in ("asked", "dependency") or failure.test else None
-            yield Problem(failure.blame, victim, failure.through)
+            broken = failure.package if failure.reason in ("asked", "dependency") or failure.test else None
+            yield Problem(failure.blame, broken, failure.through)
 
 
 def problem_of(finding: Finding) -> Problem:

@@ -16,7 +16,7 @@ _TORCHS_BUILD = re.compile(r"torch|(pytorch-)?triton.*|nvidia-(?!ml-py|dali|mode
 
 
 @dataclass
-class Freedom:
+class Constraints:
     installed: Mapping[str, Record]
     markers: Mapping[str, str]
     # The folder whose packages the scratch copy has.
@@ -38,15 +38,16 @@ class Freedom:
             return "it is torch's build, or is made for that"
         if record is None:
             return None
-        pins = (each for each in self._stated(name) if re.fullmatch(r"===?[^*,]+", each.specifier))
-        reasons = {
-            "it is an editable install": record.about.is_editable,
-            "it was installed from a URL or a folder": bool(record.about.file("direct_url.json")),
-            "conda installed it": record.about.installer == "conda",
-            "it lies outside this environment": record.root != self.site,
-            **{f"{each.file} pins it": True for each in pins},
-        }
-        return next((reason for reason, holds in reasons.items() if holds), None)
+        if record.about.is_editable:
+            return "it is an editable install"
+        if record.about.file("direct_url.json"):
+            return "it was installed from a URL or a folder"
+        if record.about.installer == "conda":
+            return "conda installed it"
+        if record.root != self.site:
+            return "it lies outside this environment"
+        pin = next((each for each in self._stated(name) if re.fullmatch(r"===?[^*,]+", each.specifier)), None)
+        return f"{pin.file} pins it" if pin else None
 
     def limits_on(self, name: str) -> str:
         """What the project, and the packages that stay, ask of it."""
@@ -63,39 +64,40 @@ class Freedom:
     def is_needed(self, name: str) -> bool:
         return bool(self._requirements.get(name)) or any(each.name == name and each.is_used for each in self.stated)
 
-    def changes_for(self, wishes: Changes, index: Index) -> Changes | None:
-        """The installer sees only what it is asked for, so it is also asked for what a change would upset."""
-        pins = [f"{name}=={version}" for name, version in wishes.items() if version]
-        removals: Changes = {name: None for name, version in wishes.items() if version is None}
-        upset = set(self._upset_by(wishes))
-        while (found := index.resolve([*pins, *sorted(upset)], self._constraints()) if pins else {}) is not None:
+    def resolve(self, moves: Changes, index: Index) -> Changes | None:
+        """All that has to change. The installer is also asked for the packages whose requirements a change violates."""
+        pins = [f"{name}=={version}" for name, version in moves.items() if version]
+        removals: Changes = {name: None for name, version in moves.items() if version is None}
+        conflicting = set(self._conflicting_with(moves))
+        while True:
+            found = index.resolve([*pins, *sorted(conflicting)], self._constraint_lines()) if pins else {}
+            if found is None:
+                return None
             # An installer would also mend requirements of torch that were violated before, and that work.
             changes = {name: new for name, new in found.items() if not (name in self.installed and self.why_held(name))}
             if any(map(_TORCHS_BUILD.fullmatch, changes)) or removals.keys() & changes.keys():
                 return None
-            if not (more := set(self._upset_by(changes)) - upset - removals.keys()):
-                # What was wished for comes first, as the reason for the rest.
-                return {**{name: changes[name] for name in wishes if name in changes}, **removals, **changes}
-            upset |= more
-        return None
+            if not (more := set(self._conflicting_with(changes)) - conflicting - removals.keys()):
+                # What was chosen comes first, as the reason for the rest.
+                return {**{name: changes[name] for name in moves if name in changes}, **removals, **changes}
+            conflicting |= more
 
-    def newest_that_fits(self, name: str, specifier: str, wishes: Changes, index: Index) -> str | None:
+    def newest_that_fits(self, name: str, specifier: str, moves: Changes, index: Index) -> str | None:
         """The newest such release for which nothing else has to move."""
-        versions = {**{each: self.version(each) for each in self.installed}, **wishes}
+        versions = {**{each: self.version(each) for each in self.installed}, **moves}
         others = [f"{each}=={version}" for each, version in versions.items() if version and each != name]
         limits = [name + wanted for wanted in (*self.requirers(name).values(), self.limits_on(name)) if wanted]
         return (index.resolve([name + specifier], [*filter(_is_valid, others), *limits]) or {}).get(name)
 
-    def _upset_by(self, changes: Changes) -> Iterator[str]:
+    def _conflicting_with(self, changes: Changes) -> Iterator[str]:
         for name, version in changes.items():
             for holder, specifier in self.requirers(name).items():
                 if version and holder not in changes and satisfies(version, specifier) is False:
                     yield holder
 
-    def _constraints(self) -> Iterator[str]:
-        yield from filter(
-            _is_valid, (f"{name}=={self.version(name)}" for name in self.installed if self.why_held(name))
-        )
+    def _constraint_lines(self) -> Iterator[str]:
+        held = (f"{name}=={self.version(name)}" for name in self.installed if self.why_held(name))
+        yield from filter(_is_valid, held)
         for name in {each.name for each in self.stated}:
             yield from (name + each.specifier for each in self._stated(name))
 
