@@ -61,8 +61,12 @@ _REFUSALS = tuple(
 )
 _INSTALL_IT = re.compile(
     rf"(?:pip3? install|(?i:please install)(?: the)?) [`'\"]?{_NAMED}(?![\w+:-])"
-    rf"|{_NAMED}[`'\"]?(?: package| library| module)? (?:is not installed|is required|must be installed)"
+    rf"|{_NAMED}[`'\"]?(?: package| library| module)? (?:is not installed|must be installed)"
 )
+# Any other error is as likely to say this of an argument.
+_REQUIRED = re.compile(rf"{_NAMED}[`'\"]?(?: package| library| module)? is required")
+# PyPI has distributions of these names, but an error means the program.
+_PROGRAMS = ("cuda", "ffmpeg", "ffprobe", "git", "java", "graphviz", "tesseract", "sox", "espeak", "docker", "latex")
 _WORD = re.compile(r"[A-Za-z][\w-]*")
 # These say that the code does not fit, whatever the machine.
 _OF_THE_CODE = re.compile(
@@ -124,6 +128,10 @@ def _with_callers(chain: Sequence[Raised]) -> list[Raised]:
 def is_lookup(frame: Frame) -> bool:
     """It only finds a name for its caller."""
     return frame.function in _LOOKS_UP
+
+
+def is_import_error(error: Raised) -> bool:
+    return error.type in ("ImportError", "ModuleNotFoundError")
 
 
 def is_deliberate(error: Raised) -> bool:
@@ -229,11 +237,14 @@ def _refusal(error: Raised, installed: Installed) -> Blame | None:
                 # A version that an error states with `==` is as often the one that it found.
                 floor = re.sub("[ v]", "", specifier) if not specifier.startswith("==") else ""
                 return replace(_blame("version", error, provider), specifier=floor)
-    if not installed.is_complete and error.type in ("ImportError", "ModuleNotFoundError"):
-        named = (distribution("".join(words)) for words in _INSTALL_IT.findall(error.message))
-        if provider := next((name for name in named if name and name not in installed.names), None):
-            return _blame("absent", error, provider)
-    return None
+    if installed.is_complete:
+        return None
+    words = ["".join(groups) for groups in _INSTALL_IT.findall(error.message)]
+    if is_import_error(error):
+        words += _REQUIRED.findall(error.message)
+    named = (distribution(word) for word in words if is_import_error(error) or word.lower() not in _PROGRAMS)
+    provider = next((name for name in named if name and name not in installed.names), None)
+    return _blame("absent", error, provider) if provider else None
 
 
 def _by_its_words(related: Sequence[Raised], installed: Installed) -> Blame:

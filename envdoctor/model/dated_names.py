@@ -1,4 +1,4 @@
-"""Names that came to torch, or left torch or NumPy, in a known release. Asking for one of them is no slip."""
+"""Names that came to torch, or left torch, NumPy or Python, in a known release. Asking for one is no slip."""
 
 from envdoctor.model.versions import release
 
@@ -18,6 +18,13 @@ _ADDED = {
 _FIRST = {f"torch.{name}": version for version, names in _ADDED.items() for name in names.split()}
 # NumPy's went in 1.24, and Python suggests a near name for each.
 _DROPPED = ("torch._six", *(f"numpy.{name}" for name in ("bool", "complex", "float", "int", "long", "object", "str")))
+# From the "Removed" sections of https://docs.python.org/3/whatsnew/, 3.8 to 3.12.
+_LEFT_PYTHON = """
+    time.clock platform.linux_distribution fractions.gcd base64.encodestring base64.decodestring inspect.getargspec
+    collections.Callable collections.Iterable collections.Mapping collections.MutableMapping collections.MutableSet
+    collections.Sequence inspect.formatargspec asyncio.coroutine pkgutil.ImpImporter configparser.SafeConfigParser
+    ssl.wrap_socket
+"""
 
 
 def added_in(module: str, name: str = "") -> str | None:
@@ -28,4 +35,4 @@ def is_dated(module: str, name: str, torch: str | None) -> bool:
     """Whether its history accounts for its absence, beside this version of torch."""
     if first := added_in(module, name):
         return release(torch) < release(first)
-    return module in _DROPPED or f"{module}.{name}" in _DROPPED
+    return module in _DROPPED or f"{module}.{name}" in (*_DROPPED, *_LEFT_PYTHON.split())

@@ -27,6 +27,8 @@ Reason = Literal[
     "isolation",
     "sources",
     "memory",
+    # The text has the installer's verdict on a build, and none of the build's own errors.
+    "unshown",
 ]
 
 
@@ -46,3 +48,5 @@ class InstallFailure:
     quotes: tuple[str, ...] = ()
     # The known messages in its output, which may name a more specific cause.
     signatures: tuple[Identifier, ...] = ()
+    # Whether the package that failed to build is known to have been asked for by its name.
+    is_from_an_index: bool = False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from envdoctor.attribution import is_deliberate, is_lookup
+from envdoctor.attribution import is_deliberate, is_import_error, is_lookup
 from envdoctor.distributions import is_generic
 from envdoctor.model.dated_names import is_dated
 from envdoctor.model.tracebacks import Blame, Frame, Raised
@@ -26,6 +26,7 @@ _OWN_MODULE = Verdict(
 _HANDED_OVER = Verdict("environment", "or the program handed it an object of the wrong kind")
 _UNTRACED = Verdict("environment", "the whole traceback would show who raised it")
 _MIXED = Verdict("environment", "or it was upgraded under a running Python: see whether it fails in a new process")
+_HIDDEN = Verdict("environment", "or it is installed and does not import: `envdoctor check` in that environment tells")
 _UNDATED = Verdict("environment", "it failed as it was imported; `envdoctor check` in that environment says more")
 
 _REMOVED = re.compile(r"(?i)\b(?:removed|deprecated|renamed|no longer)\b")
@@ -55,7 +56,7 @@ def verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_sug
             return _absent(blame, error, line)
         case "python" if not blame.module:
             return ENVIRONMENT if blame.asker else PROGRAM if error.type != "SyntaxError" else OPEN
-        case "name" | "module" if is_dated(blame.module, blame.name, torch):
+        case "name" | "module" | "python" if is_dated(blame.module, blame.name, torch):
             return ENVIRONMENT
         case "name" | "module" | "python":
             return _lacking(blame, error, line, can_suggest)
@@ -85,7 +86,8 @@ def _is_relayed(name: str, line: Frame | None) -> bool:
 
 def _absent(blame: Blame, error: Raised, line: Frame | None) -> Verdict:
     if blame.provider:
-        return ENVIRONMENT
+        is_certain = is_import_error(error) or error.type.endswith(("NotFound", "NotFoundError"))
+        return ENVIRONMENT if is_certain or blame.module else _HIDDEN
     top = blame.module.partition(".")[0]
     folders = {part for frame in error.frames if not frame.package for part in re.split(r"[/\\]", frame.path)}
     if is_generic(top) or top in folders or _is_relayed(top, line) or (top != blame.module and not blame.asker):

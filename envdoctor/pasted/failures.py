@@ -6,13 +6,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envdoctor.attribution import Installed, attribute, is_lookup, is_standard
-from envdoctor.distributions import is_generic
+from envdoctor.distributions import is_generic, is_public
 from envdoctor.model.imports import ImportFailure
 from envdoctor.model.symptom import Symptom
 from envdoctor.model.tracebacks import Blame, Frame, Raised, Unmet
 from envdoctor.model.versions import canonical_name, release
 from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Verdict, importing, verdict_on
-from envdoctor.pasted.owners import distribution_of, known_provider, module_called, module_of_class, module_of_path
+from envdoctor.pasted.owners import (
+    distribution_of,
+    known_provider,
+    module_called,
+    module_of_class,
+    module_of_name,
+    module_of_path,
+)
 from envdoctor.pasted.quoting import quoted
 from envdoctor.pasted.tracebacks import Traceback, is_standard_path, lines_of, tracebacks
 from envdoctor.signatures import scan
@@ -31,6 +38,7 @@ _RELAY = re.compile(
 _SHOWS_A_MODULE = re.compile(r"(?:from|module) (?:partially initialized module )?'([\w.]+)'|named '?([\w.]+)\.\w+")
 _ITS_FILE = re.compile(r"from '([\w.]+)' \(([^()]+\.py|unknown location)\)")
 _CLASS = re.compile(r"'(?:[\w.]*\.)?(\w+)' (?:object )?has no attribute|^(\w+)(?:\.\w+)?\(\) ")
+_UNDEFINED = re.compile(r"NameError: name '(\w+)' is not defined")
 _CALLEE = re.compile(r"TypeError: ([\w.]+)\(\) ")
 _VIOLATED = re.compile(
     r"^([\w.-]{1,80}) \S{1,60} (?:requires|has requirement) ([\w.-]{1,80})(?:\[\S{1,80}\])?([=<>~!][\w.,=<>~!*]{1,80})"
@@ -120,7 +128,8 @@ def _judged(traceback: Traceback, symptoms: Sequence[Symptom], listed: Versions,
         blame = replace(blame, provider=known_provider(blame.module))
     elif blame.fault == "call" and not blame.name and (callee := _CALLEE.match(blame.error)):
         blame = replace(blame, name=callee[1])
-    blame, verdict = _by_its_file(blame, listed) or (blame, verdict_on(blame, chain, listed.get("torch"), can_suggest))
+    settled = _by_its_file(blame, listed) or _optional_import(chain[0])
+    blame, verdict = settled or (blame, verdict_on(blame, chain, listed.get("torch"), can_suggest))
     if any(symptom.weight == "unrelated" and not symptom.warned for symptom in symptoms) and verdict != ENVIRONMENT:
         verdict = PROGRAM
     return _Judged(
@@ -161,7 +170,7 @@ def _installed(chain: Sequence[Raised], listed: Collection[str]) -> Installed:
         file = _ITS_FILE.search(error.message)
         # What an installed package's own line asks of a module, it asks of another installed package.
         is_installed = module_of_path(file[2]) if file else error.frames and error.frames[-1].package
-        shown = (each for each in modules if known_provider(each) or (is_installed and not is_generic(each)))
+        shown = (each for each in modules if known_provider(each) or _may_be_a_package(each, bool(is_installed)))
         names.update(distribution_of(module, listed) for module in shown if module)
         if "'pkg_resources'" in error.message:
             names.add("setuptools")
@@ -171,6 +180,26 @@ def _installed(chain: Sequence[Raised], listed: Collection[str]) -> Installed:
         return name if name in names and not is_standard(module) else None
 
     return Installed(names, owner_of, is_complete=False)
+
+
+def _may_be_a_package(module: str, is_installed: bool) -> bool:
+    return not is_generic(module) and (is_installed or is_public(module.partition(".")[0]))
+
+
+def _optional_import(error: Raised) -> tuple[Blame, Verdict] | None:
+    """A package uses a name that it imports only where another package is available."""
+    found = _UNDEFINED.match(str(error))
+    last = error.frames[-1] if error.frames else Frame("")
+    if not found or not last.package:
+        return None
+    module = module_of_name(found[1])
+    provider = known_provider(module)
+    if provider in (None, last.package):
+        return None
+    doubt = f"or it is installed, and is too old or does not import: `python -c 'import {module}'` shows which"
+    return Blame("absent", str(error), last.package, provider, module, path=last.path, line=last.line), Verdict(
+        "environment", doubt
+    )
 
 
 def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Verdict] | None:
@@ -192,7 +221,7 @@ def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Verdict]
     if parent in (canonical_name(top), distribution_of(top, listed), "src", "python"):
         # A checkout, which may well be the installed package.
         return None if blame.asker else (blame, OPEN)
-    file = "/".join(parts[: at + 1]) + ".py" * (at == len(parts) - 1)
+    file = "/".join(parts) + ".py" if at == len(parts) - 1 else "/".join(parts[: at + 1])
     return replace(blame, fault="shadowed", module=top, file=file), ENVIRONMENT
 
 
@@ -210,6 +239,6 @@ def _failure(judged: _Judged, violated: Sequence[Unmet], *, went_on: bool) -> Im
         "log",
         replace(blame, error=quoted(blame.error), unmet=unmet),
         through,
-        judged.verdict.doubt or _WENT_ON * went_on,
+        judged.verdict.doubt or (_WENT_ON if went_on else ""),
         signatures=judged.signatures,
     )

@@ -1,6 +1,7 @@
 """What failed in a text, once all that is known of its environment has been put together."""
 
 import re
+from collections import deque
 from dataclasses import replace
 
 from envdoctor.model.fact import known
@@ -17,14 +18,19 @@ from envdoctor.pasted.quoting import quoted
 from envdoctor.signatures import scan
 
 # A failure without an exception. TensorFlow's and torchrun's lines that begin with `E` are printed by healthy runs too.
+_CRASHED = re.compile(r"Segmentation fault|Illegal instruction|Bus error|Floating point exception|panicked at")
 _FAILED = re.compile(
     r"^\W{0,3}(?:ERROR|Error|error|FATAL|Fatal|fatal)\b(?: [\w ]{1,30})?[:\]]|: (?:fatal )?error\b[\w ]{0,9}:"
-    r"|(?:CUDA|HIP|NCCL|cuDNN) (?:error|failure)|Segmentation fault|core dumped|^Killed$|^Aborted|Illegal instruction"
-    r"|terminate called|Traceback \(most recent|command not found|is not recognized as an|CMake Error"
-    r"|(?:exit|return) ?code:? -?[1-9]",
+    rf"|{_CRASHED.pattern}|core dumped|^Killed$|\d {{1,9}}[Kk]illed\b|^Aborted|terminate called|[Kk]ernel .{{0,20}}died"
+    r"|(?:CUDA|HIP|NCCL|cuDNN) (?:error|failure)|Traceback \(most recent|command not found|is not recognized as an"
+    r"|CMake Error|\bFAILED\b|\b[Ff]ailed(?:: |\.?$| with )|^\W{0,3}(?:Failed to|Unable to|Could not|Cannot) ",
     re.MULTILINE,
 )
-_NO_FAILURE = re.compile(r"dependency resolver does not|Ignored the following|(?i:warn)|# ?error|nvidia-smi|nvcc: comm")
+# It follows every failure, and says least.
+_EXITED = re.compile(r"(?i)(?:exit|return)(?:ed with)? ?(?:code|status):? -?[1-9]")
+_NO_FAILURE = re.compile(
+    r"dependency resolver does not|Ignored the following|(?i:warn)|# ?error|nvidia-smi|nvcc: comm|-exited-with"
+)
 _NO_CUDA_ON_A_MAC = 'the program asks for CUDA, which macOS does not have: use the device "mps" or "cpu"'
 _LAST_FEW = 50
 
@@ -41,10 +47,12 @@ def with_outcomes(snapshot: Snapshot, prose: Prose) -> Snapshot:
         failures, symptoms = _beside(build, failures, symptoms)
     symptoms = tuple(_with_asker(each, failures) for each in symptoms)
     own = snapshot.paste or Paste()
-    unexplained = failures.last or ("" if failures.slip else _last_complaint(prose.texts[0]))
+    unexplained = failures.last or ("" if failures.slip else _last_line(prose.texts[0], _FAILED, _EXITED))
     is_unrelated = {each.signature for each in symptoms if each.weight == "unrelated"}
     if any(each.signature in is_unrelated for each in scan(unexplained)) or (is_unrelated and not failures.last):
         unexplained = ""
+    # A mistake of the program's does not account for a crash of the interpreter.
+    unexplained = unexplained or _last_line(prose.texts[0], _CRASHED)
     paste = replace(
         own,
         failures=tuple(dict.fromkeys(own.failures + failures.blamed)),
@@ -86,10 +94,14 @@ def _on_this_system(symptom: Symptom, snapshot: Snapshot) -> Symptom:
     return symptom
 
 
-def _last_complaint(text: str) -> str:
-    positions = [found.start() for found in _FAILED.finditer(text)][-_LAST_FEW:]
-    lines = (line_at(text, position) for position in reversed(positions))
-    return next((quoted(line) for line in lines if not _NO_FAILURE.search(line)), "")
+def _last_line(text: str, *patterns: re.Pattern[str]) -> str:
+    """The last line that shows a failure, by the first of these patterns that finds one."""
+    for pattern in patterns:
+        for found in reversed(deque(pattern.finditer(text), _LAST_FEW)):
+            line = line_at(text, found.start())
+            if not _NO_FAILURE.search(line):
+                return quoted(line)
+    return ""
 
 
 def _with_versions(snapshot: Snapshot, prose: Prose) -> Snapshot:

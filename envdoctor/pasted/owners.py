@@ -35,6 +35,7 @@ _USUAL_ALIASES = {
     "gr": "gradio",
     "tf": "tensorflow",
     "jnp": "jax",
+    "bnb": "bitsandbytes",
     "pl": "pytorch_lightning",
 }
 
@@ -66,6 +67,11 @@ def distribution_of(module: str, listed: Collection[str]) -> str:
 
 def module_of_class(name: str) -> str | None:
     return next((module for module, pattern in _CLASSES.items() if re.fullmatch(pattern, name)), None)
+
+
+def module_of_name(name: str) -> str:
+    """The module that code usually means by this global name."""
+    return _USUAL_ALIASES.get(name) or module_of_class(name) or name
 
 
 def module_called(code: str, callee: str) -> str | None:

@@ -50,6 +50,11 @@ _UNTYPED = re.compile(
     r"(?:\S{0,200}python[\w.]{0,9}: |Error: )?(?P<message>(?:No module named|cannot import name|"
     r"(?P<attribute>module '[\w.]{1,80}' has no attribute)) .*)"
 )
+# A program that catches an error prints it behind its own words. Healthy runs say so of absent modules, too.
+_CAUGHT = re.compile(
+    r"(?:.{0,300}?(?i:cannot import|could not import)|(?!.{0,200}(?i:warn|debug)).{0,300}?(?i:failed|error)).{0,400}?: "
+    r"(?P<message>(?:cannot import name|(?P<attribute>module '[\w.]{1,80}' has no attribute)) .*)"
+)
 _NOT_RAISED = re.compile(r"(?i)warn|\bINFO\b|\bDEBUG\b|\bexcept\b|\braise\b|^#|^\d{1,6} ")
 # pytest names the last frame below the exception.
 _PLACE_BELOW = re.compile(rf"{_FILE}:(?P<line>\d{{1,7}}): (?P<type>\w{{1,80}})$")
@@ -198,7 +203,7 @@ class _Parser:
             found = within
         if found:
             type, message = found["type"], found["message"] or ""
-        elif untyped := _UNTYPED.match(line):
+        elif untyped := _UNTYPED.match(line) or _caught_in(line):
             type, message = "AttributeError" if untyped["attribute"] else "ImportError", untyped["message"]
         else:
             return 0
@@ -221,14 +226,22 @@ class _Parser:
             yield line
 
     def _raise(self, type: str, message: str, end: int) -> None:
-        message = message.strip().removesuffix("`" * (message.count("`") % 2))[:_LONGEST_MESSAGE]
-        error = Raised(type, message, self._outside_python(self.frames), has_cause=bool(self.has_cause))
+        message = message.strip()
+        if message.count("`") % 2:
+            message = message.removesuffix("`")
+        error = Raised(
+            type, message[:_LONGEST_MESSAGE], self._outside_python(self.frames), has_cause=bool(self.has_cause)
+        )
         self.chain = [error, *self.chain[: _MOST_CHAINED - 1]]
         self.frames, self.has_cause, self.is_open, self.end = [], None, False, end
 
     def _outside_python(self, frames: list[Frame]) -> tuple[Frame, ...]:
         kept = (frame for frame in frames if not is_standard_path(frame.path))
         return tuple(replace(frame, package=self.owner_of_path(frame.path)) for frame in kept)
+
+
+def _caught_in(line: str) -> re.Match[str] | None:
+    return _CAUGHT.match(line) if ": cannot import name" in line or ": module '" in line else None
 
 
 def _frame_in(line: str) -> re.Match[str] | None:

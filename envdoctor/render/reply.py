@@ -89,7 +89,9 @@ def _recognised(report: Report) -> str:
         return REPORT
     messages = len({symptom.signature for symptom in snapshot.symptoms})
     tools = dict.fromkeys(f"the output of {each.tool}" for each in paste.installs if each.tool != "compiler")
-    parts = [*paste.sources, *tools, *paste.errors, *[counted(messages, "known message")] * bool(messages)]
+    parts = [*paste.sources, *tools, *paste.errors]
+    if messages:
+        parts.append(counted(messages, "known message"))
     skipped = "; some of the log's middle was passed over" if paste.abridged else ""
     return (", ".join(parts) or "nothing that envdoctor knows") + skipped
 
@@ -149,10 +151,12 @@ def _requests(report: Report) -> list[Request]:
         command = "envdoctor explain LOG --python PYTHON"
         requests.append(Request("the whole output, judged with the environment that gave it", (command,)))
     torch = known(snapshot.torch)
-    if report.findings and not any(map(_is_of_the_stack, report.findings)):
-        requests += [Request("the versions, from the Python that fails", ("python -m pip list",))] * (
-            not paste.installs
-        )
+    if any(each.kind == "no-wheel" and "torch" in each.packages for each in paste.installs):
+        # collect_env needs the torch that could not be installed.
+        requests.append(Request("the wheels that this Python takes", ("python -m pip debug --verbose",)))
+    elif report.findings and not any(map(_is_of_the_stack, report.findings)):
+        if not paste.installs:
+            requests.append(Request("the versions, from the Python that fails", ("python -m pip list",)))
     elif torch is None or isinstance(torch.backend, Unknown) or paste.contradictions:
         requests.append(Request("the versions, from the Python that fails", ("python -m torch.utils.collect_env",)))
     elif torch.backend == "cuda" and (isinstance(snapshot.driver, Unknown) or isinstance(snapshot.gpus, Unknown)):

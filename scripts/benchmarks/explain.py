@@ -5,6 +5,17 @@ from collections.abc import Callable
 
 from benchmarks.measuring import ENVDOCTOR, Bench, verdict
 
+TRACEBACK = """\
+Traceback (most recent call last):
+  File "/v/lib/python3.12/site-packages/{0}/__init__.py", line 3, in <module>
+    from numpy import {0}
+ImportError: cannot import name '{0}' from 'numpy'
+"""
+FAILED_INSTALL = """\
+ERROR: Could not find a version that satisfies the requirement {0}==1.0 (from versions: none)
+ERROR: Failed building wheel for {0}
+"""
+
 
 def explain(bench: Bench) -> list[bool]:
     letters = str.maketrans("0123456789", "aeioustrnl")
@@ -12,6 +23,8 @@ def explain(bench: Bench) -> list[bool]:
         "training log": lambda n: f"[rank{n % 8}]: step {n} loss {1 / (n + 1):.6f} lr 3.0e-04 tokens/s {n % 9973}\n",
         "no two lines alike": lambda n: f"loading {n * 7919} from shard {n * 104729} for {n}\n".translate(letters),
         "every line matches": lambda n: f"ImportError: lib{n}.so: undefined symbol: f{n * 7919}\n".translate(letters),
+        "tracebacks": lambda n: TRACEBACK.format(str(n * 7919).translate(letters)),
+        "failed installs": lambda n: FAILED_INSTALL.format(str(n * 7919).translate(letters)),
         "one line": lambda n: f"GPU {n % 8}: torch==2.{n % 9}.1 [pip3] {n} ",
     }
     commands = {}

@@ -4,6 +4,7 @@ import html
 import io
 import json
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -86,7 +87,8 @@ def test_nor_do_several(kind, decoration, spelling, encoding):
     assert result(SPELLINGS[spelling](DECORATIONS[decoration](ALL[kind])).encode(encoding)) == result(ALL[kind])
 
 
-WORDS = sorted({word for text in ALL.values() for word in (*text.split(), *text.splitlines())})
+TEXTS = (*ALL.values(), *(path.read_text("utf-8") for path in Path(__file__).with_name("installer_logs").iterdir()))
+WORDS = sorted({word for text in TEXTS for word in (*text.split(), *text.splitlines())})
 DOCTOR = Doctor(discover(), MATRIX)
 
 

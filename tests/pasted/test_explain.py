@@ -22,7 +22,18 @@ def test_an_error_of_the_program_does_not_point_to_the_environment():
     assert "nothing here points to the environment" in result.stdout
 
 
-@pytest.mark.parametrize("error", ["RuntimeError: the oracle declined", "Segmentation fault", "ERROR: it broke"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        "RuntimeError: the oracle declined",
+        "Segmentation fault",
+        "ERROR: it broke",
+        "Floating point exception",
+        "The kernel appears to have died",
+        "Upload failed: no reason given",
+        "Process finished with exit code 139",
+    ],
+)
 def test_a_failure_that_is_not_understood_is_quoted_and_not_cleared(error):
     result = explain(COLLECT_ENV + error, "--format", "json")
     assert (result.returncode, result.json["status"]) == (3, "incomplete")

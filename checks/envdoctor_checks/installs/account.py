@@ -19,7 +19,9 @@ class Account(NamedTuple):
 
 
 def conflict(failure: InstallFailure) -> Account:
-    names = [*failure.packages[:_MOST_NAMED], *["Python"] * (failure.reason == "python")]
+    names = list(failure.packages[:_MOST_NAMED])
+    if failure.reason == "python":
+        names.append("Python")
     on = f" on {', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(f" on {name}" for name in names)
     fixes = [Fix("loosen or drop one of these pins, or install the packages into separate environments")]
     if failure.reason == "python":

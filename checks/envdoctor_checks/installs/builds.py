@@ -20,7 +20,16 @@ _LACKED: dict[Reason, str] = {
     "python": "this release is not made for {python}, so it has no wheel and does not compile either",
     "sources": "its folder has no project in it",
     "memory": "the compiler was killed, as when memory runs out",
+    "unshown": "the text does not have the build's own error",
     "other": "",
+}
+_SUPPLY: dict[Reason, str] = {
+    "header": "install the development files of the library that has {detail}",
+    "program": "install {detail}, and put it on PATH",
+    "module": "install what provides {detail} first",
+    "memory": "build with fewer jobs at a time: set MAX_JOBS=2",
+    "unshown": "repeat it with -v, and pass the whole output to `envdoctor explain`",
+    "other": "mend the build's first error, which is quoted above",
 }
 
 
@@ -31,7 +40,7 @@ def account(snapshot: Snapshot, failure: InstallFailure) -> Account:
         f"{name} had to be built, and could not be",
         (_LACKED[failure.reason].format(detail=failure.detail, python=python_label(snapshot)),),
         tuple(_fixes(snapshot, failure, name)),
-        is_doubtful=(failure.tool, failure.reason) == ("compiler", "other"),
+        is_doubtful=failure.tool == "compiler" and failure.reason in ("other", "unshown"),
     )
 
 
@@ -44,12 +53,6 @@ def _fixes(snapshot: Snapshot, failure: InstallFailure, name: str) -> Iterator[F
             yield Fix("copy `include` and `libs` from a full Python of this version beside python.exe")
         case "python-headers":
             yield install_hint(snapshot, "python-headers")
-        case "header":
-            yield Fix(f"install the development files of the library that has {detail}")
-        case "program":
-            yield Fix(f"install {detail}, and put it on PATH")
-        case "module":
-            yield Fix(f"install what provides {detail} first")
         case "isolation":
             yield from _without_isolation(failure)
             return
@@ -59,10 +62,8 @@ def _fixes(snapshot: Snapshot, failure: InstallFailure, name: str) -> Iterator[F
         case "sources":
             yield Fix("fetch it, if it is a submodule", (Manual("git submodule update --init --recursive"),))
             return
-        case "memory":
-            yield Fix("build with fewer jobs at a time: set MAX_JOBS=2")
-        case _:
-            yield Fix("mend the build's first error, which is quoted above")
+        case reason:
+            yield Fix(_SUPPLY[reason].format(detail=detail))
     if failure.tool != "compiler":
         yield Fix(
             f"avoid the build: take a release of {name} that has a wheel for this Python, or a Python that has one"
@@ -72,5 +73,7 @@ def _fixes(snapshot: Snapshot, failure: InstallFailure, name: str) -> Iterator[F
 def _without_isolation(failure: InstallFailure) -> Iterator[Fix]:
     first = "setuptools 80 or older" if failure.detail == "pkg_resources" else failure.detail
     installer = "uv pip" if failure.tool == "uv" else "python -m pip"
-    steps = tuple(Manual(f"{installer} install --no-build-isolation {name}") for name in failure.packages[:1])
-    yield Fix(f"install {first} first, and then build with --no-build-isolation", steps)
+    steps = (
+        (Manual(f"{installer} install --no-build-isolation {failure.packages[0]}"),) if failure.is_from_an_index else ()
+    )
+    yield Fix(f"install {first} first, and then repeat the install with --no-build-isolation", steps)

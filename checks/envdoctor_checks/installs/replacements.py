@@ -25,12 +25,14 @@ def account(snapshot: Snapshot, failure: InstallFailure) -> Account | None:
     fix = JETPACK
     if was and not is_jetsons:
         is_on_the_index = old.endswith(was[0])
-        steps = (Install((f"torch=={old}",), "nightly/" * (".dev" in old) + was[0]),) if is_on_the_index else ()
+        variant = f"nightly/{was[0]}" if ".dev" in old else was[0]
+        steps = (Install((f"torch=={old}",), variant),) if is_on_the_index else ()
         fix = Fix("put the earlier torch back, with its companions, and pin it for later installs", steps)
+    installed = new if now else f"{new}, which is PyPI's build"
     return Account(
         "torch-cpu-build" if after == "cpu" else "torch-wrong-vendor",
         f"the install replaced a torch for {_NAMES[before]} with one for {_NAMES[after]}",
-        (f"{failure.tool} removed torch {old} and installed {new}" + ", which is PyPI's build" * (not now),),
+        (f"{failure.tool} removed torch {old} and installed {installed}",),
         (fix,),
         is_doubtful=True,
     )

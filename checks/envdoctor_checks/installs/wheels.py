@@ -96,7 +96,7 @@ def _fixes(context: Context, failure: InstallFailure, system: System | None) -> 
     if reason == "python" and failure.detail:
         yield Fix(f"use Python {_pythons(failure.detail)}")
     if is_torchs:
-        command = "envdoctor recommend" + f" {name}" * (name != "torch")
+        command = "envdoctor recommend" if name == "torch" else f"envdoctor recommend {name}"
         yield Fix("take a torch that has wheels for this machine; there, this gives the pins", (Manual(command),))
     elif failure.offered:
         yield Fix("take the nearest release that is offered", (Install((f"{name}=={failure.offered}",)),))

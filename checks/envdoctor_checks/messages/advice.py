@@ -79,7 +79,9 @@ ADVICE = {
         "install the fabric manager of exactly the driver's version, and start it",
         (Manual("sudo systemctl enable --now nvidia-fabricmanager"),),
     ),
-    "toolkit-missing": Fix("install the CUDA toolkit that torch was built with, and point CUDA_HOME at it"),
+    "toolkit-missing": Fix(
+        "install the CUDA toolkit, and point CUDA_HOME at it; an extension of torch needs torch's release"
+    ),
     "toolkit-mismatch": Fix("point CUDA_HOME at a toolkit of the version in `torch.version.cuda`"),
     "host-compiler": Fix("build with a compiler that both CUDA and torch accept", (Manual("envdoctor matrix cuda"),)),
     "cluster-drift": Fix("install the same versions on every node; `envdoctor cluster` shows where they differ"),
@@ -140,6 +142,9 @@ BY_SIGNATURE = {
         ),
     ),
     "nvml-blocked": (Fix("if the GPU worked here before, restart the container"), ADVICE["gpu-not-exposed"]),
+    "macos-architecture": (
+        Fix("use a Python, packages and libraries for one processor: arm64 on Apple silicon; `file` shows each one's"),
+    ),
     "static-tls": (Fix("import the failing package first, or name the library in LD_PRELOAD"),),
     "neuron-tool": (Fix("put the environment's bin folder on PATH, as activating it does"),),
     "two-openmp": (Fix("install torch, NumPy and MKL from one source, pip's or conda's, so that one OpenMP is left"),),

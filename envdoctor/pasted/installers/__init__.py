@@ -12,7 +12,7 @@ KEYWORDS = (
     *("satisfies the requirement", "not a supported wheel", "requires a different python", "can't be installed"),
     *("installation candidates", "from current channels", "conflicting dependencies", "no solution found"),
     *("version solving failed", "could not solve", "failed building", "failed to build", "did not run successfully"),
-    *("fatal error", "existing installation: torch"),
+    *("fatal error", "build backend returned", "existing installation: torch"),
 )
 _MOST_FAILURES = 6
 _INSTALLED = re.compile(r"^Successfully installed (.*)|^\+ ([\w.-]{1,80})==", re.MULTILINE)

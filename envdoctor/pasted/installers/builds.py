@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envdoctor.model.installs import InstallFailure, Reason, Tool
 from envdoctor.pasted.installers.words import NAME, first_few, line_at
@@ -10,11 +11,13 @@ from envdoctor.signatures import scan
 
 _OUTPUT = 200_000
 _FAILED: tuple[tuple[Tool, str], ...] = (
-    ("uv", rf"Failed to (?:download and )?build:? `({NAME})[`=@ ]"),
+    ("uv", rf"Failed to (?:download and )?build:? (?:`({NAME})[`=@ ]|({NAME})(?: @ |==))"),
+    ("uv", r"The build backend returned an error"),
     ("poetry", rf"problem with poetry but (?:with|one of the following issues with) ({NAME})"),
     (
         "pip",
-        rf"(?:Failed building (?:wheel|editable) for|Could not build wheels for|based projects \(|Failed to build '"
+        rf"(?:Failed building (?:wheel|editable) for|Could not build wheels for|based projects \("
+        r"|Failed to build '(?:[a-z+]{3,12}://[^'\n]{0,300}/)?"
         rf"|(?m:^)Failed to build (?=(?:{NAME} ?){{1,9}}(?m:$))(?!installable)) ?({NAME})"
         rf"|(?:Building (?:wheel|editable)|Running setup\.py \w{{1,9}}) for ({NAME})"
         r"[^\n]{0,40}(?:did not run successfully|\.\.\. error|status 'error')"
@@ -33,7 +36,8 @@ _FAILED: tuple[tuple[Tool, str], ...] = (
     ),
 )
 _BEGAN = re.compile(
-    rf"^(?:Collecting (?!git\+|http)|Building wheel for |(?:Collecting|Processing|Obtaining) \S{{0,300}}[/\\])({NAME})",
+    rf"^(?:Collecting (?!git\+|http)|Building (?:wheel for |(?={NAME}(?:==| @ )))"
+    rf"|(?:Collecting|Processing|Obtaining) \S{{0,300}}[/\\])({NAME})",
     re.MULTILINE,
 )
 _COMPILER = r"(?:[\w/-]{0,200}[/-])?(?:gcc|g\+\+|cc|c\+\+|clang(?:\+\+)?|cl\.exe)"
@@ -94,16 +98,25 @@ def read(text: str) -> Iterator[tuple[int, InstallFailure]]:
 def _failure(tool: Tool, names: list[str], output: str, verdict: str) -> InstallFailure:
     causes = [(found.start(), reason, found) for reason, pattern in _CAUSES if (found := re.search(pattern, output))]
     reason: Reason = "other"
-    detail, line = "", next(_errors(output), verdict)
+    detail, line = "", next(_errors(output), "")
+    if not line:
+        reason, line = "unshown", verdict
     if causes := [each for each in causes if "arning" not in line_at(output, each[0])]:
         position, reason, found = min(causes, key=lambda each: (each[1] != "python", each[0] // 80, _rank(each[1])))
         detail, line = next(filter(None, found.groups()), ""), line_at(output, position)
     if reason == "module" and _ISOLATED.search(output):
         reason = "isolation"
     is_of_cuda = reason == "header" and re.match(r"cu|nv|thrust|crt/", detail)
-    symptoms = () if tool != "compiler" and reason != "other" and not is_of_cuda else scan(output)
+    symptoms = () if tool != "compiler" and reason not in ("other", "unshown") and not is_of_cuda else scan(output)
     signatures = tuple(each.signature for each in symptoms if each.breaks == "build" or not each.warned)
-    return InstallFailure("build", tool, tuple(names), reason, detail, quotes=(quoted(line),), signatures=signatures)
+    failure = InstallFailure("build", tool, tuple(names), reason, detail, quotes=(quoted(line),), signatures=signatures)
+    return replace(failure, is_from_an_index=bool(names) and _is_from_an_index(names[0], output))
+
+
+def _is_from_an_index(name: str, output: str) -> bool:
+    """Where it is a folder or a repository, the index may have a stranger's package of the same name."""
+    spelled = re.sub(r"[-_.]", "[-_.]", name)
+    return re.search(rf"(?i)(?:Collecting |build:? `){spelled}(?![\w.-]| ?@)", output) is not None
 
 
 def _rank(reason: Reason) -> int:

@@ -90,6 +90,9 @@ def _of_pip(found: re.Match[str], text: str) -> InstallFailure:
         reason = "unreachable"
     elif offered and all(release(version) < (0, 0, 2) for version in offered):
         reason = "placeholder"
+    elif name == "torch" and offered and all(release(version) < (0, 2) for version in offered):
+        # PyPI offers these to every Python and platform for which torch has no wheel.
+        reason, finals = "other", []
     elif needs or (pinned and finals and newer == finals):
         # Every release that has a wheel for this Python is later than the pin.
         reason = "python"

@@ -20,6 +20,7 @@ _RUNNING_ROW = re.compile(rf"\s{{1,40}}({_NAME})\s{{1,40}}(\d\S{{0,80}})(?: {{1,
 _PIP_JSON = re.compile(rf'"name":\s?"({_NAME})",\s{{0,9}}"version":\s?"({VERSION})"')
 _PIP_SHOW = re.compile(rf"\bName:\s({_NAME})\s{{1,9}}Version:\s({VERSION})")
 _PIN = rf"(?<![\w.-])({_NAME})(?:\[[\w, -]{{1,80}}\])? ?===? ?({VERSION})(?![\w*]|\.\*)"
+_UV_ADDED = re.compile(rf"^\+ {_NAME}==\d", re.MULTILINE)
 _ONE_PIN = re.compile(_PIN)
 _ANY_PIN = re.compile(r"[\w.,\[\]-]+===?\d[\w.+!*-]*")
 _LOCAL_WHEEL = re.compile(rf"^{_NAME} @ file:\S{{1,300}}/(\w{{1,60}})-(\d[\w.+%]{{1,80}})-(?:cp|py)\d", re.MULTILINE)
@@ -81,8 +82,10 @@ def _read_pip_list(text: str, notes: Notes) -> None:
 
 
 def _read_pins(text: str, notes: Notes) -> None:
+    # uv lists what it removed with a dash, as a person's list has it.
+    is_uvs = _UV_ADDED.search(text) is not None
     for line in text.split("\n"):
-        if "==" in line and _is_pins(line):
+        if "==" in line and _is_pins(line) and not (is_uvs and line.startswith("- ")):
             for name, version in _ONE_PIN.findall(line.partition("#")[0]):
                 notes.package(name, version, FREEZE, Weight.LISTING)
     for name, version in _LOCAL_WHEEL.findall(text):
