@@ -14,6 +14,7 @@ from envdoctor.model.paste import LIVE, REPORT, Paste
 from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.assembly import assemble
+from envdoctor.pasted.declared import in_the_snapshot, on_this_machine, with_unmet
 from envdoctor.pasted.decoding import decode, read_bytes
 from envdoctor.pasted.envelopes import opened
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
@@ -64,7 +65,8 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
     excerpt = excerpt_of(text_beside_reports(opened(decode(chain(head, chunks))), reports), _KEYWORDS)
     if reports:
         stored = last_report(reports)
-        return Reading(joined(stored.snapshot, read_prose(excerpt), matrix), stored.policy)
+        snapshot = joined(stored.snapshot, read_prose(excerpt), matrix)
+        return Reading(with_unmet(snapshot, in_the_snapshot), stored.policy)
     refuse_fragment(excerpt.text)
     if is_whole and not is_named and (inner := pasted_requirements(excerpt.text)):
         return as_requirements(inner.encode(), None)
@@ -82,7 +84,7 @@ def snapshot_of(excerpt: Excerpt, matrix: Matrix) -> Snapshot:
 def read_beside(examine: Callable[[], Snapshot], source: str, matrix: Matrix) -> Snapshot:
     """A failure's output, joined with the environment that gave it. That is examined once the output has been read."""
     prose = read_prose(excerpt_of(text_beside_reports(opened(decode(read_bytes(source))), []), _KEYWORDS))
-    snapshot = joined(examine(), prose, matrix)
+    snapshot = with_unmet(joined(examine(), prose, matrix), on_this_machine)
     if snapshot.paste is None:
         return replace(snapshot, paste=Paste((LIVE,), unsettled=("nothing in the text was recognised",)))
     sources = tuple(LIVE if each == REPORT else each for each in snapshot.paste.sources)

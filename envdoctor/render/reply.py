@@ -150,18 +150,24 @@ def _requests(report: Report) -> list[Request]:
     if report.unexplained:
         command = "envdoctor explain LOG --python PYTHON"
         requests.append(Request("the whole output, judged with the environment that gave it", (command,)))
+    if facts := _lacking_facts(report, paste):
+        requests.append(facts)
+    lead = "if the fix does not help, a" if report.count("error") else "for what text cannot show, a"
+    return [*requests, Request(f"{lead} report from that environment", ("envdoctor report",))]
+
+
+def _lacking_facts(report: Report, paste: Paste) -> Request | None:
+    snapshot = report.snapshot
     torch = known(snapshot.torch)
     if any(each.kind == "no-wheel" and "torch" in each.packages for each in paste.installs):
         # collect_env needs the torch that could not be installed.
-        requests.append(Request("the wheels that this Python takes", ("python -m pip debug --verbose",)))
-    elif report.findings and not any(map(_is_of_the_stack, report.findings)):
-        if not paste.installs:
-            requests.append(Request("the versions, from the Python that fails", ("python -m pip list",)))
-    elif torch is None or isinstance(torch.backend, Unknown) or paste.contradictions:
-        requests.append(Request("the versions, from the Python that fails", ("python -m torch.utils.collect_env",)))
-    elif torch.backend == "cuda" and (isinstance(snapshot.driver, Unknown) or isinstance(snapshot.gpus, Unknown)):
-        requests.append(Request("the GPU and its driver", ("nvidia-smi",)))
-    elif torch.backend == "rocm" and isinstance(snapshot.gpus, Unknown):
-        requests.append(Request("the GPU", ("rocminfo",)))
-    lead = "if the fix does not help, a" if report.count("error") else "for what text cannot show, a"
-    return [*requests, Request(f"{lead} report from that environment", ("envdoctor report",))]
+        return Request("the wheels that this Python takes", ("python -m pip debug --verbose",))
+    if report.findings and not any(map(_is_of_the_stack, report.findings)):
+        return None if paste.installs else Request("the versions, from the Python that fails", ("python -m pip list",))
+    if torch is None or isinstance(torch.backend, Unknown) or paste.contradictions:
+        return Request("the versions, from the Python that fails", ("python -m torch.utils.collect_env",))
+    if torch.backend == "cuda" and (isinstance(snapshot.driver, Unknown) or isinstance(snapshot.gpus, Unknown)):
+        return Request("the GPU and its driver", ("nvidia-smi",))
+    if torch.backend == "rocm" and isinstance(snapshot.gpus, Unknown):
+        return Request("the GPU", ("rocminfo",))
+    return None

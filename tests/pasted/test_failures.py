@@ -128,6 +128,7 @@ def test_the_environment_adds_the_requirement_that_the_log_does_not_show(failed_
     assert problems(alone) == [("error", "package-mismatch", {"fancy", "base-lib"})]
     joined = failed_run.run("explain", "log.txt", "--format", "json")
     assert problems(joined) == [("error", "requirement-unmet", {"fancy", "base-lib"})]
+    assert "fancy==1.0" in str(joined.finding("requirement-unmet")["fixes"][0])
 
 
 def test_a_healthy_environment_does_not_clear_a_failure(tmp_path):

@@ -71,6 +71,8 @@ def fixes_from_log(context: Context, failure: ImportFailure, id: str) -> tuple[F
         return (*_stand_in(blame), *usual)
     if blame.fault not in _BETWEEN_RELEASES:
         return usual
+    if blame.unmet and snapshot.distribution(blame.unmet.holder):
+        return (*usual[:1], *_search(failure))
     pins = tuple(_pins(snapshot, blame))
     return (*pins, *_search(failure)) if pins else (*_search(failure), *usual)
 
