@@ -18,7 +18,7 @@ from envdoctor.model.report import Policy, Report, Status
 from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Check, Context, Probe
 from envdoctor.probes.host import DEFAULT_TIMEOUT
-from envdoctor.render.gate import gate_document
+from envdoctor.render.json_form import gate_document
 from envdoctor.render.lines import plain
 from envdoctor.render.notebook import as_html
 from envdoctor.render.reply import reply_lines

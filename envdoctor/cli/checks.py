@@ -1,13 +1,12 @@
 """List the checks, those of installed plugins too."""
 
 import argparse
-import sys
+from functools import partial
 
 from envdoctor.cli.output import add_output_options, emit
+from envdoctor.cli.progress import say
 from envdoctor.engine.discovery import discover
 from envdoctor.render.catalogue import catalogue_document, catalogue_markdown, description_lines, list_lines
-from envdoctor.render.json_form import dumps
-from envdoctor.render.lines import printable
 
 EXAMPLES = """\
   envdoctor checks
@@ -22,11 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     registry = discover()
     checks = registry.checks
-    emit(
-        args,
-        lambda width: (description_lines if args.verbose else list_lines)(checks, width),
-        {"json": lambda: dumps(catalogue_document(checks)), "markdown": lambda: catalogue_markdown(checks)},
-    )
+    text = partial(description_lines if args.verbose else list_lines, checks)
+    emit(args, text, json=lambda: catalogue_document(checks), markdown=lambda: catalogue_markdown(checks))
     for crash in registry.crashes:
-        print(printable(f"envdoctor: {crash.part} did not load: {crash.reason}"), file=sys.stderr)
+        say(f"{crash.part} did not load: {crash.reason}")
     return 3 if registry.crashes else 0

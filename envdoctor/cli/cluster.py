@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
@@ -12,9 +13,8 @@ from envdoctor.cluster.node import Job
 from envdoctor.model.cluster import ClusterReport
 from envdoctor.model.report import Report
 from envdoctor.probes.environment_choice import choose_interpreter
-from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
+from envdoctor.probes.host import Host
 from envdoctor.render.cluster import cluster_document, cluster_lines, cluster_markdown
-from envdoctor.render.json_form import dumps
 from envdoctor.render.lines import Span, draw, width_of
 from envdoctor.render.text import report_lines
 
@@ -26,13 +26,7 @@ FORMATS = ("text", "json", "markdown")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--python", metavar="P", help="the interpreter, or environment folder, to examine")
-    parser.add_argument(
-        "--timeout",
-        metavar="S",
-        type=options.seconds,
-        default=DEFAULT_TIMEOUT,
-        help="seconds within which the report is out (default: %(default)g)",
-    )
+    options.add_timeout_option(parser, "within which the report is out")
     options.add_policy_options(parser)
     options.add_configuration_options(parser)
     add_output_options(parser, FORMATS)
@@ -47,15 +41,15 @@ def run(args: argparse.Namespace) -> int:
     overlays = [*options.configuration_from(args).matrix, *args.matrix]
     passed_on = [*(f"--matrix={path}" for path in overlays), *(f"--require={each}" for each in doctor.policy.require)]
     job = Job(launch, doctor, choose_interpreter(Host(), args.python).executable, args.timeout, passed_on)
-    return run_node(job, lambda report: emit_cluster(args, report), _complain)
+    return run_node(job, partial(emit_cluster, args), _report_alone)
 
 
 def emit_cluster(args: argparse.Namespace, report: ClusterReport) -> None:
-    formats = {"json": lambda: dumps(cluster_document(report)), "markdown": lambda: cluster_markdown(report)}
-    emit(args, lambda width: cluster_lines(report, width), formats)
+    text = partial(cluster_lines, report)
+    emit(args, text, json=lambda: cluster_document(report), markdown=lambda: cluster_markdown(report))
 
 
-def _complain(message: str, report: Report | None) -> None:
+def _report_alone(message: str, report: Report | None) -> None:
     own = report_lines(report, width_of(sys.stderr)) if report else ()
     draw([[Span(f"envdoctor: {message}")], *own], sys.stderr)
     sys.stderr.flush()

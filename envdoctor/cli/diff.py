@@ -5,6 +5,7 @@ Three or more, a folder or --expect give the nodes grouped by environment, and a
 
 import argparse
 import os
+from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.cluster import FORMATS, emit_cluster
@@ -15,7 +16,6 @@ from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
 from envdoctor.model.report import Report
 from envdoctor.render.comparison import comparison_document, comparison_lines, comparison_markdown
-from envdoctor.render.json_form import dumps
 
 EXAMPLES = """\
   envdoctor diff works.json fails.json
@@ -43,11 +43,8 @@ def run(args: argparse.Namespace) -> int:
     if args.require or args.ignore or args.fail_on:
         raise UsageError("two reports are only compared; for a verdict under a policy, add --expect 2")
     comparison = compare(args.reports, [_report(doctor, source) for source in args.reports])
-    emit(
-        args,
-        lambda width: comparison_lines(comparison, width),
-        {"json": lambda: dumps(comparison_document(comparison)), "markdown": lambda: comparison_markdown(comparison)},
-    )
+    text = partial(comparison_lines, comparison)
+    emit(args, text, json=lambda: comparison_document(comparison), markdown=lambda: comparison_markdown(comparison))
     return 0
 
 

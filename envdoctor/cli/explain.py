@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 from dataclasses import replace
+from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import REPORT_FORMATS, add_output_options, emit, emit_report
@@ -18,8 +19,7 @@ from envdoctor.pasted import read_beside, read_source
 from envdoctor.portability.scan.rules import scan_checks
 from envdoctor.probes.host import Host
 from envdoctor.render.catalogue import catalogue_document, catalogue_markdown, description_lines
-from envdoctor.render.gate import gate_document
-from envdoctor.render.json_form import dumps
+from envdoctor.render.json_form import gate_document
 from envdoctor.render.reply import reply_document, reply_lines, reply_markdown
 
 EXAMPLES = """\
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_timeout_option(group)
     options.add_target_options(parser)
     options.add_policy_options(parser)
-    add_output_options(parser, (*REPORT_FORMATS, "markdown"))
+    add_output_options(parser, REPORT_FORMATS)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -46,13 +46,12 @@ def run(args: argparse.Namespace) -> int:
     if re.fullmatch(r"\w[\w-]*", args.source) and not _is_there(args.source):
         return _describe(args, doctor)
     report = _of_the_text(args, doctor) if args.python is None else _with_its_environment(args, doctor)
-    formats = {
-        "markdown": lambda: reply_markdown(report),
-        "json": lambda: dumps(gate_document(report) | reply_document(report)),
-    }
-    if args.format not in ("text", *formats):
+    if args.format in ("junit", "github"):
         return emit_report(args, report)
-    emit(args, lambda width: reply_lines(report, width, args.verbose), formats)
+    text = partial(reply_lines, report, verbose=args.verbose)
+    emit(
+        args, text, json=lambda: gate_document(report) | reply_document(report), markdown=lambda: reply_markdown(report)
+    )
     return report.exit_code
 
 
@@ -85,13 +84,10 @@ def _describe(args: argparse.Namespace, doctor: Doctor) -> int:
     if not checks:
         nearest = did_you_mean(args.source, doctor.registry.ids) or "; `envdoctor checks` lists the ids"
         raise UsageError(f"{args.source} is neither a file nor a finding id{nearest}")
-    formats = {
-        "json": lambda: dumps(catalogue_document(checks)),
-        "markdown": lambda: "## " + catalogue_markdown(checks).partition("\n## ")[2],
-    }
-    if args.format not in ("text", *formats):
+    if args.format in ("junit", "github"):
         raise UsageError(f"a finding id is described as text, json or markdown, not as {args.format}")
-    emit(args, lambda width: description_lines(checks, width), formats)
+    markdown = "## " + catalogue_markdown(checks).partition("\n## ")[2]
+    emit(args, partial(description_lines, checks), json=lambda: catalogue_document(checks), markdown=lambda: markdown)
     return 0
 
 

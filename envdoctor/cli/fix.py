@@ -2,13 +2,13 @@
 
 import argparse
 from dataclasses import replace
+from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import progress_display
 from envdoctor.cli.trials import add_trial_options, plans_for, wants_trials
 from envdoctor.fixes.shells import Dockerfile, Posix, PowerShell
-from envdoctor.render.json_form import dumps
 from envdoctor.render.plan import (
     constraints_file,
     dockerfile_lines,
@@ -55,18 +55,16 @@ def run(args: argparse.Namespace) -> int:
     report, plans = plans_for(args, doctor, request, report)
     speller = doctor.advisor(report, request).speller
 
-    def spelled(shell: Posix) -> tuple[str, ...]:
+    def commands_for(shell: Posix) -> tuple[str, ...]:
         return replace(speller, shell=shell, unattended=True).spell(plans[0].steps)
 
     emit(
         args,
-        lambda width: plan_lines(report, plans, width),
-        {
-            "json": lambda: dumps(plan_document(report, plans)),
-            "constraints": lambda: constraints_file(plans[0]),
-            "sh": lambda: sh_script(plans[0], spelled(Posix())),
-            "powershell": lambda: powershell_script(plans[0], spelled(PowerShell())),
-            "dockerfile": lambda: dockerfile_lines(plans[0], spelled(Dockerfile())),
-        },
+        partial(plan_lines, report, plans),
+        json=lambda: plan_document(report, plans),
+        constraints=lambda: constraints_file(plans[0]),
+        sh=lambda: sh_script(plans[0], commands_for(Posix())),
+        powershell=lambda: powershell_script(plans[0], commands_for(PowerShell())),
+        dockerfile=lambda: dockerfile_lines(plans[0], commands_for(Dockerfile())),
     )
     return report.exit_code

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import emit, require_writable_output, show
@@ -19,7 +20,6 @@ from envdoctor.model.fix import InstallWithConda, Manual, Patch, Run, SetVariabl
 from envdoctor.model.outcome import Outcome
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import Report
-from envdoctor.render.json_form import dumps
 from envdoctor.render.lines import Line, Span, draw, width_of, wrapped
 from envdoctor.render.outcome import diff_lines, outcome_document, outcome_lines, to_keep_lines
 from envdoctor.render.plan import plan_lines
@@ -86,7 +86,7 @@ def _report_abrupt_end(args: argparse.Namespace, outcome: Outcome, command: "_Co
 
 def _emit(args: argparse.Namespace, outcome: Outcome, command: "_Command | None") -> None:
     diff = command.diff if command else []
-    emit(args, lambda width: outcome_lines(outcome, width), {"json": lambda: dumps(outcome_document(outcome, diff))})
+    emit(args, partial(outcome_lines, outcome), json=lambda: outcome_document(outcome, diff))
 
 
 def _to_stderr(lines: Iterable[Line]) -> None:

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from envdoctor import __version__
 from envdoctor.cli.orphans import no_orphans
+from envdoctor.cli.progress import say
 from envdoctor.cli.signals import Signals
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.probes.limits import limit_reached
@@ -50,15 +51,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(arguments)
     except UsageError as error:
-        _complain(f"error: {error}")
+        say(f"error: {error}")
         return 2
     except Exception as error:
         if limit := limit_reached(error):
-            _complain(f"error: could not finish: {limit}")
+            say(f"error: could not finish: {limit}")
             return 3
         if os.environ.get("ENVDOCTOR_TRACEBACK"):
             raise
-        _complain(f"internal error: {type(error).__name__}: {error} (set ENVDOCTOR_TRACEBACK=1 for the traceback)")
+        say(f"internal error: {type(error).__name__}: {error} (set ENVDOCTOR_TRACEBACK=1 for the traceback)")
         return 3
 
 
@@ -78,7 +79,7 @@ def run_and_exit() -> NoReturn:
     if signals.first:
         code = 128 + signals.first
     if code == 128 + signal.SIGINT:
-        _complain("interrupted")
+        say("interrupted")
     gc.freeze()
     sys.exit(code)
 
@@ -147,10 +148,3 @@ def _prepare_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-
-
-def _complain(message: str) -> None:
-    from envdoctor.render.lines import printable
-
-    with contextlib.suppress(OSError):
-        print(f"envdoctor: {printable(message)}", file=sys.stderr)

@@ -1,11 +1,11 @@
 """Show the compatibility tables. Each row names its source."""
 
 import argparse
+from functools import partial
 
 from envdoctor.cli.options import add_matrix_option, matrix_from
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.errors import UsageError, did_you_mean
-from envdoctor.render.json_form import dumps
 from envdoctor.render.tables import index_lines, table_lines
 
 EXAMPLES = """\
@@ -25,11 +25,11 @@ def run(args: argparse.Namespace) -> int:
     if args.name is None:
         tables = [table for name in matrix.table_names() if (table := matrix.table(name))]
         document = {"tables": [table._asdict() for table in tables]}
-        emit(args, lambda width: index_lines(tables, width), {"json": lambda: dumps(document)})
+        emit(args, partial(index_lines, tables), json=lambda: document)
         return 0
     chosen = matrix.table(args.name.lower())
     if chosen is None:
         hint = did_you_mean(args.name, matrix.table_names()) or f"; there are {', '.join(matrix.table_names())}"
         raise UsageError(f"no table is named {args.name!r}{hint}")
-    emit(args, lambda width: table_lines(chosen, width), {"json": lambda: dumps(chosen._asdict())})
+    emit(args, partial(table_lines, chosen), json=lambda: chosen._asdict())
     return 0

@@ -2,15 +2,15 @@
 
 import argparse
 import math
+from functools import partial
 
-from envdoctor.cli.options import seconds
+from envdoctor.cli.options import add_timeout_option
 from envdoctor.cli.output import add_output_options, emit, save
 from envdoctor.cli.progress import progress_display
 from envdoctor.portability.ops.graphviz import check_drawable, picture
 from envdoctor.portability.ops.running import BACKENDS, Question, study
 from envdoctor.probes.environment_choice import choose_interpreter
-from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
-from envdoctor.render.json_form import dumps
+from envdoctor.probes.host import Host
 from envdoctor.render.ops import ops_document, ops_lines
 from envdoctor.render.ops_graph import ops_dot
 
@@ -33,9 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", metavar="T", type=_share, help="allowed difference from the CPU, as a share of the largest value"
     )
-    parser.add_argument(
-        "--timeout", metavar="S", type=seconds, default=DEFAULT_TIMEOUT, help="seconds in all (default: %(default)g)"
-    )
+    add_timeout_option(parser, "in all")
     add_output_options(parser, ("text", "json"))
 
 
@@ -47,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     with progress_display() as progress:
         progress("the model's ops", False)
         report = study(host, Question(args.model, args.backend, python, args.timeout, args.compiler, args.tolerance))
-    emit(args, lambda width: ops_lines(report, width), {"json": lambda: dumps(ops_document(report))})
+    emit(args, partial(ops_lines, report), json=lambda: ops_document(report))
     if args.graph is not None:
         save(args.graph, picture(host, args.graph, ops_dot(report)))
     return report.exit_code(gated=args.fail_on is not None)

@@ -49,14 +49,11 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
     add_timeout_option(group)
 
 
-def add_timeout_option(parser: "argparse._ActionsContainer") -> None:
-    parser.add_argument(
-        "--timeout",
-        metavar="S",
-        type=seconds,
-        default=DEFAULT_TIMEOUT,
-        help="seconds that the driver, a tool or a smoke test may take (default: %(default)g)",
-    )
+def add_timeout_option(
+    parser: "argparse._ActionsContainer", purpose: str = "that the driver, a tool or a smoke test may take"
+) -> None:
+    described = f"seconds {purpose} (default: %(default)g)"
+    parser.add_argument("--timeout", metavar="S", type=seconds, default=DEFAULT_TIMEOUT, help=described)
 
 
 def add_target_options(parser: argparse.ArgumentParser) -> None:

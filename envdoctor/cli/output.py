@@ -7,20 +7,20 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from envdoctor.atomic import write_atomically
+from envdoctor.cli.progress import say
 from envdoctor.errors import UsageError
+from envdoctor.model.fact import Json
 from envdoctor.model.report import Report
-from envdoctor.render.gate import gate_document
-from envdoctor.render.json_form import dumps
-from envdoctor.render.lines import Line, draw, plain, width_of
+from envdoctor.render.json_form import dumps, gate_document
+from envdoctor.render.lines import ASCII_MARKS, WIDEST, Line, draw, plain, width_of
 from envdoctor.render.text import report_lines
 
 REPORT_FORMATS = ("text", "json", "markdown", "junit", "github")
 _FILE_WIDTH = 100
-_LOG_WIDTH = 120
-_MARKS = str.maketrans("✓✗", "+x")
 # Where /dev/stdout and its like lead, on macOS and on Linux.
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|/proc/(?P<process>\d+)(?:/task/\d+)?)/fd/(?P<number>\d{1,9})", re.ASCII)
 _MOST_LINKS = 40
@@ -34,17 +34,20 @@ def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str]) 
     )
 
 
-def emit(
-    args: argparse.Namespace, text: Callable[[int], Iterable[Line]], formats: Mapping[str, Callable[[], str]]
-) -> None:
-    """`text` makes the text form for a width; `formats` has the others."""
+def emit(args: argparse.Namespace, text: Callable[[int], Iterable[Line]], **formats: Callable[[], Json]) -> None:
+    """`text` makes the text form for a width. `json` makes a document, and each other format a string."""
+
+    def formatted() -> str:
+        result = formats[args.format]()
+        return dumps(result) if args.format == "json" else str(result)
+
     path = _output_file(args)
     if path is not None or args.format == "text":
         show(text(width_of(sys.stdout)))
     else:
-        _to_stdout(lambda: _write_utf_8(formats[args.format]()))
+        _to_stdout(lambda: _write_utf_8(formatted()))
     if path is not None:
-        save(path, plain(text(_FILE_WIDTH)) if args.format == "text" else formats[args.format]())
+        save(path, plain(text(_FILE_WIDTH)) if args.format == "text" else formatted())
 
 
 def require_writable_output(args: argparse.Namespace) -> None:
@@ -69,18 +72,16 @@ def require_writable_output(args: argparse.Namespace) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
-def emit_report(
-    args: argparse.Namespace, report: Report, formats: Mapping[str, Callable[[], str]] | None = None
-) -> int:
-    """Write a report in any of REPORT_FORMATS, or of the further `formats`. Returns its exit code."""
-    verbose = getattr(args, "verbose", False)
-    standard = {
-        "json": lambda: dumps(gate_document(report)),
-        "markdown": lambda: _markdown(report, verbose),
-        "junit": lambda: _junit(report, verbose),
-        "github": lambda: _github(report, verbose),
-    }
-    emit(args, lambda width: report_lines(report, width, verbose), {**standard, **(formats or {})})
+def emit_report(args: argparse.Namespace, report: Report) -> int:
+    """Write a report in any of REPORT_FORMATS. Returns its exit code."""
+    emit(
+        args,
+        partial(report_lines, report, verbose=args.verbose),
+        json=lambda: gate_document(report),
+        markdown=lambda: _markdown(report, args.verbose),
+        junit=lambda: _junit(report, args.verbose),
+        github=lambda: _github(report, args.verbose),
+    )
     return report.exit_code
 
 
@@ -105,8 +106,8 @@ def _github(report: Report, verbose: bool) -> str:
             with open(path, "a", encoding="utf-8") as summary:
                 summary.write(job_summary(report))
         except OSError as error:
-            print(f"envdoctor: cannot write to GITHUB_STEP_SUMMARY: {error.strerror}", file=sys.stderr)
-    return annotations(report) + plain(report_lines(report, _LOG_WIDTH, verbose)).translate(_MARKS)
+            say(f"cannot write to GITHUB_STEP_SUMMARY: {error.strerror}")
+    return annotations(report) + plain(report_lines(report, WIDEST, verbose)).translate(ASCII_MARKS)
 
 
 def show(lines: Iterable[Line]) -> None:

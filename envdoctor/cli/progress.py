@@ -1,12 +1,11 @@
-"""What is still running, shown on a terminal's stderr and gone afterwards."""
+"""What goes to stderr: messages, and on a terminal a passing display of what is still running."""
 
 import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from envdoctor.probes.examination import Progress
 from envdoctor.render.lines import printable
 
 _LABELS = {
@@ -20,7 +19,7 @@ _LABELS = {
 
 
 @contextlib.contextmanager
-def progress_display(wanted: bool = True) -> Iterator[Progress]:
+def progress_display(wanted: bool = True) -> Iterator[Callable[[str, bool], None]]:
     """Also keeps whatever a plugin prints out of stdout, which is for the result alone."""
     started: dict[str, float] = {}
 
@@ -39,10 +38,15 @@ def progress_display(wanted: bool = True) -> Iterator[Progress]:
         yield note
 
 
-def announce_wait(what: str, timeout: float) -> None:
-    """A line that stays, in a build's log too."""
+def say(message: str) -> None:
+    """A line that stays, in a build's log too. It is one write, so that threads do not mix theirs."""
     with contextlib.suppress(OSError):
-        sys.stderr.write(f"envdoctor: still waiting for {printable(what)}; it has {timeout:g} s (--timeout)\n")
+        sys.stderr.write(f"envdoctor: {printable(message)}\n")
+        sys.stderr.flush()
+
+
+def announce_wait(what: str, timeout: float) -> None:
+    say(f"still waiting for {what}; it has {timeout:g} s (--timeout)")
 
 
 def _label(name: str) -> str:

@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
@@ -11,7 +12,6 @@ from envdoctor.diagnosis import Request, survey
 from envdoctor.fixes.recommending import Destination, recommend
 from envdoctor.matrix.schema import PACKAGES, PLATFORMS
 from envdoctor.probes.host import Host
-from envdoctor.render.json_form import dumps
 from envdoctor.render.lines import draw, width_of
 from envdoctor.render.recommendation import (
     recommendation_document,
@@ -55,12 +55,10 @@ def run(args: argparse.Namespace) -> int:
         return 1
     emit(
         args,
-        lambda width: recommendation_lines(result, width),
-        {
-            "requirements": lambda: requirements_file(result),
-            "uv": lambda: uv_fragment(result),
-            "json": lambda: dumps(recommendation_document(result)),
-        },
+        partial(recommendation_lines, result),
+        requirements=lambda: requirements_file(result),
+        uv=lambda: uv_fragment(result),
+        json=lambda: recommendation_document(result),
     )
     return 1 if result.collision else 0
 

@@ -1,14 +1,13 @@
 """A report to attach to an issue: the diagnosis and its facts, with private names taken out."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import REPORT_FORMATS, add_output_options, emit, emit_report
-from envdoctor.cli.progress import progress_display
+from envdoctor.cli.progress import progress_display, say
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.gate import gate_report, without_advice
@@ -20,7 +19,7 @@ from envdoctor.model.versions import canonical_name
 from envdoctor.probes.background import describe_background
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.snapshots import redact, redact_findings
-from envdoctor.render.lines import Span, printable
+from envdoctor.render.lines import Span
 from envdoctor.render.markdown_text import fenced
 from envdoctor.render.short import short_report
 
@@ -62,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         short = short_report(report, partial(without_advice, doctor), include) if args.short else None
     if short is None:
         return emit_report(args, report)
-    emit(args, lambda _width: ([Span(line)] for line in short), {"markdown": lambda: fenced(short) + "\n"})
+    emit(args, lambda _width: ([Span(line)] for line in short), markdown=lambda: fenced(short) + "\n")
     return report.exit_code
 
 
@@ -72,7 +71,7 @@ def _mention_absent(names: Sequence[str], snapshot: Snapshot) -> None:
     for name in names:
         if canonical_name(name) not in installed:
             hint = did_you_mean(canonical_name(name), installed)
-            print(printable(f"envdoctor: --include {name}: no such distribution is installed{hint}"), file=sys.stderr)
+            say(f"--include {name}: no such distribution is installed{hint}")
 
 
 def _redacted(

@@ -1,20 +1,18 @@
 """Find what ties source code to CUDA. The code is read, and never imported or run."""
 
 import argparse
+from functools import partial
 
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.errors import UsageError, did_you_mean
-from envdoctor.portability.scan.render import scan_annotations, scan_document, scan_lines
+from envdoctor.portability.scan.render import scan_document, scan_lines, scan_log
 from envdoctor.portability.scan.rules import table
 from envdoctor.portability.scan.scanner import scan
-from envdoctor.render.json_form import dumps
-from envdoctor.render.lines import plain
 
 EXAMPLES = """\
   envdoctor scan . --backend neuron
   envdoctor scan src train.ipynb --backend xla --fail-on warning
   envdoctor scan . --backend rocm --format github"""
-_LOG_WIDTH = 120
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +29,7 @@ def run(args: argparse.Namespace) -> int:
         if ignored not in table().ids:
             raise UsageError(f"--ignore {ignored}: no rule of scan has this id{did_you_mean(ignored, table().ids)}")
     result = scan(args.paths, args.backend, args.ignore)
-    formats = {
-        "json": lambda: dumps(scan_document(result)),
-        "github": lambda: plain(scan_lines(result, _LOG_WIDTH)) + "".join(scan_annotations(result)),
-    }
-    emit(args, lambda width: scan_lines(result, width), formats)
+    emit(args, partial(scan_lines, result), json=lambda: scan_document(result), github=lambda: scan_log(result))
     if result.unparsed and not result.files:
         raise UsageError("none of the files could be scanned")
     return int(result.status in ("error", args.fail_on))

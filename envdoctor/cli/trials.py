@@ -1,18 +1,16 @@
 """The options of `fix --trial`, and the plans that `fix` shows or applies with and without it."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 from envdoctor.cli import options
-from envdoctor.cli.progress import progress_display
+from envdoctor.cli.progress import progress_display, say
 from envdoctor.diagnosis import Doctor, Request
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.model.fact import known
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import Report
 from envdoctor.model.versions import canonical_name
-from envdoctor.render.lines import printable
 
 _MOST_TRIALS, _MOST_SECONDS = 30, 900.0
 
@@ -65,10 +63,6 @@ def plans_for(
 
     search_options = SearchOptions(args.until, keep, args.allow_builds, Budget(args.max_trials, args.max_seconds))
     with progress_display() as progress:
-        planner = TrialPlanner(doctor, request, report, search_options, progress, _say)
+        planner = TrialPlanner(doctor, request, report, search_options, progress, say)
         plan = planner.plan()
     return planner.report, [plan]
-
-
-def _say(text: str) -> None:
-    print(f"envdoctor: {printable(text)}", file=sys.stderr, flush=True)

@@ -27,7 +27,7 @@ def redact(snapshot: Snapshot, beside: T, redactor: Redactor | None = None) -> t
     """`beside` is whatever else will be shown with it, such as its policy, and gets the same placeholders."""
     redactor = redactor or Redactor()
     redactor.public.learn(snapshot)
-    private = replace(without_bystanders(snapshot, redactor.public.has_distribution), redacted=True)
+    private = replace(without_unrelated_packages(snapshot, redactor.public.has_distribution), redacted=True)
     redactor.learn(private, beside)
     public, beside = rewrite_texts((private, beside), redactor)
     return replace(public, symptoms=(*public.symptoms, *_lost_symptoms(private, public, redactor))), beside
@@ -71,7 +71,7 @@ def _gist(symptom: Symptom) -> tuple[str, bool, set[str]]:
     return symptom.signature, symptom.warned, set(symptom.values)
 
 
-def without_bystanders(snapshot: Snapshot, is_listed: Callable[[str], bool] = is_public_package) -> Snapshot:
+def without_unrelated_packages(snapshot: Snapshot, is_listed: Callable[[str], bool] = is_public_package) -> Snapshot:
     """A package that asks nothing of the stack and is named in no other fact keeps only its name and version, if it
     `is_listed`. Any other is only counted.
     """

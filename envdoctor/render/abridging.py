@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
 from envdoctor.model.codec import DecodeError, decode, encode
 from envdoctor.model.fact import Json, known
@@ -13,6 +14,8 @@ from envdoctor.render.wording import state_of
 
 Judge = Callable[[Snapshot], Report]
 Place = tuple[str, ...]
+# The part of a finding that must stay the same.
+_Key = Callable[[Finding], object]
 
 _ALWAYS_KEPT = re.compile(r"origin|depth|redacted|abridged|packages(\.complete)?|targets?(\..*)?")
 # What a fix is chosen by, and what a traceback beside the report is judged with.
@@ -33,17 +36,14 @@ def abridgements(snapshot: Snapshot, judge: Judge, shown: int, packages: Collect
     """Ever smaller: they give the first `shown` findings word for word, then their causes, then one cause."""
     whole = judge(snapshot)
     is_wide = any(len(finding.packages) > _MOST_PACKAGES for finding in whole.findings[:shown])
-    plans: list[tuple[Callable[[Finding], object], int, Collection[str] | None]] = [
+    plans: list[tuple[_Key, int, Collection[str] | None]] = [
         *([] if is_wide else [(_whole, shown, packages)]),
         (_reason, shown, ()),
         (_reason, min(shown, 1), None),
         (_cause, min(shown, 1), None),
     ]
-    for gist, count, kept in plans:
-
-        def holds(smaller: Snapshot, gist: Callable[[Finding], object] = gist, count: int = count) -> bool:
-            return _agrees(judge(smaller), whole, gist, count)
-
+    for key, count, kept in plans:
+        holds = partial(_agrees, judge, whole, key, count)
         yield _Pruner(_as_a_part(snapshot, holds), holds, kept).pruned()
 
 
@@ -59,14 +59,15 @@ def _cause(finding: Finding) -> object:
     return finding.id, finding.severity, finding.packages[:2]
 
 
-def _agrees(part: Report, whole: Report, gist: Callable[[Finding], object], count: int) -> bool:
+def _agrees(judge: Judge, whole: Report, key: _Key, count: int, smaller: Snapshot) -> bool:
     """What is left out may leave something unchecked. It may not clear anything, or raise a new alarm."""
+    part = judge(smaller)
     kinds = {(finding.id, finding.severity) for finding in whole.findings}
     # A sentence that has lost one of its facts may be untrue, so a new one is the last resort.
-    is_reworded = gist is not _cause and not _sentences(part) <= _sentences(whole)
+    is_reworded = key is not _cause and not _sentences(part) <= _sentences(whole)
     states = zip(map(state_of, part.capabilities), map(state_of, whole.capabilities), strict=True)
     return (
-        list(map(gist, part.findings[:count])) == list(map(gist, whole.findings[:count]))
+        list(map(key, part.findings[:count])) == list(map(key, whole.findings[:count]))
         and all((finding.id, finding.severity) in kinds for finding in part.findings)
         and not is_reworded
         and all(state in (before, "not checked") for state, before in states)
@@ -81,8 +82,8 @@ def _sentences(report: Report) -> set[str]:
 def _as_a_part(snapshot: Snapshot, holds: Callable[[Snapshot], bool]) -> Snapshot:
     """Its list of packages proves no absence, unless a finding rests on one."""
     snapshot, packages = replace(snapshot, abridged=True), known(snapshot.packages)
-    partial = replace(snapshot, packages=replace(packages, complete=False)) if packages else snapshot
-    return partial if holds(partial) else snapshot
+    incomplete = replace(snapshot, packages=replace(packages, complete=False)) if packages else snapshot
+    return incomplete if holds(incomplete) else snapshot
 
 
 class _Pruner:

@@ -16,7 +16,8 @@ def list_lines(checks: Sequence[Check], width: int) -> Iterator[Line]:
 
 def description_lines(checks: Sequence[Check], width: int) -> Iterator[Line]:
     for position, check in enumerate(_by_id(checks)):
-        yield from [[]] * bool(position)
+        if position:
+            yield []
         yield [Span(check.id, "bold")]
         sources = [("source", source) for source in check.sources]
         for label, text in (("what", check.what), ("why", check.why), ("fix", check.fix), *sources):

@@ -13,7 +13,7 @@ from envdoctor.render.lines import Line, Span, plain, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, prose, table
 from envdoctor.render.shortening import clipped
-from envdoctor.render.summary import counted, headline_facts, summary
+from envdoctor.render.summary import counted, headline_facts, problem_counts, summary
 from envdoctor.render.text import finding_lines
 
 _MOST_GROUPS = 5
@@ -80,7 +80,7 @@ def _heading(report: ClusterReport) -> str:
 def _rows(report: ClusterReport) -> Iterator[tuple[int, str, str]]:
     *odd, usual = report.groups
     for group in odd[:_MOST_GROUPS]:
-        yield len(group.nodes), name_ranges(group.nodes), _oddity(group)
+        yield len(group.nodes), name_ranges(group.nodes), _deviation(group)
     if rest := [node for group in odd[_MOST_GROUPS:] for node in group.nodes]:
         yield len(rest), name_ranges(rest), counted(len(odd) - _MOST_GROUPS, "more environment")
     if not usual.nodes:
@@ -90,9 +90,10 @@ def _rows(report: ClusterReport) -> Iterator[tuple[int, str, str]]:
     yield len(usual.nodes), name_ranges(usual.nodes), clipped("; ".join(filter(None, described)) or "unknown", _LONGEST)
 
 
-def _oddity(group: Group) -> str:
+def _deviation(group: Group) -> str:
     first, *others = group.deviations
-    return f"{first.fact} {clipped(first.value, 100)}" + f", and {len(others)} more" * bool(others)
+    text = f"{first.fact} {clipped(first.value, 100)}"
+    return f"{text}, and {len(others)} more" if others else text
 
 
 def _all_reduce(report: ClusterReport) -> str:
@@ -143,7 +144,7 @@ def _notes(report: ClusterReport, rest: list[int]) -> Iterator[str]:
 
 
 def _tally(report: ClusterReport) -> str:
-    parts = [counted(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)]
+    parts = problem_counts(report)
     if report.unreadable:
         parts.append(counted(len(report.unreadable), "unreadable report"))
     if report.unfinished:

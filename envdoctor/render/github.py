@@ -3,16 +3,15 @@
 https://docs.github.com/en/actions/reference/workflows-and-actions/workflow-commands
 """
 
-import re
 from collections.abc import Iterator
 
 from envdoctor.model.report import Report
-from envdoctor.render.lines import Line, Span, plain
+from envdoctor.render.lines import WIDEST, Line, Span, one_line, plain
+from envdoctor.render.markdown_text import fenced
 from envdoctor.render.summary import tally
 from envdoctor.render.text import finding_lines, report_lines
-from envdoctor.render.wording import state_of
+from envdoctor.render.wording import state_of, unused_ignores_of
 
-_WIDTH = 120
 _LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
@@ -27,19 +26,19 @@ def annotations(report: Report) -> str:
 def _annotations(report: Report) -> Iterator[str]:
     for finding in report.findings:
         if finding.severity != "info":
-            yield annotation(finding.severity, finding.id, list(finding_lines(finding, _WIDTH)))
+            yield annotation(finding.severity, finding.id, list(finding_lines(finding, WIDEST)))
     for crash in report.crashes:
         yield annotation("error", "envdoctor itself failed", [[Span(f"{crash.part}: {crash.reason}")]])
     if report.incomplete:
         yield annotation("error", "incomplete", [[Span(tally(report))]])
-    for ignore in report.unused_ignores:
-        yield annotation("info", "unused ignore", [[Span(f"{ignore.id} matches nothing here; the ignore can go")]])
+    for text in unused_ignores_of(report):
+        yield annotation("info", "unused ignore", [[Span(text)]])
 
 
 def annotation(severity: str, title: str, lines: list[Line], **place: str) -> str:
     """`place` may give a `file` and a `line`."""
     properties = ",".join(
-        f"{name}=" + plain([[Span(value)]]).rstrip("\n").translate(_IN_PROPERTY)
+        f"{name}=" + one_line(value).translate(_IN_PROPERTY)
         for name, value in {**place, "title": f"envdoctor: {title}"}.items()
     )
     message = plain(lines).rstrip("\n").translate(_IN_MESSAGE)
@@ -49,12 +48,11 @@ def annotation(severity: str, title: str, lines: list[Line], **place: str) -> st
 def job_summary(report: Report) -> str:
     """Our own words in Markdown; all that comes from the environment is inside a fence that it cannot close."""
     rows = "".join(
-        f"| {verdict.capability} | {state_of(verdict)} | {'yes' * verdict.required} |\n"
+        f"| {verdict.capability} | {state_of(verdict)} | {'yes' if verdict.required else ''} |\n"
         for verdict in report.capabilities
     )
-    text = plain(report_lines(report, _WIDTH))[:_LONGEST_SUMMARY].rstrip("\n")
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    text = plain(report_lines(report, WIDEST))[:_LONGEST_SUMMARY]
     return (
         f"\n## envdoctor: {'failed' if report.exit_code else 'passed'}\n\n"
-        f"| Capability | State | Required |\n|---|---|---|\n{rows}\n{fence}text\n{text}\n{fence}\n"
+        f"| Capability | State | Required |\n|---|---|---|\n{rows}\n{fenced(text.splitlines())}\n"
     )

@@ -6,6 +6,7 @@ from envdoctor import __version__
 from envdoctor.model.codec import encode
 from envdoctor.model.fact import Json
 from envdoctor.model.finding import Finding
+from envdoctor.model.gate import GateReport
 from envdoctor.model.report import SCHEMA_VERSION, Report
 from envdoctor.render.summary import summary
 
@@ -50,3 +51,19 @@ def finding_document(finding: Finding) -> dict[str, Json]:
         "packages": list(finding.packages),
         "fixes": [{"summary": fix.summary, "commands": list(fix.commands)} for fix in finding.fixes],
     }
+
+
+def gate_document(report: Report) -> dict[str, Json]:
+    """With its configuration file, and each target's own result."""
+    document = report_document(report)
+    if isinstance(report, GateReport) and report.configuration:
+        document["configuration"] = report.configuration
+    if isinstance(report, GateReport) and report.by_target:
+        for finding, names in zip(document["findings"], report.concerns, strict=True):
+            finding["targets"] = list(names)
+        document["targets"] = [
+            encode(each.snapshot.target) | {key: whole[key] for key in ("status", "capabilities", "not_checked")}
+            for each in report.by_target
+            for whole in [report_document(each)]
+        ]
+    return document

@@ -7,7 +7,7 @@ from envdoctor.model.capability import Verdict
 from envdoctor.model.finding import Finding
 from envdoctor.model.gate import reports_by_target
 from envdoctor.model.report import Report
-from envdoctor.render.lines import Span, plain
+from envdoctor.render.lines import one_line, plain
 from envdoctor.render.summary import headline_facts
 from envdoctor.render.text import finding_lines
 from envdoctor.render.wording import counted_notes, shown_findings, state_of
@@ -30,7 +30,9 @@ def junit_document(report: Report, verbose: bool = False) -> str:
         for case in _cases(each, verbose):
             # Readers keep one case of a name.
             seen.append(title := case.attrib["name"])
-            case.attrib |= {"name": title + f" ({seen.count(title)})" * (seen.count(title) > 1), "classname": name}
+            if seen.count(title) > 1:
+                title += f" ({seen.count(title)})"
+            case.attrib |= {"name": title, "classname": name}
             suite.append(case)
     for parent in (root, *root):
         parent.set("tests", str(len(parent.findall(".//testcase"))))
@@ -76,7 +78,7 @@ def _case(name: str, outcome: str | None, message: str, finding: Finding | None 
 
 
 def _text(text: str) -> str:
-    return _legal(plain([[Span(text)]])).removesuffix("\n")
+    return _legal(one_line(text))
 
 
 def _legal(text: str) -> str:

@@ -6,11 +6,12 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TextIO
 
-_WIDEST = 120
+# Also the width of a log, which has no terminal to ask.
+WIDEST = 120
 # Controls, line separators, bidirectional overrides, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WORKFLOW_COMMAND = re.compile(r"^(\s*):(?=:)|#(?=#(?:vso)?\[)")
-_ASCII = str.maketrans({"✓": "+", "✗": "x"})
+ASCII_MARKS = str.maketrans({"✓": "+", "✗": "x"})
 
 
 class Span(NamedTuple):
@@ -23,7 +24,7 @@ Line = list[Span]
 
 
 def printable(text: str) -> str:
-    """One line, with whatever could steer a terminal spelled out."""
+    """One line, with whatever could steer a terminal escaped."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -49,13 +50,22 @@ def plain(lines: Iterable[Line]) -> str:
     return "".join(_WORKFLOW_COMMAND.sub(r"\g<0> ", text) + "\n" for text in texts)
 
 
+def one_line(text: str) -> str:
+    return plain([[Span(text)]]).removesuffix("\n")
+
+
+def command_lines(commands: Iterable[str]) -> list[Line]:
+    """Never wrapped: a command must survive being pasted."""
+    return [[Span("  "), Span(command, "cyan")] for command in commands]
+
+
 def width_of(stream: TextIO) -> int:
     columns = os.environ.get("COLUMNS", "")
     try:
         width = int(columns) if columns.isdigit() else os.get_terminal_size(stream.fileno()).columns
     except (OSError, ValueError):
-        width = _WIDEST
-    return max(40, min(width or _WIDEST, _WIDEST))
+        width = WIDEST
+    return max(40, min(width or WIDEST, WIDEST))
 
 
 def is_styled(stream: TextIO) -> bool:
@@ -66,7 +76,7 @@ def is_styled(stream: TextIO) -> bool:
 
 def draw(lines: Iterable[Line], stream: TextIO) -> None:
     if not (stream.encoding or "").lower().startswith("utf"):
-        lines = ([Span(span.text.translate(_ASCII), span.style) for span in line] for line in lines)
+        lines = ([Span(span.text.translate(ASCII_MARKS), span.style) for span in line] for line in lines)
     if is_styled(stream):
         _draw_styled(lines, stream)
     else:

@@ -7,10 +7,10 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown_facts import fact_blocks
-from envdoctor.render.markdown_text import bullets, code, details, fenced, prose, table
+from envdoctor.render.markdown_text import bullets, code, details, fenced, labelled_bullets, prose, table
 from envdoctor.render.shortening import clipped, smaller_snapshots
 from envdoctor.render.summary import counted, headline_facts, tally
-from envdoctor.render.wording import evidence_of, gaps_of, grounds_of, remarks_on, shown_findings, state_of
+from envdoctor.render.wording import evidence_of, grounds_of, omissions_of, remarks_on, shown_findings, state_of
 from envdoctor.stored import MARKDOWN_MARKER, stored_line
 
 # GitHub takes 65,536 characters. The rest is for the words of whoever pastes it.
@@ -44,7 +44,8 @@ def report_markdown(report: Report, verbose: bool = False) -> str:
 
 def finding_markdown(finding: Finding) -> str:
     evidence = [clipped(line, _LONGEST_LINE) for line in evidence_of(finding)[:_MOST_LINES]]
-    evidence += [f"and {len(finding.evidence) - _MOST_LINES} more"] * (len(finding.evidence) > _MOST_LINES)
+    if len(finding.evidence) > _MOST_LINES:
+        evidence.append(f"and {len(finding.evidence) - _MOST_LINES} more")
     title = prose(clipped(finding.title, _LONGEST_LINE))
     blocks = [f"#### {finding.severity.capitalize()} {code(finding.id)}: {title}", bullets(evidence)]
     for position, fix in enumerate(finding.fixes if finding.severity != "info" else ()):
@@ -58,22 +59,16 @@ def _head(report: Report, verbose: bool) -> Iterator[str]:
     yield f"## envdoctor: {prose(clipped(tally(report), 200))}"
     rows = []
     for verdict in report.capabilities:
-        state = state_of(verdict) + " (required)" * verdict.required
+        state = f"{state_of(verdict)} (required)" if verdict.required else state_of(verdict)
         rows.append([verdict.capability, state, clipped(grounds_of(verdict, report), 200)])
     yield table(["Capability", "State", "How we know"], rows)
-    facts = headline_facts(report.snapshot)
-    yield "\n".join(f"- **{label}:** {prose(clipped(text, 200))}" for label, text in facts)
+    yield labelled_bullets((label, clipped(text, 200)) for label, text in headline_facts(report.snapshot))
     yield from map(prose, remarks_on(report, verbose))
 
 
 def _omissions(report: Report, verbose: bool) -> Iterator[str]:
-    reasons = {ignore.id: f": {ignore.reason}" for ignore in report.policy.ignore if ignore.reason}
-    sections = {
-        "Failures of envdoctor itself": [f"{crash.part}: {crash.reason}" for crash in report.crashes],
-        "Not checked": gaps_of(report.not_checked, verbose),
-        "Ignored": [f"{finding.id}{reasons.get(finding.id, '')}" for finding in report.ignored],
-    }
-    for heading, items in sections.items():
+    headings = ("Failures of envdoctor itself", "Not checked", "Ignored")
+    for heading, items in zip(headings, omissions_of(report, verbose), strict=True):
         if items:
             yield details(f"{heading} ({len(items)})", bullets(clipped(item, _LONGEST_LINE) for item in items))
 

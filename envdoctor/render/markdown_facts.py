@@ -78,7 +78,7 @@ def _labelled(snapshot: Snapshot) -> dict[str, list[str]]:
     ]
     others += [f"and {packages.omitted} that are not named"] if packages and packages.omitted else []
     run = textwrap.wrap(" ".join(others), _WIDTH, break_long_words=False, break_on_hyphens=False)
-    sections["Packages"] += [""] * bool(run and sections["Packages"]) + run
+    sections["Packages"] += ["", *run] if run and sections["Packages"] else run
     return sections
 
 

@@ -7,7 +7,7 @@ so every word that is not plain becomes code, which suits paths and variables an
 import re
 from collections.abc import Iterable, Sequence
 
-from envdoctor.render.lines import Span, plain
+from envdoctor.render.lines import Span, one_line, plain
 
 _WORD = re.compile(r"`(?P<quoted>[^`]+)`(?P<stop>[.,:;)]*)(?!\S)|(?P<bare>\S+?)(?P<end>[.,:;]?)(?!\S)")
 _PLAIN = re.compile(r"""[("']*[A-Za-z0-9][A-Za-z0-9.,+'()-]*["')]*""")
@@ -18,12 +18,12 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 def prose(text: str) -> str:
     """One line. What the text itself puts between backticks stays code."""
-    return _LIST_NUMBER.sub(r"\1\\\2", " ".join(map(_word, _WORD.finditer(_one_line(text)))))
+    return _LIST_NUMBER.sub(r"\1\\\2", " ".join(map(_word, _WORD.finditer(one_line(text)))))
 
 
 def code(text: str) -> str:
-    text = _one_line(text).strip()
-    ticks, padding = _ticks(text, 1), " " * ("`" in text)
+    text = one_line(text).strip()
+    ticks, padding = _ticks(text, 1), " " if "`" in text else ""
     return f"{ticks}{padding}{text}{padding}{ticks}" if text else ""
 
 
@@ -34,7 +34,7 @@ def fenced(lines: Iterable[str], language: str = "text") -> str:
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Of raw text. A bar is spelled out, because parsers disagree on how it is escaped in a cell."""
+    """Of raw text. A bar becomes its code, because parsers disagree on how it is escaped in a cell."""
     head, *body = ([prose(cell.replace("|", r"\x7c")) for cell in row] for row in (heading, *rows))
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
 
@@ -42,6 +42,11 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def bullets(items: Iterable[str]) -> str:
     """Of raw text."""
     return "\n".join(f"- {prose(item)}" for item in items)
+
+
+def labelled_bullets(items: Iterable[tuple[str, str]]) -> str:
+    """The labels must be our own words."""
+    return "\n".join(f"- **{label}:** {prose(text)}" for label, text in items)
 
 
 def details(summary: str, body: str) -> str:
@@ -54,10 +59,6 @@ def _word(found: re.Match[str]) -> str:
         return code(found["quoted"]) + found["stop"] if found["quoted"].strip() else code(found[0])
     is_plain = _PLAIN.fullmatch(found["bare"]) and not _LINKED.search(found[0])
     return found[0] if is_plain else code(found["bare"]) + found["end"]
-
-
-def _one_line(text: str) -> str:
-    return plain([[Span(text)]]).removesuffix("\n")
 
 
 def _ticks(text: str, least: int) -> str:

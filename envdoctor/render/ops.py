@@ -8,6 +8,7 @@ from envdoctor.model.fact import Json
 from envdoctor.model.ops import PLACEMENTS, CompiledPath, Op, OpsReport, Output, Run, Site
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.render.lines import Line, Span, wrapped
+from envdoctor.render.summary import counted, first_few
 
 _STYLES = {"device": "green", "fallback": "bold yellow", "unsupported": "bold red", "unknown": "cyan"}
 _SEGMENTS_SHOWN, _NAMES_SHOWN, _SITES_SHOWN, _WIDEST_NAME = 12, 4, 3, 44
@@ -33,10 +34,6 @@ def ops_document(report: OpsReport) -> dict[str, Json]:
 
 def _basis(op: Op, report: OpsReport) -> str:
     return "unknown" if op.placement == "unknown" else report.basis
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def location(site: Site) -> str:
@@ -77,7 +74,7 @@ def _table(report: OpsReport, width: int) -> Iterator[Line]:
     for op in report.ops:
         places = list(dict.fromkeys(filter(None, map(location, op.sites))))
         shown = 1 if op.placement in ("device", "unknown") else _SITES_SHOWN
-        source = ", ".join(places[:shown]) + (f" and {len(places) - shown} more" if len(places) > shown else "")
+        source = first_few(places, shown)
         if len(op.sites) == 1 and op.sites[0].module:
             source += f" (in {op.sites[0].module})"
         placement = op.placement + ("*" if _is_conditional(op) else "")
@@ -95,10 +92,9 @@ def _is_conditional(op: Op) -> bool:
 def _segments(report: OpsReport, width: int) -> Iterator[Line]:
     yield [Span(counted(len(report.segments), "segment"), "bold")]
     for number, segment in enumerate(report.segments[:_SEGMENTS_SHOWN], 1):
-        names = ", ".join(op.name for op in segment.ops[:_NAMES_SHOWN])
-        more = f" and {len(segment.ops) - _NAMES_SHOWN} more" if len(segment.ops) > _NAMES_SHOWN else ""
+        names = first_few([op.name for op in segment.ops], _NAMES_SHOWN)
         lead = [Span(f"  {number:>2}  "), Span(f"{segment.placement:<12}", _STYLES[segment.placement])]
-        yield from wrapped(lead, f"{counted(segment.count, 'call')}: {names}{more}", width)
+        yield from wrapped(lead, f"{counted(segment.count, 'call')}: {names}", width)
     if len(report.segments) > _SEGMENTS_SHOWN:
         yield [Span(f"      and {len(report.segments) - _SEGMENTS_SHOWN} more, which --format json lists")]
     small = any(segment.placement == "device" and segment.count < _SMALLEST_ENGINE for segment in report.segments)

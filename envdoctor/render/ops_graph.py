@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from envdoctor.model.ops import OpsReport, Segment
 from envdoctor.render.lines import printable
-from envdoctor.render.ops import counted, headline, location
+from envdoctor.render.ops import headline, location
+from envdoctor.render.summary import counted
 
 _LOOKS = {
     "device": 'style="rounded,filled", fillcolor="#f0f9f0", color="#1b5e20"',
@@ -24,7 +25,7 @@ def ops_dot(report: OpsReport) -> str:
     for text in (f"{report.basis}: {report.method}" if report.method else "", *report.problems):
         title += textwrap.wrap(text, _COLUMNS)
     left_out = len(report.segments) - len(drawn)
-    end = f"{counted(left_out, 'more segment')}" if left_out else "outputs"
+    end = counted(left_out, "more segment") if left_out else "outputs"
     names = ["inputs", *(f"segment_{number}" for number in range(1, len(drawn) + 1)), "end"]
     statements = [
         f'graph [label={_label([*title, " "])}, labelloc=t, fontname="Helvetica", fontsize=12, pad=0.3, ranksep=0.35]',

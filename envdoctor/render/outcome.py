@@ -6,7 +6,7 @@ from envdoctor.model.fact import Json
 from envdoctor.model.outcome import Outcome
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.render.json_form import report_document
-from envdoctor.render.lines import Line, Span, wrapped
+from envdoctor.render.lines import Line, Span, command_lines, wrapped
 from envdoctor.render.summary import tally
 from envdoctor.render.text import finding_lines
 
@@ -20,7 +20,7 @@ def diff_lines(diff: Sequence[str]) -> list[Line]:
 def to_keep_lines(commands: Sequence[str], width: int) -> Iterator[Line]:
     if commands:
         yield from wrapped([], "To make the change last, run:", width, "bold")
-        yield from ([Span("  "), Span(command, "cyan")] for command in commands)
+        yield from command_lines(commands)
 
 
 def outcome_lines(outcome: Outcome, width: int) -> Iterator[Line]:
@@ -31,7 +31,7 @@ def outcome_lines(outcome: Outcome, width: int) -> Iterator[Line]:
     yield from to_keep_lines(outcome.to_keep, width)
     if outcome.by_hand:
         yield from wrapped([], "If you want those packages as they were before the repair, run:", width, "bold")
-        yield from ([Span("  "), Span(command, "cyan")] for command in outcome.by_hand)
+        yield from command_lines(outcome.by_hand)
     if outcome.undo:
         yield [Span("undo: ", "bold"), Span(outcome.undo, "cyan")]
     if outcome.check:
@@ -43,7 +43,7 @@ def outcome_lines(outcome: Outcome, width: int) -> Iterator[Line]:
         yield from wrapped([Span("now, in this shell: ", "bold")], tally(outcome.check), width)
     if outcome.for_you:
         yield from ([], [Span("envdoctor cannot do this for you. Run it in your own shell:", "bold")])
-        yield from ([Span("  "), Span(command, "cyan")] for command in outcome.for_you)
+        yield from command_lines(outcome.for_you)
     if later := outcome.check_with_variables:
         verdict = "still does not pass" if later.exit_code else "passes"
         yield from wrapped([], f"With those variables changed, the check {verdict}: {tally(later)}", width, "bold")

@@ -7,7 +7,7 @@ from envdoctor.model.fix import Install
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import SCHEMA_VERSION, Report
 from envdoctor.render.json_form import finding_document
-from envdoctor.render.lines import Line, Span, printable, wrapped
+from envdoctor.render.lines import Line, Span, command_lines, printable, wrapped
 from envdoctor.render.summary import headline_facts
 from envdoctor.render.text import finding_lines
 
@@ -42,7 +42,7 @@ def _one_plan(label: str, plan: Plan, width: int) -> Iterator[Line]:
     if plan.trial:
         yield from wrapped([Span("  ")], f"{plan.basis}: {plan.trial}", width, "dim", hang=4)
     yield []
-    yield from ([Span("  "), Span(command, "cyan")] for command in plan.commands)
+    yield from command_lines(plan.commands)
     if plan.pyproject and not plan.lasts:
         yield []
         yield from wrapped([Span("  ")], "and in pyproject.toml:", width)

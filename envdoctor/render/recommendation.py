@@ -7,7 +7,7 @@ from envdoctor.model.fact import Json
 from envdoctor.model.recommendation import Recommendation
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.model.versions import public
-from envdoctor.render.lines import Line, Span, printable, wrapped
+from envdoctor.render.lines import Line, Span, command_lines, printable, wrapped
 
 _MOST_BUILDS_LISTED = 3
 
@@ -21,7 +21,7 @@ def recommendation_lines(result: Recommendation, width: int) -> Iterator[Line]:
         versions = ", ".join(f"{each.name} {each.version}" for each in result.packages)
         yield from wrapped([Span(f"{result.variant}: ", "bold green")], versions, width, "bold")
         yield []
-        yield from ([Span("  "), Span(command, "cyan")] for command in result.commands)
+        yield from command_lines(result.commands)
     if result.notes:
         yield []
     for note in result.notes:
@@ -98,9 +98,10 @@ def uv_fragment(result: Recommendation) -> str:
             f'{each.name} = {{ index = "{names[each.index_url]}" }}' for each in result.packages if each.index_url
         ]
     for url, name in names.items():
+        lines += ["", "[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"']
         # ROCm's Triton and a maker's own dependencies are not on PyPI, so uv must be free to look for them here.
-        explicit = url == torch_index and "rocm" not in name
-        lines += ["", "[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"', *["explicit = true"] * explicit]
+        if url == torch_index and "rocm" not in name:
+            lines.append("explicit = true")
     return "\n".join(lines) + "\n"
 
 

@@ -12,15 +12,14 @@ from envdoctor.model.report import Report
 from envdoctor.model.stack import in_stack
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.markdown import finding_markdown
-from envdoctor.render.markdown_text import bullets, fenced, prose
+from envdoctor.render.markdown_text import bullets, fenced, labelled_bullets, prose
 from envdoctor.render.summary import counted, headline_facts, tally
-from envdoctor.render.text import problem_lines, report_lines, situation_lines
+from envdoctor.render.text import STATUS_STYLES, overview_lines, problem_lines, report_lines
 
-_STYLES = {"ok": "bold green", "warning": "bold yellow", "incomplete": "bold yellow", "error": "bold red"}
 _MOST_FINDINGS = 10
 
 
-class Request(NamedTuple):
+class NextStep(NamedTuple):
     what: str
     commands: tuple[str, ...] = ()
 
@@ -35,18 +34,17 @@ def reply_lines(report: Report, width: int, verbose: bool = False) -> Iterator[L
 
 
 def reply_markdown(report: Report) -> str:
-    blocks = [f"**{prose(_conclusion(report))}**"]
     facts = [("read", _recognised(report)), *headline_facts(report.snapshot)]
-    blocks.append("\n".join(f"- **{label}:** {prose(text)}" for label, text in facts))
+    blocks = [f"**{prose(_conclusion(report))}**", labelled_bullets(facts)]
     blocks += map(finding_markdown, report.findings[:_MOST_FINDINGS])
     if unrelated := _unrelated(report):
         blocks += ["Not a fault of the environment:", bullets(unrelated)]
     if unsettled := _further_unsettled(report):
         blocks += ["Also left open:", bullets(unsettled)]
     blocks.append("#### What to send next")
-    for request in _requests(report):
-        blocks.append(prose(request.what[0].upper() + request.what[1:]) + (":" if request.commands else "."))
-        blocks += [fenced(request.commands, "sh")] if request.commands else []
+    for step in _next_steps(report):
+        blocks.append(prose(step.what[0].upper() + step.what[1:]) + (":" if step.commands else "."))
+        blocks += [fenced(step.commands, "sh")] if step.commands else []
     return "\n\n".join(blocks) + "\n"
 
 
@@ -55,7 +53,7 @@ def reply_document(report: Report) -> dict[str, Json]:
     return {
         "conclusion": _conclusion(report),
         "recognised": _recognised(report),
-        "ask_next": [{"what": request.what, "commands": list(request.commands)} for request in _requests(report)],
+        "ask_next": [{"what": step.what, "commands": list(step.commands)} for step in _next_steps(report)],
     }
 
 
@@ -64,7 +62,7 @@ def _paste_lines(report: Report, width: int, verbose: bool) -> Iterator[Line]:
     judged = tuple(each for each in report.capabilities if each.required or each.state != "not-checked")
     is_partial = report.snapshot.origin == "pasted" and not verbose
     shown = replace(report, capabilities=judged, not_checked=()) if is_partial else report
-    yield from situation_lines(shown, width, verbose)
+    yield from overview_lines(shown, width, verbose)
     yield []
     for meaning in _unrelated(report):
         yield from wrapped([Span("not the environment: ", "bold")], meaning, width, hang=4)
@@ -75,11 +73,11 @@ def _paste_lines(report: Report, width: int, verbose: bool) -> Iterator[Line]:
         yield from wrapped([Span("not checked: ", "bold")], text, width)
     for reason in _further_unsettled(report):
         yield from wrapped([Span("cannot tell: ", "bold")], reason, width)
-    for request in _requests(report):
-        text = request.what + (f": {'; '.join(request.commands)}" if request.commands else "")
+    for step in _next_steps(report):
+        text = step.what + (f": {'; '.join(step.commands)}" if step.commands else "")
         yield from wrapped([Span("next: ", "bold")], text, width, "dim")
     yield []
-    yield from wrapped([], _conclusion(report), width, _STYLES[report.status])
+    yield from wrapped([], _conclusion(report), width, STATUS_STYLES[report.status])
     yield from problem_lines(report, width)
 
 
@@ -134,40 +132,40 @@ def _is_of_the_stack(finding: Finding) -> bool:
     )
 
 
-def _requests(report: Report) -> list[Request]:
+def _next_steps(report: Report) -> list[NextStep]:
     snapshot, paste = report.snapshot, report.snapshot.paste
     if paste is None or snapshot.origin == "live":
-        return [Request("if the trouble remains, the whole error and a new report", ("envdoctor report --deep",))]
+        return [NextStep("if the trouble remains, the whole error and a new report", ("envdoctor report --deep",))]
     if REQUIREMENTS in paste.sources and not _shows_an_error(report):
         if snapshot.unsettled:
-            return [Request("a file that pins every version, as `pip freeze` or `uv pip compile` writes it")]
+            return [NextStep("a file that pins every version, as `pip freeze` or `uv pip compile` writes it")]
         if snapshot.target:
-            return [Request("once it is installed, a check of the files themselves", ("envdoctor check",))]
-        return [Request("the machine that it is for: pass `--target-gpu` and `--target-driver`")]
-    requests = []
+            return [NextStep("once it is installed, a check of the files themselves", ("envdoctor check",))]
+        return [NextStep("the machine that it is for: pass `--target-gpu` and `--target-driver`")]
+    steps = []
     if not _shows_an_error(report) and not report.count("error"):
-        requests.append(Request("if something fails, the whole error, from `Traceback` to its last line, as text"))
+        steps.append(NextStep("if something fails, the whole error, from `Traceback` to its last line, as text"))
     if report.unexplained:
         command = "envdoctor explain LOG --python PYTHON"
-        requests.append(Request("the whole output, judged with the environment that gave it", (command,)))
+        steps.append(NextStep("the whole output, judged with the environment that gave it", (command,)))
     if facts := _lacking_facts(report, paste):
-        requests.append(facts)
+        steps.append(facts)
     lead = "if the fix does not help, a" if report.count("error") else "for what text cannot show, a"
-    return [*requests, Request(f"{lead} report from that environment", ("envdoctor report",))]
+    return [*steps, NextStep(f"{lead} report from that environment", ("envdoctor report",))]
 
 
-def _lacking_facts(report: Report, paste: Paste) -> Request | None:
+def _lacking_facts(report: Report, paste: Paste) -> NextStep | None:
     snapshot = report.snapshot
     torch = known(snapshot.torch)
     if any(each.kind == "no-wheel" and "torch" in each.packages for each in paste.installs):
         # collect_env needs the torch that could not be installed.
-        return Request("the wheels that this Python takes", ("python -m pip debug --verbose",))
+        return NextStep("the wheels that this Python takes", ("python -m pip debug --verbose",))
     if report.findings and not any(map(_is_of_the_stack, report.findings)):
-        return None if paste.installs else Request("the versions, from the Python that fails", ("python -m pip list",))
+        return None if paste.installs else NextStep("the versions, from the Python that fails", ("python -m pip list",))
     if torch is None or isinstance(torch.backend, Unknown) or paste.contradictions:
-        return Request("the versions, from the Python that fails", ("python -m torch.utils.collect_env",))
+        return NextStep("the versions, from the Python that fails", ("python -m torch.utils.collect_env",))
     if torch.backend == "cuda" and (isinstance(snapshot.driver, Unknown) or isinstance(snapshot.gpus, Unknown)):
-        return Request("the GPU and its driver", ("nvidia-smi",))
+        return NextStep("the GPU and its driver", ("nvidia-smi",))
     if torch.backend == "rocm" and isinstance(snapshot.gpus, Unknown):
-        return Request("the GPU", ("rocminfo",))
+        return NextStep("the GPU", ("rocminfo",))
     return None

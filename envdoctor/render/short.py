@@ -92,8 +92,12 @@ def _facts(report: Report, packages: list[str]) -> Iterator[tuple[str, str]]:
     yield "packages", listed(versions, _MOST_PACKAGES)
     variables = (known(snapshot.variables) or {}).items()
     yield "variables", " ".join(f"{name}={value}" for name, value in variables if _TELLING_VARIABLE.fullmatch(name))
-    states = [f"{verdict.capability} {state_of(verdict)}" for verdict in report.capabilities]
-    yield "verdict", ", ".join(states) + "; with --quick, nothing was imported" * (snapshot.depth == "quick")
+    by_state: dict[str, list[str]] = {}
+    for verdict in report.capabilities:
+        by_state.setdefault(state_of(verdict), []).append(verdict.capability)
+    yield "verdict", "; ".join(f"{state}: {', '.join(names)}" for state, names in by_state.items())
+    if snapshot.depth == "quick":
+        yield "depth", "with --quick, nothing was imported"
     notes = list(dict.fromkeys(finding.id for finding in report.findings if finding.severity == "info"))
     yield "notes", listed(notes, 3)
     yield "unchecked", listed(list(dict.fromkeys(gap.check for gap in report.not_checked)), 3)

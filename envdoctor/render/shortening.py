@@ -7,7 +7,7 @@ from typing import Any
 from envdoctor.model.fact import known
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.stack import in_stack
-from envdoctor.redaction.snapshots import without_bystanders
+from envdoctor.redaction.snapshots import without_unrelated_packages
 
 MOST_TRACEBACKS = 5
 
@@ -21,18 +21,13 @@ def clipped(text: str, longest: int) -> str:
 def smaller_snapshots(snapshot: Snapshot) -> Iterator[tuple[Snapshot, list[str]]]:
     """The snapshot itself, then ever smaller ones, each with what was cut from it."""
     yield snapshot, []
-    brief = _with_few_tracebacks(without_bystanders(snapshot, lambda _name: True))
-    cuts = ["details of unrelated packages, and of failed imports after the first few"] * (brief != snapshot)
-    yield brief, cuts
-    lean = without_bystanders(brief)
-    cuts = cuts + ["packages unrelated to the stack"] * (lean != brief)
-    for longest in (4000, 1000):
-        shorter = _shortened(lean, longest, None)
-        yield shorter, cuts + [f"the middle of texts over {longest} characters"] * (shorter != lean)
-    lean = _with_the_stack_first(lean)
-    for longest, most in ((1000, 150), (1000, 80), (400, 50), (200, 25), (100, 8), (60, 2)):
+    brief = _with_few_tracebacks(without_unrelated_packages(snapshot, lambda _name: True))
+    yield brief, ["details of unrelated packages, and of failed imports after the first few"]
+    lean = without_unrelated_packages(brief)
+    yield _shortened(lean, 1000, None), ["unrelated packages, and the middle of texts over 1000 characters"]
+    for longest, most in ((1000, 80), (200, 20)):
         cut = f"texts over {longest} characters and lists over {most} items, so that reading it back may find less"
-        yield _shortened(lean, longest, most), [*cuts, cut]
+        yield _shortened(_with_the_stack_first(lean), longest, most), ["unrelated packages", cut]
 
 
 def _with_few_tracebacks(snapshot: Snapshot) -> Snapshot:

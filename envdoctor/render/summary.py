@@ -1,5 +1,7 @@
 """The few facts that head every report."""
 
+from collections.abc import Sequence
+
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.gate import reports_by_target
 from envdoctor.model.report import Report
@@ -7,7 +9,7 @@ from envdoctor.model.snapshot import Snapshot
 
 
 def summary(snapshot: Snapshot) -> dict[str, Json]:
-    """Spelled as their sources spell them, or None. Driver and GPUs are the examined machine's, not a target's."""
+    """As their sources write them, or None. Driver and GPUs are the examined machine's, not a target's."""
     python, torch, triton = known(snapshot.python), known(snapshot.torch), known(snapshot.triton)
     nvidia, toolchain = known(snapshot.nvidia), known(snapshot.toolchain)
     gpus = known(snapshot.host_gpus)
@@ -27,9 +29,11 @@ def headline_facts(snapshot: Snapshot) -> list[tuple[str, str]]:
     python, libtorch = known(snapshot.python), known(snapshot.libtorch)
     names = {"python": "Python", "torch": "torch", "triton": "Triton", "nvcc": "nvcc"}
     stack = [f"{name} {facts[key]}" for key, name in names.items() if facts[key]]
+    if snapshot.torch is None:
+        stack.append("no torch")
     lines = {
         "python": f"{python.executable} ({python.chosen_by})" if python and python.executable else "",
-        "stack": ", ".join(stack + ["no torch"] * (snapshot.torch is None)),
+        "stack": ", ".join(stack),
         "C++": libtorch.description if libtorch else "",
         "system": _system(snapshot),
         "gpus": "" if snapshot.target else _gpus(snapshot, facts["driver"]),
@@ -40,31 +44,25 @@ def headline_facts(snapshot: Snapshot) -> list[tuple[str, str]]:
 
 def tally(report: Report) -> str:
     """`1 error, 2 warnings`, or `No problems found`."""
-    counts = [counted(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)]
-    counts += [f"{len(report.ignored)} ignored"] * bool(report.ignored)
+    counts = problem_counts(report)
+    if report.ignored:
+        counts.append(f"{len(report.ignored)} ignored")
     if report.incomplete:
         return "Incomplete: " + ", ".join([*counts, _what_is_missing(report)])
     return ", ".join(counts) or "No problems found"
 
 
-def what_green_covers(report: Report) -> str:
-    """Where an examination that found no error has left something out on purpose."""
-    snapshot, imports = report.snapshot, known(report.snapshot.imports)
-    if snapshot.abridged:
-        return "A short report holds only the facts that its findings rest on."
-    if report.count("error") or snapshot.origin != "live":
-        return ""
-    if snapshot.depth == "quick":
-        return "--quick reads files and imports nothing, so a package may still fail to import."
-    if imports and imports.imported and imports.dependencies and snapshot.depth != "deep":
-        return (
-            f"{counted(imports.dependencies, 'other package')} ran only as far as these import them; --deep tries each."
-        )
-    return ""
+def problem_counts(report: Report) -> list[str]:
+    return [counted(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str, number_format: str = "d") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:{number_format}} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def _what_is_missing(report: Report) -> str:

@@ -1,28 +1,28 @@
 """A report for a terminal or a build log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from envdoctor.model.capability import Verdict
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import Fix
 from envdoctor.model.gate import GateReport
 from envdoctor.model.gpu import Target
 from envdoctor.model.report import Report
-from envdoctor.render.lines import Line, Span, wrapped
+from envdoctor.render.lines import Line, Span, command_lines, wrapped
 from envdoctor.render.summary import headline_facts, tally
 from envdoctor.render.wording import (
     SHOULD_WORK,
     evidence_of,
-    gaps_of,
     grounds_of,
+    omissions_of,
     remarks_on,
     shown_findings,
     state_of,
+    unused_ignores_of,
 )
 
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
-_STATUS_STYLES = {"ok": "bold green", "incomplete": "bold yellow", **SEVERITY_STYLES}
+STATUS_STYLES = {"ok": "bold green", "incomplete": "bold yellow", **SEVERITY_STYLES}
 _STATES = {
     "works": ("✓", "green"),
     SHOULD_WORK: ("~", "green"),
@@ -35,15 +35,15 @@ _OUTCOME_STYLES = {"passed": "green", "failed": "red"}
 
 def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Line]:
     """What matters most comes last, where it stays on the screen."""
-    yield from situation_lines(report, width, verbose)
+    yield from overview_lines(report, width, verbose)
     yield []
     for remark in remarks_on(report, verbose):
         yield from wrapped([], remark, width, "dim")
-    yield from wrapped([], tally(report), width, _STATUS_STYLES[report.status])
+    yield from wrapped([], tally(report), width, STATUS_STYLES[report.status])
     yield from problem_lines(report, width)
 
 
-def situation_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Line]:
+def overview_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Line]:
     """All but the verdict, the warnings and the errors."""
     for label, text in _heading(report):
         yield from wrapped([Span(f"{label:<8}", "dim")], text, width)
@@ -73,15 +73,9 @@ def finding_lines(finding: Finding, width: int, with_fixes: bool = True) -> Iter
     yield from wrapped(lead, finding.title, width, "" if finding.severity == "info" else "bold", hang=4)
     for evidence in evidence_of(finding):
         yield from wrapped([Span("  ")], evidence, width, "dim" if finding.severity == "info" else "", hang=4)
-    if with_fixes:
-        yield from fix_lines(finding.fixes, width)
-
-
-def fix_lines(fixes: Sequence[Fix], width: int) -> Iterator[Line]:
-    for position, fix in enumerate(fixes):
+    for position, fix in enumerate(finding.fixes if with_fixes else ()):
         yield from wrapped([Span("or:  " if position else "fix: ", "bold green")], fix.summary, width)
-        # Never wrapped: a command must survive being pasted.
-        yield from ([Span("  "), Span(command, "cyan")] for command in fix.commands)
+        yield from command_lines(fix.commands)
 
 
 def _heading(report: Report) -> list[tuple[str, str]]:
@@ -103,7 +97,8 @@ def _verdict(verdict: Verdict, report: Report, width: int) -> Iterator[Line]:
     state = state_of(verdict)
     mark, style = _STATES[state]
     lead = [Span(f"{mark} ", style), Span(f"{verdict.capability:<13}", "bold"), Span(f"{state:<13}", style)]
-    yield from wrapped(lead, grounds_of(verdict, report) + " (required)" * verdict.required, width, "dim")
+    grounds = grounds_of(verdict, report)
+    yield from wrapped(lead, f"{grounds} (required)" if verdict.required else grounds, width, "dim")
 
 
 def _smoke_tests(report: Report, width: int) -> Iterator[Line]:
@@ -128,14 +123,11 @@ def _imports(report: Report, width: int) -> Iterator[Line]:
 
 
 def _omissions(report: Report, width: int, verbose: bool) -> Iterator[Line]:
-    reasons = {ignore.id: f": {ignore.reason}" for ignore in report.policy.ignore if ignore.reason}
+    crashes, gaps, ignored = omissions_of(report, verbose)
     sections = {
-        "envdoctor itself failed:": [f"{crash.part}: {crash.reason}" for crash in report.crashes],
-        "not checked:": gaps_of(report.not_checked, verbose),
-        "ignored:": [
-            *(f"{finding.severity}[{finding.id}]{reasons.get(finding.id, '')}" for finding in report.ignored),
-            *(f"{ignore.id} matches nothing here; the ignore can go" for ignore in report.unused_ignores),
-        ],
+        "envdoctor itself failed:": crashes,
+        "not checked:": gaps,
+        "ignored:": ignored + unused_ignores_of(report),
     }
     for heading, items in sections.items():
         if items:

@@ -10,7 +10,7 @@ from envdoctor.model.imports import Imports
 from envdoctor.model.python import Packages
 from envdoctor.model.report import Gap, Report
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.render.summary import what_green_covers
+from envdoctor.render.summary import counted, first_few
 
 SHOULD_WORK = "should work"
 # In the Itanium ABI's or Microsoft's mangling.
@@ -33,21 +33,37 @@ def grounds_of(verdict: Verdict, report: Report) -> str:
 
 
 def notes_of(report: Report) -> list[Finding]:
-    """Circumstances that need nothing done. Whoever pastes a text may be asking about just such a one."""
+    """The findings that need nothing done. Whoever pastes a text may be asking about just such a one."""
     is_asked_about = report.snapshot.paste is not None
     return [] if is_asked_about else [finding for finding in report.findings if finding.severity == "info"]
 
 
 def shown_findings(report: Report, verbose: bool) -> list[Finding]:
     """Most important first."""
-    counted = () if verbose else notes_of(report)
-    return [finding for finding in report.findings if finding not in counted]
+    hidden = () if verbose else notes_of(report)
+    return [finding for finding in report.findings if finding not in hidden]
 
 
 def remarks_on(report: Report, verbose: bool) -> list[str]:
     """What the report leaves out, and how to get it."""
-    remarks = (what_green_covers(report), masking_of(report.snapshot), "" if verbose else counted_notes(report))
+    remarks = (_limits_of(report), masking_of(report.snapshot), "" if verbose else counted_notes(report))
     return list(filter(None, remarks))
+
+
+def _limits_of(report: Report) -> str:
+    """Where an examination that found no error has left something out on purpose."""
+    snapshot, imports = report.snapshot, known(report.snapshot.imports)
+    if snapshot.abridged:
+        return "A short report holds only the facts that its findings rest on."
+    if report.count("error") or snapshot.origin != "live":
+        return ""
+    if snapshot.depth == "quick":
+        return "--quick reads files and imports nothing, so a package may still fail to import."
+    if imports and imports.imported and imports.dependencies and snapshot.depth != "deep":
+        return (
+            f"{counted(imports.dependencies, 'other package')} ran only as far as these import them; --deep tries each."
+        )
+    return ""
 
 
 def masking_of(snapshot: Snapshot) -> str:
@@ -70,7 +86,21 @@ def evidence_of(finding: Finding) -> list[str]:
     return sorted(finding.evidence, key=lambda line: _MANGLED.search(line) is not None)
 
 
-def gaps_of(gaps: Sequence[Gap], verbose: bool) -> list[str]:
+def omissions_of(report: Report, verbose: bool) -> tuple[list[str], list[str], list[str]]:
+    """What failed in envdoctor itself, what was not checked, and what was ignored."""
+    reasons = {ignore.id: f": {ignore.reason}" for ignore in report.policy.ignore if ignore.reason}
+    return (
+        [f"{crash.part}: {crash.reason}" for crash in report.crashes],
+        _gaps(report.not_checked, verbose),
+        [f"{finding.severity}[{finding.id}]{reasons.get(finding.id, '')}" for finding in report.ignored],
+    )
+
+
+def unused_ignores_of(report: Report) -> list[str]:
+    return [f"{ignore.id} matches nothing here; the ignore can go" for ignore in report.unused_ignores]
+
+
+def _gaps(gaps: Sequence[Gap], verbose: bool) -> list[str]:
     """One line for each reason. The reasons of many packages are left to `verbose`."""
     imports = [gap for gap in gaps if gap.check.startswith("import:")]
     if verbose or len({gap.reason for gap in imports}) <= _MOST_IMPORTS_EXPLAINED:
@@ -83,4 +113,5 @@ def gaps_of(gaps: Sequence[Gap], verbose: bool) -> list[str]:
 
 
 def listed(names: Sequence[str], most: int = _MOST_NAMED) -> str:
-    return ", ".join(names) if len(names) <= most + 1 else f"{', '.join(names[:most])} and {len(names) - most} more"
+    """A single name more takes less room than its count would."""
+    return ", ".join(names) if len(names) == most + 1 else first_few(names, most)

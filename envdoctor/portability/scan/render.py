@@ -11,7 +11,8 @@ from envdoctor.portability.scan.rules import GROUPS
 from envdoctor.portability.scan.scanner import Scan
 from envdoctor.portability.scan.ties import Site
 from envdoctor.render.github import annotation
-from envdoctor.render.lines import Line, Span, wrapped
+from envdoctor.render.lines import WIDEST, Line, Span, plain, wrapped
+from envdoctor.render.summary import counted, first_few
 from envdoctor.render.text import SEVERITY_STYLES
 from envdoctor.source_files import Unparsed
 
@@ -38,31 +39,26 @@ def scan_lines(scan: Scan, width: int) -> Iterator[Line]:
 
 
 def _place(site: Site | Unparsed) -> str:
-    return site.path + f":cell {site.cell}" * bool(site.cell) + f":{site.line}" * bool(site.line)
+    place = f"{site.path}:cell {site.cell}" if site.cell else site.path
+    return f"{place}:{site.line}" if site.line else place
 
 
 def _details(finding: ScanFinding) -> Iterator[str]:
     yield finding.message
     if places := list(dict.fromkeys(map(_place, finding.uses))):
-        more = len(places) - _USES_SHOWN
-        yield "used at " + ", ".join(places[:_USES_SHOWN]) + f" and {more} more" * (more > 0)
+        yield f"used at {first_few(places, _USES_SHOWN)}"
     yield f"fix: {finding.replacement}"
 
 
 def _tally(scan: Scan) -> str:
     nouns = zip(SEVERITIES, ("error", "warning", "note"), strict=True)
-    counts = [_counted(count, noun) for severity, noun in nouns if (count := scan.count(severity))]
+    counts = [counted(count, noun, ",") for severity, noun in nouns if (count := scan.count(severity))]
     nothing = "Incomplete: nothing found" if scan.unparsed else "No findings"
-    return (
-        f"{', '.join(counts) or nothing} for {scan.backend.title}"
-        f" in {_counted(scan.files, 'file')} ({_counted(scan.lines, 'line')})"
-        + f"; {scan.ignored} ignored" * bool(scan.ignored)
-        + f"; {len(scan.unparsed)} not scanned" * bool(scan.unparsed)
-    )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    files, lines = counted(scan.files, "file", ","), counted(scan.lines, "line", ",")
+    text = f"{', '.join(counts) or nothing} for {scan.backend.title} in {files} ({lines})"
+    if scan.ignored:
+        text += f"; {scan.ignored} ignored"
+    return f"{text}; {len(scan.unparsed)} not scanned" if scan.unparsed else text
 
 
 def scan_document(scan: Scan) -> dict[str, Json]:
@@ -96,11 +92,11 @@ def _site_document(site: Site) -> dict[str, Json]:
     return {"path": site.path, "cell": site.cell or None, "line": site.line, "column": site.column}
 
 
-def scan_annotations(scan: Scan) -> Iterator[str]:
-    for finding in scan.findings:
-        yield _annotation(finding.severity, finding.id, finding.site, list(_details(finding)))
-    for failure in scan.unparsed:
-        yield _annotation("warning", "not scanned", failure, [failure.reason])
+def scan_log(scan: Scan) -> str:
+    """For GitHub Actions: the text, and then the annotations."""
+    findings = (_annotation(each.severity, each.id, each.site, list(_details(each))) for each in scan.findings)
+    failures = (_annotation("warning", "not scanned", each, [each.reason]) for each in scan.unparsed)
+    return "".join([plain(scan_lines(scan, WIDEST)), *findings, *failures])
 
 
 def _annotation(severity: str, title: str, site: Site | Unparsed, texts: list[str]) -> str:
