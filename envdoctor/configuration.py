@@ -1,6 +1,6 @@
 """`[tool.envdoctor]` in the nearest pyproject.toml, or a file given by name. It is data: no key names code."""
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -56,7 +56,8 @@ def load_configuration(named: str | None) -> Configuration:
         table = _found_table(path) if found else _named_table(path)
         return Configuration() if table is None else _configuration(path, table, found)
     except UsageError as error:
-        raise UsageError(f"{path}: {error}" + " (--no-config skips this file)" * found) from error
+        hint = " (--no-config skips this file)" if found else ""
+        raise UsageError(f"{path}: {error}{hint}") from error
 
 
 def _nearest_pyproject() -> str | None:
@@ -107,11 +108,7 @@ def _read(path: str) -> tuple[str, bool]:
             data = file.read(_LARGEST + 1)
     except OSError as error:
         raise UsageError(f"cannot be read: {error.strerror}") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    else:
-        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8-sig")
-    return re.sub(r"\r\n?", "\n", data.decode(encoding, "replace")), len(data) <= _LARGEST
+    return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace")), len(data) <= _LARGEST
 
 
 def _parse(text: str, whole: bool) -> _Table:
@@ -189,7 +186,7 @@ def _source(name: str, folder: str) -> str:
 
 def _table(value: object, where: str, example: str = "") -> _Table:
     if not isinstance(value, dict):
-        raise UsageError(f"{where} must be a table" + f", such as {example}" * bool(example))
+        raise UsageError(f"{where} must be a table, such as {example}" if example else f"{where} must be a table")
     return value
 
 

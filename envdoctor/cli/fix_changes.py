@@ -24,9 +24,9 @@ from envdoctor.render.lines import Line, Span, draw, width_of, wrapped
 from envdoctor.render.outcome import diff_lines, outcome_document, outcome_lines, to_keep_lines
 from envdoctor.render.plan import plan_lines
 from envdoctor.repair.apply import Repairer, changes_in, conda_packages_in, require_known_patch
+from envdoctor.repair.environment import Environment
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.site import Site
 from envdoctor.repair.triton_patch import TritonPatch
 from envdoctor.repair.undo import undo
 
@@ -107,13 +107,13 @@ class _Command:
         self._report = self._judge(first)
         self._advisor = self._doctor.advisor(self._report, self._request)
         speller = self._advisor.speller
-        self._site = Site(speller.installer.python, self._request.host)
-        self._runner = Runner(self._site, speller.installer, self._say, speller.shell.command)
+        self._environment = Environment(speller.installer.python, self._request.host)
+        self._runner = Runner(self._environment, speller.installer, self._say, speller.shell.command)
         self.diff: list[str] = []
 
     def run(self) -> None:
         if self._args.undo:
-            undo(self._site, self._runner, self._outcome)
+            undo(self._environment, self._runner, self._outcome)
         elif self._args.patch:
             self._patch()
         else:
@@ -122,14 +122,16 @@ class _Command:
             self.offer_undo()
 
     def offer_undo(self) -> None:
-        outcome, entries = self._outcome, Journal(self._site).entries
+        outcome, entries = self._outcome, Journal(self._environment).entries
         if not entries:
             return
         # The undo that is offered after an --apply must not be that of another, finished repair.
         if self._args.apply and not outcome.changed and entries[-1].finished:
             return
         speller = self._advisor.speller
-        outcome.undo = speller.shell.command([*speller.program, "fix", "--undo", "--python", self._site.executable])
+        outcome.undo = speller.shell.command(
+            [*speller.program, "fix", "--undo", "--python", self._environment.executable]
+        )
         if outcome.result == "undone":
             outcome.notes.append(f"earlier repairs that are still in place: {len(entries)}")
         elif self._args.apply and not outcome.changed:
@@ -191,7 +193,7 @@ class _Command:
     def _carry_out(self, steps: Sequence[Step], repairer: Repairer) -> None:
         outcome, changes = self._outcome, changes_in(steps)
         if changes:
-            self._site.require_changeable()
+            self._environment.require_changeable()
         if steps and not self._args.yes and not (sys.stdin and sys.stdin.isatty()):
             raise UsageError("there is no terminal to ask on, so nothing was changed; pass --yes to apply")
         if not changes:
@@ -204,7 +206,7 @@ class _Command:
             outcome.notes.append("nothing was changed")
 
     def _repairer(self, request: Request) -> Repairer:
-        return Repairer(self._site, self._runner, TritonPatch(request, self._doctor.matrix), self._show_diff)
+        return Repairer(self._environment, self._runner, TritonPatch(request, self._doctor.matrix), self._show_diff)
 
     def _judge(self, request: Request) -> Report:
         with progress_display(wanted=request.depth != "quick") as progress:

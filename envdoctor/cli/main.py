@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from envdoctor import __version__
-from envdoctor.cli.orphans import no_orphans
 from envdoctor.cli.progress import say
-from envdoctor.cli.signals import Signals
+from envdoctor.cli.shutdown import Signals, leave_nothing, no_orphans
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.probes.limits import limit_reached
 
@@ -75,7 +74,7 @@ def run_and_exit() -> NoReturn:
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
     finally:
-        _leave_nothing()
+        leave_nothing()
     if signals.first:
         code = 128 + signals.first
     if code == 128 + signal.SIGINT:
@@ -95,13 +94,6 @@ def _share_one_heap() -> None:
             import ctypes
 
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
-def _leave_nothing() -> None:
-    """What a signal kept the command from clearing away. A module that was never imported has nothing."""
-    for module, function in (("process", "kill_running"), ("scratch", "remove_all")):
-        if clear := getattr(sys.modules.get(f"envdoctor.probes.{module}"), function, None):
-            clear()
 
 
 def _run(arguments: list[str]) -> int:

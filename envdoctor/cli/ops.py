@@ -8,7 +8,7 @@ from envdoctor.cli.options import add_timeout_option
 from envdoctor.cli.output import add_output_options, emit, save
 from envdoctor.cli.progress import progress_display
 from envdoctor.portability.ops.graphviz import check_drawable, picture
-from envdoctor.portability.ops.running import BACKENDS, Question, study
+from envdoctor.portability.ops.study import BACKENDS, Question, study
 from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
 from envdoctor.render.ops import ops_document, ops_lines

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from envdoctor.cluster.environments import Environments
-from envdoctor.cluster.leading import Leader
-from envdoctor.cluster.node import DEPUTIES, Job, Node
+from envdoctor.cluster.leader import Leader
+from envdoctor.cluster.node import CANDIDATES, Job, Node
 from envdoctor.cluster.roster import Farewell
 from envdoctor.model.cluster import ClusterReport
 from envdoctor.model.report import Report
@@ -19,16 +19,16 @@ from envdoctor.probes.scratch import scratch_folder
 _PARTING_SECONDS = 2.0
 Publish = Callable[[ClusterReport], None]
 # Given what went wrong, and this node's own report if there is one.
-Complain = Callable[[str, Report | None], None]
+ReportAlone = Callable[[str, Report | None], None]
 
 
-def run_node(job: Job, publish: Publish, complain: Complain) -> int:
+def run_node(job: Job, publish: Publish, report_alone: ReportAlone) -> int:
     """Returns the exit code, which is the report's on every node that learns it."""
     with scratch_folder() as folder:
         node = Node(job, Path(folder))
         with _signals_noted(node):
             try:
-                code = _follow(node, complain)
+                code = _follow(node, report_alone)
                 code = _lead(node, publish) if code is None else code
             finally:
                 with process.stopped():
@@ -51,7 +51,7 @@ def _signals_noted(node: Node) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _follow(node: Node, complain: Complain) -> int | None:
+def _follow(node: Node, report_alone: ReportAlone) -> int | None:
     """None when it falls to this node to report."""
     roster, planned = node.roster, False
 
@@ -74,20 +74,20 @@ def _follow(node: Node, complain: Complain) -> int | None:
     if parting := farewell():
         _sign_off(node)
         return parting.exit_code if parting.exit_code in (0, 1, 2) else 3
-    # Without the store every deputy would take itself for the last one left.
+    # Without the store every candidate would take itself for the last one left.
     may_report = node.number == 0 or not node.is_cut_off()
     if may_report and _leader(node) == node.number and (roster.has_joined(node.number) or node.signal):
         return None
     if node.signal:
         _sign_off(node)
         return 3
-    return _alone(node, complain)
+    return _alone(node, report_alone)
 
 
 def _leader(node: Node) -> int | None:
-    """The first of the deputies that is alive, or may yet join."""
+    """The first of the candidates that is alive, or may yet join."""
     roster, may_join = node.roster, time.monotonic() < node.gathered_by
-    for number in range(min(DEPUTIES, node.job.launch.nodes)):
+    for number in range(min(CANDIDATES, node.job.launch.nodes)):
         if number == node.number or roster.is_alive(number) or (may_join and not roster.has_joined(number)):
             return number
     return None
@@ -122,14 +122,14 @@ def _sign_off(node: Node) -> None:
     node.wait(is_delivered, time.monotonic() + _PARTING_SECONDS, despite_signal=True)
 
 
-def _alone(node: Node, complain: Complain) -> int:
+def _alone(node: Node, report_alone: ReportAlone) -> int:
     """Without the others, this node's own diagnosis is all that can be said."""
     node.wait(lambda: node.diagnosis, node.deadline)
     snapshot = (node.diagnosis or {}).get("snapshot")
     report = node.job.doctor.report(Environments().snapshot_of(snapshot)) if snapshot else None
     has_joined = node.roster.has_joined(node.number)
     silence = "no word came from the node that reports" if has_joined else "the store was not reached within --timeout"
-    complain(f"{node.status.host} (node rank {node.number}): {node.mailbox.failure or silence}", report)
+    report_alone(f"{node.status.host} (node rank {node.number}): {node.mailbox.failure or silence}", report)
     # It cannot learn when the report is out, and its launcher may be the one that hosts the store.
     if not has_joined:
         node.wait(lambda: False, node.deadline)

@@ -12,7 +12,7 @@ from pathlib import Path
 from envdoctor.cluster.files import saved_snapshot
 from envdoctor.cluster.launch import Launch
 from envdoctor.cluster.mailbox import Mailbox
-from envdoctor.cluster.roster import Plan, Roster, Status
+from envdoctor.cluster.roster import AllReducePlan, Roster, Status
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
@@ -23,7 +23,7 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.own_command import for_module
 
 # So many of the first nodes may report, each if those before it cannot.
-DEPUTIES = 3
+CANDIDATES = 3
 _BEAT_SECONDS = 0.5
 _PAUSE = 0.1
 # Shares of --timeout. A hung smoke test ends early enough for its node to say so.
@@ -55,7 +55,7 @@ class Node:
         self._spoke, self._diagnosis_posted = 0.0, False
         pythons = list(dict.fromkeys([job.python, sys.executable]))
         self.mailbox = Mailbox(self._host, pythons, job.launch, folder, job.timeout + 5)
-        watched = {*range(min(DEPUTIES, job.launch.nodes)), self.number}
+        watched = {*range(min(CANDIDATES, job.launch.nodes)), self.number}
         self.mailbox.watch(f"status-{node}" for node in sorted(watched))
         threading.Thread(target=self._diagnose, daemon=True).start()
 
@@ -78,7 +78,7 @@ class Node:
         """A store that hangs shows in that this node no longer hears itself."""
         return bool(self.mailbox.failure or self.roster.loss(self.number))
 
-    def take_part(self, plan: Plan) -> None:
+    def take_part(self, plan: AllReducePlan) -> None:
         """Start a child for each of the launcher's workers on this node."""
         launch, first = self.job.launch, sum(plan.workers[: plan.tokens.index(self.status.token)])
         shared = {

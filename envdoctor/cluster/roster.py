@@ -16,7 +16,7 @@ _MOST_WORKERS = 1024
 
 
 @frozen
-class Plan:
+class AllReducePlan:
     """An all-reduce. Nodes take their ranks in the order of their tokens."""
 
     backend: Backend
@@ -43,7 +43,7 @@ class Status:
     phase: Literal["working", "signalled", "finished"] = "working"
     ranks: tuple[RankResult, ...] = ()
     # These two only from the node that reports.
-    plan: Plan | None = None
+    plan: AllReducePlan | None = None
     farewell: Farewell | None = None
 
 

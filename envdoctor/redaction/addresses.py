@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
-from envdoctor.redaction.spans import Span
+from envdoctor.redaction import Hit
 from envdoctor.redaction.vocabulary import is_public_package
 
 _IDENTIFIER = re.compile(
@@ -44,16 +44,16 @@ _NETWORK_WORD = re.compile(
 )
 
 
-def identifiers(text: str) -> Iterator[Span]:
-    return (Span(*found.span(), found.lastgroup) for found in _IDENTIFIER.finditer(text))
+def identifiers(text: str) -> Iterator[Hit]:
+    return (Hit(*found.span(), found.lastgroup) for found in _IDENTIFIER.finditer(text))
 
 
-def ipv6(text: str) -> Iterator[Span]:
+def ipv6(text: str) -> Iterator[Hit]:
     for found in _IPV6.finditer(text):
         # A colon after it may be the sentence's.
         for candidate in (found[0], found[0].removesuffix(":")):
             if _is_address(candidate):
-                yield Span(found.start(), found.start() + len(candidate), "address")
+                yield Hit(found.start(), found.start() + len(candidate), "address")
                 break
 
 
@@ -65,14 +65,14 @@ def _is_address(text: str) -> bool:
     return True
 
 
-def ipv4(text: str, versions: frozenset[str]) -> Iterator[Span]:
+def ipv4(text: str, versions: frozenset[str]) -> Iterator[Hit]:
     for found in _IPV4.finditer(text):
         numbers = [int(part) for part in found[0].split(".")]
         is_an_address = max(numbers) <= 255 and numbers[0] not in (0, 127)
         before, after = text[max(0, found.start() - _NEAR) : found.start()], text[found.end() : found.end() + 10]
         has_port = re.match(r"[:<]\d", after) is not None
         if is_an_address and (has_port or not (found[0] in versions or _is_version(numbers, before, after))):
-            yield Span(*found.span(), "address")
+            yield Hit(*found.span(), "address")
 
 
 def _is_version(numbers: list[int], before: str, after: str) -> bool:

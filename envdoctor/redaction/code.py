@@ -89,7 +89,8 @@ def without_private_source(text: str, is_public_file: Callable[[str], bool], hid
         indent = len(line) - len(line.lstrip())
         frame = _FRAME.fullmatch(line)
         if not frame and depth is not None and indent > depth:
-            kept += [line] * is_shown
+            if is_shown:
+                kept.append(line)
             continue
         if not frame and indent >= _SOURCE_INDENT:
             headless.append(line)

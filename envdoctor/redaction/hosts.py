@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
+from envdoctor.redaction import Hit
 from envdoctor.redaction.secrets import NOT_A_HOST
-from envdoctor.redaction.spans import Span
 from envdoctor.redaction.vocabulary import is_public_name, is_public_package, names_a_machine
 
 # A company's other hosts may be its own network's.
@@ -101,25 +101,25 @@ def is_host_key(key: str) -> bool:
     return re.search(rf"(?i)(?<![a-z]){_HOST_KEY}$", key) is not None
 
 
-def accounts(text: str) -> Iterator[Span]:
+def accounts(text: str) -> Iterator[Hit]:
     """An e-mail address, or `user@host`."""
     for found in _ACCOUNT.finditer(text):
         is_version = re.fullmatch(r"v?\d+(?:\.\d+){0,2}", found[1])
         is_repository = found[0] in ("git@github.com", "git@gitlab.com") or ".git@" in found[0]
         if not is_version and not is_repository:
-            yield Span(*found.span(), "email")
+            yield Hit(*found.span(), "email")
 
 
-def domain_names(text: str, is_module: Callable[[str], bool]) -> Iterator[Span]:
+def domain_names(text: str, is_module: Callable[[str], bool]) -> Iterator[Hit]:
     for found in _DOTTED.finditer(text):
         start, end = found.span()
         before, after = text[max(0, start - 10) : start], text[end : end + 8]
         if is_public_site(found[0]):
-            yield Span(start, end, None)
+            yield Hit(start, end, None)
         elif is_module(found[0]) and (found[0].endswith(".io") or _stands_in_code(before, after)):
             continue
         elif _is_domain(found[0].lower(), before, after):
-            yield Span(start, end, "host")
+            yield Hit(start, end, "host")
 
 
 def _stands_in_code(before: str, after: str) -> bool:
@@ -139,15 +139,15 @@ def _is_domain(name: str, before: str, after: str) -> bool:
     return could_be_a_host and "_" not in name and not _FILE.fullmatch(name) and not is_public_name(name)
 
 
-def listed_hosts(text: str) -> Iterator[Span]:
+def listed_hosts(text: str) -> Iterator[Hit]:
     """`NO_PROXY=a,b`, `hosts=['a', 'b']`"""
     for listed in _LIST.finditer(text):
         for found in re.finditer(rf"(?<![\w-]){_NAME}", listed[1]):
             if names_a_machine(found[0]) or not (is_public_name(found[0]) or is_public_site(found[0])):
-                yield Span(listed.start(1) + found.start(), listed.start(1) + found.end(), "host")
+                yield Hit(listed.start(1) + found.start(), listed.start(1) + found.end(), "host")
 
 
-def introduced_names(text: str) -> Iterator[Span]:
+def introduced_names(text: str) -> Iterator[Hit]:
     """A name of any shape, where the words around it say that it is a host's or a user's."""
     for found in _INTRODUCED.finditer(text):
         group = found.lastgroup or ""
@@ -156,4 +156,4 @@ def introduced_names(text: str) -> Iterator[Span]:
         # As in `server: Connection refused`.
         is_prose = found[0].endswith(f": {name}") and name.isalpha() and name.istitle()
         if not is_code and not is_prose and (names_a_machine(name) or not is_public_name(name)):
-            yield Span(*found.span(group), "user" if group == "user" else "host")
+            yield Hit(*found.span(group), "user" if group == "user" else "host")

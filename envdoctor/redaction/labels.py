@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from envdoctor.redaction.spans import Span
+from envdoctor.redaction import Hit
 
 _LOCAL = re.compile(r"(?:\A[=<>~!]{0,3}\d{1,12}|(?<![A-Za-z\d])v?\d{1,12}\.\d[\w.]{0,40})(?:\+|%2[Bb])([\w.@-]+)")
 _SEGMENT = re.compile(r"[^._-]+")
@@ -28,18 +28,18 @@ _ADDRESS = re.compile(r"(?<![^._-])\d{1,3}(?:[._-]\d{1,3}){3}(?![^._-])")
 _LEADING_BUILD = re.compile(rf"(?:{_BUILD}){{1,6}}(?=[A-Za-z])")
 
 
-def local_labels(text: str) -> Iterator[Span]:
+def local_labels(text: str) -> Iterator[Hit]:
     """From a label's first private segment to its last. The public ones around them stay."""
     for found in _LOCAL.finditer(text):
         label, offset = found[1], found.start(1)
         private = [each.span() for each in _SEGMENT.finditer(label) if not _PUBLIC_SEGMENT.fullmatch(each[0])]
         private += [each.span() for each in _ADDRESS.finditer(label)]
         if not private:
-            yield Span(*found.span(), None)
+            yield Hit(*found.span(), None)
             continue
         start, end = min(private)[0], max(end for _, end in private)
         if build := _LEADING_BUILD.match(label, start, end):
             start = build.end()
-        yield Span(found.start(), offset + start, None)
-        yield Span(offset + start, offset + end, "label")
-        yield Span(offset + end, found.end(), None)
+        yield Hit(found.start(), offset + start, None)
+        yield Hit(offset + start, offset + end, "label")
+        yield Hit(offset + end, found.end(), None)

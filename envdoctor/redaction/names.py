@@ -1,9 +1,10 @@
-"""The private names that are known, found again in any text and any spelling."""
+"""The private names that are known, found again in any text, whatever its case and separators."""
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 
-from envdoctor.redaction.spans import Span
+from envdoctor.redaction import Hit
 
 _PART = re.compile(r"[A-Za-z]+|\d+|[-_.]+|.", re.DOTALL)
 _LONGEST = 255
@@ -24,34 +25,32 @@ class Names:
     def add(self, name: str, label: str) -> None:
         if len(name) > _LONGEST:
             return
-        spelling = ""
-        for part in _PART.findall(name):
-            spelling += _spelled(part)
-            self._beginnings.add(spelling)
-        self._labels.setdefault(spelling, label)
+        parts = list(map(_normalised, _PART.findall(name)))
+        self._beginnings.update(accumulate(parts))
+        self._labels.setdefault("".join(parts), label)
 
     def label_of(self, name: str) -> str | None:
-        return self._labels.get("".join(map(_spelled, _PART.findall(name))))
+        return self._labels.get("".join(map(_normalised, _PART.findall(name))))
 
-    def find(self, text: str) -> Iterator[Span]:
+    def find(self, text: str) -> Iterator[Hit]:
         """The longest at each place."""
         parts = list(_PART.finditer(text))
         end = 0
         for first, part in enumerate(parts):
-            if part.start() >= end and (span := self._longest(parts, first)):
-                yield span
-                end = span.end
+            if part.start() >= end and (hit := self._longest(parts, first)):
+                yield hit
+                end = hit.end
 
-    def _longest(self, parts: list[re.Match[str]], first: int) -> Span | None:
-        longest, spelling = None, ""
+    def _longest(self, parts: list[re.Match[str]], first: int) -> Hit | None:
+        longest, key = None, ""
         for position in range(first, len(parts)):
-            spelling += _spelled(parts[position][0])
-            if spelling not in self._beginnings:
+            key += _normalised(parts[position][0])
+            if key not in self._beginnings:
                 break
-            if spelling in self._labels:
-                longest = Span(parts[first].start(), parts[position].end(), self._labels[spelling])
+            if key in self._labels:
+                longest = Hit(parts[first].start(), parts[position].end(), self._labels[key])
         return longest
 
 
-def _spelled(part: str) -> str:
+def _normalised(part: str) -> str:
     return "-" if part[0] in "-_." else part.lower()

@@ -33,7 +33,7 @@ class PublicPackages:
         self._present: set[str] = set()
         # What the snapshot shows of a top-level module's owner counts over what the table says of its name.
         self._is_public_module: dict[str, bool] = {}
-        # Of public distributions, as their RECORD spells them.
+        # Of public distributions, as their RECORD lists them.
         self.files: set[str] = set()
         # The shared libraries that their published builds ask for.
         self.libraries: set[str] = set()
@@ -111,7 +111,7 @@ def _wanted_libraries(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
         package, needer = snapshot.distribution(fault.package), fault.needed_by
         if not (package and needer and package.name in needer.owners) or package.editable:
             continue
-        if not any(span.label for span in local_labels(package.version)):
+        if not any(hit.label for hit in local_labels(package.version)):
             yield from (
                 (package.name, name) for name in (fault.library, needer.name) if name and _SONAME.fullmatch(name)
             )

@@ -133,10 +133,10 @@ class Redactor:
         written = []
         for part in PLACEHOLDER.split(text):
             position = 0
-            spans = [] if PLACEHOLDER.fullmatch(part) else list(self._names.find(part))
-            stretches = list(code.public_code(part, self.public)) if spans else []
+            hits = [] if PLACEHOLDER.fullmatch(part) else list(self._names.find(part))
+            stretches = list(code.public_code(part, self.public)) if hits else []
             starts, inside = {start for start, _ in stretches}, {at for each in stretches for at in range(*each)}
-            for start, end, label in spans:
+            for start, end, label in hits:
                 is_public_code = start in inside if label in _OF_CODE else start in starts and label != "secret"
                 if (label in only or not only) and not is_public_code:
                     written += [part[position:start], self._hide("name", part[start:end])]
@@ -174,7 +174,7 @@ class Redactor:
             name = component[0]
             is_own = is_in_a_package and (self._names.label_of(name) in _OF_CODE or self.public.is_here(name))
             is_marked = (self._names.label_of(name) and not is_own) or any(label for _, label in self._pieces(name))
-            names_a_package = not is_in_a_package and any(span.label == "package" for span in self._names.find(name))
+            names_a_package = not is_in_a_package and any(hit.label == "package" for hit in self._names.find(name))
             if is_marked or names_a_package or not is_public:
                 stem = paths.stem(name)
                 label = "user" if paths.is_home(component) else "name"

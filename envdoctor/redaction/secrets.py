@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from envdoctor.redaction import Hit
 from envdoctor.redaction.randomness import is_random
-from envdoctor.redaction.spans import Span
 from envdoctor.redaction.vocabulary import is_public_name, is_public_word
 
 _KEY_BLOCK = re.compile(
@@ -86,13 +86,13 @@ _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 _BEFORE_A_COMMIT = re.compile(r"(?i)(?:commit|revision|git(?:[ _-](?:hash|sha|version))?)\W{1,4}$")
 
 
-def key_blocks(text: str) -> Iterator[Span]:
-    return (Span(*found.span(), "secret") for found in _KEY_BLOCK.finditer(text))
+def key_blocks(text: str) -> Iterator[Hit]:
+    return (Hit(*found.span(), "secret") for found in _KEY_BLOCK.finditer(text))
 
 
-def logins(text: str) -> Iterator[Span]:
+def logins(text: str) -> Iterator[Hit]:
     """`user:password` in a URL, before `@host`, or on the command line of curl, mysql or sshpass."""
-    return (Span(*found.span(found.lastindex or 0), "secret") for found in _LOGIN.finditer(text))
+    return (Hit(*found.span(found.lastindex or 0), "secret") for found in _LOGIN.finditer(text))
 
 
 def is_secret_key(key: str) -> bool:
@@ -107,7 +107,7 @@ def _words_of(key: str) -> str:
     return _WORD_BREAK.sub("_", key[-_LONGEST_KEY:]).strip("_").lower()
 
 
-def keyed_values(text: str) -> Iterator[Span]:
+def keyed_values(text: str) -> Iterator[Hit]:
     """In the syntax of a shell, Python, JSON, YAML, XML, a header, a query, a connection string or a sentence."""
     end = 0
     for key in _KEY.finditer(text):
@@ -122,7 +122,7 @@ def keyed_values(text: str) -> Iterator[Span]:
                 end = found.start(group) + len(value)
                 if key[0].lower().endswith(("cookie", "authorization")) and (pairs := _FURTHER_PAIRS.match(text, end)):
                     end = pairs.end()
-                yield Span(found.start(group), end, "secret")
+                yield Hit(found.start(group), end, "secret")
 
 
 def _is_secret(key: str, value: str, found: re.Match[str]) -> bool:
@@ -159,11 +159,11 @@ def _looks_like_a_secret(value: str) -> bool:
     return bool(is_mixed or is_random(value)) and not is_public_name(value)
 
 
-def symbols(text: str) -> Iterator[Span]:
-    return (Span(*found.span(), None) for found in _SYMBOL.finditer(text))
+def symbols(text: str) -> Iterator[Hit]:
+    return (Hit(*found.span(), None) for found in _SYMBOL.finditer(text))
 
 
-def tokens(text: str) -> Iterator[Span]:
+def tokens(text: str) -> Iterator[Hit]:
     end = 0
     for found in _WORD.finditer(text):
         word, start = found[0], found.start()
@@ -173,4 +173,4 @@ def tokens(text: str) -> Iterator[Span]:
         if not is_commit and not _NOT_A_TOKEN.fullmatch(word) and (_PREFIXED.match(word) or is_random(word)):
             rest = _REST_OF_A_TOKEN.match(text, found.end())
             end = rest.end() if rest else found.end()
-            yield Span(start, end, "secret")
+            yield Hit(start, end, "secret")

@@ -8,12 +8,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from envdoctor.redaction import addresses, hosts, labels, secrets
-from envdoctor.redaction.spans import Span
+from envdoctor.redaction import Hit, addresses, hosts, labels, secrets
 
 # No installer takes one for a package, and no path has one by chance.
 PLACEHOLDER = re.compile(r"(<(?:user|host|package|name|secret|email|uuid|instance|address)-\d+>)")
-Rule = Callable[[str], Iterable[Span]]
+Rule = Callable[[str], Iterable[Hit]]
 
 
 def pieces(text: str, versions: frozenset[str], is_module: Callable[[str], bool]) -> list[tuple[str, str | None]]:
@@ -37,8 +36,8 @@ def pieces(text: str, versions: frozenset[str], is_module: Callable[[str], bool]
     return list(_cut(text, rules))
 
 
-def _placeholders(text: str) -> Iterator[Span]:
-    return (Span(*found.span(), None) for found in PLACEHOLDER.finditer(text))
+def _placeholders(text: str) -> Iterator[Hit]:
+    return (Hit(*found.span(), None) for found in PLACEHOLDER.finditer(text))
 
 
 def _cut(text: str, rules: tuple[Rule, ...]) -> Iterator[tuple[str, str | None]]:

@@ -46,7 +46,7 @@ def _lost_symptoms(private: Snapshot, public: Snapshot, redactor: Redactor) -> I
     """A message may be recognised by something private, such as a container's name. Then its reading is stored."""
     for before, after in zip(private.smoke, public.smoke, strict=True):
         symptoms = unread_symptoms(before, private)
-        if list(map(_gist, symptoms)) == list(map(_gist, unread_symptoms(after, public))):
+        if list(map(_identity, symptoms)) == list(map(_identity, unread_symptoms(after, public))):
             continue
         rewrite = partial(_excerpt, redactor, _words_of(before) - _words_of(after))
         for symptom in symptoms:
@@ -67,7 +67,7 @@ def _excerpt(redactor: Redactor, hidden: set[str], text: str) -> str:
     return _WORD.sub(without, redactor(text, None, ""))
 
 
-def _gist(symptom: Symptom) -> tuple[str, bool, set[str]]:
+def _identity(symptom: Symptom) -> tuple[str, bool, set[str]]:
     return symptom.signature, symptom.warned, set(symptom.values)
 
 

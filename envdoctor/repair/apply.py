@@ -13,14 +13,14 @@ from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step, Uninstall
 from envdoctor.model.outcome import Outcome
 from envdoctor.model.versions import canonical_name
 from envdoctor.repair import files, triton_patch
-from envdoctor.repair.changes import Installed, PackageChange, Renamed
+from envdoctor.repair.changes import PackageChange, Renamed
+from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.packages import is_installable, same_release
+from envdoctor.repair.packages import is_installable
 from envdoctor.repair.recording import run_recorded
-from envdoctor.repair.site import Site, StepFailed
 from envdoctor.repair.triton_patch import Correction, TritonPatch
 
 
@@ -46,7 +46,7 @@ def conda_packages_in(steps: Sequence[Step], conda: Conda) -> list[str]:
 
 @dataclass
 class Repairer:
-    site: Site
+    environment: Environment
     runner: Runner
     patch: TritonPatch
     show_diff: Callable[[list[str]], None]
@@ -64,7 +64,7 @@ class Repairer:
                 except StepFailed as error:
                     raise UsageError(str(error)) from error
         names = _names(steps)
-        installed = Inventory(self.site).packages if names else {}
+        installed = Inventory(self.environment).packages if names else {}
         fragile = [installed[name] for name in names if name in installed and not is_installable(installed[name])]
         return [f"{package} is not from an index, so --undo could not bring it back" for package in fragile]
 
@@ -74,8 +74,8 @@ class Repairer:
 
     def apply(self, steps: Sequence[Step], outcome: Outcome) -> None:
         """The outcome is filled as the work goes on, so that it is true after an interruption too."""
-        with self.site.locked():
-            journal = Journal(self.site)
+        with self.environment.locked():
+            journal = Journal(self.environment)
             journal.begin()
             try:
                 self._rehearse(steps)
@@ -111,7 +111,7 @@ class Repairer:
     def _install(self, steps: list[PackageStep], journal: Journal, outcome: Outcome) -> None:
         commands = [command for step in steps for command in self.runner.installer.commands(step)]
         change = PackageChange(_names(steps), before=(), after=())
-        run_recorded([*self.runner.bootstrap, *commands], change, self.runner, journal, outcome, _describe_move)
+        run_recorded([*self.runner.bootstrap, *commands], change, self.runner, journal, outcome)
 
     def _change_files(self, steps: list[Step], journal: Journal, outcome: Outcome) -> None:
         for step in steps:
@@ -123,7 +123,7 @@ class Repairer:
     def _correction(self) -> Correction | None:
         """Shown again only if an installer, or another run, has changed the file since."""
         correction = self.patch.correction()
-        if correction and not self.site.owns(correction.path):
+        if correction and not self.environment.owns(correction.path):
             raise StepFailed(f"{correction.path} is outside this environment, so it is left alone")
         if correction and correction != self._shown:
             self.show_diff(correction.diff)
@@ -132,19 +132,19 @@ class Repairer:
 
     def _patch(self, correction: Correction, journal: Journal, outcome: Outcome) -> None:
         cases = self.patch.cases()
-        edit = files.describe_edit(self.site, correction.path, correction.before, correction.after)
+        edit = files.describe_edit(self.environment, correction.path, correction.before, correction.after)
         changed_before = outcome.changed
         try:
             with uninterrupted():
                 journal.add(edit)
                 outcome.changed = True
-                files.make_edit(self.site, edit, correction.after)
+                files.make_edit(self.environment, edit, correction.after)
             self.runner.say("patched; compiling a test kernel")
             proofs = list(self.patch.prove(cases))
         except BaseException as error:
             # A patch that is not proven never stays.
             with uninterrupted():
-                files.revert_edit(self.site, edit)
+                files.revert_edit(self.environment, edit)
                 outcome.changed = changed_before
                 journal.amend(edit, None)
             if isinstance(error, StepFailed | OSError):
@@ -177,13 +177,3 @@ def _names(steps: Sequence[Step]) -> tuple[str, ...]:
             case Rebuild(name):
                 names.append(name)
     return tuple(dict.fromkeys(map(canonical_name, names)))
-
-
-def _describe_move(old: Installed | None, new: Installed | None) -> str:
-    if new is None:
-        return f"removed {old}"
-    if old is None:
-        return f"installed {new}"
-    if same_release(old, new):
-        return f"installed {new} again"
-    return f"replaced {old} with {str(new).removeprefix(f'{new.name} ')}"

@@ -119,7 +119,7 @@ Change: TypeAlias = FileEdit | Renamed | PackageChange | Restoration
 
 
 @frozen
-class Entry:
+class JournalEntry:
     """One `fix --apply`."""
 
     started: str

@@ -11,14 +11,14 @@ from typing import Literal
 
 from envdoctor.atomic import write_atomically
 from envdoctor.repair.changes import FileEdit, Leftover, RecordRow
+from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.packages import same_time
-from envdoctor.repair.site import Site, StepFailed
 
 
-def describe_edit(site: Site, path: str, before: bytes, after: bytes) -> FileEdit:
-    rows = (_record_row(site, record, path, after) for record in _records_beside(site, path))
+def describe_edit(environment: Environment, path: str, before: bytes, after: bytes) -> FileEdit:
+    rows = (_record_row(environment, record, path, after) for record in _records_beside(environment, path))
     return FileEdit(
-        path=os.path.relpath(path, site.prefix),
+        path=os.path.relpath(path, environment.prefix),
         before=base64.b64encode(before).decode(),
         mode=os.stat(path).st_mode & 0o777,
         after_sha256=hashlib.sha256(after).hexdigest(),
@@ -27,15 +27,15 @@ def describe_edit(site: Site, path: str, before: bytes, after: bytes) -> FileEdi
     )
 
 
-def make_edit(site: Site, edit: FileEdit, after: bytes) -> None:
-    _replace_source(site, edit, after)
+def make_edit(environment: Environment, edit: FileEdit, after: bytes) -> None:
+    _replace_source(environment, edit, after)
     for row in edit.records:
-        _swap_row(os.path.join(site.prefix, row.path), row.before, row.after)
+        _swap_row(os.path.join(environment.prefix, row.path), row.before, row.after)
 
 
-def state_of(site: Site, edit: FileEdit) -> Literal["original", "edited", "changed", "gone"]:
+def state_of(environment: Environment, edit: FileEdit) -> Literal["original", "edited", "changed", "gone"]:
     """`edited` is envdoctor's edit, and `changed` is someone else's."""
-    now = site.host.read_bytes(os.path.join(site.prefix, edit.path))
+    now = environment.host.read_bytes(os.path.join(environment.prefix, edit.path))
     if now is None:
         return "gone"
     if now == base64.b64decode(edit.before):
@@ -43,14 +43,14 @@ def state_of(site: Site, edit: FileEdit) -> Literal["original", "edited", "chang
     return "edited" if hashlib.sha256(now).hexdigest() == edit.after_sha256 else "changed"
 
 
-def revert_edit(site: Site, edit: FileEdit) -> None:
+def revert_edit(environment: Environment, edit: FileEdit) -> None:
     """Safe to repeat, from wherever an edit or a revert was cut short."""
     for each in (edit.path, *(row.path for row in edit.records)):
-        sweep(os.path.dirname(os.path.join(site.prefix, each)))
-    if state_of(site, edit) == "edited":
-        _replace_source(site, edit, base64.b64decode(edit.before))
+        sweep(os.path.dirname(os.path.join(environment.prefix, each)))
+    if state_of(environment, edit) == "edited":
+        _replace_source(environment, edit, base64.b64decode(edit.before))
     for row in edit.records:
-        _swap_row(os.path.join(site.prefix, row.path), row.after, row.before)
+        _swap_row(os.path.join(environment.prefix, row.path), row.after, row.before)
 
 
 def is_broken_metadata(path: str) -> bool:
@@ -58,25 +58,25 @@ def is_broken_metadata(path: str) -> bool:
     return any(part.endswith(".dist-info") and not part.startswith("~") for part in Path(path).parts)
 
 
-def remove_leftovers(site: Site, leftovers: Iterable[Leftover], owned: set[str]) -> int:
+def remove_leftovers(environment: Environment, leftovers: Iterable[Leftover], owned: set[str]) -> int:
     """Delete those that nobody has written to or installed since, and the emptied folders. Returns how many."""
     count = 0
     for leftover in leftovers:
-        path = os.path.normpath(os.path.join(site.prefix, leftover.path))
-        if path in owned or not os.path.lexists(path) or not site.owns(path):
+        path = os.path.normpath(os.path.join(environment.prefix, leftover.path))
+        if path in owned or not os.path.lexists(path) or not environment.owns(path):
             continue
         if same_time(leftover.mtime, os.lstat(path).st_mtime_ns):
             for each in (path, *_bytecode(path)):
                 os.unlink(each)
-            _prune(site, os.path.dirname(path))
+            _prune(environment, os.path.dirname(path))
             count += 1
     return count
 
 
-def _prune(site: Site, folder: str) -> None:
+def _prune(environment: Environment, folder: str) -> None:
     """An empty folder would still be imported, as a namespace package."""
     with contextlib.suppress(OSError):
-        while site.owns(folder):
+        while environment.owns(folder):
             with contextlib.suppress(FileNotFoundError):
                 os.rmdir(os.path.join(folder, "__pycache__"))
             os.rmdir(folder)
@@ -103,14 +103,14 @@ def sweep(folder: str) -> None:
         path.unlink(missing_ok=True)
 
 
-def _replace_source(site: Site, edit: FileEdit, content: bytes) -> None:
-    path = os.path.join(site.prefix, edit.path)
+def _replace_source(environment: Environment, edit: FileEdit, content: bytes) -> None:
+    path = os.path.join(environment.prefix, edit.path)
     # Bytecode first: some of it is never checked against its source.
     for stale in _bytecode(path):
         os.unlink(stale)
     write_atomically(path, content)
     if edit.had_bytecode:
-        site.host.ask([site.executable, "-I", "-S", "-B", "-m", "py_compile", path])
+        environment.host.ask([environment.executable, "-I", "-S", "-B", "-m", "py_compile", path])
 
 
 def _bytecode(path: str) -> list[str]:
@@ -118,19 +118,19 @@ def _bytecode(path: str) -> list[str]:
     return glob.glob(glob.escape(os.path.join(folder, "__pycache__", name.removesuffix(".py"))) + ".*.pyc*")
 
 
-def _records_beside(site: Site, path: str) -> list[Path]:
-    folders = (folder for folder in site.package_folders if path.startswith(folder + os.sep))
+def _records_beside(environment: Environment, path: str) -> list[Path]:
+    folders = (folder for folder in environment.package_folders if path.startswith(folder + os.sep))
     return [record for folder in folders for record in sorted(Path(folder).glob("*.dist-info/RECORD"))]
 
 
-def _record_row(site: Site, record: Path, path: str, content: bytes) -> RecordRow | None:
+def _record_row(environment: Environment, record: Path, path: str, content: bytes) -> RecordRow | None:
     name = Path(path).relative_to(record.parent.parent).as_posix()
-    lines = (site.host.read_text(str(record)) or "").splitlines()
+    lines = (environment.host.read_text(str(record)) or "").splitlines()
     before = next((line for line in lines if line.startswith(f"{name},")), None)
-    if before is None or not site.owns(str(record)):
+    if before is None or not environment.owns(str(record)):
         return None
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-    return RecordRow(os.path.relpath(record, site.prefix), before, f"{name},sha256={digest},{len(content)}")
+    return RecordRow(os.path.relpath(record, environment.prefix), before, f"{name},sha256={digest},{len(content)}")
 
 
 def _swap_row(record: str, old: str, new: str) -> None:

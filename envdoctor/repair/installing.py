@@ -14,8 +14,8 @@ from envdoctor.fixes.installers import Command, Installer, split_variables
 from envdoctor.frozen import frozen
 from envdoctor.probes.host import Host
 from envdoctor.probes.relatives import descendants
+from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.interruptions import uninterrupted
-from envdoctor.repair.site import Site, StepFailed
 
 # pip before 22.2, and uv's uninstall before it had one.
 _NO_DRY_RUN = re.compile(r"(no such option: |unexpected argument ')--dry-run")
@@ -26,11 +26,11 @@ _SPECIAL_TO_CMD = re.compile(r'[&|<>^%!"\r\n]')
 
 @frozen
 class Runner:
-    site: Site
+    environment: Environment
     installer: Installer
     say: Callable[[str], None]
     # Writes a command for the user's shell.
-    spell: Callable[[Command], str] = shlex.join
+    for_shell: Callable[[Command], str] = shlex.join
 
     @property
     def bootstrap(self) -> list[Command]:
@@ -39,20 +39,20 @@ class Runner:
     def rehearse(self, command: Command) -> None:
         if command[1:4] == ["-m", "pip", "uninstall"]:
             return
-        self.say(f"dry run: {self.spell(command)}")
+        self.say(f"dry run: {self.for_shell(command)}")
         status, output = self._complete([*command, "--dry-run"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         if status and _NO_DRY_RUN.search(output):
             self.say("this installer is too old for --dry-run; going on without one")
         elif status:
             print(output[-_OUTPUT_KEPT:], file=sys.stderr)
-            raise StepFailed(f"the dry run of `{self.spell(command)}` failed")
+            raise StepFailed(f"the dry run of `{self.for_shell(command)}` failed")
 
     def run(self, command: Command, descriptors: tuple[int, ...]) -> None:
         """The installer inherits the descriptors, and has ended when this returns or raises."""
-        self.say(f"running: {self.spell(command)}")
+        self.say(f"running: {self.for_shell(command)}")
         status, _ = self._complete(command, descriptors, stdout=sys.stderr)
         if status:
-            raise StepFailed(f"`{self.spell(command)}` failed with status {status}")
+            raise StepFailed(f"`{self.for_shell(command)}` failed with status {status}")
 
     def _complete(self, command: Command, descriptors: tuple[int, ...] = (), **streams: Any) -> tuple[int, str]:
         child = None
@@ -70,7 +70,7 @@ class Runner:
     def _start(
         self, command: Command, descriptors: tuple[int, ...], streams: dict[str, Any]
     ) -> "subprocess.Popen[bytes]":
-        host, inherited = self.site.host, (*self.site.held, *descriptors)
+        host, inherited = self.environment.host, (*self.environment.held, *descriptors)
         # Windows has no `env` program.
         variables, command = split_variables(command)
         environ = {**host.environ, **variables}

@@ -18,7 +18,7 @@ from envdoctor.model.variants import VENDOR_TRITONS, parse_variant
 from envdoctor.model.versions import canonical_name, minor
 from envdoctor.probes.records import Record
 from envdoctor.repair.changes import Installed, Need
-from envdoctor.repair.site import Site
+from envdoctor.repair.environment import Environment
 
 # These carry no local tag, yet PyPI has another build of them, or none.
 _FROM_TORCHS_INDEX = (*VENDOR_TRITONS, "xformers")
@@ -35,21 +35,24 @@ class RecordedFile(NamedTuple):
 class Inventory:
     """Everything is read at once, so that it still describes that moment after an installer has run."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        python = {"python_full_version": site.python.version, "python_version": minor(site.python.version)}
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        python = {
+            "python_full_version": environment.python.version,
+            "python_version": minor(environment.python.version),
+        }
         self._markers = {name: str(value) for name, value in default_environment().items()} | python
         self.packages: dict[str, Installed] = {}
         # By key, then by absolute path. Bytecode is left out.
         self.files: dict[str, dict[str, RecordedFile]] = {}
         self.needs: dict[str, list[Need]] = {}
-        records = os.path.join(site.prefix, "conda-meta")
-        for name in site.host.list_dir(records, "*-*-*.json"):
+        records = os.path.join(environment.prefix, "conda-meta")
+        for name in environment.host.list_dir(records, "*-*-*.json"):
             self._add_conda_package(os.path.join(records, name))
         self._conda_keys = {path: key for key, files in self.files.items() for path in files}
         self._provided_by_conda: dict[str, str] = {}
-        for folder in reversed(site.package_folders):
-            for name in site.host.list_dir(folder):
+        for folder in reversed(environment.package_folders):
+            for name in environment.host.list_dir(folder):
                 # pip puts a tilde before what it has moved aside.
                 if name.endswith((*_METADATA_FOLDERS, ".egg-link")) and not name.startswith("~"):
                     self._add_distribution(os.path.join(folder, name))
@@ -63,7 +66,7 @@ class Inventory:
     def unowned_files(self) -> set[str]:
         """Those in the folders for packages that no package lists."""
         found: set[str] = set()
-        for top in self._site.package_folders:
+        for top in self._environment.package_folders:
             for folder, _, names in os.walk(top):
                 found.update(os.path.join(folder, name) for name in names if not name.endswith(".pyc"))
         return found - self.recorded_files()
@@ -91,7 +94,7 @@ class Inventory:
         if not installed:
             return None
         for path, recorded in self.files[key].items():
-            status = self._site.host.stat(path)
+            status = self._environment.host.stat(path)
             if status is None or status.st_mtime_ns <= installed or os.path.dirname(path).endswith(_METADATA_FOLDERS):
                 continue
             is_shared = any(path in files for other, files in self.files.items() if other != key)
@@ -110,7 +113,7 @@ class Inventory:
             if channel := _PUBLIC_CHANNEL.fullmatch(record.get("url") or ""):
                 package = replace(package, conda_channel=channel[1])
             needs = [_conda_need(spec) for spec in record.get("depends", ())]
-            files = dict(_conda_files(self._site.prefix, record))
+            files = dict(_conda_files(self._environment.prefix, record))
         self.packages[package.key], self.files[package.key], self.needs[package.key] = package, files, needs
 
     def _add_distribution(self, path: str) -> None:
@@ -121,7 +124,7 @@ class Inventory:
                 if listed in self._conda_keys:
                     self._provided_by_conda[key] = self._conda_keys[listed]
             return
-        record = Record(self._site.host, Distribution(key, ""), path)
+        record = Record(self._environment.host, Distribution(key, ""), path)
         if kind == "egg-link":
             package = Installed(key, "", origin="an editable install")
         elif kind == "egg-info" or (record.about.header("version") and record.text):
@@ -143,10 +146,10 @@ class Inventory:
                 self.packages[key] = replace(package, variant=torch.variant)
 
     def _read(self, folder: str, name: str) -> str:
-        return self._site.host.read_text(os.path.join(folder, name)) or ""
+        return self._environment.host.read_text(os.path.join(folder, name)) or ""
 
     def _mtime(self, path: str) -> int:
-        status = self._site.host.stat(path)
+        status = self._environment.host.stat(path)
         return status.st_mtime_ns if status else 0
 
     def _origin(self, path: str) -> str | None:

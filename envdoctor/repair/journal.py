@@ -8,27 +8,36 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from envdoctor.atomic import write_atomically
 from envdoctor.errors import UsageError
 from envdoctor.model.codec import decode, encode
-from envdoctor.repair.changes import Change, Entry, FileEdit, Installed, Leftover, PackageChange, Renamed, Restoration
+from envdoctor.repair.changes import (
+    Change,
+    FileEdit,
+    Installed,
+    JournalEntry,
+    Leftover,
+    PackageChange,
+    Renamed,
+    Restoration,
+)
+from envdoctor.repair.environment import Environment
 from envdoctor.repair.files import is_plain_rename, sweep
 from envdoctor.repair.inventory import Inventory
-from envdoctor.repair.older_journals import is_older, migrated
-from envdoctor.repair.packages import is_installable, same_installation
-from envdoctor.repair.site import Site
+from envdoctor.repair.packages import by_key, is_installable, pick, same_installation
 
 FORMAT = 1
 _SIZE_LIMIT = 256 * 1024 * 1024
 
 
 class Journal:
-    """To be changed only under the site's lock."""
+    """To be changed only under the environment's lock."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.path = os.path.join(site.state_folder, "journal.json")
+    def __init__(self, environment: Environment) -> None:
+        self.environment = environment
+        self.path = os.path.join(environment.state_folder, "journal.json")
         self.entries = self._read()
 
     @property
@@ -43,7 +52,7 @@ class Journal:
     def begin(self) -> None:
         """A repair that was cut short is continued, so that one undo takes back both attempts."""
         if not self.entries or self.entries[-1].finished:
-            self.entries.append(Entry(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())))
+            self.entries.append(JournalEntry(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())))
 
     def add(self, change: Change) -> None:
         self._store_newest(replace(self.entries[-1], changes=(*self.changes, change)))
@@ -74,36 +83,36 @@ class Journal:
     def finish(self) -> None:
         self._store_newest(replace(self.entries[-1], finished=True))
 
-    def _store_newest(self, newest: Entry) -> None:
+    def _store_newest(self, newest: JournalEntry) -> None:
         self._store([*self.entries[:-1], newest])
 
-    def _store(self, entries: list[Entry]) -> None:
+    def _store(self, entries: list[JournalEntry]) -> None:
         if kept := [entry for entry in entries if entry.changes]:
             write_atomically(self.path, json.dumps({"format": FORMAT, "repairs": encode(kept)}, indent=1).encode())
         else:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self.path)
         self.entries = entries
-        sweep(self.site.state_folder)
+        sweep(self.environment.state_folder)
 
-    def _read(self) -> list[Entry]:
+    def _read(self) -> list[JournalEntry]:
         if not os.path.lexists(self.path):
             return []
         try:
-            document = json.loads(self.site.host.read_bytes(self.path, _SIZE_LIMIT) or b"")
+            document = json.loads(self.environment.host.read_bytes(self.path, _SIZE_LIMIT) or b"")
             if type(version := document["format"]) is int and version > FORMAT:
                 raise UsageError(
                     f"{self.path} has format {version}, and this envdoctor reads format {FORMAT}: upgrade envdoctor"
                 )
             if version != FORMAT:
                 raise ValueError("its format is unknown")
-            entries = [decode(Entry, entry) for entry in document["repairs"]]
+            entries = [decode(JournalEntry, entry) for entry in document["repairs"]]
             changes = [change for entry in entries for change in entry.changes]
             for change in changes:
                 self._validate(change)
-            if any(map(is_older, changes)):
-                now, written = Inventory(self.site), os.stat(self.path).st_mtime_ns
-                entries = [migrated(entry, now, written) for entry in entries]
+            if any(map(_is_older, changes)):
+                now, written = Inventory(self.environment), os.stat(self.path).st_mtime_ns
+                entries = [_migrated(entry, now, written) for entry in entries]
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UsageError(f"{self.path} is not a usable journal ({error}); move it away to do without it") from error
         return [entry for entry in entries if entry.changes]
@@ -114,8 +123,12 @@ class Journal:
                 base64.b64decode(change.before, validate=True)
                 paths = {change.path: r".+\.py", **{row.path: "RECORD" for row in change.records}}
                 for path, name in paths.items():
-                    full = os.path.join(self.site.prefix, path)
-                    if "\0" in path or not re.fullmatch(name, os.path.basename(path)) or not self.site.owns(full):
+                    full = os.path.join(self.environment.prefix, path)
+                    if (
+                        "\0" in path
+                        or not re.fullmatch(name, os.path.basename(path))
+                        or not self.environment.owns(full)
+                    ):
                         raise ValueError(f"{path!r} is not a file of this environment's packages")
                 if not 0 <= change.mode <= 0o777:
                     raise ValueError(f"{change.mode} is not a file's mode")
@@ -138,3 +151,42 @@ def _retimed(change: Change, reinstalled: Sequence[tuple[Installed, Installed]])
         return package
 
     return replace(change, before=tuple(map(retimed, change.before)), after=tuple(map(retimed, change.after)))
+
+
+def _is_older(change: Change) -> bool:
+    if isinstance(change, PackageChange):
+        return change.after is not None and change.dependents is None
+    return isinstance(change, Restoration)
+
+
+def _migrated(entry: JournalEntry, now: Inventory, written: int) -> JournalEntry:
+    """An older envdoctor's changes lack times, and may rest on guesses. `written` is the journal's mtime in ns."""
+    started = datetime.strptime(entry.started, "%Y-%m-%dT%H:%M:%S%z").timestamp() * 1e9
+    already_there = tuple(str(package) for package in now.packages.values() if (package.mtime or 0) < started)
+    changes = []
+    for change in entry.changes:
+        if isinstance(change, Restoration):
+            change = _from_restoration(change, entry.finished, now, written)
+        if isinstance(change, PackageChange) and _is_older(change):
+            change = replace(change, dependents=already_there)
+        changes.append(change)
+    return replace(entry, changes=tuple(changes))
+
+
+def _from_restoration(restoration: Restoration, finished: bool, now: Inventory, written: int) -> PackageChange:
+    remove, install = by_key(restoration.remove), by_key(restoration.install)
+    named = tuple(package.name for package in (*restoration.remove, *restoration.install))
+    # One that was planned for an interrupted repair lists the user's packages too, above all conda's. A later
+    # repair may have marked that one as finished.
+    if not finished or any(package.conda_build for package in restoration.remove):
+        before = {key: package for key, package in now.packages.items() if key not in remove} | install
+        return PackageChange(named, tuple(before.values()), left=restoration.left)
+    # It does not say which releases the repair left. Whatever is newer than the journal is not one of them.
+    unmoved = [package for package in pick(now.packages, install) if (package.mtime or 0) <= written]
+    return PackageChange(
+        named,
+        restoration.install,
+        (*restoration.remove, *unmoved),
+        damaged=tuple(filter(now.lacks_files, install)),
+        left=restoration.left,
+    )

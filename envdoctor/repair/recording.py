@@ -4,7 +4,7 @@ The comparison is made as soon as they end, however they end. Later it could not
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from envdoctor.fixes.installers import Command
@@ -16,17 +16,9 @@ from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
 from envdoctor.repair.packages import by_key, meets, pick, same_installation, same_release
 
-# Words for a package that an installer moved, from the first to the second. None is "not installed".
-Wording = Callable[[Installed | None, Installed | None], str]
-
 
 def run_recorded(
-    commands: Sequence[Command],
-    change: PackageChange,
-    runner: Runner,
-    journal: Journal,
-    outcome: Outcome,
-    word: Wording,
+    commands: Sequence[Command], change: PackageChange, runner: Runner, journal: Journal, outcome: Outcome
 ) -> PackageChange | None:
     """Run installers, and add what they did to `change`: a new one for a repair, the journal's own for an undo.
 
@@ -34,7 +26,7 @@ def run_recorded(
     """
     recording = _Recording(change, journal)
     succeeded = False
-    with if_killed(lambda: recording.finish(False, Outcome(), word)) as descriptors:
+    with if_killed(lambda: recording.finish(False, Outcome())) as descriptors:
         try:
             recording.begin()
             for command in commands:
@@ -42,25 +34,25 @@ def run_recorded(
             succeeded = True
         finally:
             with uninterrupted():
-                result = recording.finish(succeeded, outcome, word)
+                result = recording.finish(succeeded, outcome)
     return result
 
 
 class _Recording:
     def __init__(self, change: PackageChange, journal: Journal) -> None:
-        self._change, self._journal, self._site = change, journal, journal.site
-        self._start = Inventory(self._site)
+        self._change, self._journal, self._environment = change, journal, journal.environment
+        self._start = Inventory(self._environment)
         self._present = set(filter(os.path.lexists, self._start.recorded_files()))
         self._unowned = self._start.unowned_files()
+        self._is_undo = change.dependents is not None
         # Should this entry be left open, the user is told how to take back the named packages. An undo has none.
-        is_undo = change.dependents is not None
-        self._open = PackageChange(() if is_undo else change.named, tuple(self._start.packages.values()))
+        self._open = PackageChange(() if self._is_undo else change.named, tuple(self._start.packages.values()))
 
     def begin(self) -> None:
         self._journal.add(self._open)
 
-    def finish(self, succeeded: bool, outcome: Outcome, word: Wording) -> PackageChange | None:
-        end = Inventory(self._site)
+    def finish(self, succeeded: bool, outcome: Outcome) -> PackageChange | None:
+        end = Inventory(self._environment)
         old, new = self._start.packages, end.packages
         moved = {key for key in old.keys() | new.keys() if not same_installation(old.get(key), new.get(key))}
         damaged = self._damaged(end, moved, succeeded)
@@ -70,7 +62,7 @@ class _Recording:
 
         outcome.changed |= bool(moved or damaged or leftovers or deleted)
         for key in sorted(moved - damaged, key=lambda key: (key not in new, key)):
-            outcome.done.append(word(old.get(key), new.get(key)))
+            outcome.done.append(self._describe_move(old.get(key), new.get(key)))
         if deleted:
             outcome.done.append(f"deleted files that were in no complete package, which no undo brings back: {deleted}")
         outcome.notes += [f"{package} was left with files missing" for package in pick(new, damaged)]
@@ -81,6 +73,15 @@ class _Recording:
         result = merged if merged.before or merged.after or merged.leftovers else None
         self._journal.settle((self._open, self._change), result, back)
         return result
+
+    def _describe_move(self, old: Installed | None, new: Installed | None) -> str:
+        if new is None:
+            return f"removed {old}"
+        if same_release(old, new):
+            return f"installed {new} again"
+        if self._is_undo:
+            return f"restored {new}"
+        return f"replaced {old} with {str(new).removeprefix(f'{new.name} ')}" if old else f"installed {new}"
 
     def _damaged(self, end: Inventory, moved: set[str], succeeded: bool) -> set[str]:
         """Packages that lost files, to an uninstall of another that shares them or to an installer that was stopped."""
@@ -96,7 +97,9 @@ class _Recording:
 
     def _leftovers(self, end: Inventory) -> tuple[Leftover, ...]:
         paths = sorted(end.unowned_files() - self._unowned)
-        return tuple(Leftover(os.path.relpath(path, self._site.prefix), os.lstat(path).st_mtime_ns) for path in paths)
+        return tuple(
+            Leftover(os.path.relpath(path, self._environment.prefix), os.lstat(path).st_mtime_ns) for path in paths
+        )
 
     def _merged(
         self, end: Inventory, moved: set[str], damaged: set[str], leftovers: tuple[Leftover, ...]
@@ -139,10 +142,12 @@ class _Recording:
         return replace(packages[key], needs=tuple(met))
 
     def _files_of(self, key: str) -> tuple[str, ...]:
-        return tuple(sorted(path.removeprefix(self._site.prefix + os.sep) for path in self._start.contents(key)))
+        return tuple(sorted(path.removeprefix(self._environment.prefix + os.sep) for path in self._start.contents(key)))
 
     def _adopted(self, end: Inventory, added: set[str]) -> list[str]:
-        ours = {os.path.normpath(os.path.join(self._site.prefix, each.path)) for each in self._journal.leftovers()}
+        ours = {
+            os.path.normpath(os.path.join(self._environment.prefix, each.path)) for each in self._journal.leftovers()
+        }
         theirs = self._unowned - ours
         return sorted(key for key in added if not theirs.isdisjoint(end.contents(key)))
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from envdoctor.frozen import frozen
 from envdoctor.repair.changes import Installed, PackageChange
+from envdoctor.repair.environment import Environment
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.packages import Packages, by_key, is_installable, meets, pick, same_installation, same_release
-from envdoctor.repair.site import Site
 
 
 @frozen
@@ -32,10 +32,10 @@ class RestorationPlan:
     withheld: Moves
 
 
-def plan_restoration(change: PackageChange, site: Site) -> RestorationPlan:
+def plan_restoration(change: PackageChange, environment: Environment) -> RestorationPlan:
     if change.after is None:
-        return _without_a_record(change, Inventory(site))
-    return _Restorer(change, Inventory(site), site.prefix).plan()
+        return _without_a_record(change, Inventory(environment))
+    return _Restorer(change, Inventory(environment), environment.prefix).plan()
 
 
 def _without_a_record(change: PackageChange, now: Inventory) -> RestorationPlan:
@@ -98,8 +98,8 @@ class _Restorer:
             settled = len(self._left) == staying
         moves = _moves(self._moving, self._before, self._now)
         # An uninstall deletes the files that a package shares with others, so those are installed again.
-        bystanders = {other for key in self._moving for other in self._sharers[key]} - self._moving
-        moves = replace(moves, reinstall=(*moves.reinstall, *pick(self._now, bystanders)))
+        sharing = {other for key in self._moving for other in self._sharers[key]} - self._moving
+        moves = replace(moves, reinstall=(*moves.reinstall, *pick(self._now, sharing)))
         return RestorationPlan(moves, tuple(self._left.values()), _moves(set(self._left), self._before, self._now))
 
     def _is_not_back(self, key: str) -> bool:

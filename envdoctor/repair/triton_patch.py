@@ -18,7 +18,7 @@ from envdoctor.probes.interpreter import describe_interpreter
 from envdoctor.probes.triton import probe_triton, smoke_triton
 from envdoctor.probes.triton.mapping import Answers, evaluate_mapping
 from envdoctor.probes.triton.source import read_backend
-from envdoctor.repair.site import StepFailed
+from envdoctor.repair.environment import StepFailed
 
 ID = "triton-ptx-version"
 

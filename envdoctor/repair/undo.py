@@ -7,43 +7,43 @@ from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
 from envdoctor.model.outcome import Outcome
 from envdoctor.repair import files, undo_commands
-from envdoctor.repair.changes import Change, FileEdit, Installed, Leftover, PackageChange, Renamed
+from envdoctor.repair.changes import Change, FileEdit, Leftover, PackageChange, Renamed
+from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.packages import is_installable, same_release
+from envdoctor.repair.packages import is_installable
 from envdoctor.repair.recording import run_recorded
 from envdoctor.repair.restoration import Moves, RestorationPlan, plan_restoration
-from envdoctor.repair.site import Site, StepFailed
 
 # The second round takes back what the first one moved along the way, such as the pip that it had to bootstrap.
 _ROUNDS = 2
 
 
-class _Unsure(Exception):
+class _NeedsReview(Exception):
     """The undo stops, and the user has to look."""
 
 
-def undo(site: Site, runner: Runner, outcome: Outcome) -> None:
+def undo(environment: Environment, runner: Runner, outcome: Outcome) -> None:
     """The outcome is filled as the work goes on, so that it is true after an interruption too."""
-    if os.path.isdir(site.state_folder):
-        with site.locked():
-            files.sweep(site.state_folder)
-            journal = Journal(site)
+    if os.path.isdir(environment.state_folder):
+        with environment.locked():
+            files.sweep(environment.state_folder)
+            journal = Journal(environment)
             if journal.entries:
                 runner.say(f"undoing the repair of {journal.entries[-1].started}")
-                _Undoing(site, runner, journal, outcome).take_all_back()
+                _Undoing(environment, runner, journal, outcome).take_all_back()
                 if not (outcome.changed or outcome.problems or outcome.notes):
                     outcome.notes.append("everything is as it was before that repair already")
                 outcome.result = "failed" if outcome.problems else "undone"
                 return
-    outcome.notes.append(f"nothing to undo in {site.prefix}")
+    outcome.notes.append(f"nothing to undo in {environment.prefix}")
 
 
 @frozen
 class _Undoing:
-    site: Site
+    environment: Environment
     runner: Runner
     journal: Journal
     outcome: Outcome
@@ -53,11 +53,11 @@ class _Undoing:
         for position in reversed(range(len(self.journal.changes))):
             change = self.journal.changes[position]
             # Within the environment, an earlier change can be taken back only after the later ones.
-            if is_stuck and not (isinstance(change, Renamed) and not self.site.owns(change.path)):
+            if is_stuck and not (isinstance(change, Renamed) and not self.environment.owns(change.path)):
                 continue
             try:
                 self._take_back(change)
-            except _Unsure:
+            except _NeedsReview:
                 return
             except (StepFailed, OSError) as error:
                 self.outcome.problems.append(f"{error}; this stays in {self.journal.path}, for another --undo")
@@ -78,8 +78,8 @@ class _Undoing:
             self.journal.amend(change, None)
 
     def _restore_file(self, edit: FileEdit) -> None:
-        path = os.path.normpath(os.path.join(self.site.prefix, edit.path))
-        state = files.state_of(self.site, edit)
+        path = os.path.normpath(os.path.join(self.environment.prefix, edit.path))
+        state = files.state_of(self.environment, edit)
         if state == "gone":
             self.outcome.problems.append(f"{path} has been removed since it was patched, so it is left at that")
         elif state == "changed":
@@ -88,10 +88,10 @@ class _Undoing:
             )
         elif state == "edited":
             self.outcome.changed = True
-            files.revert_edit(self.site, edit)
+            files.revert_edit(self.environment, edit)
             self.outcome.done.append(f"restored {path}")
         else:
-            files.revert_edit(self.site, edit)
+            files.revert_edit(self.environment, edit)
             self.outcome.notes.append(f"{path} is the original already")
 
     def _rename_back(self, path: str, to: str) -> None:
@@ -106,7 +106,7 @@ class _Undoing:
 
     def _review(self, change: PackageChange) -> None:
         """For an installer whose end was not recorded. The first undo stops here if anything differs."""
-        plan = plan_restoration(change, self.site)
+        plan = plan_restoration(change, self.environment)
         if plan.left:
             self.outcome.problems.append(
                 "an installer was cut short and its work was not recorded, so envdoctor cannot tell it from yours, "
@@ -116,18 +116,18 @@ class _Undoing:
         if plan.left and not change.reported:
             self.journal.amend(change, replace(change, reported=True))
             self.outcome.notes.append("put back what you want, then run --undo again to go on with the rest")
-            raise _Unsure
+            raise _NeedsReview
         self.journal.amend(change, None)
 
     def _restore_packages(self, change: PackageChange) -> None:
         # Half a metadata folder makes an installer fail, so those go first.
         self._remove_leftovers(change, [each for each in change.leftovers if files.is_broken_metadata(each.path)])
         remaining: PackageChange | None = change
-        plan = plan_restoration(change, self.site)
+        plan = plan_restoration(change, self.environment)
         for _ in range(_ROUNDS):
             if remaining and plan.moves.packages:
                 remaining = self._move(plan.moves, remaining)
-                plan = plan_restoration(remaining or PackageChange((), (), ()), self.site)
+                plan = plan_restoration(remaining or PackageChange((), (), ()), self.environment)
         if plan.moves.packages:
             names = ", ".join(package.name for package in plan.moves.packages)
             raise StepFailed(f"the installer reported success, but these are not as they were: {names}")
@@ -142,7 +142,7 @@ class _Undoing:
             if packages:
                 self.runner.say(f"will {verb}: {', '.join(map(str, packages))}")
         needs_pip = any(not package.conda_build for package in moves.packages)
-        if needs_pip and self.runner.bootstrap and "pip" not in Inventory(self.site).packages:
+        if needs_pip and self.runner.bootstrap and "pip" not in Inventory(self.environment).packages:
             change = self._run(self.runner.bootstrap, change) or change
         try:
             # Half a set of versions is worse than either, so nothing moves unless all can.
@@ -153,28 +153,27 @@ class _Undoing:
         return self._run(undo_commands.commands_for(moves, self.runner.installer), change)
 
     def _run(self, commands: list[Command], change: PackageChange) -> PackageChange | None:
-        return run_recorded(commands, change, self.runner, self.journal, self.outcome, _describe_move)
+        return run_recorded(commands, change, self.runner, self.journal, self.outcome)
 
     def _remove_leftovers(self, change: PackageChange, leftovers: list[Leftover]) -> None:
         if not leftovers:
             return
         if not all(map(is_installable, change.before)):
             # They may be all that is left of a package that no index has.
-            note = f"the installer's leftovers stay, such as {os.path.join(self.site.prefix, change.leftovers[0].path)}"
+            example = os.path.join(self.environment.prefix, change.leftovers[0].path)
+            note = f"the installer's leftovers stay, such as {example}"
             if note not in self.outcome.notes:
                 self.outcome.notes.append(note)
             return
         with uninterrupted():
-            if count := files.remove_leftovers(self.site, leftovers, Inventory(self.site).recorded_files()):
+            if count := files.remove_leftovers(
+                self.environment, leftovers, Inventory(self.environment).recorded_files()
+            ):
                 self.outcome.changed = True
                 self.outcome.done.append(f"deleted files that an installer left half done: {count}")
 
     def _report_left(self, change: PackageChange, plan: RestorationPlan) -> None:
         self.outcome.problems += [*plan.left, *change.left]
-        self.outcome.by_hand += map(self.runner.spell, undo_commands.commands_for(plan.withheld, self.runner.installer))
-
-
-def _describe_move(old: Installed | None, new: Installed | None) -> str:
-    if new is None:
-        return f"removed {old}"
-    return f"installed {new} again" if same_release(old, new) else f"restored {new}"
+        self.outcome.by_hand += map(
+            self.runner.for_shell, undo_commands.commands_for(plan.withheld, self.runner.installer)
+        )

@@ -46,10 +46,11 @@ def patterns_in(folder: str, depth: int) -> list[Pattern]:
 
 def _pattern(line: str, depth: int) -> Pattern:
     text = line.rstrip(" ")
-    text += " " * (text.endswith("\\") and text != line)
+    if text.endswith("\\") and text != line:
+        text += " "
     body = text.removeprefix("!").removesuffix("/")
     # `a/**` is all that is inside a, and not a itself.
-    names = (body + "/*" * body.endswith("/**")).removeprefix("/").split("/")
+    names = (f"{body}/*" if body.endswith("/**") else body).removeprefix("/").split("/")
     segments = tuple(None if name == "**" else _segment(name) for name in names)
     return Pattern(depth, segments, "/" in body, text.startswith("!"), text.endswith("/"))
 

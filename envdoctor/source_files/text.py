@@ -1,7 +1,7 @@
 """The text of a file, or why there is none."""
 
-import codecs
 import io
+import json
 import os
 import stat
 import sys
@@ -10,12 +10,6 @@ from typing import NamedTuple
 
 # What reading and parsing raise for bad input.
 FAILURES = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError, OSError)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Unparsed(NamedTuple):
@@ -44,17 +38,14 @@ def read_text(path: str, largest: int, *, is_python: bool = False) -> str:
         raise ValueError(f"larger than {largest >> 20} MB")
     with open(path, "rb") as stream:
         data = stream.read(status.st_size)
-    if marked := next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None):
-        text = data.decode(marked)
-    elif is_python:
+    encoding: str = json.detect_encoding(data)
+    if is_python and encoding == "utf-8":
         head = data[:1000].replace(b"\r\n", b"\n").replace(b"\r", b"\n").decode("ascii", "ignore").encode()
         encoding = tokenize.detect_encoding(io.BytesIO(head).readline)[0]
-        # A stray byte in a comment must not hide what the file does.
-        text = data.removeprefix(codecs.BOM_UTF8).decode(encoding, "replace")
-    else:
-        text = data.decode("utf-8-sig", "replace")
+    # A stray byte in a comment must not hide what the file does.
+    text = data.decode(encoding, "replace")
     if "\0" in text:
-        raise ValueError("it holds null bytes: binary data, or UTF-16 without a byte order mark")
+        raise ValueError("it holds null bytes, as binary data does")
     return with_plain_newlines(text)
 
 

@@ -56,7 +56,7 @@ class StoredReport:
 class Damaged(NamedTuple):
     """In place of a report that could not be read."""
 
-    complaint: str
+    reason: str
     # The text ended first, so more of it may mend this.
     unfinished: bool = False
 
@@ -77,12 +77,6 @@ def stored_line(snapshot: Snapshot, policy: Policy) -> str:
     return line.replace("#", r"\u0023").replace(" ", r"\u0020")
 
 
-def find_report(text: str) -> StoredReport | None:
-    """The last report in the text, which may be a whole issue that quotes it. None if there is none of ours."""
-    reports = split_reports(text).reports
-    return last_report(reports) if reports else None
-
-
 def split_reports(text: str) -> Split:
     if document := _whole_document(text):
         return Split([document], "")
@@ -93,9 +87,9 @@ def split_reports(text: str) -> Split:
         try:
             document, end = recover(text, start, limit)
         except json.JSONDecodeError as error:
-            complaint = f"is truncated or damaged ({error.msg.removesuffix(' at').lower()})"
+            reason = f"is truncated or damaged ({error.msg.removesuffix(' at').lower()})"
             unfinished = error.msg.startswith("Unterminated") or error.pos > len(error.doc) - 10
-            document, end = Damaged(complaint, unfinished and limit == len(text)), start
+            document, end = Damaged(reason, unfinished and limit == len(text)), start
         reports.append(document)
         beside.append(_without_markdown(text[position:start]))
         position = end
@@ -111,7 +105,7 @@ def last_report(reports: list[Json]) -> StoredReport:
     of_environments = [each for each in reports if isinstance(each, Damaged) or "snapshot" in each]
     document = (of_environments or reports)[-1]
     if isinstance(document, Damaged):
-        raise UsageError(f"this envdoctor report {document.complaint}; {_ADVICE}")
+        raise UsageError(f"this envdoctor report {document.reason}; {_ADVICE}")
     _check_schema(document.get("schema_version"))
     if "snapshot" not in document:
         raise UsageError(f"this output of envdoctor holds no snapshot; {_ADVICE}")

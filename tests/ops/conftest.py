@@ -9,7 +9,7 @@ import pytest
 
 from envdoctor.errors import UsageError
 from envdoctor.model.ops import OpsReport
-from envdoctor.portability.ops.reading import read_answer
+from envdoctor.portability.ops.study import read_answer
 from support.cli import clean_environment
 from support.real_environments import shared_environment
 

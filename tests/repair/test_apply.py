@@ -10,8 +10,8 @@ import pytest
 from envdoctor.errors import UsageError
 from envdoctor.model.python import Interpreter
 from envdoctor.probes.host import Host
+from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.installing import startable
-from envdoctor.repair.site import Site, StepFailed
 from support.cli import COMMAND, clean_environment
 from support.repairs import AT_SECOND_LOOK, UPGRADE, build_wheel
 
@@ -167,8 +167,8 @@ def test_a_conda_that_is_a_batch_file_can_be_started(tmp_path, monkeypatch, exec
 
 def test_a_managed_or_unwritable_environment_is_refused(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="externally managed"):
-        Site(Interpreter("3.12", prefix=str(tmp_path), externally_managed=True), Host()).require_changeable()
+        Environment(Interpreter("3.12", prefix=str(tmp_path), externally_managed=True), Host()).require_changeable()
     # Root can write anywhere, whatever the mode.
     monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(UsageError, match="not writable"):
-        Site(Interpreter("3.12", prefix=str(tmp_path)), Host()).require_changeable()
+        Environment(Interpreter("3.12", prefix=str(tmp_path)), Host()).require_changeable()

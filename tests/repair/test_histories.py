@@ -23,9 +23,9 @@ from envdoctor.model.fix import Install, Rename, Uninstall
 from envdoctor.model.outcome import Outcome
 from envdoctor.probes.host import Host
 from envdoctor.repair.apply import Repairer
+from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.site import Site, StepFailed
 from envdoctor.repair.undo import undo
 from support.conda_channels import conda_workshop
 from support.repairs import WHEELS, workshop
@@ -55,14 +55,14 @@ class FaultyRunner:
         if self.fault is None:
             return self.runner.run(command, descriptors)
         ending, progress = self.fault
-        folder = self.site.python.site_packages
+        folder = self.environment.python.site_packages
         earlier = set(os.listdir(folder))
         if ending == "sigkill" and progress == "finished":
             # The installer outlives envdoctor.
             return self.runner.run(["sh", "-c", 'kill -KILL $PPID; exec "$@"', "sh", *command], descriptors)
         if progress != "unstarted":
             self.runner.run(command, descriptors)
-        if progress == "halfway" and "conda-meta" not in os.listdir(self.site.prefix):
+        if progress == "halfway" and "conda-meta" not in os.listdir(self.environment.prefix):
             for name in sorted(set(os.listdir(folder)) - earlier):
                 if name.endswith(".dist-info"):
                     os.unlink(f"{folder}/{name}/INSTALLER")
@@ -100,7 +100,7 @@ class History(RuleBasedStateMachine):
     def __init__(self, shop, installer):
         super().__init__()
         self.shop, self.installer = shop, installer
-        self.site = Site(installer.python, Host(shop.env))
+        self.environment = Environment(installer.python, Host(shop.env))
         self.path, self.to = shop.folder / "project/torch.py", shop.folder / "project/torch_local.py"
         shutil.rmtree(shop.environment.prefix)
         shutil.copytree(shop.folder / "pristine", shop.environment.prefix, symlinks=True)
@@ -119,8 +119,8 @@ class History(RuleBasedStateMachine):
     def apply(self, plan, renames, fault):
         steps = [Rename(str(self.path), str(self.to)), *plan] if renames else plan
         versions, installations = self.versions(), self.installations()
-        self.run(lambda runner, outcome: Repairer(self.site, runner, None, print).apply(steps, outcome), fault)
-        if len(Journal(self.site).entries) > len(self.repairs):
+        self.run(lambda runner, outcome: Repairer(self.environment, runner, None, print).apply(steps, outcome), fault)
+        if len(Journal(self.environment).entries) > len(self.repairs):
             self.repairs.append(Repair())
         for repair in self.repairs[-1:]:
             repair.seen |= {name for name in NAMES if versions[name] or self.versions()[name]}
@@ -152,7 +152,7 @@ class History(RuleBasedStateMachine):
     @rule(fault=FAULTS)
     def undo(self, fault):
         repair, versions, own_files = self.repairs[-1], self.versions(), self.own_files()
-        outcome = self.run(lambda runner, outcome: undo(self.site, runner, outcome), fault)
+        outcome = self.run(lambda runner, outcome: undo(self.environment, runner, outcome), fault)
         now = self.versions()
         may_move = repair.earlier.keys() | {name for name in repair.removed if versions[name] is None}
         assert {name for name in NAMES if now[name] != versions[name]} <= may_move
@@ -168,7 +168,7 @@ class History(RuleBasedStateMachine):
             assert {name: now[name] for name in repair.earlier} == repair.earlier
         if fault is None and repair.is_disturbed:
             self.require_later_packages_to_work(repair, versions, now)
-        del self.repairs[len(Journal(self.site).entries) :]
+        del self.repairs[len(Journal(self.environment).entries) :]
 
     def teardown(self):
         """Undos come to an end, and leave no trace of repairs that nobody disturbed."""
@@ -200,7 +200,7 @@ class History(RuleBasedStateMachine):
                 # The pipe closes when the last process that this one started has ended.
                 sys.stderr = open(write_end, "w")  # noqa: SIM115
                 with contextlib.suppress(KeyboardInterrupt):
-                    action(FaultyRunner(Runner(self.site, self.installer, lambda _: None), fault), outcome)
+                    action(FaultyRunner(Runner(self.environment, self.installer, lambda _: None), fault), outcome)
                 result.write_bytes(pickle.dumps(outcome))
             except Exception as error:
                 result.write_bytes(pickle.dumps(error))

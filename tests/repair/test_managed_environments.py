@@ -12,9 +12,9 @@ from envdoctor.model.python import Interpreter
 from envdoctor.probes.host import Host
 from envdoctor.repair.apply import conda_packages_in
 from envdoctor.repair.changes import Installed
+from envdoctor.repair.environment import Environment
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.restoration import Moves
-from envdoctor.repair.site import Site
 from envdoctor.repair.undo_commands import commands_for
 from support.environments import fake_environment
 from support.repairs import workshop
@@ -51,7 +51,7 @@ def test_a_command_that_has_no_undo_is_left_to_the_user(shop, step, ending):
 
 
 def test_a_commands_variable_is_set_without_an_env_program(capfd):
-    runner = Runner(Site(PYTHON, Host({**os.environ, "PATH": ""})), Installer(PYTHON), lambda _: None)
+    runner = Runner(Environment(PYTHON, Host({**os.environ, "PATH": ""})), Installer(PYTHON), lambda _: None)
     script = "import os; assert os.environ['CONDA_OVERRIDE_CUDA'] == '12.6'; print('set')"
     command = with_cuda_override([sys.executable, "-c", script], "12.6")
     runner.rehearse(command)

@@ -15,8 +15,8 @@ from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.host import Host
 from envdoctor.repair.apply import Repairer
+from envdoctor.repair.environment import Environment
 from envdoctor.repair.installing import Runner
-from envdoctor.repair.site import Site
 from envdoctor.repair.undo import undo
 from support.environments import FakeEnvironment
 from support.repairs import build_wheel, workshop
@@ -34,18 +34,18 @@ def runner(shop, env=None):
         sys_path=(site,),
         installers=("uv",),
     )
-    return Runner(Site(python, Host(shop.env | (env or {}))), Installer.of(Snapshot(python=python)), print)
+    return Runner(Environment(python, Host(shop.env | (env or {}))), Installer.of(Snapshot(python=python)), print)
 
 
 def apply(shop, *steps, env=None):
     outcome, running = Outcome(), runner(shop, env)
-    Repairer(running.site, running, None, print).apply(steps or [Install(("alpha==2",))], outcome)
+    Repairer(running.environment, running, None, print).apply(steps or [Install(("alpha==2",))], outcome)
     return outcome
 
 
 def take_back(shop, env=None):
     outcome, running = Outcome(), runner(shop, env)
-    undo(running.site, running, outcome)
+    undo(running.environment, running, outcome)
     return outcome
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from envdoctor.stored import find_report
 from support.cli import run_envdoctor
 from support.environments import fake_environment
 from support.snapshots import judge
+from support.stored import find_report
 
 FAILURE = """
 import os

@@ -14,8 +14,8 @@ from envdoctor.model.report import Gap
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown import report_markdown
-from envdoctor.stored import find_report
 from support.snapshots import ids, judge
+from support.stored import find_report
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [

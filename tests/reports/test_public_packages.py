@@ -10,9 +10,9 @@ from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
 from envdoctor.redaction.snapshots import redact
-from envdoctor.stored import find_report
 from support import imports
 from support.snapshots import judge
+from support.stored import find_report
 
 INSTALLED = ("celery", "diffusers", "huggingface-hub", "matplotlib", "opencv-python", "protobuf", "ray", "scikit-image")
 SITE = "/usr/lib/python3.12/site-packages"

@@ -18,9 +18,9 @@ from envdoctor.model.python import Distribution, Packages
 from envdoctor.render.json_form import dumps, report_document
 from envdoctor.render.markdown import report_markdown
 from envdoctor.render.reply import reply_document
-from envdoctor.stored import find_report
 from support.cli import run_envdoctor
 from support.snapshots import doctor, ids
+from support.stored import find_report
 from tests.pasted.texts import SMI, read
 
 OLD_MARKDOWN, JSON = ((Path(__file__).parent / f"fixtures/version-1.{kind}").read_text() for kind in ("md", "json"))

@@ -6,11 +6,11 @@ import textwrap
 import pytest
 
 from envdoctor.distributions import TABLE
-from envdoctor.stored import find_report
 from support import imports
 from support.cli import check_quickly, run_envdoctor
 from support.environments import fake_environment
 from support.nvidia_stand_in import H100, RTX_5090, simulated_machine
+from support.stored import find_report
 
 
 def explained(text, *options):

@@ -10,8 +10,8 @@ from envdoctor.errors import UsageError
 from envdoctor.model.fix import Fix, Install, Manual, Rename, SetVariable
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.stored import find_report
 from support.snapshots import doctor, ids
+from support.stored import find_report
 
 MARKDOWN, JSON = ((Path(__file__).parent / f"fixtures/version-1.{kind}").read_text("utf-8") for kind in ("md", "json"))
 

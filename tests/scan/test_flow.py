@@ -6,10 +6,10 @@ import textwrap
 import pytest
 
 from envdoctor.portability.scan.files import File
-from envdoctor.portability.scan.judging import judge
-from envdoctor.portability.scan.python.needles import could_matter
+from envdoctor.portability.scan.findings import judge
+from envdoctor.portability.scan.python.prefilter import could_matter
 from envdoctor.portability.scan.python.siblings import imported_names
-from envdoctor.portability.scan.reading import Task, examine
+from envdoctor.portability.scan.readers import Task, examine
 from envdoctor.portability.scan.rules import GROUPS, table
 
 SAMPLES = {

@@ -92,6 +92,19 @@ def test_a_file_that_takes_too_long_is_listed(tmp_path, monkeypatch):
     assert result.files == 1
 
 
+def test_a_worker_that_dies_costs_only_its_file(tmp_path, monkeypatch):
+    write(tmp_path, {f"{each}.py": CALL for each in range(40)})
+    examine = workers.examine
+
+    def dying(task, backend):
+        return os._exit(1) if task.file.path.endswith("17.py") else examine(task, backend)
+
+    monkeypatch.setattr(workers, "examine", dying)
+    result = scanner.scan([str(tmp_path)], "xla")
+    assert [each[:2] for each in result.unparsed] == [(str(tmp_path / "17.py"), "the process that was reading it died")]
+    assert len(result.findings) == 39
+
+
 def test_gitignore_agrees_with_git(tmp_path):
     folders = ("", "a/", "a/b/", "build/", "a/build/", "c/")
     write(tmp_path, {folder + name: "" for folder in folders for name in ("x.py", "gen_1.py", "gen_2.py", "#.py")})

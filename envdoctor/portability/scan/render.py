@@ -6,7 +6,7 @@ from envdoctor import __version__
 from envdoctor.model.fact import Json
 from envdoctor.model.finding import SEVERITIES
 from envdoctor.model.report import SCHEMA_VERSION
-from envdoctor.portability.scan.judging import ScanFinding
+from envdoctor.portability.scan.findings import ScanFinding
 from envdoctor.portability.scan.rules import GROUPS
 from envdoctor.portability.scan.scanner import Scan
 from envdoctor.portability.scan.ties import Site

@@ -33,7 +33,7 @@ _TOML_STRING_OR_KEY = re.compile(r""""(?:\\.|[^"\\])*"?|'[^']*'?|^\s*[\w.-]+""")
 
 
 def requirement_ties(text: str, site: Site, backend: Backend) -> Iterator[Tie]:
-    """Of one requirement, in pip's or conda's spelling."""
+    """Of one requirement, as pip or conda writes it."""
     return (found for found in _read_one(text, site, backend) if isinstance(found, Tie))
 
 
@@ -98,7 +98,9 @@ def _letters(text: str) -> str:
 def _at(value: object, *keys: str) -> list[object] | dict[str, object]:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, list | dict) else [value] * bool(value)
+    if isinstance(value, list | dict):
+        return value
+    return [value] if value else []
 
 
 def _read_one(text: str, site: Site, backend: Backend) -> Iterator[Found]:

@@ -59,7 +59,7 @@ class Rule:
 
 
 @frozen
-class Table:
+class RuleTable:
     backends: Mapping[str, Backend]
     rules: Mapping[str, Rule]
 
@@ -103,10 +103,10 @@ def scan_checks(finding_id: str) -> list[Check]:
 
 
 @cache
-def table() -> Table:
+def table() -> RuleTable:
     with open(os.path.join(os.path.dirname(__file__), "rules.toml"), encoding="utf-8") as file:
         document = parse_toml(file.read())
-    return Table(
+    return RuleTable(
         {name: Backend(name, **row) for name, row in document["backend"].items()},
         {key: Rule(key, **row) for key, row in document["rule"].items()},
     )

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from envdoctor.frozen import frozen
 from envdoctor.portability.scan.files import File, find_files
-from envdoctor.portability.scan.judging import ScanFinding, judge
+from envdoctor.portability.scan.findings import ScanFinding, judge
 from envdoctor.portability.scan.python import siblings
 from envdoctor.portability.scan.python.values import Record
-from envdoctor.portability.scan.reading import Examined, Task
+from envdoctor.portability.scan.readers import Examined, Task
 from envdoctor.portability.scan.rules import Backend, table
 from envdoctor.portability.scan.workers import examine_all
 from envdoctor.source_files import Unparsed

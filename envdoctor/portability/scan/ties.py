@@ -43,7 +43,7 @@ class Tie(NamedTuple):
 
 
 @dataclass
-class Reading:
+class FileReading:
     """Of one file."""
 
     path: str

@@ -2,77 +2,52 @@
 
 import errno
 import gc
+import math
 import multiprocessing
 import os
 import signal
-from collections.abc import Iterator, Sequence
-from multiprocessing.connection import Connection, wait
-from typing import Any, NoReturn
+import threading
+from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import partial
+from typing import NoReturn
 
-from envdoctor.portability.scan.files import File
-from envdoctor.portability.scan.reading import Examined, Task, examine
-from envdoctor.portability.scan.ties import Reading
+from envdoctor.portability.scan.readers import Examined, Task, examine
+from envdoctor.portability.scan.ties import FileReading
 from envdoctor.source_files import Unparsed
 
 _MOST_WORKERS = 8
-_BATCH = 16
+_BATCH = 8
 # Of processor time, for one file.
 LONGEST_SECONDS = 30
 
 
-def examine_all(tasks: Sequence[Task], backend: str) -> Iterator[Examined]:
-    pending = [tasks[start : start + _BATCH] for start in range(0, len(tasks), _BATCH)]
+def examine_all(tasks: Sequence[Task], backend: str) -> list[Examined]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    context: Any = multiprocessing.get_context("fork" if hasattr(os, "sched_getaffinity") else "spawn")
-    processes = []
-    busy: dict[Any, Sequence[Task]] = {}
-    idle: list[Any] = []
+    workers = min(cores, _MOST_WORKERS, math.ceil(len(tasks) / _BATCH)) or 1
+    context = multiprocessing.get_context("fork" if hasattr(os, "sched_getaffinity") else "spawn")
     try:
-        while pending or busy:
-            while pending and len(busy) < min(cores, _MOST_WORKERS):
-                if not idle:
-                    ours, theirs = context.Pipe()
-                    processes.append(context.Process(target=_serve, args=(theirs, [ours, *busy], backend), daemon=True))
-                    processes[-1].start()
-                    theirs.close()
-                    idle.append(ours)
-                connection = idle.pop()
-                busy[connection] = pending.pop()
-                connection.send(busy[connection])
-            ready: list[Any] = wait(list(busy))
-            for connection in ready:
-                batch = busy.pop(connection)
-                try:
-                    yield from filter(None, connection.recv())
-                    idle.append(connection)
-                except (EOFError, OSError):
-                    connection.close()
-                    pending += [[task] for task in batch if len(batch) > 1]
-                    yield from (_lost(task.file) for task in batch if len(batch) == 1)
-    finally:
-        for process in processes:
-            process.kill()
-            process.join()
+        with ProcessPoolExecutor(workers, context, _prepare_worker) as pool:
+            return list(filter(None, pool.map(partial(_examine, backend=backend), tasks, chunksize=_BATCH)))
+    except BrokenProcessPool:
+        if half := len(tasks) // 2:
+            return examine_all(tasks[:half], backend) + examine_all(tasks[half:], backend)
+        path = tasks[0].file.path
+        return [Examined(FileReading(path, unparsed=[Unparsed(path, "the process that was reading it died")]))]
 
 
-def _lost(file: File) -> Examined:
-    return Examined(Reading(file.path, unparsed=[Unparsed(file.path, "the process that was reading it died")]))
-
-
-def _serve(connection: Connection, parents: Sequence[Connection], backend: str) -> None:
-    """Once the parent's ends are closed here, its death ends this loop."""
+def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "SIGVTALRM"):
-        signal.signal(signal.SIGVTALRM, _give_up)
-    for end in parents:
-        end.close()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.freeze()
     gc.disable()
-    try:
-        while True:
-            connection.send([_examine(task, backend) for task in connection.recv()])
-    except (EOFError, OSError):
-        return
+
+
+def _end_with_parent() -> None:
+    """A pool's workers would wait for ever on a parent that was killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _give_up(_number: int, _frame: object) -> NoReturn:
@@ -82,6 +57,7 @@ def _give_up(_number: int, _frame: object) -> NoReturn:
 def _examine(task: Task, backend: str) -> Examined | None:
     """Collecting between files, and not while a tree grows, is much faster."""
     if hasattr(signal, "SIGVTALRM"):
+        signal.signal(signal.SIGVTALRM, _give_up)
         signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST_SECONDS, LONGEST_SECONDS)
     examined = examine(task, backend)
     gc.collect(0)

@@ -184,7 +184,8 @@ class Calls(Foreign):
             made = any(isinstance(v, Imported) and re.match(r"torch\.optim\.[A-Z]", v.dotted) for v in call.receiver)
             if made or _OPTIMIZER.fullmatch(last_name(method.value)):
                 self.report("step", f"{last_name(method.value)}.step()", call.node)
-                self.looped_steps.update([self.site(call.node)] * self.frame.open_loops)
+                if self.frame.open_loops:
+                    self.looped_steps.add(self.site(call.node))
 
     def _cuda(self, method: ast.Attribute, callees: Values) -> None:
         own = [callee for callee in callees if isinstance(callee, Function)]

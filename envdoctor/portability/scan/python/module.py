@@ -9,7 +9,7 @@ from envdoctor.portability.scan.python import conditions
 from envdoctor.portability.scan.python.state import Frame, Names, Unit
 from envdoctor.portability.scan.python.statements import Statements
 from envdoctor.portability.scan.python.values import Function, Imported, Parameter, Record, Values, choice
-from envdoctor.portability.scan.ties import CHOSEN, UNGUARDED, Guard, Reading, Tie, either
+from envdoctor.portability.scan.ties import CHOSEN, UNGUARDED, FileReading, Guard, Tie, either
 
 _DEEPEST_CALL = 12
 
@@ -29,7 +29,7 @@ class Module(Statements):
         # The class whose body is being walked, and the names that its methods see.
         self._class: tuple[Record, list[Names]] | None = None
 
-    def walk(self, units: Sequence[Unit], reading: Reading) -> None:
+    def walk(self, units: Sequence[Unit], reading: FileReading) -> None:
         for unit in units:
             self.frame = Frame(unit, [self.module])
             self.block(unit.tree.body)

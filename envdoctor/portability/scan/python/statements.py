@@ -233,9 +233,8 @@ class Statements(Calls):
             if not node.level:
                 self.library(dotted, node)
             if alias.name == "*":
-                self.star_imports += [module] * (
-                    module not in self.star_imports and module.startswith(("torch", "tri"))
-                )
+                if module not in self.star_imports and module.startswith(("torch", "tri")):
+                    self.star_imports.append(module)
                 self.frame.layers[-1].update(sibling.fields)
             elif alias.name in sibling.fields:
                 self.frame.layers[-1][alias.asname or alias.name] = sibling.fields[alias.name]

@@ -12,12 +12,12 @@ from envdoctor.portability.scan.files import File, kind_of
 from envdoctor.portability.scan.native import native_ties
 from envdoctor.portability.scan.python import siblings
 from envdoctor.portability.scan.python.module import Module
-from envdoctor.portability.scan.python.needles import could_matter
+from envdoctor.portability.scan.python.prefilter import could_matter
 from envdoctor.portability.scan.python.state import Unit
 from envdoctor.portability.scan.python.values import Record
 from envdoctor.portability.scan.requirements import Found
 from envdoctor.portability.scan.rules import Backend, table
-from envdoctor.portability.scan.ties import Reading, Site, Tie
+from envdoctor.portability.scan.ties import FileReading, Site, Tie
 from envdoctor.requirements import Include
 from envdoctor.source_files.notebooks import LARGEST_NOTEBOOK, Cell, code_cells
 from envdoctor.source_files.python import LARGEST_SOURCE, check_syntax, parse
@@ -38,7 +38,7 @@ class Task(NamedTuple):
 
 @dataclass
 class Examined:
-    reading: Reading
+    reading: FileReading
     exports: Record = field(default_factory=Record)
     imports: frozenset[str] = frozenset()
     # The dotted names of the imported things to which it hands a device.
@@ -50,7 +50,7 @@ class Examined:
 def examine(task: Task, backend: str) -> Examined | None:
     """None says that the project's other modules change nothing in this file."""
     file, modules = task.file, task.modules
-    examined = Examined(Reading(file.path), receivers=task.receivers)
+    examined = Examined(FileReading(file.path), receivers=task.receivers)
     limit = sys.getrecursionlimit()
     try:
         text = read_text(file.path, _LARGEST.get(file.kind, LARGEST_SOURCE), is_python=file.kind == "python")
@@ -152,7 +152,7 @@ def _read_written(path: str, cell: Cell, backend: Backend) -> Iterator[Found]:
         yield failure(path, error, cell.number)
 
 
-def _note_lines(reading: Reading, text: str, cell: int = 0) -> None:
+def _note_lines(reading: FileReading, text: str, cell: int = 0) -> None:
     reading.lines += text.count("\n") + (not text.endswith("\n"))
     for number, line in enumerate(text.split("\n"), 1) if "envdoctor:" in text else ():
         if found := _IGNORE.search(line):

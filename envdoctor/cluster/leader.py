@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from envdoctor.cluster.environments import Environments, judge_each
 from envdoctor.cluster.node import Node
-from envdoctor.cluster.roster import Plan
+from envdoctor.cluster.roster import AllReducePlan
 from envdoctor.comparison.drift import Judged, loaded_nccl
 from envdoctor.comparison.overview import overview
 from envdoctor.errors import UsageError
@@ -16,7 +16,7 @@ from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.all_reduce import AFTER_A_FAILURE, Backend, RankResult, backend_for, conclude
 
-# For a deputy that takes over late to hear from the others.
+# For a leader that takes over late to hear from the others.
 _CATCHING_UP = 2.0
 # Kept back from --timeout, for the ranks' last words and for the report.
 _RESERVE = 3.0
@@ -86,7 +86,7 @@ class Leader:
         if not members:
             return replace(untried, outcome="skipped", detail="not run: no node has a torch that can take part")
         statuses = [self._roster.statuses[n] for n in members]
-        plan = Plan(backend, tuple(s.token for s in statuses), tuple(s.workers for s in statuses), seconds)
+        plan = AllReducePlan(backend, tuple(s.token for s in statuses), tuple(s.workers for s in statuses), seconds)
         results = self._run(plan, members)
         lost = {n: loss for n in self._snapshots if (loss := self._roster.loss(n))}
         self._missing |= lost
@@ -94,11 +94,11 @@ class Leader:
             return replace(untried, detail=f"cut short: {'the job was ended' if node.signal else 'a node was lost'}")
         result, ranks = conclude(backend, sum(plan.workers), results)
         owners = [n for n, workers in zip(members, plan.workers, strict=True) for _ in range(workers)]
-        result = replace(result, detail=result.detail + self._circumstances(result, members))
+        result = replace(result, detail=result.detail + self._remarks(result, members))
         self._attach(result, {owners[rank] for rank in ranks})
         return result
 
-    def _run(self, plan: Plan, members: list[int]) -> list[RankResult]:
+    def _run(self, plan: AllReducePlan, members: list[int]) -> list[RankResult]:
         node, roster, size = self._node, self._roster, sum(plan.workers)
         node.announce(replace(node.status, plan=plan))
         if node.number in members:
@@ -119,7 +119,7 @@ class Leader:
             node.wait(lambda: all(roster.statuses[n].beat > beats[n] or roster.loss(n) for n in members), until)
         return results()
 
-    def _circumstances(self, result: SmokeResult, members: list[int]) -> str:
+    def _remarks(self, result: SmokeResult, members: list[int]) -> str:
         names, versions = self._names(), {loaded_nccl(self._snapshots[n]) or "" for n in members} - {""}
         notes = []
         if result.outcome in ("failed", "timeout") and result.subject == "nccl" and len(versions) > 1:

@@ -19,7 +19,7 @@ class StepFailed(Exception):
 
 
 @dataclass
-class Site:
+class Environment:
     python: Interpreter
     host: Host
     # The lock, for installers to inherit: one that outlives us must still keep the next run out.

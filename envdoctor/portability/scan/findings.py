@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from envdoctor.frozen import frozen
 from envdoctor.model.finding import SEVERITIES
 from envdoctor.portability.scan.rules import GROUPS, Backend, Rule, table
-from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, OPTIONAL, Reading, Site, Tie
+from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, OPTIONAL, FileReading, Site, Tie
 
 _PLACEMENT, _, _LIBRARIES = GROUPS
 
@@ -22,7 +22,9 @@ class ScanFinding:
     uses: tuple[Site, ...]
 
 
-def judge(readings: Mapping[str, Reading], backend: Backend, ignored: Collection[str]) -> tuple[list[ScanFinding], int]:
+def judge(
+    readings: Mapping[str, FileReading], backend: Backend, ignored: Collection[str]
+) -> tuple[list[ScanFinding], int]:
     """The findings, and how many were ignored."""
     causes: dict[object, list[tuple[Rule, Tie]]] = {}
     followed = {site for reading in readings.values() for site in reading.followed}
@@ -38,7 +40,7 @@ def judge(readings: Mapping[str, Reading], backend: Backend, ignored: Collection
     return findings, len(causes) - len(findings)
 
 
-def _rule_for(tie: Tie, backend: Backend, readings: Mapping[str, Reading]) -> Rule | None:
+def _rule_for(tie: Tie, backend: Backend, readings: Mapping[str, FileReading]) -> Rule | None:
     rules = table().rules
     rule = rules[tie.rule]
     guard = tie.guard & ~(AVAILABLE | CHOSEN) if backend.answers_as_cuda else tie.guard
@@ -64,7 +66,7 @@ def _cause(rule: Rule, tie: Tie) -> object:
     return tie.origin.path if rule.key == "source" else tie.origin
 
 
-def _is_ignored(rule: Rule, tie: Tie, readings: Mapping[str, Reading]) -> bool:
+def _is_ignored(rule: Rule, tie: Tie, readings: Mapping[str, FileReading]) -> bool:
     for site in (tie.origin, tie.use):
         for place in ((0, 0), (site.cell, site.line)):
             ids = readings[site.path].ignores.get(place)

@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from envdoctor.portability.scan.rules import longest_match, table
+from envdoctor.source_files.python import STRING
 
 # By rule, lower-case words without which it cannot apply. Each begins with a literal, for which the search is fast.
 _ALWAYS = (
@@ -22,28 +23,27 @@ _BY_RULE = {
 }
 
 
-def _quoted(quote: str) -> tuple[str, str]:
-    """Patterns for prose and for any string. No closing quote is required, so no search starts over."""
+def _prose(quote: str) -> str:
+    """A string in triple quotes that is no f-string. No closing quote is required, so no search starts over."""
     rest = rf"{quote * 2}[^{quote}\\]*(?:(?:\\.|{quote}(?!{quote * 2}))[^{quote}\\]*)*(?:{quote * 3})?"
-    short = rf"[^{quote}\\\n]*(?:\\.[^{quote}\\\n]*)*{quote}?"
-    return f"{quote}(?<!f{quote})(?<!fr{quote}){rest}", f"{quote}(?:{rest}|{short})"
+    return f"{quote}(?<!f{quote})(?<!fr{quote}){rest}"
 
 
-_PROSE, _STRINGS = map("|".join, zip(_quoted('"'), _quoted("'"), strict=True))
-_COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{_PROSE}|({_STRINGS})", re.DOTALL)
+_PROSE = "|".join(map(_prose, "\"'"))
+_COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{_PROSE}|({STRING})", re.DOTALL)
 
 
 @cache
-def _needles(backend: str) -> list[re.Pattern[str]]:
+def _patterns(backend: str) -> list[re.Pattern[str]]:
     rules, target = table().rules, table().backends[backend]
-    parts = [needle for key, needles in _BY_RULE.items() if rules[key].severity_on(target) for needle in needles]
-    return [re.compile(needle) for needle in (*_ALWAYS, *parts)]
+    parts = [pattern for key, patterns in _BY_RULE.items() if rules[key].severity_on(target) for pattern in patterns]
+    return [re.compile(pattern) for pattern in (*_ALWAYS, *parts)]
 
 
 def could_matter(source: str, imports: frozenset[str], backend: str) -> bool:
     if '"cuda"' in source or any(longest_match(table().modules, dotted) for dotted in imports):
         return True
     text = source.lower()
-    if found := [needle for needle in _needles(backend) if needle.search(text)]:
+    if found := [pattern for pattern in _patterns(backend) if pattern.search(text)]:
         text = "".join(filter(None, _COMMENT_OR_STRING.split(text)))
-    return any(needle.search(text) for needle in found)
+    return any(pattern.search(text) for pattern in found)
