@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from envdoctor.distributions import is_public, provider_of
 from envdoctor.frozen import frozen
-from envdoctor.model.stack import STANDARD_MODULES
+from envdoctor.model.python import STANDARD_MODULES
 from envdoctor.model.tracebacks import Blame, Fault, Frame, Raised
 from envdoctor.model.versions import canonical_name
 

@@ -112,7 +112,7 @@ def _read(path: str) -> tuple[str, bool]:
 
 
 def _parse(text: str, whole: bool) -> _Table:
-    from envdoctor.matrix.store import parse_toml
+    from envdoctor.toml import parse_toml
 
     if not whole:
         raise UsageError(f"it is larger than {_LARGEST >> 20} MiB")

@@ -58,7 +58,7 @@ class Doctor:
     trusting: bool = False
 
     def examine(self, request: Request, progress: Progress = lambda _name, _done: None) -> Snapshot:
-        examination = replace(_examination(request, self.matrix, progress), required=self.policy.require)
+        examination = replace(examination_of(request, self.matrix, progress), required=self.policy.require)
         return collect(examination, self.registry.probes)
 
     def judge(self, snapshot: Snapshot) -> Report:
@@ -111,12 +111,12 @@ def program_of(modules: Sequence[str], sources: Sequence[str], configured: Confi
 
 def survey(request: Request, matrix: Matrix) -> Snapshot:
     """Only what choosing packages needs: the interpreter, what it has installed, the system and the GPUs."""
-    return collect_survey(_examination(request, matrix, lambda _name, _done: None))
+    return collect_survey(examination_of(request, matrix))
 
 
 def probe_only(probes: Sequence[Probe[Json]], request: Request, matrix: Matrix) -> dict[str, Json]:
     """Just these probes' facts. One that crashes raises here."""
-    examination = _examination(request, matrix, lambda _name, _done: None)
+    examination = examination_of(request, matrix)
     try:
         return {probe.name: probe.collect(examination) for probe in probes}
     finally:
@@ -128,7 +128,7 @@ def markers_of(request: Request) -> dict[str, str]:
     return describe_interpreter(request.host, choose_interpreter(request.host, request.python), request.timeout)[1]
 
 
-def _examination(request: Request, matrix: Matrix, progress: Progress) -> Examination:
+def examination_of(request: Request, matrix: Matrix, progress: Progress = lambda _name, _done: None) -> Examination:
     choice = choose_interpreter(request.host, request.python, as_a_library=request.as_a_library)
     python, markers = describe_interpreter(request.host, choice, request.timeout, meanwhile=import_probes)
     return Examination(

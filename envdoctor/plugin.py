@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -46,6 +46,10 @@ class Context:
             left_open = self.snapshot.target is not None and fact in (self.snapshot.gpus, self.snapshot.driver)
             raise NotChecked(fact.reason, essential=not left_open)
         return fact
+
+    def table(self, name: str) -> Mapping[str, Mapping[str, Json]]:
+        """The rows of a pack's table, by key, with the user's overlays."""
+        return self.matrix.rows(name)
 
     def plugin_fact(self, name: str) -> Json:
         """What the plugin's probe of this name found; if it did not run, the check ends as not checked."""

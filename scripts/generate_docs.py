@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from envdoctor.model.capability import CAPABILITIES, Basis, Capability, State
 from envdoctor.model.cluster import Absence, Deviation
-from envdoctor.model.codec import default_of, hints_of, is_union
+from envdoctor.model.codec import INLINE, default_of, hints_of, is_union
 from envdoctor.model.fact import Unknown
 from envdoctor.model.finding import Severity
 from envdoctor.model.gpu import Target
@@ -54,8 +54,15 @@ class SchemaWriter:
             self.definitions["Unknown"] = self.record(unknown=str)
         elif cls.__name__ not in self.definitions:
             required = [field.name for field in fields(cls) if default_of(field) is MISSING]
-            self.definitions[cls.__name__] = self.record(**hints_of(cls)) | {"required": required}
+            self.definitions[cls.__name__] = self.record(**_stored_hints(cls)) | {"required": required}
         return {"$ref": f"#/$defs/{cls.__name__}"}
+
+
+def _stored_hints(cls: Any) -> dict[str, Any]:
+    hints: dict[str, Any] = {}
+    for each in fields(cls):
+        hints |= each.metadata[INLINE]() if INLINE in each.metadata else {each.name: hints_of(cls)[each.name]}
+    return hints
 
 
 def array(items: Schema) -> Schema:

@@ -23,7 +23,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-TABLES = Path(__file__).resolve().parent.parent / "envdoctor" / "matrix" / "tables"
+PACKS = Path(__file__).resolve().parent.parent / "checks" / "envdoctor_checks"
 OLDEST = {
     "torch": "1.13.0",
     "torchvision": "0.14.0",
@@ -216,13 +216,13 @@ def update(package: str, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Regenerate the matrix tables that wheel metadata can give.")
     parser.add_argument("packages", nargs="*", metavar="PACKAGE", help=f"default: {', '.join(OLDEST)}")
-    parser.add_argument("--output", type=Path, default=TABLES, metavar="FOLDER", help="default: the built-in tables")
+    parser.add_argument("--output", type=Path, metavar="FOLDER", help="default: the built-in tables")
     arguments = parser.parse_args()
     packages = arguments.packages or list(OLDEST)
     if unknown := [package for package in packages if package not in OLDEST]:
         parser.error(f"the matrix has no table for {', '.join(unknown)}")
     for package in packages:
-        update(package, arguments.output)
+        update(package, arguments.output or next(PACKS.glob(f"*/tables/{package}.toml")).parent)
 
 
 if __name__ == "__main__":

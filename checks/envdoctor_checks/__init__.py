@@ -1,54 +1,25 @@
-"""envdoctor's built-in checks, a module a family. They are loaded through the same entry point as anyone's."""
+"""envdoctor's built-in packs, a folder for each subject. Their checks run in this order."""
 
-from envdoctor.plugin import Plugin
-from envdoctor_checks import (
-    accelerator,
-    cluster,
-    extensions,
-    imports,
-    installs,
-    libtorch,
-    loader,
-    messages,
-    mps,
-    neuron,
-    nvidia,
-    packages,
-    paste,
-    python,
-    resources,
-    rocm,
-    smoke,
-    tensorrt,
-    toolchain,
-    triton,
-    xla,
-    xpu,
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from envdoctor.sdk.checking import Plugin
+
+    # Every check of every pack, which loads them all.
+    PLUGIN: Plugin
+
+_NAMES = (
+    *("python", "packages", "loader", "torch", "nvidia", "triton", "toolchain", "system"),
+    *("rocm", "neuron", "xla", "xpu", "mps", "tensorrt", "libtorch"),
+    *("installs", "imports", "messages"),
 )
+PACKS = tuple(importlib.import_module(f"{__name__}.{name}").PACK for name in _NAMES)
 
-_FAMILIES = (
-    python,
-    packages,
-    loader,
-    extensions,
-    accelerator,
-    nvidia,
-    triton,
-    toolchain,
-    resources,
-    paste,
-    rocm,
-    neuron,
-    xla,
-    xpu,
-    mps,
-    tensorrt,
-    libtorch,
-    installs,
-    imports,
-    messages,
-    cluster,
-    smoke,
-)
 
-PLUGIN = Plugin(checks=tuple(check for family in _FAMILIES for check in family.CHECKS))
+def __getattr__(name: str) -> "Plugin":
+    if name != "PLUGIN":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from envdoctor.sdk.checking import Plugin
+
+    return Plugin(checks=tuple(check for pack in PACKS for check in pack.part("checks").CHECKS))

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     registry = discover()
-    checks = registry.checks
+    checks = registry.all_checks
     text = partial(description_lines if args.verbose else list_lines, checks)
     emit(args, text, json=lambda: catalogue_document(checks), markdown=lambda: catalogue_markdown(checks))
     for crash in registry.crashes:

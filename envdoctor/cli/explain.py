@@ -78,7 +78,7 @@ def _is_there(path: str) -> bool:
 
 
 def _describe(args: argparse.Namespace, doctor: Doctor) -> int:
-    checks = [check for check in doctor.registry.checks if check.id == args.source] or scan_checks(args.source)
+    checks = [check for check in doctor.registry.all_checks if check.id == args.source] or scan_checks(args.source)
     if not checks and os.path.isdir(args.source):
         raise UsageError(f"{args.source} is a folder: name a file in it")
     if not checks:

@@ -23,11 +23,11 @@ from envdoctor.model.report import Report
 from envdoctor.render.lines import Line, Span, draw, width_of, wrapped
 from envdoctor.render.outcome import diff_lines, outcome_document, outcome_lines, to_keep_lines
 from envdoctor.render.plan import plan_lines
-from envdoctor.repair.apply import Repairer, changes_in, conda_packages_in, require_known_patch
+from envdoctor.repair.apply import Repairer, changes_in, conda_packages_in
 from envdoctor.repair.environment import Environment
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.triton_patch import TritonPatch
+from envdoctor.repair.patches import patcher_of, patching_pack
 from envdoctor.repair.undo import undo
 
 
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     if args.format not in ("text", "json"):
         raise UsageError(f"--format {args.format} prints a plan; with --apply, --patch or --undo use text or json")
     if args.patch is not None:
-        require_known_patch(args.patch)
+        patching_pack(args.patch)
     require_writable_output(args)
     outcome, command = Outcome(), None
     try:
@@ -206,7 +206,9 @@ class _Command:
             outcome.notes.append("nothing was changed")
 
     def _repairer(self, request: Request) -> Repairer:
-        return Repairer(self._environment, self._runner, TritonPatch(request, self._doctor.matrix), self._show_diff)
+        return Repairer(
+            self._environment, self._runner, partial(patcher_of, request, self._doctor.matrix), self._show_diff
+        )
 
     def _judge(self, request: Request) -> Report:
         with progress_display(wanted=request.depth != "quick") as progress:

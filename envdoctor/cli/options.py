@@ -7,6 +7,7 @@ return emit_report(args, report_from(args, doctor, doctor.examine(request), requ
 
 import argparse
 
+from envdoctor import catalogue
 from envdoctor.cli.progress import announce_wait
 from envdoctor.configuration import Configuration, TargetSpec, load_configuration
 from envdoctor.diagnosis import Doctor, Request, program_of
@@ -169,9 +170,7 @@ def report_from(args: argparse.Namespace, doctor: Doctor, snapshot: Snapshot, re
 
 
 def _libtorch_root(given: str) -> str:
-    from envdoctor.probes.platforms.libtorch.files import locate
-
-    return locate(Host(), given)
+    return str(catalogue.packs()["libtorch"].part("probe.files").locate(Host(), given))
 
 
 def seconds(text: str) -> float:

@@ -5,12 +5,13 @@ import re
 import sys
 from functools import partial
 
+from envdoctor import catalogue
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import announce_wait
 from envdoctor.diagnosis import Request, survey
 from envdoctor.fixes.recommending import Destination, recommend
-from envdoctor.matrix.schema import PACKAGES, PLATFORMS
+from envdoctor.matrix.schema import PLATFORMS
 from envdoctor.probes.host import Host
 from envdoctor.render.lines import draw, width_of
 from envdoctor.render.recommendation import (
@@ -28,7 +29,10 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "packages", metavar="PACKAGE", nargs="*", help=f"with any specifier and extras: torch, {', '.join(PACKAGES)}"
+        "packages",
+        metavar="PACKAGE",
+        nargs="*",
+        help=f"with any specifier and extras: torch, {', '.join(catalogue.released_packages())}",
     )
     parser.add_argument("--python", metavar="P", help="the interpreter, or environment folder, to install into")
     options.add_matrix_option(parser)

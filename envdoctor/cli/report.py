@@ -79,6 +79,6 @@ def _redacted(
 ) -> tuple[Doctor, Report]:
     """Judged from redacted facts alone, so that no finding can say more than they do."""
     beside = (doctor.policy, options.targets_from(args, doctor.matrix), doctor.registry.crashes)
-    snapshot, (policy, targets, crashes) = redact(snapshot, beside, redactor)
-    doctor = replace(doctor, policy=policy, registry=replace(doctor.registry, crashes=crashes))
+    snapshot, (policy, targets, _) = redact(snapshot, beside, redactor)
+    doctor = replace(doctor, policy=policy)
     return doctor, redact_findings(gate_report(doctor, snapshot, targets), redactor)

@@ -8,11 +8,12 @@ from dataclasses import is_dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from envdoctor import catalogue
 from envdoctor.frozen import frozen
 from envdoctor.model.codec import hints_of
 from envdoctor.model.fact import NOT_PROBED, TextKind, Unknown, known
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.snapshot import Snapshot, has_typed_facts
 from envdoctor.model.texts import kind_of, part_hint
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.shapes import PLACEHOLDER
@@ -78,7 +79,9 @@ def view_of(snapshot: Snapshot) -> View:
             text = _spelled(label, value)
             entries[label] = Entry(text, key_of(label, text) if matters else None)
     packages = known(snapshot.packages)
-    exhaustive = set(hints_of(Snapshot)) - {"packages", "smoke"} if snapshot.origin == "live" else set()
+    exhaustive = (
+        {*hints_of(Snapshot), *catalogue.packs()} - {"packages", "smoke"} if snapshot.origin == "live" else set()
+    )
     if packages and packages.complete:
         exhaustive |= {"packages"} if snapshot.redacted or packages.omitted else {"packages", "other_packages"}
     if snapshot.origin == "live":
@@ -95,6 +98,9 @@ def _facts(snapshot: Snapshot) -> Iterator[Fact]:
         value = getattr(snapshot, name)
         if name == "packages" and known(value):
             yield from _packages(snapshot)
+        elif name == "packs":
+            for pack in filter(has_typed_facts, catalogue.packs().values()):
+                yield from _flat(pack.name, getattr(snapshot, pack.name), Any)
         elif name == "smoke":
             for result in snapshot.smoke:
                 yield f"smoke.{result.key}", NOT_PROBED if result.outcome == "skipped" else result.outcome, None

@@ -1,21 +1,24 @@
 """What stands against one build of torch on one machine."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
+from envdoctor import catalogue
 from envdoctor.compatibility.drivers import driver_for_cuda
 from envdoctor.compatibility.machine import Machine
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.matrix.archs import how_it_runs
-from envdoctor.matrix.platforms.mps import macos_needed
-from envdoctor.matrix.platforms.rocm import dropped_after, shared_stand_in
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.pytorch import Torch
-from envdoctor.model.vendors import VENDORS
+from envdoctor.model.runtime import Runtime
 from envdoctor.model.versions import is_older, release
 
 Kind = Literal["python", "libc", "macos", "driver", "unknown-code", "no-code", "only-ptx", "dropped"]
+
+
+# `stand_ins`: the architecture whose code the GPUs must run. `settings`: the steps that make them do so.
+# `last_resorts`: advice for when no wheel suits.
+_Question = Literal["objections_of_its_own", "stand_ins", "settings", "last_resorts"]
 
 
 @frozen
@@ -35,8 +38,8 @@ class Build:
         return cls(row.version, row.variant, row.cuda, row.archs, row.pythons, row.glibc)
 
     @classmethod
-    def installed(cls, torch: Torch, archs: tuple[str, ...] = ()) -> "Build":
-        return cls(torch.version, torch.variant, torch.cuda, archs)
+    def installed(cls, runtime: Runtime, archs: tuple[str, ...] = ()) -> "Build":
+        return cls(runtime.version, runtime.variant, runtime.cuda, archs)
 
 
 @frozen
@@ -57,20 +60,21 @@ def builds_for(machine: Machine, listed: Iterable[TorchBuild]) -> list[TorchBuil
 
 def objections(build: Build, machine: Machine, matrix: Matrix) -> list[Objection]:
     """Everything against the build. A check reports the kinds that it covers; a build with any is never advised."""
-    return [*_by_system(build, machine, matrix), *_by_driver(build, machine, matrix), *_by_gpus(build, machine, matrix)]
+    return [
+        *_by_system(build, machine),
+        *_by_driver(build, machine, matrix),
+        *_by_gpus(build, machine, matrix),
+        *ask_vendors(machine, "objections_of_its_own", build, matrix),
+    ]
 
 
-def _by_system(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
+def _by_system(build: Build, machine: Machine) -> Iterator[Objection]:
     if machine.python and build.pythons and machine.python not in build.pythons:
         yield Objection("python", f"has no wheel for Python {machine.python}")
     if build.glibc and machine.musl:
         yield Objection("libc", "needs glibc, and this Python is built for musl", build.glibc)
     elif build.glibc and machine.glibc and release(machine.glibc) < release(build.glibc):
         yield Objection("libc", f"needs glibc {build.glibc}", build.glibc)
-    if machine.platform == "macos-arm64" and (
-        macos := macos_needed(matrix.rows("macos"), machine.macos, build.version)
-    ):
-        yield Objection("macos", f"needs macOS {macos} for the GPU", macos)
 
 
 def _by_driver(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
@@ -84,22 +88,21 @@ def _by_driver(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objec
 
 
 def _by_gpus(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
-    stand_in = needed_stand_in(machine, matrix)
+    stand_in = next(ask_vendors(machine, "stand_ins", matrix), None)
     for gpu in machine.gpus:
-        if gpu.arch is None or VENDORS[gpu.vendor].any_arch:
+        if gpu.arch is None or catalogue.vendors()[gpu.vendor].any_arch:
             continue
         runs = how_it_runs(build.archs, stand_in or gpu.arch, build.cuda)
         if not build.archs:
             yield Objection("unknown-code", "was built for architectures that are not known", gpu=gpu)
         elif runs != "cubin":
             yield Objection("only-ptx" if runs else "no-code", f"has no code for {gpu}", gpu=gpu)
-        elif gpu.vendor == "amd" and (last := dropped_after(matrix.rows("gfx-targets"), gpu.arch, build.variant or "")):
-            yield Objection("dropped", f"is past ROCm {last}, the last whose rocBLAS is known to run {gpu}", last, gpu)
 
 
-def needed_stand_in(machine: Machine, matrix: Matrix) -> str | None:
-    """The AMD target whose code the GPUs must run because no wheel has their own, which is always better."""
-    targets = {gpu.arch for gpu in machine.gpus if gpu.arch and gpu.vendor == "amd"}
-    if not targets or any(build.verified and targets <= set(build.archs) for build in matrix.torch_builds()):
-        return None
-    return shared_stand_in(matrix.rows("gfx-targets"), targets)
+def ask_vendors(machine: Machine, question: _Question, *arguments: object) -> Iterator[Any]:
+    """The answers of the function of this name, in the `builds.py` of each pack whose devices the machine has."""
+    makers = {gpu.vendor for gpu in machine.gpus}
+    for pack in catalogue.packs().values():
+        is_here = pack.vendor and (pack.vendor.name in makers or pack.vendor.platform == machine.platform)
+        if is_here and pack.has("builds") and (answer := getattr(pack.part("builds"), question, None)):
+            yield from answer(machine, *arguments)

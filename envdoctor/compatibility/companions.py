@@ -1,10 +1,9 @@
 """What stands against the packages that go with a build of torch: its companions, its Triton and NumPy."""
 
+from envdoctor import catalogue
 from envdoctor.compatibility.machine import Machine
 from envdoctor.matrix import Matrix, PackageRelease, TorchBuild
 from envdoctor.matrix.archs import parse_sm
-from envdoctor.matrix.traits import TRAITS
-from envdoctor.model.vendors import VENDORS
 from envdoctor.model.versions import minor, release
 
 LAST_NUMPY_1 = "1.26.4"
@@ -13,11 +12,15 @@ _ON_CONDA_FORGE = ("torchvision", "torchaudio")
 
 def package_objection(package: PackageRelease, build: TorchBuild, machine: Machine) -> str | None:
     """Why this release would not work on the machine beside that build, to follow its name."""
-    python, backends = machine.python or build.pythons[0], TRAITS[package.name].backends
+    python, backends = machine.python or build.pythons[0], catalogue.released_packages()[package.name].backends
     if backends and build.backend not in backends:
         return "is built for CUDA"
     for chip in machine.chips:
-        if VENDORS[chip.vendor].package == package.name and package.chips and chip.arch not in (None, *package.chips):
+        if (
+            catalogue.vendors()[chip.vendor].package == package.name
+            and package.chips
+            and chip.arch not in (None, *package.chips)
+        ):
             return f"does not run on {chip}"
     oldest, newest = parse_sm(package.oldest_arch or ""), parse_sm(package.newest_arch or "")
     for gpu in machine.gpus:

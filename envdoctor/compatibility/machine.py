@@ -1,14 +1,12 @@
 """What a build has to suit."""
 
+from envdoctor import catalogue
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
-from envdoctor.model.gpu import Gpu
-from envdoctor.model.platforms.mps import macos_version
-from envdoctor.model.platforms.rocm import without_spare_integrated
+from envdoctor.model.gpu import Gpu, without_spare_integrated
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
 from envdoctor.model.variants import Backend, variant_of
-from envdoctor.model.vendors import VENDORS
 
 
 @frozen
@@ -38,39 +36,41 @@ class Machine:
 
     @property
     def chip_packages(self) -> tuple[str, ...]:
-        packages = (VENDORS[chip.vendor].package for chip in self.chips)
+        packages = (catalogue.vendors()[chip.vendor].package for chip in self.chips)
         return tuple(dict.fromkeys(package for package in packages if package))
 
 
-def machine_of(snapshot: Snapshot) -> Machine:
-    """The examined machine or, with a target, the examined software on the target's hardware."""
+def machine_of(snapshot: Snapshot, installed: Backend | None = None) -> Machine:
+    """The examined machine or, with a target, the examined software on the target's hardware.
+
+    `installed` is the backend of the runtime that it is for, which by default is torch.
+    """
     python, nvidia = known(snapshot.python), known(snapshot.nvidia)
     system = known(snapshot.system) or System("linux")
     is_here = snapshot.target is None
-    gpus = tuple(gpu for gpu in known(snapshot.gpus) or () if gpu.vendor in VENDORS)
+    gpus = tuple(gpu for gpu in known(snapshot.gpus) or () if gpu.vendor in catalogue.vendors())
     if is_here:
         gpus = without_spare_integrated(gpus)
     libcuda = known(nvidia.libcuda) if nvidia else None
-    backend = _backend(snapshot, gpus, system)
+    backend = _backend(snapshot, gpus, installed or _installed_backend(snapshot, system))
     return Machine(
         backend=backend,
         python=python.tag if python else None,
         platform=system.platform,
         glibc=system.glibc,
         musl=system.musl,
-        gpus=tuple(gpu for gpu in gpus if VENDORS[gpu.vendor].backend == backend),
+        gpus=tuple(gpu for gpu in gpus if catalogue.vendors()[gpu.vendor].backend == backend),
         driver=known(snapshot.driver),
         wsl=is_here and system.wsl,
         jetpack_cuda=libcuda.cuda if is_here and system.jetson and libcuda else None,
-        macos=macos_version(system) if is_here else None,
-        chips=tuple(gpu for gpu in gpus if VENDORS[gpu.vendor].package),
+        macos=system.macos if is_here else None,
+        chips=tuple(gpu for gpu in gpus if catalogue.vendors()[gpu.vendor].package),
     )
 
 
-def _backend(snapshot: Snapshot, gpus: tuple[Gpu, ...], system: System) -> Backend:
+def _backend(snapshot: Snapshot, gpus: tuple[Gpu, ...], installed: Backend) -> Backend:
     """The GPUs decide. Without any, a GPU build stays one: images are built on machines that have none."""
-    installed = _installed_backend(snapshot, system)
-    usable = list(filter(None, (VENDORS[gpu.vendor].backend for gpu in gpus)))
+    usable = list(filter(None, (catalogue.vendors()[gpu.vendor].backend for gpu in gpus)))
     if installed in usable:
         return installed
     if usable:

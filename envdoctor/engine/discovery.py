@@ -1,58 +1,83 @@
-"""Loads the plugins of the entry-point group `envdoctor.checks`. One that fails is reported, and the rest run."""
+"""Which checks there are, and which of them a snapshot wakes."""
 
-import contextlib
-import sys
+from collections.abc import Sequence
+from dataclasses import replace
 
-from envdoctor.engine.entry_points import EntryPoint, entry_points
+from envdoctor import catalogue
+from envdoctor.entry_points import failures, guarded, installed_plugins
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import Json
-from envdoctor.model.snapshot import Crash
+from envdoctor.model.fact import Json, known
+from envdoctor.model.snapshot import Crash, Snapshot, has_typed_facts
+from envdoctor.pack import Pack
 from envdoctor.plugin import Check, Plugin, Probe
-
-GROUP = "envdoctor.checks"
-_BUILT_IN = "envdoctor_checks"
 
 
 @frozen
 class Registry:
+    # Those of plain plugins, which are always awake.
     checks: tuple[Check, ...] = ()
     probes: tuple[Probe[Json], ...] = ()
-    crashes: tuple[Crash, ...] = ()
+    packs: tuple[Pack, ...] = ()
+
+    @property
+    def crashes(self) -> tuple[Crash, ...]:
+        """Of what has been loaded so far."""
+        return tuple(Crash(f"plugin {name}", reason) for name, reason in failures.items())
+
+    @property
+    def all_checks(self) -> list[Check]:
+        return [*(check for pack in self.packs for check in checks_of(pack)), *self.checks]
 
     @property
     def ids(self) -> list[str]:
-        return list(dict.fromkeys(check.id for check in self.checks))
+        return list(dict.fromkeys(check.id for check in self.all_checks))
+
+    def checks_for(self, snapshot: Snapshot) -> list[Check]:
+        return replace(self, packs=tuple(pack for pack in self.packs if _is_awake(pack, snapshot))).all_checks
 
 
 def discover() -> Registry:
     checks: list[Check] = []
     probes: dict[str, Probe[Json]] = {}
-    crashes: list[Crash] = []
-    entries = sorted(set(entry_points(GROUP)), key=lambda entry: (entry.module != _BUILT_IN, entry.name))
-    if not any(entry.module == _BUILT_IN for entry in entries):
-        crashes.append(
-            Crash("built-in checks", f"no entry point in {GROUP} names them; install it again from its source")
-        )
-    for entry in entries:
-        try:
-            plugin = _load(entry)
+    for entry, plugin in installed_plugins().items():
+        with guarded(entry.name):
+            if isinstance(plugin, Pack):
+                continue
+            if not isinstance(plugin, Plugin):
+                raise TypeError(f"{entry.module}:{entry.attribute} is a {type(plugin).__name__}, not a Plugin")
+            if not all(isinstance(probe, Probe) for probe in plugin.probes):
+                raise TypeError("its probes must be made with @probe")
             if taken := probes.keys() & {probe.name for probe in plugin.probes}:
                 raise ValueError(f"another plugin already has a probe named {min(taken)}")
-        except (Exception, SystemExit) as error:
-            crashes.append(Crash(f"plugin {entry.name}", f"{type(error).__name__}: {error}"))
-            continue
-        checks += plugin.checks
-        probes |= {probe.name: probe for probe in plugin.probes}
-    return Registry(tuple(checks), tuple(probes.values()), tuple(crashes))
+            checks += _validated(plugin.checks)
+            probes |= {probe.name: probe for probe in plugin.probes}
+    return Registry(tuple(checks), tuple(probes.values()), tuple(catalogue.packs().values()))
 
 
-def _load(entry: EntryPoint) -> Plugin:
-    with contextlib.redirect_stdout(sys.stderr):
-        plugin = entry.load()
-    if not isinstance(plugin, Plugin):
-        raise TypeError(f"{entry.module}:{entry.attribute} is a {type(plugin).__name__}, not a Plugin")
-    if not all(isinstance(check, Check) for check in plugin.checks):
+def checks_of(pack: Pack) -> Sequence[Check]:
+    if catalogue.is_built_in(pack):
+        return _validated(pack.part("checks").CHECKS)
+    with guarded(pack.name):
+        return _validated(pack.part("checks").CHECKS) if pack.has("checks") else ()
+    return ()
+
+
+def _validated(checks: Sequence[Check]) -> Sequence[Check]:
+    if not all(isinstance(check, Check) for check in checks):
         raise TypeError("its checks must be made with @check")
-    if not all(isinstance(probe, Probe) for probe in plugin.probes):
-        raise TypeError("its probes must be made with @probe")
-    return plugin
+    return checks
+
+
+def _is_awake(pack: Pack, snapshot: Snapshot) -> bool:
+    """Text says too little to rule a pack out, and a message may name any cause."""
+    if pack.when is None or snapshot.origin != "live" or snapshot.symptoms or pack.name in snapshot.plugins:
+        return True
+    if has_typed_facts(pack) and getattr(snapshot, pack.name) is not None:
+        return True
+    packages, torch, system = known(snapshot.packages), known(snapshot.torch), known(snapshot.system)
+    return pack.is_woken_by(
+        packages=[each.name for each in packages.distributions] if packages else [],
+        backend=known(torch.backend) if torch else None,
+        system=system.os if system else None,
+        vendors=[gpu.vendor for gpu in known(snapshot.gpus) or ()],
+    )

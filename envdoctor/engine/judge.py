@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from envdoctor.catalogue import in_stack
 from envdoctor.engine.discovery import Registry
 from envdoctor.engine.folding import fold
 from envdoctor.engine.symptoms import with_named_facts, with_smoke_symptoms
@@ -16,7 +17,6 @@ from envdoctor.model.fix import Fix, Run
 from envdoctor.model.imports import Imports
 from envdoctor.model.report import Gap, Policy, Report
 from envdoctor.model.snapshot import Crash, Snapshot
-from envdoctor.model.stack import in_stack
 from envdoctor.plugin import Check, Context, NotChecked
 
 
@@ -25,8 +25,9 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
     context = Context(with_smoke_symptoms(snapshot), matrix, policy.require)
     found: list[Finding] = []
     gaps = _hindrances(snapshot)
-    crashes = [*registry.crashes, *snapshot.crashes]
-    for check in registry.checks:
+    checks = registry.checks_for(context.snapshot)
+    crashes = list(snapshot.crashes)
+    for check in checks:
         try:
             for finding in check.rule(context) or ():
                 found.append(_validated(finding, check))
@@ -35,10 +36,10 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         except (Exception, SystemExit) as error:
             crashes.append(Crash(f"check {check.id}", f"{type(error).__name__}: {error}"))
             gaps.append(Gap(check.id, "the check crashed", check.guards))
-    if not registry.checks:
+    if not checks:
         gaps.append(Gap("all", "no checks were loaded", CAPABILITIES))
     ignored_ids = {ignore.id for ignore in policy.ignore}
-    folded = [_with_packages(each, snapshot) for each in fold(found, snapshot.smoke, _outranks(registry.checks))]
+    folded = [_with_packages(each, snapshot) for each in fold(found, snapshot.smoke, _outranks(checks))]
     kept = [finding for finding in folded if finding.id not in ignored_ids]
     kept.sort(key=lambda finding: _importance(finding, policy, snapshot))
     return Report(
@@ -48,7 +49,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         findings=tuple(_required(finding, policy) for finding in kept),
         ignored=tuple(finding for finding in folded if finding.id in ignored_ids),
         not_checked=(*dict.fromkeys(gaps), *_tests_not_run(snapshot), *_not_imported(snapshot)),
-        crashes=tuple(dict.fromkeys(crashes)),
+        crashes=tuple(dict.fromkeys((*registry.crashes, *crashes))),
     )
 
 

@@ -6,6 +6,7 @@ from envdoctor.model.capability import CAPABILITIES, WITHOUT_PYTHON, Basis, Capa
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.finding import SEVERITIES, Finding
 from envdoctor.model.report import Gap, Report
+from envdoctor.model.runtime import Runtime
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 
@@ -62,9 +63,9 @@ def unproven(report: Report) -> tuple[Gap, ...]:
 def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Finding], gaps: Sequence[Gap]) -> _Judgement:
     needs = _NEEDS[capability] if snapshot.target else ()
     blockers = [finding for finding in findings if capability in finding.blocks]
-    only_libtorch = known(snapshot.libtorch) is not None and snapshot.torch is None
-    if only_libtorch and not blockers and capability not in WITHOUT_PYTHON:
-        return "not-checked", None, "Python has no torch, so only the libtorch was examined"
+    others = [runtime.name for runtime in snapshot.runtimes if isinstance(runtime, Runtime)]
+    if snapshot.torch is None and others and not blockers and capability not in WITHOUT_PYTHON:
+        return "not-checked", None, f"Python has no torch, so only the {others[0]} was examined"
     # Not so with `import`: a companion that cannot be imported keeps nothing else from working.
     if not blockers and "device" in _NEEDS[capability]:
         blockers = [finding for finding in findings if finding.severity == "error" and "device" in finding.blocks]

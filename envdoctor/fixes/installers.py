@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import field
 
+from envdoctor.catalogue import own_index
 from envdoctor.fixes.conda import Conda
 from envdoctor.frozen import frozen
-from envdoctor.matrix.traits import own_index
 from envdoctor.model.fact import known
 from envdoctor.model.fix import CONDA_FORGE, Install, InstallWithConda, Rebuild, Uninstall
 from envdoctor.model.python import Interpreter

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from envdoctor import catalogue
 from envdoctor.compatibility.companions import triton_objection
 from envdoctor.compatibility.drivers import driver_objection
 from envdoctor.compatibility.machine import Machine
@@ -9,7 +10,6 @@ from envdoctor.fixes.solver import Pin, Selection, Solver
 from envdoctor.fixes.wishes import Wish
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, TorchBuild
-from envdoctor.matrix.traits import TRAITS
 from envdoctor.model.recommendation import PassedOver
 from envdoctor.model.variants import BACKENDS
 from envdoctor.model.versions import release, release_order, satisfies
@@ -44,7 +44,11 @@ def newest_set(wishes: Sequence[Wish], machine: Machine, matrix: Matrix) -> Choi
 
 
 def _applications(selection: Selection) -> dict[str, str]:
-    return {package.name: package.version for package in selection.packages if TRAITS[package.name].application}
+    return {
+        package.name: package.version
+        for package in selection.packages
+        if catalogue.released_packages()[package.name].application
+    }
 
 
 def _never_released(wishes: Sequence[Wish], solver: Solver) -> str | None:
@@ -54,7 +58,7 @@ def _never_released(wishes: Sequence[Wish], solver: Solver) -> str | None:
             versions = [f"{build.version}+{build.variant}" for build in solver.candidates()]
             what = f"{BACKENDS[machine.backend].title} build of {wish}"
         else:
-            backends = TRAITS[wish.name].backends
+            backends = catalogue.released_packages()[wish.name].backends
             if backends and machine.backend not in backends:
                 return f"the known wheels of {wish.name} are not for a {BACKENDS[machine.backend].title} build of torch"
             versions = [r.version for r in matrix.package_releases(wish.name) if machine.platform in r.pythons]

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envdoctor import catalogue
+from envdoctor.catalogue import own_index
+from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.companions import triton_objection
 from envdoctor.compatibility.drivers import driver_range
 from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.errors import UsageError
-from envdoctor.fixes import amd
 from envdoctor.fixes.commands import Speller
 from envdoctor.fixes.newest import Choice, newest_set
 from envdoctor.fixes.solver import Selection
@@ -15,14 +17,12 @@ from envdoctor.fixes.torch_change import has_conda_torch, steps_to, undeclared_n
 from envdoctor.fixes.wishes import Wish, parse_wishes
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
-from envdoctor.matrix.traits import TRAITS, own_index
 from envdoctor.model.fact import known
 from envdoctor.model.fix import WHEELS, Install, Step, Uninstall
-from envdoctor.model.platforms.rocm import PCI_VENDOR as AMD
 from envdoctor.model.python import Interpreter, Packages
 from envdoctor.model.recommendation import Pinned, Recommendation
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.vendors import VENDORS
+from envdoctor.model.variants import BACKENDS
 
 
 @frozen
@@ -48,13 +48,13 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
         return replace(result, collision="torch's wheels need glibc, and this Python is built for musl")
     alone = newest_set(wishes, machine, matrix)
     if alone.selection is None:
-        notes = (*_chip_notes(machine), *amd.last_resort(machine.gpus, matrix))
+        notes = (*_chip_notes(machine), *ask_vendors(machine, "last_resorts", matrix))
         return replace(result, passed_over=alone.passed_over, collision=alone.collision, notes=notes)
     choice, joined, stranded = _with_installed(alone, wishes, snapshot, machine, matrix)
     selection = choice.selection or alone.selection
     beside = undeclared_needs(selection.build, snapshot, machine, matrix)
     pinned = (*_pinned(selection, wishes), *map(_from_pypi, beside))
-    overrides = amd.override_steps(machine, matrix)
+    overrides = tuple(ask_vendors(machine, "settings", matrix))
     return replace(
         result,
         variant=selection.build.variant,
@@ -84,7 +84,7 @@ def _machine(snapshot: Snapshot, destination: Destination) -> Machine:
     if not target and not known(snapshot.gpus) and (others := known(snapshot.other_gpus)):
         snapshot = replace(snapshot, other_gpus=tuple(replace(gpu, visible=True) for gpu in others))
     here = machine_of(snapshot)
-    implied = (VENDORS[gpu.vendor].platform for gpu in (target.gpus if target else ()))
+    implied = (catalogue.vendors()[gpu.vendor].platform for gpu in (target.gpus if target else ()))
     platform = destination.platform or next(filter(None, implied), here.platform)
     # The installed build tells what is wanted only for this system, and only where no hardware does.
     if platform != here.platform or here.chips:
@@ -114,15 +114,26 @@ def _with_installed(
 
 
 def _with_chip_extras(name: str) -> str:
-    return f"{name}[{','.join(TRAITS[name].chip_extras)}]"
+    return f"{name}[{','.join(catalogue.released_packages()[name].chip_extras)}]"
 
 
 def _chip_notes(machine: Machine) -> Iterator[str]:
-    return filter(None, (TRAITS[name].note for name in machine.chip_packages if not TRAITS[name].chip_extras))
+    return filter(
+        None,
+        (
+            catalogue.released_packages()[name].note
+            for name in machine.chip_packages
+            if not catalogue.released_packages()[name].chip_extras
+        ),
+    )
 
 
 def _needs_cuda(wish: Wish) -> bool:
-    return "+cu" in wish.specifier if wish.name == "torch" else TRAITS[wish.name].backends == ("cuda",)
+    return (
+        "+cu" in wish.specifier
+        if wish.name == "torch"
+        else catalogue.released_packages()[wish.name].backends == ("cuda",)
+    )
 
 
 def _elsewhere(snapshot: Snapshot, machine: Machine, same_system: bool) -> Snapshot:
@@ -169,8 +180,11 @@ def _machine_notes(selection: Selection, machine: Machine, snapshot: Snapshot, m
         yield f"{' and '.join(machine.chip_packages)} drives {machine.chips[0]}, so torch itself needs no GPU support"
     elif machine.backend == "cpu":
         yield "no GPU was found and no target given, so this is the CPU build; --target-gpu names a GPU"
-        if any(device.vendor == AMD for device in known(snapshot.pci) or ()):
-            yield "there is an AMD GPU on the PCI bus: name it with --target-gpu for a ROCm build"
+        on_bus = {device.vendor for device in known(snapshot.pci) or ()}
+        for vendor in catalogue.vendors().values():
+            if vendor.backend and vendor.card_pci_id in on_bus:
+                kind = BACKENDS[vendor.backend].title
+                yield f"there is an {vendor.title} GPU on the PCI bus: name it with --target-gpu for a {kind} build"
     elif not machine.gpus and not machine.driver:
         yield "no GPU was found, but the installed torch or what was asked for is a GPU build; --target-gpu names a GPU"
     if build.cuda and not (machine.gpus and all(gpu.arch for gpu in machine.gpus)):
@@ -191,7 +205,11 @@ def _package_notes(selection: Selection, wishes: Sequence[Wish]) -> Iterator[str
         holders = [package.name for package in selection.packages if package.pins]
         yield f"{' and '.join(holders)} pins {', '.join(unnamed)}"
     for package in selection.packages:
-        general = TRAITS[package.name].note if package.name in named and not named[package.name].extras else None
+        general = (
+            catalogue.released_packages()[package.name].note
+            if package.name in named and not named[package.name].extras
+            else None
+        )
         yield from filter(None, (general, package.note))
 
 

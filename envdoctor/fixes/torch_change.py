@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from envdoctor import catalogue
+from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
 from envdoctor.compatibility.machine import Machine, machine_of
-from envdoctor.fixes.amd import override_steps
 from envdoctor.fixes.solver import Pin, Selection, Solver
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix, TorchBuild
-from envdoctor.matrix.traits import TRAITS
 from envdoctor.model.fact import known
 from envdoctor.model.fix import CONDA_FORGE, WHEELS, ChangeTorch, Install, Step, Uninstall
 from envdoctor.model.python import Packages
@@ -18,10 +18,6 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import setuptools_pin
 from envdoctor.model.versions import public, release, satisfies
 
-# torch brings its own Triton.
-COMPANIONS = tuple(name for name, traits in TRAITS.items() if not traits.application and name != "triton")
-# What people came for. These move only when no torch that they accept will do.
-_APPLICATIONS = tuple(name for name, traits in TRAITS.items() if traits.application)
 _CUDA_MAJOR_IN_NAME = re.compile(r"nvidia-.*-cu(\d+)")
 _MINORS_IN_TORCH_1 = 14
 
@@ -44,7 +40,9 @@ def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matr
     reinstall = any(change.reinstall for change in changes)
     may_stay = all(change.reinstall for change in changes)
     solvers = []
-    for movable in dict.fromkeys(_installed(snapshot, names) for names in (COMPANIONS, COMPANIONS + _APPLICATIONS)):
+    # torch brings its own Triton. What people came for moves only when no torch that it accepts will do.
+    companions = tuple(name for name in catalogue.released_packages() if name not in (*_applications(), "triton"))
+    for movable in dict.fromkeys(_installed(snapshot, names) for names in (companions, companions + _applications())):
         pins = pins_on(snapshot, ("torch", *movable)) + [Pin("torch", wish, "the fix") for wish in wishes]
         pins += _undeclared_pins(snapshot, matrix, movable)
         versions = {name: public(found.version) for name in movable if (found := snapshot.distribution(name))}
@@ -55,7 +53,9 @@ def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matr
     builds = [build for build in builds if may_stay or not _is_installed(build, snapshot)]
     # Wheels are the last resort in conda's environment.
     builds.sort(key=lambda build: (build.channel is None, *_distance(build, torch)))
-    overrides = [step for step in override_steps(machine, matrix) if snapshot.variable(step.name) != step.value]
+    overrides = [
+        step for step in ask_vendors(machine, "settings", matrix) if snapshot.variable(step.name) != step.value
+    ]
     found_any, refusal = False, None
     for solver in solvers:
         for selection in solver.solutions(builds):
@@ -111,7 +111,7 @@ def _meets_pins(pins: Sequence[str], snapshot: Snapshot, selection: Selection) -
 
 def _undeclared_pins(snapshot: Snapshot, matrix: Matrix, moving: Sequence[str]) -> Iterator[Pin]:
     """torch-xla needs one torch and does not say so."""
-    for name in _APPLICATIONS:
+    for name in _applications():
         found = snapshot.distribution(name) if name not in moving else None
         row = matrix.package_release(name, found.version) if found else None
         if row and row.torch and not row.declared:
@@ -218,3 +218,7 @@ def _leftovers(build: TorchBuild, snapshot: Snapshot) -> tuple[str, ...]:
         return "triton" in name and (changes_vendor or name.startswith("pytorch-"))
 
     return _installed(snapshot, [requirement.name for requirement in old.requires if collides(requirement.name)])
+
+
+def _applications() -> tuple[str, ...]:
+    return tuple(name for name, releases in catalogue.released_packages().items() if releases.application)

@@ -3,12 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from envdoctor import catalogue
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.frozen import frozen
-from envdoctor.matrix.traits import TRAITS
-
-_NAMES = ("torch", *TRAITS)
-_SPELLINGS = {"pytorch": "torch", **{name.replace("-", ""): name for name in _NAMES}}
 
 
 @frozen
@@ -40,10 +37,12 @@ def _parse(text: str, platform: str) -> Wish:
         raise UsageError(f"{text!r} is not a package, such as torchvision, 'torch<2.6' or 'torch-xla[tpu]'") from None
     if requirement.url or requirement.marker or "===" in text:
         raise UsageError(f"{text!r}: give a name, extras and versions, with no URL, marker or `===`")
-    name = _SPELLINGS.get(re.sub(r"[-_.]", "", requirement.name).lower())
+    names = ("torch", *catalogue.released_packages())
+    spellings = {"pytorch": "torch", **{name.replace("-", ""): name for name in names}}
+    name = spellings.get(re.sub(r"[-_.]", "", requirement.name).lower())
     if name is None:
-        hint = did_you_mean(requirement.name.lower(), _NAMES) or f"; it knows {', '.join(_NAMES)}"
+        hint = did_you_mean(requirement.name.lower(), names) or f"; it knows {', '.join(names)}"
         raise UsageError(f"the matrix has no package {requirement.name!r}, so leave it to the installer{hint}")
-    if platform.startswith("windows") and name in TRAITS:
-        name = TRAITS[name].name_on_windows or name
+    if platform.startswith("windows") and name in catalogue.released_packages():
+        name = catalogue.released_packages()[name].name_on_windows or name
     return Wish(name, str(requirement.specifier), tuple(requirement.extras))

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from envdoctor.catalogue import vendor_of_arch
 from envdoctor.matrix.archs import parse_sm
 from envdoctor.matrix.rows import GpuModel
-from envdoctor.matrix.schema import Rows
-from envdoctor.model.vendors import vendor_of_arch
+from envdoctor.matrix.store import Rows
 
 _LONGEST_NAME = 200
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "amd", "radeon", "instinct"})
@@ -84,7 +84,8 @@ def _distinct(models: Iterable[GpuModel]) -> tuple[GpuModel, ...]:
 
 
 def _vendor(arch: str) -> str:
-    return vendor_of_arch(arch) or "nvidia"
+    vendor = vendor_of_arch(arch)
+    return vendor.name if vendor else "nvidia"
 
 
 def _arch_named(text: str) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 
+from envdoctor import catalogue
 from envdoctor.matrix.archs import expand_archs, parse_sm
 from envdoctor.matrix.gpu_names import GpuNames
 from envdoctor.matrix.releases import (
@@ -24,8 +25,8 @@ from envdoctor.matrix.rows import (
     TorchRelease,
     TritonRelease,
 )
-from envdoctor.matrix.schema import PACKAGES, TABLES, Row, words
-from envdoctor.matrix.store import Store
+from envdoctor.matrix.schema import table_specs
+from envdoctor.matrix.store import Row, Store, words
 from envdoctor.model.versions import major, minor, release, release_order, release_satisfies
 
 # Branches are numbered in fives; Windows drivers take the numbers in between (551.61 is R550).
@@ -78,12 +79,12 @@ class Matrix:
 
     def package_names(self) -> tuple[str, ...]:
         """The packages that `package_releases` knows."""
-        return PACKAGES
+        return tuple(catalogue.released_packages())
 
     def package_releases(self, name: str) -> tuple[PackageRelease, ...]:
         """Newest first; empty for a package that the matrix does not cover."""
         name = name.lower().replace("_", "-")
-        if name not in PACKAGES:
+        if name not in catalogue.released_packages():
             return ()
         if name not in self._packages:
             self._packages[name] = tuple(self._package_release(name, *item) for item in self._newest_first(name))
@@ -169,11 +170,11 @@ class Matrix:
         return self._store.rows(table)
 
     def table_names(self) -> tuple[str, ...]:
-        return tuple(TABLES)
+        return tuple(table_specs())
 
     def table(self, name: str) -> Table | None:
         """A table as it is written, overlays included."""
-        spec = TABLES.get(name)
+        spec = table_specs().get(name)
         if spec is None:
             return None
         rows = [

@@ -10,9 +10,9 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from envdoctor.matrix.schema import FORMAT, PROSE, SPECIFIER, TABLES, MatrixError, words
-from envdoctor.matrix.spec import Kind, Map, Text, Words
-from envdoctor.matrix.store import Store, parse_toml
+from envdoctor.matrix.schema import FORMAT, PROSE, SPECIFIER, Kind, Map, MatrixError, Text, Words, table_specs
+from envdoctor.matrix.store import Store, words
+from envdoctor.toml import parse_toml
 
 MAX_BYTES = 1 << 20
 
@@ -30,9 +30,9 @@ def apply_overlay(store: Store, path: str) -> None:
 
 def apply_tables(store: Store, document: dict[str, Any], default_source: str) -> None:
     for name, table in document.items():
-        _check_name(name, TABLES, "unknown table")
+        _check_name(name, table_specs(), "unknown table")
         if not isinstance(table, dict):
-            raise MatrixError(f"{name} must be a table of rows, such as [{name}.{TABLES[name].key.example!r}]")
+            raise MatrixError(f"{name} must be a table of rows, such as [{name}.{table_specs()[name].key.example!r}]")
         source = table.pop("source", None)
         if source is not None:
             _check_value(source, PROSE, f"table {name}, source")
@@ -82,7 +82,7 @@ def _check_name(name: str, valid: Collection[str], problem: str) -> None:
 
 
 def _check_row(store: Store, name: str, key: str, row: object) -> None:
-    spec, place = TABLES[name], f"table {name}, row {key!r:.80}"
+    spec, place = table_specs()[name], f"table {name}, row {key!r:.80}"
     if not isinstance(row, dict) or not re.fullmatch(spec.key.pattern, key):
         example = f'[{name}."{spec.key.example}"]'
         raise MatrixError(f"{place}: a row is a table named by its {spec.key_name}, in quotes: {example}")

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from envdoctor import catalogue
 from envdoctor.matrix.archs import expand_archs
 from envdoctor.matrix.rows import PackageRelease, TorchBuild, TorchRelease
-from envdoctor.matrix.schema import PLATFORMS, Row, Rows, words
-from envdoctor.matrix.traits import TRAITS
+from envdoctor.matrix.schema import PLATFORMS
+from envdoctor.matrix.store import Row, Rows, words
 from envdoctor.model.fix import CONDA_FORGE, TORCH_INDEX
 from envdoctor.model.variants import release_of_variant
 from envdoctor.model.versions import base_version, minor, release, release_satisfies
@@ -111,7 +112,7 @@ def built_with(row: Row, rule: Row) -> str:
 
 def package_release_of(name: str, version: str, row: Row, rule: Row, torch: Sequence[TorchBuild]) -> PackageRelease:
     """`torch` holds the builds of the release that the package was built with."""
-    traits = TRAITS[name]
+    traits = catalogue.released_packages()[name]
     # A Linux wheel that names no glibc is pure Python: one file serves every variant.
     is_pure = "glibc" not in row and any(python.endswith("+") for python in _pythons(row).get("linux-x86_64", ()))
     kinds = () if is_pure else traits.indexed
@@ -126,7 +127,7 @@ def package_release_of(name: str, version: str, row: Row, rule: Row, torch: Sequ
         glibc={platform: rule.get("glibc", tagged) for platform, tagged in row.get("glibc", {}).items()},
         pins=row.get("pins", {}),
         per_variant=bool(kinds),
-        variants=tuple(dict.fromkeys(b.variant for b in torch if b.verified and b.variant.startswith(kinds))),
+        variants=tuple(dict.fromkeys(b.variant for b in torch if b.verified and b.backend in kinds)),
         cuda=rule.get("cuda", row.get("cuda", pypi_cuda if traits.follows_pypi_cuda and not is_pure else None)),
         exact_cuda=rule.get("exact_cuda", False),
         oldest_arch=rule.get("oldest_arch", traits.oldest_arch),

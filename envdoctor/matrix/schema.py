@@ -4,20 +4,43 @@ Values end up in commands that people paste, so the patterns admit nothing that 
 """
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from envdoctor.matrix.platforms import platform_tables
-from envdoctor.matrix.spec import Kind, Map, TableSpec, Text, Words
-from envdoctor.matrix.traits import TRAITS
+from envdoctor import catalogue
+from envdoctor.matrix.store import read_table, table_files
 from envdoctor.model.variants import VARIANT
-from envdoctor.model.vendors import VENDORS
+
+
+class Text(NamedTuple):
+    pattern: str
+    example: str
+
+
+class Words(NamedTuple):
+    """A list, written as one string with spaces or as an array."""
+
+    word: Text
+
+
+class Map(NamedTuple):
+    keys: tuple[str, ...]
+    value: Text | Words
+
+
+Kind = Text | Words | Map | type[bool]
+
+
+class TableSpec(NamedTuple):
+    description: str
+    key_name: str
+    key: Text
+    fields: Mapping[str, Kind]
+    required: tuple[str, ...] = ()
+
 
 FORMAT = 1
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64", "macos-x86_64")
-PACKAGES = tuple(TRAITS)
-
-Row = dict[str, Any]
-Rows = dict[str, Row]
 
 
 class MatrixError(Exception):
@@ -45,120 +68,145 @@ _WHEELS: dict[str, Kind] = {
 
 
 def _package(name: str) -> TableSpec:
-    fields: dict[str, Kind] = {"torch": SPECIFIER, "pins": Map(PACKAGES, SPECIFIER), "requires_python": SPECIFIER}
+    fields: dict[str, Kind] = {
+        "torch": SPECIFIER,
+        "pins": Map(tuple(catalogue.released_packages()), SPECIFIER),
+        "requires_python": SPECIFIER,
+    }
     fields |= {"cuda": Text(_DOTTED, "13"), "released_with": Words(_PIN), "any_build": bool}
-    if driven := [vendor.archs for vendor in VENDORS.values() if vendor.package == name]:
+    if driven := [vendor.archs for vendor in catalogue.vendors().values() if vendor.package == name]:
         fields["chips"] = Words(Text("|".join(driven), "trn1 trn2"))
     key = Text(rf"{_N}(\.{_N}){{0,5}}(\.post{_N})?", "0.20.1")
     return TableSpec(f"{name} releases, with their Pythons and pins", "version", key, fields | _WHEELS)
 
 
-TABLES: Mapping[str, TableSpec] = {
-    "torch": TableSpec(
-        "torch releases on PyPI, with their Pythons, CUDA and triton",
-        "version",
-        Text(rf"{_N}\.{_N}\.{_N}", "2.5.1"),
-        {"cuda": _MINOR, "triton": SPECIFIER, "triton_pythons": SPECIFIER, **_WHEELS},
-        required=("pythons",),
-    ),
-    "builds": TableSpec(
-        "torch's CUDA and ROCm variants, with the architectures compiled on each platform",
-        "build",
-        Text(rf"{_N}\.{_N}(\.{_N})?\+{VARIANT}", "2.5+cu124"),
-        {
-            **dict.fromkeys(PLATFORMS, _ARCHS),
-            "unverified": Words(Text("|".join(PLATFORMS), "windows-x86_64")),
-            "pythons": SPECIFIER,
-            "glibc": _MINOR,
-            "index_url": Text(r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126"),
-        },
-    ),
-    "conda-forge": TableSpec(
-        "conda-forge's builds of torch, with the architectures compiled on each platform",
-        "build",
-        Text(rf"{_N}\.{_N}\.{_N}\+(cpu|cu[0-9]{{3}})", "2.7.1+cu129"),
-        {**dict.fromkeys(PLATFORMS, _ARCHS), "pythons": Words(Text(rf"3\.{_N}t?", "3.12 3.13")), "glibc": _MINOR},
-        required=("pythons",),
-    ),
-    **{name: _package(name) for name in PACKAGES},
-    "companions": TableSpec(
-        "which torch a package needs, where its wheel does not say",
-        "release",
-        Text(rf"({'|'.join(PACKAGES)}) {_DOTTED}", "torchcodec 0.2"),
-        {
-            "torch": SPECIFIER,
-            "built_with": Text(_DOTTED, "2.15"),
-            "cuda": _MINOR,
-            "exact_cuda": bool,
-            "glibc": _MINOR,
-            "oldest_arch": _SM,
-            "newest_arch": _SM,
-            "note": PROSE,
-        },
-    ),
-    "triton-targets": TableSpec(
-        "each Triton's bundled ptxas, and the GPUs that its compiler knows",
-        "version",
-        Text(_MINOR.pattern, "3.1"),
-        {"ptxas": Words(_MINOR), "oldest_arch": _SM, "newest_arch": _SM, "missing_archs": Words(_SM)},
-        required=("oldest_arch", "newest_arch"),
-    ),
-    "cuda": TableSpec(
-        "CUDA toolkits, with their drivers, PTX, architectures and host compilers",
-        "version",
-        _MINOR,
-        {
-            "driver_linux": _DRIVER,
-            "driver_windows": _DRIVER,
-            "ptx": Text(_MINOR.pattern, "8.5"),
-            "max_gcc": _MAJOR,
-            "max_clang": _MAJOR,
-            "archs": _ARCHS,
-            "ptxas_wheel": _PIN,
-            "ptxas_path": Text(r"(\w+/)+ptxas", "nvidia/cuda_nvcc/bin/ptxas"),
-        },
-    ),
-    "driver-floors": TableSpec(
-        "the oldest driver that runs builds of a CUDA major",
-        "cuda",
-        _MAJOR,
-        {"linux": _DRIVER, "windows": _DRIVER},
-    ),
-    "drivers": TableSpec(
-        "NVIDIA driver branches, with their CUDA and oldest GPU",
-        "branch",
-        Text("[1-9][0-9]{2,3}", "580"),
-        {"cuda": _MINOR, "oldest_arch": _SM, "compat_on": Words(Text("[1-9][0-9]{2,3}", "535 570"))},
-        required=("cuda", "oldest_arch"),
-    ),
-    "architectures": TableSpec(
-        "NVIDIA architectures, with their first driver and the high bytes of their PCI device ids",
-        "arch",
-        _SM,
-        {"first_driver": _DRIVER, "pci": Words(Text("[0-9A-Fa-f]{2}", "2B 2C"))},
-    ),
-    "gpus": TableSpec(
-        "GPU models and their architectures",
-        "name",
-        _GPU_NAME,
-        {
-            "arch": Text("|".join(vendor.archs for vendor in VENDORS.values()), "sm_90"),
-            "datacenter": bool,
-            "alias": _GPU_NAME,
-        },
-        required=("arch",),
-    ),
-    "instances": TableSpec(
-        "cloud instance families and their GPUs",
-        "family",
-        Text(r"[a-z0-9][a-z0-9_.-]{0,60}", "p5"),
-        {"gpu": _GPU_NAME},
-        required=("gpu",),
-    ),
-    **platform_tables(),
-}
+@cache
+def table_specs() -> Mapping[str, TableSpec]:
+    """The tables that several packs fill, and then each pack's own, whose file begins with its schema."""
+    specs = _shared_specs()
+    for name in table_files():
+        if name not in specs:
+            for schema in (file["schema"] for file in read_table(name) if "schema" in file):
+                specs[name] = _described(schema)
+    return specs
 
 
-def words(value: str | list[str] | None) -> tuple[str, ...]:
-    """The items of a `Words` field."""
-    return tuple(value.split() if isinstance(value, str) else value or ())
+def _described(schema: Mapping[str, Any]) -> TableSpec:
+    fields = {name: _kind(field) for name, field in schema["fields"].items()}
+    key = fields.pop(schema["key"])
+    assert isinstance(key, Text)
+    return TableSpec(schema["description"], schema["key"], key, fields, tuple(schema.get("required", ())))
+
+
+def _kind(field: Any) -> Kind:
+    if field == "flag":
+        return bool
+    text = Text(field["pattern"], field["example"])
+    return Words(text) if field.get("words") else text
+
+
+def _shared_specs() -> dict[str, TableSpec]:
+    packages = catalogue.released_packages()
+    return {
+        "torch": TableSpec(
+            "torch releases on PyPI, with their Pythons, CUDA and triton",
+            "version",
+            Text(rf"{_N}\.{_N}\.{_N}", "2.5.1"),
+            {"cuda": _MINOR, "triton": SPECIFIER, "triton_pythons": SPECIFIER, **_WHEELS},
+            required=("pythons",),
+        ),
+        "builds": TableSpec(
+            "torch's CUDA and ROCm variants, with the architectures compiled on each platform",
+            "build",
+            Text(rf"{_N}\.{_N}(\.{_N})?\+{VARIANT}", "2.5+cu124"),
+            {
+                **dict.fromkeys(PLATFORMS, _ARCHS),
+                "unverified": Words(Text("|".join(PLATFORMS), "windows-x86_64")),
+                "pythons": SPECIFIER,
+                "glibc": _MINOR,
+                "index_url": Text(r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126"),
+            },
+        ),
+        "conda-forge": TableSpec(
+            "conda-forge's builds of torch, with the architectures compiled on each platform",
+            "build",
+            Text(rf"{_N}\.{_N}\.{_N}\+(cpu|cu[0-9]{{3}})", "2.7.1+cu129"),
+            {**dict.fromkeys(PLATFORMS, _ARCHS), "pythons": Words(Text(rf"3\.{_N}t?", "3.12 3.13")), "glibc": _MINOR},
+            required=("pythons",),
+        ),
+        **{name: _package(name) for name in packages},
+        "companions": TableSpec(
+            "which torch a package needs, where its wheel does not say",
+            "release",
+            Text(rf"({'|'.join(packages)}) {_DOTTED}", "torchcodec 0.2"),
+            {
+                "torch": SPECIFIER,
+                "built_with": Text(_DOTTED, "2.15"),
+                "cuda": _MINOR,
+                "exact_cuda": bool,
+                "glibc": _MINOR,
+                "oldest_arch": _SM,
+                "newest_arch": _SM,
+                "note": PROSE,
+            },
+        ),
+        "triton-targets": TableSpec(
+            "each Triton's bundled ptxas, and the GPUs that its compiler knows",
+            "version",
+            Text(_MINOR.pattern, "3.1"),
+            {"ptxas": Words(_MINOR), "oldest_arch": _SM, "newest_arch": _SM, "missing_archs": Words(_SM)},
+            required=("oldest_arch", "newest_arch"),
+        ),
+        "cuda": TableSpec(
+            "CUDA toolkits, with their drivers, PTX, architectures and host compilers",
+            "version",
+            _MINOR,
+            {
+                "driver_linux": _DRIVER,
+                "driver_windows": _DRIVER,
+                "ptx": Text(_MINOR.pattern, "8.5"),
+                "max_gcc": _MAJOR,
+                "max_clang": _MAJOR,
+                "archs": _ARCHS,
+                "ptxas_wheel": _PIN,
+                "ptxas_path": Text(r"(\w+/)+ptxas", "nvidia/cuda_nvcc/bin/ptxas"),
+            },
+        ),
+        "driver-floors": TableSpec(
+            "the oldest driver that runs builds of a CUDA major",
+            "cuda",
+            _MAJOR,
+            {"linux": _DRIVER, "windows": _DRIVER},
+        ),
+        "drivers": TableSpec(
+            "NVIDIA driver branches, with their CUDA and oldest GPU",
+            "branch",
+            Text("[1-9][0-9]{2,3}", "580"),
+            {"cuda": _MINOR, "oldest_arch": _SM, "compat_on": Words(Text("[1-9][0-9]{2,3}", "535 570"))},
+            required=("cuda", "oldest_arch"),
+        ),
+        "architectures": TableSpec(
+            "NVIDIA architectures, with their first driver and the high bytes of their PCI device ids",
+            "arch",
+            _SM,
+            {"first_driver": _DRIVER, "pci": Words(Text("[0-9A-Fa-f]{2}", "2B 2C"))},
+        ),
+        "gpus": TableSpec(
+            "GPU models and their architectures",
+            "name",
+            _GPU_NAME,
+            {
+                "arch": Text("|".join(vendor.archs for vendor in catalogue.vendors().values()), "sm_90"),
+                "datacenter": bool,
+                "alias": _GPU_NAME,
+            },
+            required=("arch",),
+        ),
+        "instances": TableSpec(
+            "cloud instance families and their GPUs",
+            "family",
+            Text(r"[a-z0-9][a-z0-9_.-]{0,60}", "p5"),
+            {"gpu": _GPU_NAME},
+            required=("gpu",),
+        ),
+    }

@@ -1,33 +1,45 @@
-"""The raw rows of each table: built-in files parsed on first use, with overlays on top."""
+"""The raw rows of each table: the packs' files, parsed on first use, with overlays on top."""
 
-import contextlib
 import os
-import sys
 import threading
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
-from envdoctor.matrix.schema import Row, Rows
+from envdoctor import catalogue
+from envdoctor.entry_points import guarded
+from envdoctor.pack import Pack
+from envdoctor.toml import parse_toml
 
-_FOLDER = os.path.join(os.path.dirname(__file__), "tables")
-
-
-def parse_toml(text: str) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    return tomllib.loads(text)
+Row = dict[str, Any]
 
 
-def read_builtin(name: str) -> Iterator[dict[str, Any]]:
-    """The files of a table: the common one, and those in which platforms add their rows."""
-    for platform in ("", *sorted(entry for entry in os.listdir(_FOLDER) if "." not in entry)):
-        with (
-            contextlib.suppress(FileNotFoundError),
-            open(os.path.join(_FOLDER, platform, f"{name}.toml"), "rb") as file,
-        ):
-            yield parse_toml(file.read().decode())
+Rows = dict[str, Row]
+
+
+def words(value: str | list[str] | None) -> tuple[str, ...]:
+    """The items of a `Words` field."""
+    return tuple(value.split() if isinstance(value, str) else value or ())
+
+
+@cache
+def table_files() -> dict[str, list[tuple[Pack, str]]]:
+    """By table. Each pack may add rows to any."""
+    files: dict[str, list[tuple[Pack, str]]] = {}
+    for pack in catalogue.packs().values():
+        for name in sorted(os.listdir(pack.path("tables"))) if pack.files("tables") else ():
+            if name.endswith(".toml"):
+                files.setdefault(name.removesuffix(".toml"), []).append((pack, pack.path("tables", name)))
+    return files
+
+
+def read_table(name: str) -> Iterator[dict[str, Any]]:
+    for pack, path in table_files().get(name, ()):
+        with guarded(pack.name), open(path, encoding="utf-8") as file:
+            document = parse_toml(file.read())
+            if "source" not in document.get(name, {}):
+                raise ValueError(f"{name}.toml has no table [{name}] with a source")
+            yield document
 
 
 class Store:
@@ -39,7 +51,7 @@ class Store:
         with self._lock:
             if name not in self._tables:
                 rows: Rows = {}
-                for table in (file[name] for file in read_builtin(name)):
+                for table in (file[name] for file in read_table(name)):
                     source = table.pop("source")
                     rows |= {key: {"source": source, **row} for key, row in table.items()}
                 self._tables[name] = rows

@@ -6,14 +6,16 @@ new field has a default, and no field's name or default ever changes.
 
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from envdoctor.model.fact import Json, Unknown
+from envdoctor.model.fact import NOT_PROBED, Json, Unknown
 
 T = TypeVar("T")
+# Marks a mapping whose items are stored beside its record's fields. It names the function that gives their types.
+INLINE = "inline"
 
 
 class DecodeError(ValueError):
@@ -25,8 +27,7 @@ def encode(value: object) -> Json:
         return {"unknown": value.reason}
     if is_dataclass(value):
         tag = {"kind": value.KIND} if hasattr(value, "KIND") else {}
-        items = ((field, getattr(value, field.name)) for field in fields(value))
-        return tag | {field.name: encode(item) for field, item in items if item != default_of(field)}
+        return tag | {name: encode(item) for name, item, default in items_of(value) if item != default}
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -36,6 +37,16 @@ def encode(value: object) -> Json:
 
 def decode(cls: type[T], data: Json, where: str = "") -> T:
     return typing.cast(T, _decode(cls, data, where or cls.__name__.lower()))
+
+
+def items_of(record: Any) -> Iterator[tuple[str, Any, object]]:
+    """Each stored key of a record, with its value and its default."""
+    for field in fields(record):
+        value = getattr(record, field.name)
+        if INLINE in field.metadata:
+            yield from ((name, item, NOT_PROBED) for name, item in value.items())
+        else:
+            yield field.name, value, default_of(field)
 
 
 def default_of(field: Field[Any]) -> object:
@@ -94,5 +105,11 @@ def _decode_record(cls: type, data: dict[str, Json], where: str) -> Any:
     for field in fields(cls):
         if field.name not in data and default_of(field) is MISSING:
             raise DecodeError(f"{where} lacks {field.name}")
-    hints = hints_of(cls)
-    return cls(**{name: _decode(hint, data[name], f"{where}.{name}") for name, hint in hints.items() if name in data})
+    values = {}
+    for field, hint in zip(fields(cls), hints_of(cls).values(), strict=True):
+        if INLINE in field.metadata:
+            hints = field.metadata[INLINE](data).items()
+            values[field.name] = {name: _decode(hint, data[name], f"{where}.{name}") for name, hint in hints}
+        elif field.name in data:
+            values[field.name] = _decode(hint, data[field.name], f"{where}.{field.name}")
+    return cls(**values)

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from envdoctor.frozen import frozen
+from envdoctor.model.device_file import DeviceFile
 from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.platforms.device_file import DeviceFile
 
 PCI_VENDOR = 0x10DE
 

@@ -1,5 +1,6 @@
 """The examined interpreter and its packages."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import field
 from functools import cached_property
@@ -7,6 +8,8 @@ from typing import Literal
 
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import FilePath, PackageName
+
+STANDARD_MODULES = sys.stdlib_module_names
 
 
 @frozen

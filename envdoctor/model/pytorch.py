@@ -2,6 +2,7 @@
 
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
+from envdoctor.model.runtime import Runtime
 from envdoctor.model.variants import Backend, is_official, variant_of
 from envdoctor.model.versions import minor
 
@@ -37,3 +38,7 @@ class Torch:
                 return tag.name
             return "rocm" + minor(tag.release if tag and tag.backend == "rocm" else self.hip)
         return None if isinstance(self.backend, Unknown) else self.backend
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime("torch", self.version, self.backend, self.variant, self.cuda, self.archs, self.folder)

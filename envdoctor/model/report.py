@@ -75,7 +75,7 @@ class Report:
         snapshot = self.snapshot
         if snapshot.target is None or self.count("error"):
             return None
-        if snapshot.torch is None and not known(snapshot.triton) and not known(snapshot.libtorch):
+        if not snapshot.runtimes and not known(snapshot.triton):
             return "there is no torch"
         return next((gap.reason for gap in self.not_checked if "device" in gap.undermines), None)
 

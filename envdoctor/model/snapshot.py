@@ -1,33 +1,31 @@
 """Everything known about one environment. Checks are pure functions of it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import field
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
+from envdoctor import catalogue
 from envdoctor.frozen import frozen
+from envdoctor.model.codec import INLINE
 from envdoctor.model.extensions import Extensions
-from envdoctor.model.fact import NOT_PROBED, Json, Unknown, known
+from envdoctor.model.fact import NOT_PROBED, Identifier, Json, Unknown, known
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.imports import Imports
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.paste import PATHS, Paste
-from envdoctor.model.platforms.libtorch import Libtorch
-from envdoctor.model.platforms.mps import Mps
-from envdoctor.model.platforms.neuron import Neuron
-from envdoctor.model.platforms.rocm import Rocm
-from envdoctor.model.platforms.tensorrt import TensorRt
-from envdoctor.model.platforms.xla import Xla
-from envdoctor.model.platforms.xpu import Xpu
 from envdoctor.model.python import Distribution, Interpreter, Packages, Unreadable
 from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Runtime
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.symptom import Symptom
 from envdoctor.model.system import PciDevice, Resources, System
 from envdoctor.model.toolchain import Toolchain
 from envdoctor.model.triton import Triton
+from envdoctor.pack import Pack
 
+T = TypeVar("T")
 Depth = Literal["quick", "default", "deep"]
 
 
@@ -37,6 +35,17 @@ class Crash:
 
     part: str
     reason: str
+
+
+def pack_fact_types(names: Collection[str] | None = None) -> dict[str, Any]:
+    """Of the packs with these names, or of all."""
+    chosen = (pack for name, pack in catalogue.packs().items() if names is None or name in names)
+    return {pack.name: pack.part("facts").FACTS | Unknown | None for pack in chosen if has_typed_facts(pack)}
+
+
+def has_typed_facts(pack: Pack) -> bool:
+    """A report must open without a plugin, so another maker's facts stay plain JSON."""
+    return catalogue.is_built_in(pack) and pack.has("facts")
 
 
 @frozen
@@ -61,13 +70,8 @@ class Snapshot:
     nvidia: Nvidia | Unknown = NOT_PROBED
     # The devices of every vendor but NVIDIA.
     other_gpus: tuple[Gpu, ...] | Unknown = NOT_PROBED
-    rocm: Rocm | Unknown | None = NOT_PROBED
-    neuron: Neuron | Unknown | None = NOT_PROBED
-    xla: Xla | Unknown | None = NOT_PROBED
-    tensorrt: TensorRt | Unknown | None = NOT_PROBED
-    libtorch: Libtorch | Unknown | None = NOT_PROBED
-    xpu: Xpu | Unknown | None = NOT_PROBED
-    mps: Mps | Unknown | None = NOT_PROBED
+    # The facts of the packs that have a `facts.py`, by name. In JSON, and as attributes, they stand beside the others.
+    packs: Mapping[Identifier, Any] = field(default_factory=dict, metadata={INLINE: pack_fact_types})
     toolchain: Toolchain | Unknown = NOT_PROBED
     smoke: tuple[SmokeResult, ...] = ()
     # Error messages that were recognised, in order of appearance.
@@ -86,6 +90,28 @@ class Snapshot:
     imports: Imports | Unknown = NOT_PROBED
     # It is a short report's: what its findings do not rest on is left out, and proves no absence.
     abridged: bool = False
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Plugins read a pack's facts by the name that they have in a report."""
+            pack = catalogue.packs().get(name)
+            if pack is None or not has_typed_facts(pack):
+                raise AttributeError(f"a snapshot has no fact {name!r}")
+            return self.packs.get(name, NOT_PROBED)
+
+    def facts(self, kind: type[T]) -> T | Unknown | None:
+        """Those of the pack that this class is named after."""
+        return cast("T | Unknown | None", self.packs.get(kind.__name__.lower(), NOT_PROBED))
+
+    @property
+    def runtimes(self) -> tuple[Runtime | Unknown, ...]:
+        """torch's first. Files that two packs describe count once."""
+        first = self.torch.runtime if isinstance(self.torch, Torch) else self.torch
+        others = [facts.runtime for facts in self.packs.values() if hasattr(facts, "runtime")]
+        if first is None:
+            return tuple(others)
+        return (first, *(each for each in others if isinstance(first, Unknown) or each.folder != first.folder))
 
     @property
     def time_outs(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The operating system and its resources."""
 
+import re
 from typing import Literal
 
 from envdoctor.frozen import frozen
@@ -30,6 +31,12 @@ class System:
     musl: bool = False
     # The name of the user's shell, where SHELL gives one: `bash`, `fish`, `pwsh`.
     shell: str | None = None
+
+    @property
+    def macos(self) -> str | None:
+        """None for 10.16 too: that is what every later macOS tells a program that was built for an old one."""
+        found = re.match(r"macOS (\d+(?:\.\d+)*)", self.name or "")
+        return found[1] if found and not found[1].startswith("10.16") else None
 
     @property
     def platform(self) -> str:

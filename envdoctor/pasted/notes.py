@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.paste import Contradiction, Statement
-from envdoctor.model.stack import in_stack
 from envdoctor.model.versions import canonical_name, public
 
 VERSION = r"\d{1,9}(?:\.\d{1,9}){1,6}(?:(?:a|b|rc)\d{1,9})?(?:\.?(?:post|dev)\d{1,14}){0,2}(?:\+\w(?:[\w.-]{0,60}\w)?)?"

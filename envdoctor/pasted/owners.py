@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from envdoctor.catalogue import in_stack
 from envdoctor.distributions import provider_of
-from envdoctor.model.stack import in_stack
 from envdoctor.model.versions import canonical_name
 from envdoctor.pasted.tracebacks import CUT
 

@@ -7,14 +7,14 @@ from urllib.parse import unquote
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from envdoctor import catalogue
+from envdoctor.catalogue import in_stack
 from envdoctor.compatibility.companions import needs_numpy_1
 from envdoctor.compatibility.machine import Machine
 from envdoctor.matrix import Matrix
 from envdoctor.model.gpu import Target
 from envdoctor.model.paste import REQUIREMENTS
-from envdoctor.model.stack import in_stack
 from envdoctor.model.variants import VARIANT
-from envdoctor.model.vendors import VENDORS
 from envdoctor.model.versions import minor, public, release, satisfies
 from envdoctor.pasted.notes import Notes, Weight
 from envdoctor.requirements import Entry, Requirements, Source
@@ -73,7 +73,7 @@ def notes_of(requirements: Requirements, targets: Sequence[Target], matrix: Matr
 def _note_platform(entries: Sequence[Entry], targets: Sequence[Target], notes: Notes) -> str:
     """A target's, where its GPU exists on only one; or the only one that the file installs on; or the usual one."""
     own = next(_required_platforms(entries), _USUAL_PLATFORM)
-    platforms = {VENDORS[gpu.vendor].platform or own for target in targets for gpu in target.gpus}
+    platforms = {catalogue.vendors()[gpu.vendor].platform or own for target in targets for gpu in target.gpus}
     if len(platforms) > 1:
         notes.unsettled.append("the targets differ in their platform: judge each on its own, with `--target`")
     platform = platforms.pop() if len(platforms) == 1 else own

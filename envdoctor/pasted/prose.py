@@ -6,7 +6,7 @@ from envdoctor.model.symptom import Symptom
 from envdoctor.pasted.cleaning import bare_text, plain_lines, relined
 from envdoctor.pasted.excerpt import Excerpt
 from envdoctor.pasted.notes import Notes
-from envdoctor.pasted.readers import READERS
+from envdoctor.pasted.readers import readers
 from envdoctor.pasted.unwrapping import unwrapped
 from envdoctor.signatures import scan
 
@@ -37,7 +37,7 @@ def read_prose(excerpt: Excerpt) -> Prose:
 
 def _read(text: str) -> tuple[Notes, tuple[Symptom, ...]]:
     notes, lines = Notes(), relined(text)
-    for read in READERS:
+    for read in readers():
         read(lines, notes)
     return notes, scan(text)
 

@@ -3,8 +3,8 @@
 import re
 from enum import Enum, auto
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.stack import in_stack
 from envdoctor.pasted.cleaning import bare_text, plain_lines
 from envdoctor.pasted.readers.listings import CONDA_LIST, FREEZE
 from envdoctor.requirements import Entry, Item, Problem, parse_requirements

@@ -15,8 +15,8 @@ from envdoctor.model.smoke import Outcome, SmokeResult
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
-from envdoctor.probes.smoke import is_busy, turn_on_the_gpu
-from envdoctor.probes.torch_smoke import smoke_torch, working_devices
+from envdoctor.probes.packs import smoke_torch
+from envdoctor.probes.smoke import is_busy, turn_on_the_gpu, working_devices
 
 Backend = Literal["nccl", "gloo"]
 Stage = Literal["import", "device", "connect", "reduce", "done"]

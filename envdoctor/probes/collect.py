@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from envdoctor import catalogue
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.imports import Program
-from envdoctor.model.smoke import SmokeResult
-from envdoctor.model.snapshot import Crash, Depth, Snapshot
+from envdoctor.model.snapshot import Crash, Depth, Snapshot, has_typed_facts
 from envdoctor.plugin import Probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.forked import Forked
 from envdoctor.probes.limits import limit_reached
-from envdoctor.probes.platforms import platforms
+from envdoctor.probes.packs import SmokeProbe, facts_probe, is_awake, probe_torch, smoke_probe
 
 # By the snapshot's field that each fills, which is also its probe's name.
 _Facts = dict[str, Any]
@@ -49,7 +49,7 @@ def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> 
         smoke_probes = _started(examination, _smoke_probes(examination.depth))
         package_probes = _started(examination, _package_probes(examination))
         host_probes = _started(examination, _host_probes())
-        extra_probes = _started(examination, plugin_probes)
+        extra_probes = _started(examination, [*plugin_probes, *_pack_probes(built_in=False)])
         facts = _with_devices(_results(examination, host_probes))
         binary = examination.result_unless_stuck(binary_probe)
         if isinstance(binary, Unknown):
@@ -60,7 +60,8 @@ def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> 
             examination.host.hindrances.denied |= binary.denied
         smoke = tuple(result for each in _results(examination, smoke_probes).values() for result in known(each) or ())
         facts |= _results(examination, package_probes)
-        plugins = {probe.name: _plugin_fact(examination, probe) for probe in extra_probes}
+        asleep = [name for name, pack in catalogue.packs().items() if not is_awake(examination, pack)]
+        plugins = {probe.name: _plugin_fact(examination, probe) for probe in extra_probes if probe.name not in asleep}
     finally:
         binaries.close()
         examination.close()
@@ -85,15 +86,12 @@ def _snapshot(examination: Examination, facts: _Facts) -> Snapshot:
 
 
 def _survey(examination: Examination) -> Snapshot:
-    from envdoctor.probes.nvidia import probe_nvidia
     from envdoctor.probes.packages import probe_packages
     from envdoctor.probes.pci import probe_pci
-    from envdoctor.probes.pytorch import probe_torch
     from envdoctor.probes.system import probe_system
 
-    hardware: list[Probe[Any]] = (
-        [] if examination.target else [probe_nvidia, probe_pci, *(p.facts for p in platforms())]
-    )
+    hardware = [probe for probe in _pack_probes(built_in=True) if catalogue.packs()[probe.name].vendor]
+    hardware = [] if examination.target else [probe_pci, *hardware]
     try:
         probes = _started(examination, [*hardware, probe_system, probe_packages, probe_torch])
         facts = _with_devices(_results(examination, probes))
@@ -112,14 +110,24 @@ def _results(examination: Examination, probes: Sequence[Probe[Any]]) -> _Facts:
     return {probe.name: examination.result_unless_stuck(probe) for probe in probes}
 
 
+def _pack_probes(*, built_in: bool) -> list[Probe[Any]]:
+    packs = (pack for pack in catalogue.packs().values() if catalogue.is_built_in(pack) == built_in)
+    return [facts_probe(pack.name) for pack in packs if pack.has("probe")]
+
+
 def _with_devices(facts: _Facts) -> _Facts:
-    found = (facts.get(platform.facts.name) for platform in platforms())
-    return facts | {"other_gpus": tuple(gpu for each in found for gpu in getattr(each, "gpus", ()))}
+    """The packs' own facts are set apart, and their `gpus` join the machine's."""
+    own = {name: facts.pop(name) for name, pack in catalogue.packs().items() if name in facts and has_typed_facts(pack)}
+    return facts | {
+        "packs": own,
+        "other_gpus": tuple(gpu for each in own.values() for gpu in getattr(each, "gpus", ())),
+    }
 
 
 def import_probes() -> None:
     """Something to do while the examined interpreter starts."""
     _binary_probes()
+    catalogue.packs()["torch"].part("probe")
 
 
 class _Binaries(NamedTuple):
@@ -143,19 +151,16 @@ def _binary_probes() -> list[Probe[Any]]:
     return [probe_loading, probe_extensions, probe_integrity]
 
 
-def _smoke_probes(depth: Depth) -> list[Probe[tuple[SmokeResult, ...]]]:
+def _smoke_probes(depth: Depth) -> list[SmokeProbe]:
     if depth == "quick":
         return []
-    from envdoctor.probes.torch_smoke import smoke_compile, smoke_extension, smoke_torch
-    from envdoctor.probes.triton import smoke_triton
-
-    usual = [smoke_torch, smoke_triton, *(probe for platform in platforms() for probe in platform.smoke)]
-    slow = [smoke_compile, smoke_extension, *(probe for platform in platforms() for probe in platform.deep)]
+    names = [name for name, pack in catalogue.packs().items() if pack.has("smoke") or pack.has("payload")]
+    usual = [smoke_probe(name, "tests") for name in names]
     if depth != "deep":
         return usual
     from envdoctor.probes.all_reduce import smoke_all_reduce
 
-    return [*usual, *slow, smoke_all_reduce]
+    return [*usual, *(smoke_probe(name, "deep_tests") for name in names), smoke_all_reduce]
 
 
 def _package_probes(examination: Examination) -> list[Probe[Any]]:
@@ -167,29 +172,23 @@ def _package_probes(examination: Examination) -> list[Probe[Any]]:
 
 
 def _host_probes() -> list[Probe[Any]]:
-    from envdoctor.probes.nvidia import probe_nvidia
     from envdoctor.probes.packages import probe_packages
     from envdoctor.probes.pci import probe_pci
-    from envdoctor.probes.pytorch import probe_torch
     from envdoctor.probes.resources import probe_resources
     from envdoctor.probes.system import probe_system
     from envdoctor.probes.toolchain import probe_toolchain
-    from envdoctor.probes.triton import probe_triton
     from envdoctor.probes.variables import probe_variables
 
     # Those that wait for children come first.
-    return [
-        probe_nvidia,
-        probe_triton,
+    core: list[Probe[Any]] = [
         probe_toolchain,
         probe_packages,
-        probe_torch,
         probe_system,
         probe_resources,
         probe_variables,
         probe_pci,
-        *(platform.facts for platform in platforms()),
     ]
+    return [*_pack_probes(built_in=True), *core]
 
 
 def _plugin_fact(examination: Examination, probe: Probe[Json]) -> Json | Unknown:

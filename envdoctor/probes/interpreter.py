@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from envdoctor import catalogue
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
 from envdoctor.model.python import Interpreter
@@ -14,19 +15,6 @@ from envdoctor.probes.host import Answer, Host
 
 OLDEST_PYTHON = (3, 8)
 _KNOWN_CHANNEL = re.compile(r'"channel":\s*"(?:[^"]*/)?(conda-forge|pytorch)[/"]')
-_MODULES = (
-    "torch",
-    "triton",
-    "numpy",
-    "setuptools",
-    "pip",
-    "torchvision",
-    "torchaudio",
-    "torchcodec",
-    "xformers",
-    "torch_xla",
-    "pynvml",
-)
 
 
 def describe_interpreter(
@@ -34,9 +22,10 @@ def describe_interpreter(
 ) -> tuple[Interpreter, dict[str, str]]:
     """The interpreter and its environment markers."""
     host = replace(host, timeout=timeout)
+    modules = ["pip", *(package.module for package in catalogue.packages().values() if package.module)]
     waiting = host.announcer(f"{choice.executable} to start")
     answer = host.run_payload(
-        choice.executable, "interpreter", _MODULES, timeout=timeout, meanwhile=meanwhile, keep_waiting=waiting
+        choice.executable, "interpreter", modules, timeout=timeout, meanwhile=meanwhile, keep_waiting=waiting
     )
     if answer.last is None or "markers" not in answer.last:
         raise _why_silent(host, choice.executable, answer)

@@ -91,3 +91,11 @@ class Metadata:
     def requirements(self, markers: Mapping[str, str], extra: str = "") -> Iterator[Declared]:
         """What it needs under these environment markers; with an `extra`, what that adds."""
         return (each for each in self.declared if each.applies(markers, extra))
+
+
+_ASSIGNMENT = re.compile(r"""^(\w+)(?:\s*:[^=\n]*)?\s*=\s*(?:['"]([^'"\n]*)['"]|(True|False))""", re.MULTILINE)
+
+
+def read_version_file(host: Host, path: str) -> dict[str, str]:
+    """The string and boolean constants that a generated version.py assigns."""
+    return {name: text or flag for name, text, flag in _ASSIGNMENT.findall(host.read_text(path, 65536) or "")}

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.python import Distribution, Packages, Requirement
-from envdoctor.model.stack import in_stack
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.metadata import Declared, Metadata

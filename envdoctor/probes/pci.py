@@ -2,6 +2,7 @@
 
 import os
 
+from envdoctor import catalogue
 from envdoctor.model.fact import Unknown
 from envdoctor.model.nvidia import PCI_VENDOR as NVIDIA
 from envdoctor.model.system import PciDevice
@@ -12,8 +13,6 @@ from envdoctor.probes.host import Host
 DISPLAY_CLASS = 0x03
 OTHER_BRIDGE_CLASS = 0x0680
 _ACCELERATOR_CLASS = 0x12
-AMAZON, _GOOGLE = 0x1D0F, 0x1AE0
-# Neuron chips and TPUs have no telling class, and share their vendors with the clouds' disks and network cards.
 _STORAGE_NETWORK_BRIDGE_SERIAL = (0x01, 0x02, 0x06, 0x07)
 
 
@@ -38,7 +37,7 @@ def _accelerator(host: Host, folder: str) -> PciDevice | None:
 
 
 def _is_accelerator(vendor: int, device_class: int) -> bool:
-    if vendor in (AMAZON, _GOOGLE):
+    if any(vendor == each.shared_pci_id for each in catalogue.vendors().values()):
         return device_class >> 16 not in (DISPLAY_CLASS, *_STORAGE_NETWORK_BRIDGE_SERIAL)
     is_nvswitch = vendor == NVIDIA and device_class >> 8 == OTHER_BRIDGE_CLASS
     return is_nvswitch or device_class >> 16 in (DISPLAY_CLASS, _ACCELERATOR_CLASS)

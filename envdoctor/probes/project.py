@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from envdoctor.matrix.store import parse_toml
 from envdoctor.model.fact import known
 from envdoctor.model.project import Dependency, Index, Project
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.host import Host
+from envdoctor.toml import parse_toml
 
 _Table = Mapping[str, Any]
 _CONDA_RECORD = re.compile(r"(.+)-([^-]+)-([^-]+)\.json")

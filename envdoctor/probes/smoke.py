@@ -8,6 +8,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
+from envdoctor import catalogue
+from envdoctor.entry_points import guarded
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.smoke import Outcome, SmokeResult
@@ -15,8 +17,7 @@ from envdoctor.model.snapshot import Crash
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.excerpts import end_of, start_of
 from envdoctor.probes.limits import limit_reached
-from envdoctor.probes.nvidia import probe_nvidia
-from envdoctor.probes.platforms import platforms
+from envdoctor.probes.packs import is_awake, probe_nvidia, smoke_torch
 from envdoctor.probes.process import Completed
 
 _OUTPUT_KEPT = 1500
@@ -82,8 +83,11 @@ def run_smoke_tests(
 def child_variables(examination: Examination, scratch: str | None) -> dict[str, str]:
     """For any child that may import torch."""
     variables = {**(dict.fromkeys(_CACHE_VARIABLES, scratch) if scratch else {}), "CCACHE_DISABLE": "1"}
-    for platform in platforms():
-        variables |= platform.import_variables(examination)
+    for pack in catalogue.packs().values():
+        if pack.when and pack.has("probe") and is_awake(examination, pack):
+            with guarded(pack.name):
+                own = getattr(pack.part("probe"), "import_variables", None)
+                variables |= own(examination) if own else {}
     return variables
 
 
@@ -124,7 +128,7 @@ def _run(
         if interrupted:
             running = (last["test"], last["subject"], last["capability"])
         else:
-            running = ("continue", os.path.basename(payload), first[2]) if results else first
+            running = ("continue", os.path.basename(payload).removesuffix(".py"), first[2]) if results else first
         results.append(_cut_short(running, answer.process, examination.timeout))
         if not interrupted or answer.process.timed_out or len(results) == 1:
             return tuple(results)
@@ -154,3 +158,15 @@ def _cut_short(running: tuple[str, str, Capability], process: Completed, timeout
     last_words = end_of(output.splitlines()[-1].strip(), _DETAIL_KEPT) if output else ""
     detail = f"Python {process.failure or 'exited early'}" + (f": {last_words}" if last_words else "")
     return SmokeResult(*running, "failed", detail, output)
+
+
+def working_devices(examination: Examination) -> list[str]:
+    """Where eager work ran, and found room. Elsewhere the slow tests could only repeat a failure."""
+    results = known(examination.result(smoke_torch)) or ()
+    busy = {result.subject for result in results if result.outcome == "busy"}
+    ran = (result.subject for result in results if result.test == "matmul" and result.outcome == "passed")
+    return [device for device in ran if device not in busy]
+
+
+def working_device(examination: Examination) -> str | None:
+    return next(iter(working_devices(examination)), None)

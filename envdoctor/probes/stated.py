@@ -29,8 +29,8 @@ def stated_requirements(host: Host) -> list[Stated]:
 def _in_pyproject(host: Host, path: str) -> Iterator[Stated]:
     if not (text := host.read_text(path)):
         return
-    from envdoctor.matrix.store import parse_toml
     from envdoctor.probes.project import standard_dependencies
+    from envdoctor.toml import parse_toml
 
     with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
         document = parse_toml(text)

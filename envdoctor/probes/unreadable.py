@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.python import Interpreter, Unreadable
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.stack import in_stack
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.host import closed_part
 

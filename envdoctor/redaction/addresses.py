@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
+from envdoctor import catalogue
 from envdoctor.redaction import Hit
 from envdoctor.redaction.vocabulary import is_public_package
 
@@ -29,7 +30,7 @@ _TERM = re.compile(r"[=<>~!]=|[^\W\d][\w-]*")
 _VERSIONED = re.compile(
     r"""
     [=<>~!]= | .*version_* | release | driver | kernel | linux- | .*cu1\d\b.*
-    | .*(?:cudnn|tensorrt|nvinfer|neuron|opencv).*
+    | .*(?:cudnn|opencv).*
     | (?:nvidia[_-]|lib)?(?:cu(?:blas|fft|rand|solver|sparse|file|tensor|pti|dart)|nv(?:jitlink|jpeg|rtc)|npp).*
     """,
     re.VERBOSE,
@@ -76,7 +77,7 @@ def ipv4(text: str, versions: frozenset[str]) -> Iterator[Hit]:
 
 
 def _is_version(numbers: list[int], before: str, after: str) -> bool:
-    """`10.3.0.26` is TensorRT's version and a private address alike, so the words before it decide."""
+    """`10.3.0.26` is a library's version and a private address alike, so the words before it decide."""
     if numbers[0] >= 100:
         return False
     if re.match(r"\.dist-info|-(?:py\d|cp\d|microsoft)", after):
@@ -85,7 +86,8 @@ def _is_version(numbers: list[int], before: str, after: str) -> bool:
     previous = terms[-1] if terms else ""
     if _NETWORK_WORD.fullmatch(previous):
         return previous in ("to", "from", "for") and _is_like_nvidias(numbers) and not _speaks_of_a_network(terms[:-1])
-    if _VERSIONED.fullmatch(previous) or (is_public_package(previous) and numbers[0] != 10):
+    is_versioned = _VERSIONED.fullmatch(previous) or catalogue.matches("long_versions", previous)
+    if is_versioned or (is_public_package(previous) and numbers[0] != 10):
         return not _speaks_of_a_network(terms[-2:-1])
     return _is_like_nvidias(numbers)
 

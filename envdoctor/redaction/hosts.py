@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+from envdoctor import catalogue
 from envdoctor.redaction import Hit
 from envdoctor.redaction.secrets import NOT_A_HOST
 from envdoctor.redaction.vocabulary import is_public_name, is_public_package, names_a_machine
@@ -16,7 +17,7 @@ _PUBLIC_SITE = re.compile(
       (?:nvidia|amd|radeon|intel|microsoft|apple|docker|ubuntu)\.com
     | (?:docs|wheels)\.vllm\.ai | docs\.astral\.sh | pip\.pypa\.io | aka\.ms | man7\.org | conda-forge\.org
     | google\.com | aws\.amazon\.com
-    | \w+\.repos\.neuron\.amazonaws\.com | awsdocs-neuron\.readthedocs-hosted\.com | localhost | 127\.0\.0\.1
+    | localhost | 127\.0\.0\.1
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -26,8 +27,7 @@ _SHARED_SITE = re.compile(
     r"|(?:conda\.)?anaconda\.org|nvcr\.io)"
 )
 _PUBLIC_OWNER = re.compile(
-    r"(?i)pytorch|nvidia|rocm|intel|aws-neuron|triton-lang|huggingface|numpy|python|pypa|astral-sh|conda-forge|docs"
-    r"|libtpu-[a-z]+|pytorch-xla-releases"
+    r"(?i)pytorch|nvidia|rocm|intel|triton-lang|huggingface|numpy|python|pypa|astral-sh|conda-forge|docs"
 )
 
 _ACCOUNT = re.compile(rf"(?<![\w.+%-])[\w.+%'-]{{1,200}}(?<=\w)(?:@|%40){NOT_A_HOST}(\w[\w-]*(?:\.[\w-]+)*)")
@@ -85,7 +85,9 @@ _LIST = re.compile(r"""(?i)(?<![a-z])(?:host(?:_?name)?s|node_?list|no_proxy)["'
 
 
 def is_public_site(host: str) -> bool:
-    return bool(_PUBLIC_SITE.fullmatch(host) or _SHARED_SITE.fullmatch(host))
+    return bool(_PUBLIC_SITE.fullmatch(host) or _SHARED_SITE.fullmatch(host)) or catalogue.matches(
+        "public_hosts", host.lower()
+    )
 
 
 def is_public_page(host: str, path: str) -> bool:
@@ -94,7 +96,8 @@ def is_public_page(host: str, path: str) -> bool:
     owner, _, rest = path.lstrip("/").partition("/")
     project = rest.partition("/")[0].removesuffix(".git")
     # A project's own account bears its name, as `vllm-project/vllm` does. A fork's does not.
-    return bool(_PUBLIC_OWNER.fullmatch(owner)) or (is_public_package(project) and owner.startswith(project))
+    is_listed = _PUBLIC_OWNER.fullmatch(owner) or catalogue.matches("public_owners", owner.lower())
+    return bool(is_listed) or (is_public_package(project) and owner.startswith(project))
 
 
 def is_host_key(key: str) -> bool:

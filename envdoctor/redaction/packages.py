@@ -13,9 +13,8 @@ from envdoctor.model.fact import known
 from envdoctor.model.imports import ImportFailure, Imports
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
-from envdoctor.model.python import Packages
+from envdoctor.model.python import STANDARD_MODULES, Packages
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.stack import STANDARD_MODULES
 from envdoctor.model.versions import canonical_name
 from envdoctor.redaction.labels import local_labels
 from envdoctor.redaction.vocabulary import is_public_package

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envdoctor.model.stack import STANDARD_MODULES
+from envdoctor.model.python import STANDARD_MODULES
 from envdoctor.redaction.hosts import is_public_site
 from envdoctor.redaction.packages import PublicPackages
 from envdoctor.redaction.vocabulary import is_public_name

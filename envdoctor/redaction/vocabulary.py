@@ -2,7 +2,8 @@
 
 import re
 
-from envdoctor.model.stack import STANDARD_MODULES, in_stack
+from envdoctor.catalogue import in_stack
+from envdoctor.model.python import STANDARD_MODULES
 from envdoctor.model.versions import canonical_name
 
 # Beside the stack: what `torch.utils.collect_env` lists, installers, and libraries that most ML environments have.
@@ -44,6 +45,7 @@ _STACK = """
     precompiled compiled heuristic infer train builtins global deps linalg dynamo inductor eval frame jit nn
     functional utils extension extensions distributed autograd core multiarray umath meta registrations internal
     language code generator codegen init main version importlib bootstrap external ctypes subprocess runpy frozen
+    checks payload
     payloads runner smoke kernel host stdc gomp omp iomp openblas blas lapack gfortran dl rt gl glib gthread jpeg png
     webp sox sndfile ffmpeg avutil avcodec avformat avdevice avfilter swscale swresample ssl crypto ibverbs numa
     tcmalloc jemalloc image video audio vision flash attn so dll dylib pyd pth exe zip json toml txt cfg conf metadata

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.finding import Finding
 from envdoctor.model.paste import REPORT, REQUIREMENTS, Paste
 from envdoctor.model.report import Report
-from envdoctor.model.stack import in_stack
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, fenced, labelled_bullets, prose

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.imports import Imports
 from envdoctor.model.report import Ignore, Report
-from envdoctor.model.stack import in_stack
 from envdoctor.model.versions import canonical_name
 from envdoctor.redaction.vocabulary import is_public_package
 from envdoctor.render.abridging import Judge, abridgements

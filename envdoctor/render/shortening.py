@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.fact import known
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.stack import in_stack
 from envdoctor.redaction.snapshots import without_unrelated_packages
 
 MOST_TRACEBACKS = 5

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.gate import reports_by_target
 from envdoctor.model.report import Report
+from envdoctor.model.runtime import Runtime
 from envdoctor.model.snapshot import Snapshot
 
 
@@ -26,7 +27,7 @@ def summary(snapshot: Snapshot) -> dict[str, Json]:
 def headline_facts(snapshot: Snapshot) -> list[tuple[str, str]]:
     """Labelled lines: what was examined, its stack, its machine and the target."""
     facts = summary(snapshot)
-    python, libtorch = known(snapshot.python), known(snapshot.libtorch)
+    python = known(snapshot.python)
     names = {"python": "Python", "torch": "torch", "triton": "Triton", "nvcc": "nvcc"}
     stack = [f"{name} {facts[key]}" for key, name in names.items() if facts[key]]
     if snapshot.torch is None:
@@ -34,7 +35,7 @@ def headline_facts(snapshot: Snapshot) -> list[tuple[str, str]]:
     lines = {
         "python": f"{python.executable} ({python.chosen_by})" if python and python.executable else "",
         "stack": ", ".join(stack),
-        "C++": libtorch.description if libtorch else "",
+        **dict(each.headline for each in snapshot.runtimes if isinstance(each, Runtime) and each.headline),
         "system": _system(snapshot),
         "gpus": "" if snapshot.target else _gpus(snapshot, facts["driver"]),
         "target": str(snapshot.target or ""),

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from envdoctor.errors import UsageError, did_you_mean
+from envdoctor.errors import UsageError
 from envdoctor.fixes.commands import is_valid
 from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import PackageStep
 from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step, Uninstall
 from envdoctor.model.outcome import Outcome
 from envdoctor.model.versions import canonical_name
-from envdoctor.repair import files, triton_patch
+from envdoctor.repair import files
 from envdoctor.repair.changes import PackageChange, Renamed
 from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.installing import Runner
@@ -20,14 +20,8 @@ from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
 from envdoctor.repair.packages import is_installable
+from envdoctor.repair.patches import Correction, Patcher
 from envdoctor.repair.recording import run_recorded
-from envdoctor.repair.triton_patch import Correction, TritonPatch
-
-
-def require_known_patch(patch: str) -> None:
-    if patch != triton_patch.ID:
-        hint = did_you_mean(patch, [triton_patch.ID]) or f"; the only one is {triton_patch.ID}"
-        raise UsageError(f"no patch is named {patch!r}{hint}")
 
 
 def changes_in(steps: Sequence[Step]) -> list[Step]:
@@ -48,7 +42,7 @@ def conda_packages_in(steps: Sequence[Step], conda: Conda) -> list[str]:
 class Repairer:
     environment: Environment
     runner: Runner
-    patch: TritonPatch
+    patcher: Callable[[str], Patcher]
     show_diff: Callable[[list[str]], None]
     _shown: Correction | None = None
 
@@ -58,9 +52,8 @@ class Repairer:
             if not is_valid(step):
                 raise UsageError(f"the plan holds a name that cannot be given to an installer: {step}")
             if isinstance(step, Patch):
-                require_known_patch(step.id)
                 try:
-                    self._correction()
+                    self._correction(step)
                 except StepFailed as error:
                     raise UsageError(str(error)) from error
         names = _names(steps)
@@ -117,12 +110,12 @@ class Repairer:
         for step in steps:
             if isinstance(step, Rename):
                 _rename(Renamed(step.path, step.to), journal, outcome)
-            elif correction := self._correction():
-                self._patch(correction, journal, outcome)
+            elif isinstance(step, Patch) and (correction := self._correction(step)):
+                self._patch(self.patcher(step.id), correction, journal, outcome)
 
-    def _correction(self) -> Correction | None:
+    def _correction(self, step: Patch) -> Correction | None:
         """Shown again only if an installer, or another run, has changed the file since."""
-        correction = self.patch.correction()
+        correction = self.patcher(step.id).correction()
         if correction and not self.environment.owns(correction.path):
             raise StepFailed(f"{correction.path} is outside this environment, so it is left alone")
         if correction and correction != self._shown:
@@ -130,8 +123,8 @@ class Repairer:
         self._shown = correction
         return correction
 
-    def _patch(self, correction: Correction, journal: Journal, outcome: Outcome) -> None:
-        cases = self.patch.cases()
+    def _patch(self, patcher: Patcher, correction: Correction, journal: Journal, outcome: Outcome) -> None:
+        cases = patcher.cases()
         edit = files.describe_edit(self.environment, correction.path, correction.before, correction.after)
         changed_before = outcome.changed
         try:
@@ -140,7 +133,7 @@ class Repairer:
                 outcome.changed = True
                 files.make_edit(self.environment, edit, correction.after)
             self.runner.say("patched; compiling a test kernel")
-            proofs = list(self.patch.prove(cases))
+            proofs = list(patcher.prove(cases))
         except BaseException as error:
             # A patch that is not proven never stays.
             with uninterrupted():

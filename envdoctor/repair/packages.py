@@ -4,8 +4,8 @@ import fnmatch
 import re
 from collections.abc import Iterable, Mapping
 
+from envdoctor.catalogue import own_index
 from envdoctor.fixes.commands import is_valid
-from envdoctor.matrix.traits import own_index
 from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.versions import satisfies
 from envdoctor.repair.changes import Installed, Need

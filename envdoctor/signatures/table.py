@@ -1,17 +1,13 @@
-"""The rows of `tables/*.toml`. docs/signatures.md describes their fields."""
+"""The rows of the packs' `signatures.toml`. docs/signatures.md describes their fields."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
+from envdoctor import catalogue
+from envdoctor.entry_points import guarded
 from envdoctor.frozen import frozen
 from envdoctor.model.capability import Capability
 from envdoctor.model.symptom import Weight
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from envdoctor.toml import parse_toml
 
 
 @frozen
@@ -32,11 +28,12 @@ class Signature:
 
 
 def _read() -> Iterator[Signature]:
-    for path in sorted((Path(__file__).parent / "tables").glob("*.toml")):
-        table = tomllib.loads(path.read_text(encoding="utf-8"))
-        defaults = table.pop("defaults", {})
-        for name, row in table.items():
-            yield Signature(id=name, **{**defaults, **row})
+    for pack in sorted(catalogue.packs().values(), key=lambda pack: pack.name):
+        for path in pack.files("signatures*.toml"):
+            with guarded(pack.name), open(path, encoding="utf-8") as file:
+                table = parse_toml(file.read())
+                defaults = table.pop("defaults", {})
+                yield from [Signature(id=name, **{**defaults, **row}) for name, row in table.items()]
 
 
 SIGNATURES = tuple(_read())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.measuring import ENVDOCTOR, Bench, build_environment, verdict
-from envdoctor.matrix.store import parse_toml
+from envdoctor.toml import parse_toml
 
 
 class Searched(NamedTuple):

@@ -6,7 +6,7 @@ import sysconfig
 import pytest
 
 from envdoctor.model.python import Interpreter
-from envdoctor.probes.torch_smoke import smoke_torch
+from envdoctor.probes.packs import smoke_torch
 from support.cli import clean_environment, run_envdoctor
 from support.environments import FakeEnvironment
 from support.probing import run_probe, write_files

@@ -187,7 +187,7 @@ def test_the_environment_is_judged_no_more_often_for_many_conflicts_than_for_few
         counter = check("counter", what="", why="", fix="")(lambda context: calls.append(context) or ())
         askers = [dist(f"nvidia-dali{number}", "1", demand.format(number)) for number in range(count)]
         snapshot = stack("2.5.1+cpu", *askers, needs=[f"{each.name} ==1" for each in askers])
-        counting = replace(doctor(), registry=Registry((*doctor().registry.checks, counter)))
+        counting = replace(doctor(), registry=replace(doctor().registry, checks=(counter,)))
         assert len(counting.report(snapshot).findings) >= count
         return len(calls)
 

@@ -89,8 +89,10 @@ def test_the_newest_python_examines_the_oldest(built, tmp_path):
 
 
 def test_payloads_load_on_the_oldest_python():
+    files = [*ROOT.glob("envdoctor/**/*.py"), *ROOT.glob("checks/**/*.py")]
+    payloads = [file for file in files if file.stem == "payload" or "payloads" in file.parts]
     program = "import sys; [compile(open(path).read(), path, 'exec') for path in sys.argv[1:]]"
-    run(python_of("3.8"), "-c", program, *(ROOT / "envdoctor/payloads").glob("*.py"))
+    run(python_of("3.8"), "-c", program, *payloads)
 
 
 @pytest.mark.heavy

@@ -4,24 +4,26 @@ from collections import Counter
 
 import pytest
 
+from envdoctor import catalogue
 from envdoctor.matrix import load_matrix
 from envdoctor.matrix.archs import parse_sm
 from envdoctor.matrix.overlay import apply_tables
-from envdoctor.matrix.schema import PACKAGES, TABLES
-from envdoctor.matrix.store import Store, read_builtin
+from envdoctor.matrix.schema import table_specs
+from envdoctor.matrix.store import Store, read_table
 from envdoctor.model.versions import base_version, major, minor, release, release_satisfies
 
 MATRIX = load_matrix()
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", table_specs())
 def test_a_table_is_a_valid_overlay_and_every_row_has_a_source(name):
     assert Store().rows(name)
-    for file in read_builtin(name):
+    for file in read_table(name):
+        file.pop("schema", None)
         apply_tables(Store(), file, default_source="")
     rows = MATRIX.table(name).rows
     assert rows
-    assert all(row["source"] and set(TABLES[name].required) <= set(row) for row in rows)
+    assert all(row["source"] and set(table_specs()[name].required) <= set(row) for row in rows)
 
 
 @pytest.mark.parametrize("field", ["driver_linux", "driver_windows", "ptx", "max_gcc", "max_clang"])
@@ -72,7 +74,7 @@ def test_each_torch_has_its_triton_torchvision_and_torchaudio():
         assert bool(MATRIX.companion_for("triton", listed.version)) == bool(listed.triton), listed
 
 
-@pytest.mark.parametrize("name", PACKAGES)
+@pytest.mark.parametrize("name", catalogue.released_packages())
 def test_companions_need_a_torch_that_exists(name):
     for listed in MATRIX.package_releases(name):
         assert listed.pythons

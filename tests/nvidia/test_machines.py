@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envdoctor_checks.nvidia import CHECKS
+from envdoctor_checks.nvidia.checks import CHECKS
 from support.cli import check_quickly
 from support.environments import CU130_ARCHS, fake_environment
 from support.nvidia_stand_in import A100, GTX_1080, H100, RTX_4090, RTX_5090, add_libcuda, simulated_machine

@@ -11,7 +11,7 @@ from envdoctor.model.python import Distribution, Packages, Requirement
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.system import PciDevice, System
-from envdoctor_checks.nvidia import CHECKS
+from envdoctor_checks.nvidia.checks import CHECKS
 from support.environments import CU124_ARCHS, CU130_ARCHS
 from support.snapshots import judge, snapshot
 

@@ -8,7 +8,7 @@ from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.nvidia import GpuState, Nvidia
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.smoke import SmokeResult
-from envdoctor.probes.nvidia import probe_nvidia
+from envdoctor.probes.packs import probe_nvidia
 from support.cli import check_quickly
 from support.environments import fake_environment
 from support.nvidia_stand_in import A100, H100, simulated_machine

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from envdoctor.matrix.store import parse_toml
+from envdoctor.toml import parse_toml
 from support.cli import run_envdoctor
 from support.environments import fake_environment
 from support.nvidia_stand_in import V100, simulated_machine

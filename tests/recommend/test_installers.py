@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from envdoctor.matrix.store import parse_toml
+from envdoctor.toml import parse_toml
 from support.cli import run_envdoctor
 from support.real_environments import UV
 

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.machine import machine_of
-from envdoctor.fixes.amd import override_steps
 from envdoctor.fixes.projection import project
 from envdoctor.fixes.recommending import Destination, recommend
 from envdoctor.matrix.archs import how_it_runs
-from envdoctor.matrix.platforms.rocm import shared_stand_in
 from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.nvidia import Libcuda, Nvidia
@@ -19,6 +18,7 @@ from envdoctor.model.python import Interpreter, Packages
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
 from envdoctor.model.versions import release, satisfies
+from envdoctor_checks.rocm.builds import shared_stand_in
 from support.snapshots import doctor
 
 MATRIX = doctor().matrix
@@ -59,7 +59,9 @@ def machine(gpu, driver, python, glibc="2.36", processor="x86_64"):
 def faults(snapshot, build, pins=()):
     """The ids of the errors, and of the warnings about Triton and about rocBLAS."""
     install = Install((f"torch=={build.version}+{build.variant}", *pins))
-    report = doctor().judge(project(snapshot, [install, *override_steps(machine_of(snapshot), MATRIX)], MATRIX, build))
+    report = doctor().judge(
+        project(snapshot, [install, *ask_vendors(machine_of(snapshot), "settings", MATRIX)], MATRIX, build)
+    )
     assert not report.crashes
     relevant = [f for f in report.findings if f.severity == "error" or f.id.startswith(("triton-", "rocm-gfx-un"))]
     return {finding.id for finding in relevant if finding.severity != "info"} - {"triton-gpu-too-old"}

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from envdoctor.model.platforms.device_file import DeviceFile
+from envdoctor.model.device_file import DeviceFile
 from envdoctor.model.system import System
+from envdoctor.probes.device_files import device_file
 from envdoctor.probes.host import Host
-from envdoctor.probes.platforms.access import device_file
-from envdoctor_checks.device_access import ways_in
+from envdoctor_checks.common.device_access import ways_in
 from support import amd_hosts
 from support.capped import run_capped
 from support.environments import fake_environment

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from envdoctor.probes.platforms.rocm.visibility import visible_indexes
+from envdoctor_checks.rocm.probe import visible_indexes
 from support import cli
 from support.amd_hosts import machine, rocm_ids
 from support.pci_hosts import commands

@@ -10,7 +10,7 @@ from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.smoke import SmokeResult
-from envdoctor.payloads import triton_kernel
+from envdoctor_checks.triton.payloads import triton_kernel
 from support.cli import run_envdoctor
 from support.environments import fake_environment
 from support.nvidia_stand_in import H100, simulated_machine

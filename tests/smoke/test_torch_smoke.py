@@ -11,8 +11,9 @@ from envdoctor.model.pytorch import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.plugin import Probe
-from envdoctor.probes import torch_smoke
-from envdoctor.probes.torch_smoke import smoke_compile, smoke_extension, smoke_torch
+from envdoctor.probes.packs import smoke_torch
+from envdoctor_checks.torch import smoke as torch_smoke
+from envdoctor_checks.torch.smoke import smoke_compile, smoke_extension
 from support.cli import clean_environment
 from support.probing import run_probe, write_files
 

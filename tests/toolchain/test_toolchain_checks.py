@@ -6,7 +6,7 @@ from envdoctor.model.python import Interpreter
 from envdoctor.model.pytorch import Torch
 from envdoctor.model.system import System
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
-from envdoctor_checks.system_packages import install_hint
+from envdoctor_checks.common.system_packages import install_hint
 from support.snapshots import judge, snapshot
 
 CUDA = Torch("2.5.1+cu124", "cuda", "12.4")

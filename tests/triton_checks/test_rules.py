@@ -10,7 +10,7 @@ from envdoctor.model.system import System
 from envdoctor.model.toolchain import Toolchain, Toolkit
 from envdoctor.model.triton import Triton
 from envdoctor.plugin import Context, NotChecked
-from envdoctor_checks.triton import CHECKS
+from envdoctor_checks.triton.checks import CHECKS
 from support.snapshots import doctor, snapshot
 
 

@@ -1,108 +1,11 @@
-"""Apple silicon and its `mps` device."""
+"""Apple silicon, and its `mps` device."""
 
-from collections.abc import Iterator
+from envdoctor.sdk.manifest import Pack, Vendor, When
 
-from envdoctor.compatibility.builds import Build
-from envdoctor.matrix.platforms.mps import floors_above
-from envdoctor.model.fact import known
-from envdoctor.model.finding import Finding
-from envdoctor.model.fix import ChangeTorch, Fix, Manual
-from envdoctor.model.platforms.mps import macos_version
-from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.system import System
-from envdoctor.model.versions import minor
-from envdoctor.plugin import Context, check
-from envdoctor_checks.nvidia.situation import objections_to
-
-_WITH_CONDA = (
-    "CONDA_SUBDIR=osx-arm64 conda create -n arm64 python=3.12",
-    "conda activate arm64",
-    "conda config --env --set subdir osx-arm64",
+PACK = Pack(
+    "mps",
+    __name__,
+    when=When(systems=("macos",)),
+    vendor=Vendor("apple", "Apple", r"apple-silicon", platform="macos-arm64"),
+    variables="PYTORCH_ENABLE_MPS_FALLBACK",
 )
-
-
-def _apple_silicon(snapshot: Snapshot) -> System | None:
-    system = known(snapshot.system)
-    if system is None or system.os != "macos":
-        return None
-    return system if known(snapshot.mps) or system.machine == "arm64" or "Apple" in (system.cpu or "") else None
-
-
-@check(
-    "mps-macos-too-old",
-    what="This torch offers the `mps` device only on a newer macOS.",
-    why="`torch.backends.mps.is_available()` is False. The error that follows may name too low a version.",
-    fix="Update macOS, or install the last torch that supports it.",
-    sources=("https://github.com/pytorch/pytorch/issues/139425", "https://github.com/pytorch/pytorch/issues/164943"),
-    outranks=("mps-unavailable",),
-)
-def mps_macos_too_old(context: Context) -> Iterator[Finding]:
-    snapshot = context.snapshot
-    macos, torch = macos_version(_apple_silicon(snapshot)), known(snapshot.torch)
-    if not (macos and torch) or snapshot.target:
-        return
-    for objection in objections_to(context, Build.installed(torch), "macos"):
-        since = next(iter(floors_above(context.matrix.rows("macos"), macos)))
-        yield Finding(
-            "mps-macos-too-old",
-            "error",
-            "documented",
-            f"torch cannot use the GPU on macOS {macos}",
-            (f"torch {minor(torch.version)} offers the mps device from macOS {objection.needs}",),
-            (
-                Fix("install the last torch that supports this macOS", (ChangeTorch(within=f"<{since}"),)),
-                Fix(f"update macOS to {objection.needs} or later"),
-            ),
-            blocks=("device",),
-            subjects=("mps",),
-            predicts=("matmul:mps",),
-        )
-
-
-@check(
-    "mps-rosetta",
-    what="An Intel Python runs under Rosetta on Apple silicon.",
-    why="It is slower, and the installer offers it no torch after 2.2.2, which predates NumPy 2.",
-    fix="Make the environment again with an arm64 Python.",
-    sources=("https://pypi.org/project/torch/",),
-)
-def mps_rosetta(context: Context) -> Iterator[Finding]:
-    system = _apple_silicon(context.snapshot)
-    if system and system.machine == "x86_64":
-        command = "uv venv --python cpython-3.12-macos-aarch64-none .venv-arm64"
-        yield Finding(
-            "mps-rosetta",
-            "warning",
-            "inspected",
-            "this Python is for Intel Macs, so it can get no torch after 2.2.2",
-            ("it is an x86_64 program, which Rosetta translates for this Apple silicon Mac",),
-            (
-                Fix("make an environment with an arm64 Python", (Manual(command),)),
-                Fix("with conda, make an osx-arm64 environment, and keep it so", tuple(map(Manual, _WITH_CONDA))),
-            ),
-            subjects=("python",),
-        )
-
-
-@check(
-    "mps-unavailable",
-    what="An Apple GPU is present or is the target, but this environment cannot reach Metal.",
-    why="Metal exists only on macOS itself: not in a Linux container, and often not in a sandbox or virtual machine.",
-    fix="Run an arm64 Python directly on macOS.",
-    sources=("https://github.com/pytorch/pytorch/issues/167679",),
-)
-def mps_unavailable(context: Context) -> Iterator[Finding]:
-    snapshot = context.snapshot
-    system, title = known(snapshot.system), "torch cannot use the Apple GPU"
-    if snapshot.target:
-        if system and system.os != "macos" and any(gpu.vendor == "apple" for gpu in snapshot.target.gpus):
-            evidence = f"this environment is for {system.platform}, and Metal exists only on macOS, outside containers"
-            fix = Fix("make an environment on the Mac itself", (Manual("envdoctor recommend --target-gpu mps"),))
-            yield Finding("mps-unavailable", "error", "inspected", title, (evidence,), (fix,), ("device",), ("mps",))
-    elif known(snapshot.mps) and any(r.key == "devices:mps" and r.outcome == "skipped" for r in snapshot.smoke):
-        evidence = "torch is built with MPS, but reports that Metal is not available"
-        fix = Fix("run it outside any sandbox or virtual machine")
-        yield Finding("mps-unavailable", "warning", "observed", title, (evidence,), (fix,), ("device",), ("mps",))
-
-
-CHECKS = (mps_macos_too_old, mps_rosetta, mps_unavailable)

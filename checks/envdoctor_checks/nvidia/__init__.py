@@ -1,21 +1,29 @@
-"""The NVIDIA driver and GPUs."""
+"""NVIDIA's driver, GPUs and libraries. It is always awake, since a driver's absence is a fact too."""
 
-from envdoctor.plugin import Check
-from envdoctor_checks.nvidia.architecture import gpu_arch_unsupported
-from envdoctor_checks.nvidia.driver_age import driver_ptx_too_new, driver_too_old
-from envdoctor_checks.nvidia.exposure import gpu_not_exposed
-from envdoctor_checks.nvidia.health import driver_unresponsive, fabric_manager
-from envdoctor_checks.nvidia.installation import driver_missing
-from envdoctor_checks.nvidia.libraries import driver_library_mismatch, driver_stub
+from envdoctor.sdk.manifest import Pack, Package, Vendor
 
-CHECKS: tuple[Check, ...] = (
-    driver_unresponsive,
-    driver_missing,
-    driver_library_mismatch,
-    driver_stub,
-    gpu_not_exposed,
-    gpu_arch_unsupported,
-    driver_too_old,
-    driver_ptx_too_new,
-    fabric_manager,
+PACK = Pack(
+    "nvidia",
+    __name__,
+    vendor=Vendor("nvidia", "NVIDIA", r"sm_[1-9]\d{1,2}", backend="cuda"),
+    packages=(
+        Package("pynvml", module="pynvml"),
+        Package("nvidia-cudnn-cu12", rivals=r"nvidia-(cudnn|nccl)-cu\d+"),
+        Package(
+            "nvidia-cublas-cu12",
+            rivals=r"nvidia-(cuda-(?:runtime|nvrtc|cupti)|cublas|cufft|curand|cusolver|cusparse|nvtx)-cu1[12]",
+        ),
+    ),
+    stack=r"""
+        nvidia-(cu|nv|nccl|npp|ml-py|dali|modelopt|cutlass|libnvcomp)[a-z0-9-]*
+        | cuda-(toolkit|bindings|python|pathfinder|core)
+    """,
+    not_imported=r"nvidia-(?!dali|modelopt).*",
+    variables=r"""
+        CUDA_(HOME|PATH|ROOT|VERSION|VISIBLE_DEVICES|DEVICE_ORDER|MODULE_LOADING|LAUNCH_BLOCKING|CACHE_DISABLE
+            |FORCE_PTX_JIT|DISABLE_PTX_JIT|DEVICE_MAX_CONNECTIONS|MPS_PIPE_DIRECTORY)
+        | CUDNN_(PATH|HOME|VERSION) | CUBLAS_WORKSPACE_CONFIG
+        | NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES|DISABLE_REQUIRE|REQUIRE_(CUDA|DRIVER|ARCH|BRAND|JETPACK)
+            |TF32_OVERRIDE|PYTORCH_VERSION)
+    """,
 )

@@ -1,9 +1,28 @@
-"""Triton, on which torch.compile depends."""
+"""Triton, on which torch.compile depends. It is always awake, since its absence can be a fault."""
 
-from envdoctor.plugin import Check
-from envdoctor_checks.triton.architecture import gpu_too_old, ptxas_arch
-from envdoctor_checks.triton.build_tools import build_tools
-from envdoctor_checks.triton.pairing import missing, torch_mismatch
-from envdoctor_checks.triton.ptx_version import ptx_version
+from envdoctor.sdk.manifest import BACKENDS, Pack, Package, ReleaseTraits
 
-CHECKS: tuple[Check, ...] = (ptx_version, ptxas_arch, torch_mismatch, missing, gpu_too_old, build_tools)
+_ANY_TRITON = rf"(?:pytorch-)?(triton)(?:-(?:{'|'.join(BACKENDS)}|windows|nightly))?"
+
+PACK = Pack(
+    "triton",
+    __name__,
+    packages=(
+        Package(
+            "triton",
+            rivals=_ANY_TRITON,
+            module="triton",
+            binaries=r"libtriton",
+            # A ROCm torch brings a Triton of its own, under another name and in the same files.
+            releases=ReleaseTraits(backends=("cuda", "cpu"), name_on_windows="triton-windows"),
+        ),
+        Package("triton-windows", releases=ReleaseTraits(backends=("cuda", "cpu"))),
+    ),
+    not_imported=_ANY_TRITON,
+    variables=r"""
+        TRITON_((PTXAS([-_]BLACKWELL)?|CUOBJDUMP|NVDISASM|LIBCUDA|LIBDEVICE|LIBHIP|HIP_LLD|CUDACRT|CUDART)_PATH
+            |HOME|CACHE_DIR|INTERPRET|OVERRIDE_ARCH|ALWAYS_COMPILE|MOCK_PTX_VERSION|DEBUG)
+    """,
+    actions={"triton-compile": "a test kernel for {subject}", "triton-run": "a test kernel on {subject}"},
+    patch="triton-ptx-version",
+)

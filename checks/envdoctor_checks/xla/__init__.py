@@ -1,49 +1,36 @@
-"""PyTorch/XLA and TPUs. The rules are imported only where there is a trace of either."""
+"""PyTorch/XLA and TPUs."""
 
-from collections.abc import Iterator
+from envdoctor.sdk.manifest import Pack, Package, ReleaseTraits, Vendor, When
 
-from envdoctor.model.fact import known
-from envdoctor.model.finding import Finding
-from envdoctor.model.platforms.xla import NEURON_PACKAGES
-from envdoctor.model.snapshot import Snapshot
-from envdoctor.plugin import Context, check
-from envdoctor_checks.messages import read_as
+GOOGLE = 0x1AE0
 
-
-def _applies(snapshot: Snapshot) -> bool:
-    on_tpus = any(gpu.vendor == "google" for gpu in known(snapshot.gpus) or ())
-    return bool(on_tpus or snapshot.distribution("torch-xla")) and not any(map(snapshot.distribution, NEURON_PACKAGES))
-
-
-@check(
-    "xla-version-mismatch",
-    what="torch_xla, torch and libtpu are not of matching releases.",
-    why="torch_xla needs the torch of its own minor version but does not say so. jax can bring another libtpu.",
-    fix="Install torch_xla[tpu] and torch of the same minor version.",
-    sources=("https://github.com/pytorch/xla/issues/6949",),
-    outranks=("extension-abi", "requirement-unmet"),
+PACK = Pack(
+    "xla",
+    __name__,
+    when=When(packages=("torch-xla",), pci_vendors=(GOOGLE,)),
+    vendor=Vendor("google", "Google", r"tpu-[0-9a-z]{2,4}", package="torch-xla", shared_pci_id=GOOGLE),
+    packages=(
+        Package(
+            "torch-xla",
+            module="torch_xla",
+            binaries=r"_?XLAC|torch_xla",
+            mismatch="xla-version-mismatch",
+            releases=ReleaseTraits(
+                application=True,
+                chip_extras=("tpu",),
+                note="torch-xla drives a TPU only with its extra: torch-xla[tpu]",
+            ),
+        ),
+    ),
+    stack=r"torch-tpu | libtpu(-nightly)? | torchax",
+    starts_a_runtime=r"(.*-)?(lib)?(xla|tpu)(-.*)? | torchax",
+    family=r"(?:torch[-_]|pytorch/)xla | xlac | libtpu(?:-nightly)? | pjrt",
+    mismatch="xla-version-mismatch",
+    variables=r"PJRT_(DEVICE|SELECT_DEFAULT_DEVICE) | TPU_LIBRARY_PATH",
+    public_owners=r"libtpu-[a-z]+ | pytorch-xla-releases",
+    actions={
+        "xla-tensor": "an XLA tensor op on {subject}",
+        "xla-module": "an XLA module on {subject}",
+        "xla-step": "an XLA optimiser step on {subject}",
+    },
 )
-def xla_version_mismatch(context: Context) -> Iterator[Finding]:
-    if _applies(context.snapshot):
-        from envdoctor_checks.xla.versions import mismatches
-
-        yield from mismatches(context)
-    yield from read_as(context, "xla-version-mismatch")
-
-
-@check(
-    "xla-runtime",
-    what="XLA has no device: PJRT_DEVICE or libtpu is missing, or the TPU cannot be opened.",
-    why="The program fails, or quietly runs on the CPU.",
-    fix="Install torch_xla[tpu], set PJRT_DEVICE, and end any other process that holds the TPU.",
-    sources=("https://github.com/pytorch/xla/issues/7731",),
-)
-def xla_runtime(context: Context) -> Iterator[Finding]:
-    if _applies(context.snapshot):
-        from envdoctor_checks.xla.runtime import obstacles
-
-        yield from obstacles(context)
-    yield from read_as(context, "xla-runtime")
-
-
-CHECKS = (xla_version_mismatch, xla_runtime)

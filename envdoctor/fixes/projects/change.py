@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from envdoctor.catalogue import own_index
 from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
-from envdoctor.matrix.traits import own_index
 from envdoctor.model.fix import Install, InstallWithConda, Step, Uninstall
 from envdoctor.model.project import Index, Project
 from envdoctor.model.variants import VARIANT

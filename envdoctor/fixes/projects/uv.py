@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envdoctor.catalogue import own_index
 from envdoctor.fixes.projects.change import Action, Append, ProjectChange, Wheel, grouped, serves_one_build
-from envdoctor.matrix.traits import own_index
 from envdoctor.model.project import Index
 from envdoctor.model.versions import public
 

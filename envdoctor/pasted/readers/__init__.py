@@ -1,26 +1,15 @@
 """A module for each kind of text. Every repeat in their patterns is bounded or anchored, so reading is linear."""
 
 from collections.abc import Callable
+from functools import cache
 
+from envdoctor import catalogue
 from envdoctor.pasted.notes import Notes
-from envdoctor.pasted.readers import (
-    banners,
-    devices,
-    environment_reports,
-    listings,
-    mentions,
-    neuron,
-    nvidia_tools,
-    traces,
-)
+from envdoctor.pasted.readers import banners, environment_reports, listings, mentions, traces
 
-READERS: tuple[Callable[[str, Notes], None], ...] = (
-    environment_reports.read,
-    nvidia_tools.read,
-    neuron.read,
-    devices.read,
-    listings.read,
-    mentions.read,
-    banners.read,
-    traces.read,
-)
+
+@cache
+def readers() -> tuple[Callable[[str, Notes], None], ...]:
+    """The packs read their vendors' tools."""
+    modules = (environment_reports, *catalogue.parts("readers"), listings, mentions, banners, traces)
+    return tuple(module.read for module in modules)

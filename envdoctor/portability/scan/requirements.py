@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.matrix.store import parse_toml
 from envdoctor.model.versions import canonical_name
 from envdoctor.portability.scan.rules import Backend, table
 from envdoctor.portability.scan.ties import NEVER, UNGUARDED, Guard, Site, Tie
 from envdoctor.requirements import Entry, Include, Item, Problem, Source, parse_requirements
 from envdoctor.source_files import Unparsed
+from envdoctor.toml import parse_toml
 
 Found = Tie | Unparsed | Include
 

@@ -7,8 +7,8 @@ from dataclasses import field
 from functools import cache, cached_property
 
 from envdoctor.frozen import frozen
-from envdoctor.matrix.store import parse_toml
 from envdoctor.plugin import Check
+from envdoctor.toml import parse_toml
 
 GROUPS = ("device placement", "device-specific operations", "outside libraries")
 

@@ -21,7 +21,7 @@ from envdoctor.probes.extensions.numpy_build import numpy_major
 from envdoctor.probes.extensions.package import Examined, examine
 from envdoctor.probes.extensions.statements import Statements
 from envdoctor.probes.loading import TorchProcess, explain_faults, probe_process
-from envdoctor.probes.pytorch import probe_torch
+from envdoctor.probes.packs import probe_torch
 from envdoctor.probes.records import Records, probe_records
 
 # The module that each compiled package of the stack imports first, for those that do not link to torch.

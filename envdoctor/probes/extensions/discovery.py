@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.process import Process
+from envdoctor.catalogue import in_stack
 from envdoctor.frozen import frozen
-from envdoctor.model.stack import in_stack
 from envdoctor.model.variants import BACKENDS
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host

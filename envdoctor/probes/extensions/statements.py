@@ -9,7 +9,7 @@ from envdoctor.model.extensions import BuiltFor, exact_pin, tagged_build, tagged
 from envdoctor.model.variants import Backend
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import Linked
-from envdoctor.probes.pytorch import read_version_file
+from envdoctor.probes.metadata import read_version_file
 
 _RECORDED_TORCH = re.compile(r'"torch":\s*"(\d+\.\d+\.\d+)')
 _WHEEL_VERSION = re.compile(r'"url":\s*"[^"]*/[^"/-]+-([^"/-]+)-[^"/]*\.whl')

@@ -17,10 +17,9 @@ from envdoctor.probes.imports.failures import Examiner
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.roots import wanted_packages
 from envdoctor.probes.imports.wanted import Wanted
-from envdoctor.probes.nvidia import probe_nvidia
+from envdoctor.probes.packs import probe_nvidia, smoke_torch
 from envdoctor.probes.records import probe_records
 from envdoctor.probes.smoke import turn_on_the_gpu
-from envdoctor.probes.torch_smoke import smoke_torch
 
 _MOST_UNREAD = 10
 # What is missing from torch itself is for the checks of its companions to explain.

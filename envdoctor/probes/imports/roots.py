@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from envdoctor import catalogue
 from envdoctor.model.imports import Reason
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.imports.providers import Providers
@@ -10,18 +11,6 @@ from envdoctor.probes.imports.wanted import Wanted
 from envdoctor.probes.records import Record
 from envdoctor.probes.stated import stated_requirements
 
-_NOT_IMPORTED = re.compile(
-    r"""
-    # Tools that an environment comes with.
-    pip | setuptools | wheel | uv | conda | envdoctor
-    # These have smoke tests of their own.
-    | torch(vision|audio|codec|-scatter|-tensorrt(-rtx)?)? | xformers | flash-attn(-\d)? | bitsandbytes
-    | (pytorch-)?triton(-rocm|-xpu|-windows|-nightly|-cpu)? | tensorrt(-lean|-dispatch|-rtx)?(-cu\d+)?(-libs|-bindings)?
-    # These hold only libraries, or start a runtime that takes a device or asks the cloud where it is.
-    | nvidia-(?!dali|modelopt).* | rocm.* | (.*-)?(lib)?(xla|tpu|neuronx?|neuronxla)(-.*)? | torchax
-    """,
-    re.VERBOSE,
-)
 # Catalogues of models, of which these names stand for the rest. Whatever uses the library needs the first.
 _CORE_NAMES = {
     "transformers": ("PreTrainedModel", "AutoTokenizer", "GPT2LMHeadModel", "Trainer", "pipeline"),
@@ -33,7 +22,7 @@ _SYSTEM_FOLDER = re.compile(r"/usr/lib(64)?/python")
 def wanted_packages(examination: Examination, providers: Providers) -> list[Wanted]:
     program = examination.program
     asked = set(program.packages) if program.only_these else _asked_for(examination, providers)
-    names = [name for name in sorted(providers.by_name) if not _NOT_IMPORTED.fullmatch(name)]
+    names = [name for name in sorted(providers.by_name) if _may_be_imported(name)]
     wanted = [each for name in names if name in asked for each in _wanted(name, "asked", providers)]
     for name, core_names in _CORE_NAMES.items():
         if wanted and name in names and name not in asked:
@@ -44,6 +33,10 @@ def wanted_packages(examination: Examination, providers: Providers) -> list[Want
     if examination.depth == "deep" and not program.only_these:
         wanted += [each for name in names if name not in asked for each in _wanted(name, "dependency", providers)]
     return wanted
+
+
+def _may_be_imported(name: str) -> bool:
+    return not (catalogue.matches("not_imported", name) or catalogue.matches("starts_a_runtime", name))
 
 
 def _wanted(name: str, reason: Reason, providers: Providers) -> Iterator[Wanted]:

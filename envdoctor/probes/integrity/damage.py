@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.capability import Capability
 from envdoctor.model.integrity import Damage, DamagedFile, Overlap
-from envdoctor.model.stack import in_stack
 from envdoctor.probes.host import Host
 from envdoctor.probes.integrity.harm import harm_to
 from envdoctor.probes.integrity.imports import loaded_by, module_name

@@ -5,9 +5,9 @@ import re
 import string
 from collections.abc import Iterator
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.integrity import BadMetadata
 from envdoctor.model.python import Interpreter
-from envdoctor.model.stack import in_stack
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.host import Host
 from envdoctor.probes.records import Record, Records

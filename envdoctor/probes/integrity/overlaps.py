@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.integrity import Claimant, Overlap
-from envdoctor.model.stack import in_stack
 from envdoctor.probes.host import Host
 from envdoctor.probes.integrity.scope import is_binary, own_modules
 from envdoctor.probes.records import Entry, Record, Records

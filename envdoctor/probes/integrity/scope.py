@@ -2,7 +2,7 @@
 
 import re
 
-from envdoctor.model.stack import in_stack
+from envdoctor.catalogue import in_stack
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.records import Record
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envdoctor.catalogue import in_stack
 from envdoctor.model.integrity import Copy, Shadow
 from envdoctor.model.python import Interpreter
-from envdoctor.model.stack import in_stack
 from envdoctor.model.versions import release
 from envdoctor.probes.host import Host
 from envdoctor.probes.integrity.scope import own_modules

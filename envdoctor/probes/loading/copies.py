@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from envdoctor import catalogue
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.process import Process
 from envdoctor.binaries.search import Library
@@ -59,7 +60,8 @@ class Copies:
         host, python = self._host, self._examination.python
         for entry in python.sys_path:
             yield from (f"{entry}/nvidia/{name}/lib" for name in host.list_dir(f"{entry}/nvidia"))
-            yield from (f"{entry}/{name}" for name in ("torch/lib", "cusparselt/lib", "tensorrt_libs"))
+            yield from (f"{entry}/{name}" for name in ("torch/lib", "cusparselt/lib"))
+            yield from (f"{entry}/{library.folder}" for library in catalogue.libraries() if library.folder)
         roots = [python.prefix, *map(host.environ.get, ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH"))]
         for parent, pattern in (("/usr/local", "cuda*"), ("/opt", "rocm*")):
             parent = host.system_path(parent)

@@ -14,7 +14,8 @@ from envdoctor.probes.loading.copies import Copies
 from envdoctor.probes.loading.later import cudnn_of, later_loads
 from envdoctor.probes.loading.remedies import candidate_changes
 from envdoctor.probes.loading.torch_import import TorchProcess, is_part_of_torch
-from envdoctor.probes.pytorch import probe_torch, read_version_file
+from envdoctor.probes.metadata import read_version_file
+from envdoctor.probes.packs import probe_torch
 
 # A library that a variable brought in, and the path of the copy that it displaces.
 Stray = tuple[Library, str]

@@ -16,7 +16,7 @@ from envdoctor.model.versions import release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.loading.preloading import Preload, read_preloading
-from envdoctor.probes.pytorch import probe_torch
+from envdoctor.probes.packs import probe_torch
 
 _OWN_SYMBOLS = (b"_ZN2at", b"_ZNK2at", b"_ZN3c10", b"_ZNK3c10", b"_ZN5torch", b"_ZNK5torch")
 

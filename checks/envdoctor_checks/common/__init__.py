@@ -1,0 +1,1 @@
+"""What the checks of several packs share. It is no pack."""

@@ -1,0 +1,56 @@
+"""What the checks of every vendor's devices ask of a snapshot, and do with their findings."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from envdoctor.sdk.checking import Context, Finding, NotChecked
+from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, System, known
+from envdoctor.sdk.tables import Build, Kind, Objection, catalogue, machine_of, objections
+from envdoctor.sdk.versions import Backend
+
+EAGER_TESTS = ("matmul:cuda:*", "convolution:cuda:*", "backward:cuda:*")
+COMPILED_TESTS = ("triton-run:cuda*", "torch-compile:cuda*")
+
+
+def system_of(snapshot: Snapshot) -> System:
+    return known(snapshot.system) or System("linux")
+
+
+def names(gpus: Iterable[Gpu]) -> str:
+    return ", ".join(dict.fromkeys(map(str, gpus)))
+
+
+def as_risk(finding: Finding) -> Finding:
+    """The finding as a warning that stands in nothing's way, and that work on another GPU does not refute."""
+    return replace(finding, severity="warning", blocks=(), predicts=(), explains=finding.predicts + finding.explains)
+
+
+def objections_to(context: Context, runtime: Runtime, kind: Kind, archs: tuple[str, ...] = ()) -> list[Objection]:
+    machine = machine_of(context.snapshot, known(runtime.backend))
+    found = objections(Build.installed(runtime, archs), machine, context.matrix)
+    return [objection for objection in found if objection.kind == kind]
+
+
+def for_each_runtime(
+    context: Context, rule: Callable[[Context, Runtime], Iterable[Finding]], backend: Backend | None = None
+) -> Iterator[Finding]:
+    """The rule's findings on each runtime of this backend. One that cannot be judged does not stop the rest.
+
+    A rule advises another torch. A pack whose `checks` has `adopt(context, finding)` puts its own advice there.
+    """
+    gaps = []
+    for fact in context.snapshot.runtimes:
+        try:
+            runtime = context.need(fact)
+            if backend in (None, context.need(runtime.backend)):
+                adopt = getattr(catalogue.packs()[runtime.name].part("checks"), "adopt", None)
+                for finding in rule(context, runtime):
+                    yield adopt(context, finding) if adopt else finding
+        except NotChecked as gap:
+            gaps.append(gap)
+    if gaps:
+        raise gaps[0]
+
+
+def known_runtimes(snapshot: Snapshot) -> list[Runtime]:
+    return [runtime for runtime in snapshot.runtimes if isinstance(runtime, Runtime)]

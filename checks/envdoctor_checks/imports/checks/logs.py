@@ -1,0 +1,116 @@
+"""The id and the fixes for a pasted traceback, where no file shows a more specific cause and nothing can be tried."""
+
+import re
+from collections.abc import Iterator
+
+from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, Manual, Search
+from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot, added_in, known
+from envdoctor_checks.imports.checks.remedies import fixes_for
+from envdoctor_checks.messages.checks.linking import MISMATCH_OF
+from envdoctor_checks.messages.checks.narrowing import backend
+from envdoctor_checks.messages.checks.reading import Reading
+from envdoctor_checks.messages.checks.remedies import remedies
+
+_BETWEEN_RELEASES = ("name", "module", "call", "version")
+# Packages that are released together, by how their names begin.
+_FAMILIES = {
+    "neuron-version-mismatch": r"(torch-|transformers-|lib)?neuron",
+    "xla-version-mismatch": r"torch-xla|xlac|libtpu",
+    "tensorrt-version-mismatch": r"(torch-)?tensorrt|torch2trt",
+    "triton-torch-mismatch": r"(pytorch-)?triton(-|$)",
+}
+_COMPILED_PART = re.compile(r"(?:.*\.)?(?:_C|_ext|_cuda|\w+_cuda)")
+_LAST_WITH_PKG_RESOURCES = "setuptools==80.9.0"
+
+
+def specific_id(blame: Blame) -> str | None:
+    asker, provider = blame.asker or "", blame.provider or ""
+    if blame.fault == "python":
+        return "python-unsupported"
+    if blame.fault not in _BETWEEN_RELEASES:
+        return None
+    if provider in ("", "torch") and asker in MISMATCH_OF:
+        return MISMATCH_OF[asker]
+    if not provider and not blame.name and asker in ("torch", "triton", "numpy"):
+        # These depend on next to nothing, so what does not fit is their own files.
+        return "install-damaged"
+    if provider != "torch" and blame.fault != "call" and _COMPILED_PART.fullmatch(blame.name or blame.module):
+        return "extension-abi"
+    if family := _family(provider) or (_family(asker) if provider in ("", "torch") else None):
+        return family
+    is_mixed = blame.fault in ("name", "module") and "." not in blame.name
+    return "install-damaged" if asker and asker == provider and is_mixed else None
+
+
+def _family(name: str) -> str | None:
+    return next((cause for cause, pattern in _FAMILIES.items() if re.match(pattern, name)), None)
+
+
+def fixes_from_log(context: Context, failure: ImportFailure, id: str) -> tuple[Fix, ...]:
+    snapshot, blame = context.snapshot, failure.blame
+    if id == "extension-abi" and blame.fault != "link":
+        return (Fix(f"build and install {blame.provider}, and start Python outside its source folder"),)
+    if id == "install-damaged":
+        return (*remedies(context, Reading.about(id, blame.provider or blame.asker)), *_search(failure))
+    if id in _FAMILIES or id in MISMATCH_OF.values():
+        return remedies(
+            context, Reading.about(id, blame.asker if blame.provider in (None, "torch") else blame.provider)
+        )
+    if blame.fault == "absent":
+        return tuple(_install(snapshot, blame))
+    if blame.fault == "shadowed":
+        return (Fix("rename it, and change what imports it by that name, or start Python in another folder"),)
+    # A plain `fix --trial` searches for what the import check finds, which need not be this.
+    usual = tuple(fix for fix in fixes_for(context, failure) if Search() not in fix.steps)
+    if blame.fault == "python":
+        return (*_stand_in(blame), *usual)
+    if blame.fault not in _BETWEEN_RELEASES:
+        return usual
+    if blame.unmet and snapshot.distribution(blame.unmet.holder):
+        return (*usual[:1], *_search(failure))
+    pins = tuple(_pins(snapshot, blame))
+    return (*pins, *_search(failure)) if pins else (*_search(failure), *usual)
+
+
+def _pins(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
+    asker, provider = blame.asker or "the program", blame.provider
+    specifier = blame.unmet.specifier if blame.unmet else blame.specifier
+    floor = re.search(r"(?:>=|==|~=)(\d[\d.]*\d)(?![.*])", specifier)
+    if provider == "torch" and (least := added_in(blame.module, blame.name) or (floor and floor[1])):
+        summary = f"upgrade torch to {least} or later"
+        yield Fix(summary, (ChangeTorch(at_least=least),) if backend(snapshot) else (), otherwise=summary)
+    elif blame.module == "pkg_resources":
+        yield Fix("install a setuptools that still has pkg_resources", (Install((_LAST_WITH_PKG_RESOURCES,)),))
+    elif specifier:
+        steps = (Install((f"{provider}=={floor[1]}",)),) if floor else ()
+        yield Fix(f"install {provider}{specifier}, as {asker} asks", steps)
+    elif blame.fault == "version" and provider == blame.asker:
+        yield Fix(f"upgrade {provider}", (Manual(f"python -m pip install --upgrade {provider}"),))
+
+
+def _search(failure: ImportFailure) -> Iterator[Fix]:
+    """The text does not say which release has the name. Only trying them does."""
+    if failure.statement:
+        command = f"envdoctor fix --trial --import {failure.statement[len('import ') :]}"
+        yield Fix("in that environment, search for the versions that work, and prove them", (Manual(command),))
+    else:
+        summary = "in that environment, search for the versions with which the failing COMMAND succeeds"
+        yield Fix(summary, (Manual('envdoctor fix --until "COMMAND"'),))
+
+
+def _install(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
+    provider, python = blame.provider, known(snapshot.python)
+    if provider is None:
+        top = blame.module.partition(".")[0]
+        yield Fix(f"install what provides {top}, as the project's instructions say: PyPI's {top} may be another thing")
+    elif listed := snapshot.distribution(provider):
+        summary = f"{listed} is listed, so run the program with that Python; if it is the same one, reinstall it"
+        yield Fix(summary, (Install((f"{listed.name}=={listed.version}",), reinstall=True),))
+    else:
+        installer = "uv pip" if python and python.made_by_uv else "python -m pip"
+        yield Fix(f"install {provider}, with the Python that fails", (Manual(f"{installer} install {provider}"),))
+
+
+def _stand_in(blame: Blame) -> Iterator[Fix]:
+    if blame.module.startswith("distutils"):
+        yield Fix("install setuptools, which brings a distutils", (Install((_LAST_WITH_PKG_RESOURCES,)),))

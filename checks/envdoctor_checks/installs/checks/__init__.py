@@ -1,0 +1,55 @@
+"""What an installer could not do, or should not have done, from its pasted output."""
+
+from collections.abc import Iterator
+
+from envdoctor.sdk.checking import Context, Finding, check
+
+_OWN = ("resolution-conflict", "build-failed")
+
+
+def _findings(context: Context) -> list[Finding]:
+    paste = context.snapshot.paste
+    if not paste or not paste.installs:
+        return []
+    from envdoctor_checks.installs.checks.findings import findings
+
+    return list(findings(context, paste.installs))
+
+
+@check(
+    "no-matching-wheel",
+    what="The installer found no release for this Python, platform or index.",
+    why="A pin is older than the Python, the wheels are for other systems, or the build, such as `+cu121`, is on an "
+    "index that was not named. pip gives the same last line for each.",
+    fix="Take the nearest release that is offered, or the Python or the index that has the pinned one.",
+    sources=("https://packaging.python.org/en/latest/specifications/platform-compatibility-tags/",),
+)
+def no_matching_wheel(context: Context) -> Iterator[Finding]:
+    """A more specific cause bears its own id, and so does a torch that an install replaced."""
+    return (finding for finding in _findings(context) if finding.id not in _OWN)
+
+
+@check(
+    "resolution-conflict",
+    what="The requirements exclude each other, so the installer gave up.",
+    why="Nothing was installed, and no order of installing them gives a set that they all accept.",
+    fix="Loosen one of the pins that the finding quotes, or keep the packages in separate environments.",
+    sources=("https://pip.pypa.io/en/stable/topics/dependency-resolution/",),
+)
+def resolution_conflict(context: Context) -> Iterator[Finding]:
+    return (finding for finding in _findings(context) if finding.id == "resolution-conflict")
+
+
+@check(
+    "build-failed",
+    what="A package had to be compiled, and could not be.",
+    why="There was no wheel for this Python and platform, and the build lacked a compiler, a header, a program or, "
+    "under build isolation, a package such as torch.",
+    fix="Supply what the build's first error asks for, or take a release that has a wheel.",
+    sources=("https://pip.pypa.io/en/stable/reference/build-system/",),
+)
+def build_failed(context: Context) -> Iterator[Finding]:
+    return (finding for finding in _findings(context) if finding.id == "build-failed")
+
+
+CHECKS = (no_matching_wheel, resolution_conflict, build_failed)

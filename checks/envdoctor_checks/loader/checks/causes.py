@@ -1,0 +1,113 @@
+"""Which check answers for each of the loader's faults, and what such findings have in common."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from envdoctor.sdk.checking import CAPABILITIES, Context, Finding, Fix, NotChecked
+from envdoctor.sdk.facts import LoadFault, Snapshot, Unknown, known
+from envdoctor_checks.loader.checks.demands import Demand, demands
+
+T = TypeVar("T")
+
+_GLIBC = ("libc.so", "libm.so", "libmvec.so", "libpthread.so", "libdl.so", "librt.so", "ld-linux")
+_CXX_RUNTIME = ("libstdc++.so", "libgcc_s.so")
+_FEATURES = {
+    "cudnn": "convolutions and whatever else uses cuDNN",
+    "nvrtc": "operators that are compiled at first use",
+    "linalg": "torch.linalg on the GPU",
+}
+
+
+def faults_of(context: Context, check_id: str) -> Iterator[LoadFault]:
+    """Ends as not checked where the loader was not followed."""
+    snapshot = context.snapshot
+    if isinstance(snapshot.loading, Unknown):
+        raise NotChecked(snapshot.loading.reason, essential=False)
+    yield from known_faults_of(snapshot, check_id)
+
+
+def known_faults_of(snapshot: Snapshot, check_id: str) -> list[LoadFault]:
+    sources = (known(snapshot.loading), known(snapshot.extensions))
+    return [fault for source in sources if source for fault in source.faults if _cause(snapshot, fault) == check_id]
+
+
+def is_of_python(fault: LoadFault) -> bool:
+    """Whether it is about a Python module. A library's name has an ending, or else nobody records it."""
+    return (fault.library or "").isidentifier() and bool(fault.winner.owners if fault.winner else fault.recorded_by)
+
+
+def _cause(snapshot: Snapshot, fault: LoadFault) -> str:
+    library, winner = fault.library or "", fault.winner
+    if is_of_python(fault):
+        return "requirement-unmet"
+    if fault.kind == "executable-stack":
+        return "executable-stack"
+    if fault.kind in ("versions", "symbols") and library.startswith(_GLIBC):
+        return "glibc-too-old"
+    if fault.kind in ("versions", "symbols") and library.startswith(_CXX_RUNTIME):
+        return "libstdcxx-too-old"
+    if winner is None:
+        return "library-missing"
+    if fault.kind in ("versions", "symbols") and violation_behind(snapshot, fault):
+        return "requirement-unmet"
+    by_variable = winner.route in ("LD_LIBRARY_PATH", "LD_PRELOAD") and fault.kind != "wrong-machine"
+    displaces = fault.good_copy is not None and (bool(fault.good_copy.owners) or not winner.owners)
+    return "library-shadowed" if displaces or (by_variable and not winner.owners) else "library-missing"
+
+
+def violation_behind(snapshot: Snapshot, fault: LoadFault) -> Demand | None:
+    """The violated requirement on the distribution whose library falls short, or else on the one that needs it."""
+    if fault.winner is None or not fault.winner.owners:
+        return None
+    suspects = (*fault.winner.owners, *(fault.needed_by.owners if fault.needed_by else ()))
+    violated = [demand for demand in demands(snapshot) if demand.installed and demand.violated]
+    return next((demand for name in suspects for demand in violated if demand.name == name != "torch"), None)
+
+
+def grouped(faults: Iterable[LoadFault], key: Callable[[LoadFault], Hashable]) -> list[list[LoadFault]]:
+    groups: dict[Hashable, list[LoadFault]] = {}
+    for fault in faults:
+        groups.setdefault(key(fault), []).append(fault)
+    return list(groups.values())
+
+
+def finding(
+    check_id: str,
+    snapshot: Snapshot,
+    faults: Sequence[LoadFault],
+    cause: str,
+    evidence: Iterable[str],
+    fixes: Iterable[Fix],
+    subjects: Iterable[str],
+    *,
+    certain: bool = True,
+) -> Finding:
+    """The consequence follows from who fails to load, and when. `cause` completes the title."""
+    packages = tuple(dict.fromkeys(fault.package for fault in faults if fault.stage == "import"))
+    lines, advice, about = _unique(evidence), _unique(fixes), _unique(subjects)
+    if not packages:
+        # Without a GPU in sight, the library is never asked for.
+        will_run = bool(snapshot.target or known(snapshot.gpus))
+        return Finding(
+            check_id,
+            "error" if will_run and certain else "warning",
+            "inspected",
+            f"{_FEATURES[faults[0].stage]} {'will' if certain else 'may'} fail: {cause}",
+            (*lines, "torch loads it only at first use on a GPU, so the import succeeds"),
+            advice,
+            blocks=("device",) if certain else (),
+            subjects=about,
+            explains=("conv*:*", "cudnn:*") if faults[0].stage == "cudnn" else (),
+        )
+    if "torch" in packages:
+        title = f"torch cannot be imported: {cause}"
+        return Finding(
+            check_id, "error", "inspected", title, lines, advice, CAPABILITIES, about, ("import:torch",), ("*",)
+        )
+    tests = tuple(f"{test}:{package}" for package in packages for test in ("import", "load", "op"))
+    title = f"{', '.join(packages)} will fail to load: {cause}"
+    return Finding(check_id, "error", "inspected", title, lines, advice, ("import",), about, tests)
+
+
+def _unique(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))

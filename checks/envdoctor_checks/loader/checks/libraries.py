@@ -1,0 +1,202 @@
+"""A library that is not found, or whose wrong copy is."""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+
+from envdoctor.sdk.checking import Context, Finding, Fix, Install, InstallWithConda, check
+from envdoctor.sdk.facts import LoadFault, Snapshot, known
+from envdoctor.sdk.tables import catalogue
+from envdoctor.sdk.versions import release
+from envdoctor_checks.common.system_packages import as_root
+from envdoctor_checks.loader.checks.causes import faults_of, finding, grouped, is_of_python, known_faults_of
+from envdoctor_checks.loader.checks.demands import Demand, demand_for_library, demands
+from envdoctor_checks.loader.checks.modules import provider_of
+from envdoctor_checks.loader.checks.wording import describe, evidence, in_conda, listed, need, variable_fixes
+from envdoctor_checks.packages.checks.common import reinstall
+
+LD_SO = "https://man7.org/linux/man-pages/man8/ld.so.8.html"
+
+# Debian's names for what slim images most often lack.
+_DEBIAN_PACKAGES = {
+    "libGL.so.1": "libgl1",
+    "libatomic.so.1": "libatomic1",
+    "libgfortran.so.5": "libgfortran5",
+    "libgomp.so.1": "libgomp1",
+    "libibverbs.so.1": "libibverbs1",
+    "libnuma.so.1": "libnuma1",
+    "libopenblas.so.0": "libopenblas0",
+    "libstdc++.so.6": "libstdc++6",
+    "libz.so.1": "zlib1g",
+}
+_MOST_SHOWN = 4
+
+
+@check(
+    "library-missing",
+    what="The loader finds no usable copy of a library that torch or a compiled package needs.",
+    why="The import ends in `cannot open shared object file` or `undefined symbol`.",
+    fix="Install the wheel that ships the library, at the version that is required, or point the loader at a copy.",
+    sources=(LD_SO, "https://github.com/pytorch/pytorch/issues/123097"),
+    guards=("import",),
+    outranks=("requirement-unmet",),
+)
+def library_missing(context: Context) -> Iterator[Finding]:
+    snapshot = context.snapshot
+
+    def same_cause(fault: LoadFault) -> Hashable:
+        absent = fault.kind == "not-found"
+        wheel_would_do = absent and demand_for_library(snapshot, fault.package, fault.library) is not None
+        return fault.package, fault.stage, absent, _owners(fault) or wheel_would_do
+
+    # With one part of another torch loaded, the installed parts miss symbols too.
+    shadowed = (fault.library or "" for fault in faults_of(context, "library-shadowed") if fault.package == "torch")
+    mixed = any(library.startswith(("libtorch", "libc10")) for library in shadowed)
+    own = (fault for fault in faults_of(context, "library-missing") if not (mixed and fault.kind == "symbols"))
+    for faults in grouped(own, same_cause):
+        yield (_not_found if faults[0].kind == "not-found" else _unfit)(snapshot, faults)
+
+
+def _owners(fault: LoadFault) -> tuple[str, ...]:
+    return fault.winner.owners if fault.winner else fault.recorded_by
+
+
+def _reinstalling(snapshot: Snapshot, name: str) -> Fix:
+    """`name` is a distribution's, or a conda package's."""
+    if distribution := snapshot.distribution(name):
+        return Fix(f"reinstall {distribution}", (reinstall(snapshot, name, distribution.version),))
+    return Fix(f"reinstall the conda package {name}")
+
+
+def _not_found(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
+    first, names = faults[0], list(dict.fromkeys(fault.library or "" for fault in faults))
+    lines = [need(fault) for fault in faults[:_MOST_SHOWN]]
+    wanted = [] if first.recorded_by else _wheels_to_install(snapshot, faults)
+    modules = _absent_modules(snapshot, first.package) if wanted else []
+    if first.recorded_by:
+        lines.append(f"{' and '.join(first.recorded_by)} installed that file, but it is gone")
+        fixes = [_reinstalling(snapshot, first.recorded_by[0])]
+    elif wanted:
+        lines += map(str, wanted[:_MOST_SHOWN])
+        pins = tuple(dict.fromkeys(demand.pin for demand in wanted))
+        again = not all(demand.violated for demand in wanted)
+        if modules and not again and (asker := snapshot.distribution(first.package)):
+            # It was installed without its dependencies, and asking for it again brings them all.
+            pins = (f"{asker.name}=={asker.version}",)
+        else:
+            modules = []
+        fixes = [Fix(f"install what {first.package} requires", (Install(pins, reinstall=again),))]
+    else:
+        lines += [f"it looked in {listed(first.searched)}"] * bool(first.searched)
+        fixes = []
+    if first.good_copy:
+        lines.append(f"a copy that it does not reach is {describe(first.good_copy)}")
+    fixes += variable_fixes(first)
+    if not (first.recorded_by or wanted):
+        fixes.append(_from_elsewhere(snapshot, first.package, names))
+    subjects = first.recorded_by or [*(demand.name for demand in wanted), *modules] or [_unless_torch(first)]
+    return finding("library-missing", snapshot, faults, f"{listed(names)} cannot be found", lines, fixes, subjects)
+
+
+def _absent_modules(snapshot: Snapshot, package: str) -> list[str]:
+    faults = known_faults_of(snapshot, "requirement-unmet")
+    return [provider_of(each) for each in faults if is_of_python(each) and each.package == package and not each.winner]
+
+
+def _unless_torch(fault: LoadFault) -> str:
+    """torch is the subject only where a file of its own is at fault."""
+    own = fault.package != "torch" or (fault.library or "libtorch").startswith(("libtorch", "libc10", "libshm"))
+    return fault.package if own else fault.library or ""
+
+
+def _wheels_to_install(snapshot: Snapshot, faults: Sequence[LoadFault]) -> list[Demand]:
+    """With them go the package's other absent NVIDIA wheels: the loader stops before it could miss those."""
+    package = faults[0].package
+    named = [demand for fault in faults if (demand := demand_for_library(snapshot, package, fault.library))]
+    absent = [
+        demand
+        for demand in (demands(snapshot) if named else ())
+        if demand.asker.name == package and demand.installed is None and _holds_libraries(demand.name)
+    ]
+    return list(dict.fromkeys(named + absent))
+
+
+def _from_elsewhere(snapshot: Snapshot, package: str, names: Sequence[str]) -> Fix:
+    system = known(snapshot.system)
+    if system and "debian" in system.family and all(name in _DEBIAN_PACKAGES for name in names):
+        command = f"apt-get install -y {' '.join(_DEBIAN_PACKAGES[name] for name in names)}"
+        return Fix("install the system's package for it", (as_root(system, command),))
+    return Fix(
+        f"install what provides {listed(names)} and add its folder to LD_LIBRARY_PATH, "
+        f"or use a build of {package} that is made for the libraries here"
+    )
+
+
+def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
+    first = faults[0]
+    owners, demand = _owners(first), demand_for_library(snapshot, first.package, first.library)
+    if first.missing[:1] and first.missing[0].startswith("iJIT_") and in_conda(snapshot):
+        fix = Fix(
+            "go back to an MKL that defines it (2024.1 dropped it)", (InstallWithConda(("mkl=2024.0",), channel=None),)
+        )
+    elif demand:
+        fix = Fix(f"install what {demand.asker.name} requires", (Install((demand.pin,), reinstall=True),))
+    elif first.winner and not owners:
+        fix = Fix(f"replace {first.winner.path} with the release that {first.package} was built for")
+    else:
+        fix = _reinstalling(snapshot, owners[0] if owners else first.package)
+    if first.reason:
+        cause = f"{first.library} {first.reason}"
+    else:
+        cause = (
+            f"{first.library} is not the one it was built for" if first.library else f"{first.missing[0]} is undefined"
+        )
+    lines = (line for fault in faults[:_MOST_SHOWN] for line in evidence(fault))
+    subjects = owners or [demand.name if demand else _unless_torch(first)]
+    return finding("library-missing", snapshot, faults, cause, lines, (fix, *variable_fixes(first)), subjects)
+
+
+@check(
+    "library-shadowed",
+    what="The loader takes another copy of a library than the one that was meant, and that copy will not do.",
+    why="LD_LIBRARY_PATH and LD_PRELOAD outrank the RUNPATH by which NVIDIA's wheels find one another.",
+    fix="Take the folder out of the variable, or put the right one first. Each value offered was tried in emulation.",
+    sources=(LD_SO, "https://github.com/pytorch/pytorch/issues/111469"),
+    guards=("import",),
+    outranks=("requirement-unmet",),
+)
+def library_shadowed(context: Context) -> Iterator[Finding]:
+    for faults in grouped(faults_of(context, "library-shadowed"), _stray_folder):
+        yield _shadowed(context.snapshot, sorted(faults, key=lambda fault: fault.stage != "import"))
+
+
+def _stray_folder(fault: LoadFault) -> str:
+    return fault.winner.path.rpartition("/")[0] if fault.winner else ""
+
+
+def _shadowed(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
+    first = faults[0]
+    demand = demand_for_library(snapshot, first.package, first.library)
+    lines = [line for fault in faults[:_MOST_SHOWN] for line in evidence(fault)]
+    fixes, subjects = list(variable_fixes(first)), list(_owners(first))
+    route = first.winner.route if first.winner else None
+    by_variable = route in ("LD_LIBRARY_PATH", "LD_PRELOAD")
+    if demand and demand.violated and not fixes:
+        lines.append(str(demand))
+        subjects.append(demand.name)
+        summary = f"install what {demand.asker.name} requires" + f", and take that copy out of {route}" * by_variable
+        fixes.append(Fix(summary, (Install((demand.pin,)),)))
+    fixes = fixes or [Fix(f"remove or update the {first.library} in {_stray_folder(first)}")]
+    cause = f"{route} brings in the wrong {first.library}" if by_variable else f"the wrong {first.library} comes first"
+    certain = first.kind != "mixed" or first.stage == "import" or _is_older(first)
+    return finding("library-shadowed", snapshot, faults, cause, lines, fixes, subjects, certain=certain)
+
+
+def _is_older(fault: LoadFault) -> bool:
+    """torch refuses a cuDNN whose minor release is below the one that it was built with."""
+    taken, own = (release(copy.version if copy else None)[:2] for copy in (fault.winner, fault.needed_by))
+    return bool(taken) and taken < own
+
+
+def _holds_libraries(name: str) -> bool:
+    listed = (library.wheels for library in catalogue.libraries() if library.wheels)
+    return name.startswith(("nvidia-", "cuda-toolkit")) or any(re.match(wheels, name) for wheels in listed)

@@ -1,0 +1,115 @@
+"""Declared requirements within the accelerator stack that are not met."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, MatchTorch, check
+from envdoctor.sdk.facts import Snapshot, known
+from envdoctor.sdk.tables import in_stack
+from envdoctor.sdk.versions import release
+from envdoctor_checks.loader.checks.causes import finding, grouped, is_of_python, known_faults_of, violation_behind
+from envdoctor_checks.loader.checks.demands import Demand, demands
+from envdoctor_checks.loader.checks.modules import provider_of, unmet_import
+from envdoctor_checks.loader.checks.wording import evidence
+from envdoctor_checks.packages.checks.common import requirers
+
+# Other checks report these where their absence matters.
+_ABSENCE_IS_OTHERS = ("torch", "setuptools", "ninja")
+_MOST_SHOWN = 4
+
+
+@check(
+    "requirement-unmet",
+    what="A package of the accelerator stack is absent, or not at the version that another requires.",
+    why="Many violated pins work, and are warnings. It is an error where the files show that something will fail.",
+    fix="Install the version that is required.",
+    sources=("https://packaging.python.org/en/latest/specifications/dependency-specifiers/",),
+    guards=("import",),
+)
+def requirement_unmet(context: Context) -> Iterator[Finding]:
+    snapshot = context.snapshot
+    context.need(snapshot.packages)
+    own, reported = known_faults_of(snapshot, "requirement-unmet"), set()
+    for fault in filter(is_of_python, own):
+        reported.add(provider_of(fault))
+        yield unmet_import(snapshot, fault)
+    of_libraries = (fault for fault in own if not is_of_python(fault))
+    for faults in grouped(of_libraries, lambda each: violation_behind(snapshot, each)):
+        if demand := violation_behind(snapshot, faults[0]):
+            reported.add(demand.name)
+            lines = (*(line for fault in faults for line in evidence(fault)), str(demand))
+            subjects = (demand.name, *(faults[0].winner.owners if faults[0].winner else ()))
+            yield finding("requirement-unmet", snapshot, faults, _headline(demand), lines, [_install(demand)], subjects)
+    unmet = [demand for demand in demands(snapshot) if demand.name not in reported and _matters(snapshot, demand)]
+    # A package that is made for another torch also pins that torch's companions.
+    for_other_torch = {demand.asker.name for demand in unmet if demand.name == "torch"}
+    by_subject: dict[str, list[Demand]] = {}
+    for demand in unmet:
+        subject = demand.asker.name if demand.asker.name in for_other_torch else demand.name
+        by_subject.setdefault(subject, []).append(demand)
+    for subject, group in by_subject.items():
+        yield _unmet(snapshot, subject, sorted(group, key=lambda demand: demand.name != "torch"))
+
+
+def _matters(snapshot: Snapshot, demand: Demand) -> bool:
+    asker = demand.asker
+    if not demand.violated or not (in_stack(asker.name) or demand.name == "torch"):
+        return False
+    if demand.installed is None and demand.name in _ABSENCE_IS_OTHERS:
+        return False
+    # Nothing loads a library wheel that nobody requires, and completing it could overwrite torch's own.
+    if asker.name.startswith("nvidia-") and demand.name.startswith("nvidia-") and not requirers(snapshot, asker.name):
+        return False
+    # conda and NVIDIA's images solve by rules of their own, and leave upstream's metadata as it was.
+    torch = known(snapshot.torch)
+    from_nvidia = torch is not None and ".nv" in torch.version.partition("+")[2]
+    return asker.installer != "conda" and not from_nvidia
+
+
+def _headline(demand: Demand) -> str:
+    if demand.installed:
+        return f"{demand.installed} is not the version that {demand.asker.name} requires"
+    return f"{demand.name} is not installed, though {demand.asker.name} requires it"
+
+
+def _install(demand: Demand) -> Fix:
+    return Fix(f"install the {demand.name} that {demand.asker.name} requires", (Install((demand.pin,)),))
+
+
+def _fixes(demand: Demand) -> tuple[Fix, ...]:
+    if demand.name != "torch":
+        return (_install(demand),)
+    name = demand.asker.name
+    summary = f"install the release of {name} that is made for this torch"
+    return (
+        Fix(summary, (MatchTorch(name),), otherwise=summary),
+        Fix(f"move to the torch that {name} requires", (ChangeTorch(within=demand.requirement.specifier),)),
+    )
+
+
+def _unmet(snapshot: Snapshot, subject: str, group: Sequence[Demand]) -> Finding:
+    first = group[0]
+    asker = first.asker.name
+    lines = tuple(map(str, group[:_MOST_SHOWN]))
+    warning = Finding(
+        "requirement-unmet",
+        "warning",
+        "inspected",
+        _headline(first),
+        (*lines, "nothing in the files shows that this will fail, but it is not what was tested"),
+        _fixes(first),
+        subjects=(subject,),
+        explains=() if asker == "torch" else (f"import:{asker}", f"op:{asker}"),
+    )
+    if _is_older_cudnn(first):
+        # As `_init` in torch/backends/cudnn/__init__.py has it.
+        refusal = "torch refuses a cuDNN older than the one that it was built with"
+        severity = "error" if snapshot.target or known(snapshot.gpus) else warning.severity
+        return replace(warning, severity=severity, evidence=(*lines, refusal), blocks=("device",))
+    return warning
+
+
+def _is_older_cudnn(demand: Demand) -> bool:
+    if demand.asker.name != "torch" or not demand.name.startswith("nvidia-cudnn") or demand.installed is None:
+        return False
+    return release(demand.installed.version)[:2] < release(demand.exact)[:2]

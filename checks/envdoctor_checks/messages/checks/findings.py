@@ -1,0 +1,155 @@
+"""Several messages, few findings: the root cause first, and what follows from it folded in or dropped."""
+
+from dataclasses import replace
+
+from envdoctor.sdk.checking import ANY_CAUSE, CAPABILITIES, Context, Finding, Severity
+from envdoctor.sdk.facts import ImportFailure, Imports, InstallFailure, Paste, Snapshot, known
+from envdoctor_checks.messages.checks.complaints import GUESSES
+from envdoctor_checks.messages.checks.linking import uses_torch, wheel_of
+from envdoctor_checks.messages.checks.narrowing import read
+from envdoctor_checks.messages.checks.reading import Reading
+from envdoctor_checks.messages.checks.remedies import remedies
+
+_MOST_QUOTED = 3
+_VAGUE = ("failed-build", "triton-pass", "ptxas-failed", "torch-sees-none")
+# A cause, and the causes that its further messages would suggest by themselves.
+_ALSO_CAUSES = {
+    "driver-library-mismatch": ("driver-missing", "gpu-not-exposed", "driver-too-old"),
+    "torch-wrong-vendor": ("driver-missing", "gpu-not-exposed"),
+    "torch-cpu-build": ("extension-abi", "toolkit-missing", "triton-missing"),
+    "gpu-arch-unsupported": ("triton-ptxas-arch", "triton-gpu-too-old"),
+    "triton-ptxas-arch": ("triton-ptx-version",),
+    "glibc-too-old": ("libstdcxx-too-old",),
+    "toolkit-missing": ("host-compiler",),
+    "neuron-wrong-chip": ("neuron-driver",),
+    "neuron-placeholder": ("xla-runtime",),
+    "neuron-driver": ("xla-runtime",),
+    "xla-version-mismatch": ("xla-runtime",),
+}
+
+
+def findings(context: Context) -> list[Finding]:
+    snapshot = context.snapshot
+    readings = [reading for reading in _readings(context) if not _failed_live(reading, snapshot)]
+    # A guess would hide a failed smoke test's own error, which says more.
+    readings = [r for r in readings if not r.symptom.test or (r.symptom.weight, _is_risk(r)) == ("failure", False)]
+    readings = _without_needless_guesses(readings, context)
+    readings.sort(key=lambda reading: _precedence(reading, readings))
+    groups: list[list[Reading]] = []
+    for reading in readings:
+        if group := next((group for group in groups if _accounts_for(group[0], reading)), None):
+            group.append(reading)
+        else:
+            groups.append([reading])
+    groups.sort(key=lambda group: CAPABILITIES.index(group[0].symptom.breaks))
+    return [_finding(context, group) for group in groups]
+
+
+def is_told(context: Context, failure: ImportFailure | InstallFailure) -> bool:
+    """Whether a known message in it names its cause, which is more than its structure can."""
+    return any(_tells(reading, failure) for reading in _readings(context))
+
+
+def _readings(context: Context) -> list[Reading]:
+    readings = (read(symptom, context.snapshot, context.matrix) for symptom in context.snapshot.symptoms)
+    return [reading for reading in readings if reading.causes]
+
+
+def _tells(reading: Reading, failure: ImportFailure | InstallFailure) -> bool:
+    symptom = reading.symptom
+    if symptom.signature not in failure.signatures or symptom.warned:
+        return False
+    if isinstance(failure, InstallFailure):
+        return symptom.breaks == "build" or symptom.weight == "failure"
+    if symptom.signature in GUESSES:
+        # The gist knows the parts that are no distributions: the driver, the toolkit, a compiler.
+        return bool(failure.doubt) and reading.causes[0] != "package-mismatch"
+    return True
+
+
+def _told(reading: Reading, snapshot: Snapshot) -> list[ImportFailure | InstallFailure]:
+    paste = snapshot.paste or Paste()
+    failures: tuple[ImportFailure | InstallFailure, ...] = (*paste.failures, *paste.installs)
+    return [failure for failure in failures if _tells(reading, failure)]
+
+
+def _failed_live(reading: Reading, snapshot: Snapshot) -> bool:
+    """The import check met the same error, and knows more about it."""
+    failures = (known(snapshot.imports) or Imports()).failures
+    words = reading.symptom.text[-40:]
+    return not reading.symptom.test and any(words in each.blame.error and not each.test for each in failures)
+
+
+def _without_needless_guesses(readings: list[Reading], context: Context) -> list[Reading]:
+    """One guess at most, and only beside notices that the program went on after."""
+    sure = [reading for reading in readings if reading.symptom.signature not in GUESSES]
+    paste = context.snapshot.paste or Paste()
+    failures: tuple[ImportFailure | InstallFailure, ...] = (*paste.failures, *paste.installs)
+    blamed = {signature for each in failures if not is_told(context, each) for signature in each.signatures}
+    readings = [reading for reading in readings if reading.symptom.signature not in blamed.intersection(GUESSES)]
+    if any(not (_is_risk(reading) and reading.symptom.warned) for reading in sure):
+        return sure
+    guesses = [reading for reading in readings if reading.symptom.signature in GUESSES]
+    return sorted(guesses, key=lambda reading: GUESSES.index(reading.symptom.signature))[:1] + sure
+
+
+def _is_risk(reading: Reading) -> bool:
+    """A program that catches a failure and warns goes on without that part. It cannot go on without its device."""
+    symptom = reading.symptom
+    caught = symptom.warned and symptom.breaks != "device" and reading.causes[0] != "numpy-abi"
+    return symptom.weight == "risk" or caught or reading.is_doubtful
+
+
+def _precedence(reading: Reading, all_readings: list[Reading]) -> tuple[bool, bool, bool, bool]:
+    follows = any(reading.causes[0] in _ALSO_CAUSES.get(other.causes[0], ()) for other in all_readings)
+    return _is_risk(reading), reading.symptom.weight == "follow-on", follows, bool(reading.decide)
+
+
+def _accounts_for(cause: Reading, other: Reading) -> bool:
+    id = cause.causes[0]
+    is_vague = other.symptom.weight == "follow-on" or other.symptom.signature in _VAGUE
+    if is_vague and not _is_risk(cause):
+        return True
+    return id in other.causes or other.causes[0] in _ALSO_CAUSES.get(id, ())
+
+
+def _severity(reading: Reading, snapshot: Snapshot) -> Severity:
+    failed_otherwise = any(symptom.weight == "unrelated" and not symptom.warned for symptom in snapshot.symptoms)
+    has_happened = any(not getattr(failure, "doubt", "") for failure in _told(reading, snapshot))
+    if _is_risk(reading) and not (has_happened and not reading.is_doubtful):
+        return "info" if failed_otherwise else "warning"
+    return "info" if failed_otherwise and reading.symptom.weight == "follow-on" else "error"
+
+
+def _finding(context: Context, group: list[Reading]) -> Finding:
+    lead = group[0]
+    id, symptom = lead.causes[0], lead.symptom
+    lead = replace(lead, package=next((reading.package for reading in group if reading.package), None))
+    severity = _severity(lead, context.snapshot)
+    quotes = list(dict.fromkeys(map(_quote, group)))[:_MOST_QUOTED]
+    settled = any(reading.causes == (id,) for reading in group)
+    others = [f"less likely: {', '.join(lead.causes[1:])}"] * (len(lead.causes) > 1)
+    is_open = lead.decide and not (settled and others)
+    return Finding(
+        id,
+        severity,
+        "observed",
+        lead.meaning,
+        (*quotes, *([*others, f"to decide, check {lead.decide}"] if is_open else [])),
+        remedies(context, lead),
+        blocks=(symptom.breaks,) if severity == "error" else (),
+        subjects=_subjects(lead, group, context.snapshot),
+        predicts=tuple(dict.fromkeys(reading.symptom.test for reading in group if reading.symptom.test)),
+        could_be=(*lead.causes, *[ANY_CAUSE] * (symptom.weight == "follow-on" and severity == "error")),
+    )
+
+
+def _subjects(lead: Reading, group: list[Reading], snapshot: Snapshot) -> tuple[str, ...]:
+    told = [name for reading in group for failure in _told(reading, snapshot) for name in failure.packages]
+    stack = "triton" if lead.causes[0].startswith("triton") else "torch" if uses_torch(lead) else None
+    return tuple(dict.fromkeys(filter(None, (lead.package, *told, wheel_of(lead.library or ""), stack))))
+
+
+def _quote(reading: Reading) -> str:
+    symptom = reading.symptom
+    return f'observed: {f"{symptom.test} failed with " if symptom.test else ""}"{symptom.text}"'

@@ -1,0 +1,109 @@
+"""Which gfx targets the installed torch can run: its own code, rocBLAS's files and the pip device packages."""
+
+import re
+
+from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, SetVariable, Step
+from envdoctor.sdk.facts import Gpu, Torch, frozen, known, source_build
+from envdoctor.sdk.versions import minor
+from envdoctor_checks.rocm.builds import dropped_after, shared_stand_in
+from envdoctor_checks.rocm.checks.common import working_gpus
+from envdoctor_checks.rocm.facts import OVERRIDE, Rocm, override_for
+
+_AMD_INDEXES = {
+    "7.14": "https://repo.amd.com/rocm/whl-multi-arch/",
+    "10.0": "https://stable.repo.amd.com/rocm/whl-next/",
+}
+_AMD_NIGHTLIES = "https://rocm.nightlies.amd.com/whl-multi-arch/"
+
+
+@frozen
+class Kernels:
+    context: Context
+    torch: Torch
+
+    @property
+    def compiled(self) -> tuple[str, ...]:
+        """Empty when they are not known. Nightlies and AMD's own builds have lists that the matrix lacks."""
+        if archs := known(self.torch.archs):
+            return archs
+        builds = self.context.matrix.torch_builds(self.torch.version)
+        return next((b.archs for b in builds if b.verified and f"{b.version}+{b.variant}" == self.torch.version), ())
+
+    @property
+    def are_known(self) -> bool:
+        return bool(self.compiled or self._files.device_packages)
+
+    def lack(self, target: str) -> str | None:
+        """What shows that the target will not run."""
+        if absent := self._absent_packages(target):
+            return f"its kernels come in {' and '.join(absent)}, which this environment lacks"
+        if (built := tuple(self._files.device_packages) or self.compiled) and target not in built:
+            return f"torch {self.torch.version} was built for {' '.join(built)}"
+        if (blas := self._files.blas_targets) and target not in blas:
+            return f"torch's rocBLAS has files only for {' '.join(blas)}, so the first matmul aborts"
+        return None
+
+    def doubt(self, target: str) -> str | None:
+        """What the matrix holds against the target, where no files could be read."""
+        if self._files.blas_targets or self.context.snapshot.distribution("rocm-sdk-core"):
+            return None
+        last = dropped_after(self.context.matrix.rows("gfx-targets"), target, self.torch.variant or "")
+        return f"ROCm {last} is the last whose wheels are known to have rocBLAS files for {target}" if last else None
+
+    def unmet_packages(self, target: str) -> list[str]:
+        """Those that torch names for the target, its family's too, which are not there in torch's own version."""
+        snapshot, names = self.context.snapshot, self._files.device_packages.get(target, ())
+        versions = {name: found.version for name in ("torch", *names) if (found := snapshot.distribution(name))}
+        return [name for name in names if versions.get(name) != versions.get("torch")]
+
+    def remedies(self, gpu: Gpu, variable: str = OVERRIDE, first: tuple[Step, ...] = ()) -> tuple[Fix, ...]:
+        """Ways to give the GPU kernels, best first. `first` precedes the steps of those that set no override."""
+        gpus = working_gpus(self.context.snapshot)
+        if absent := self._absent_packages(gpu.arch or ""):
+            return (self.install([*absent, *self.unmet_packages(gpu.arch or "")], first),)
+        change = Fix(
+            "install a build of torch that supports this GPU", (*first, ChangeTorch()), otherwise=source_build(gpus)
+        )
+        rows = self.context.matrix.rows("gfx-targets")
+        affected = [each.arch for each in (gpus if variable == OVERRIDE else (gpu,))]
+        for reliable in (True, False):
+            other = shared_stand_in(rows, affected, reliable=reliable)
+            if other and other != gpu.arch and not self.lack(other):
+                steps = (SetVariable(variable, override_for(other)),)
+                if not reliable:
+                    summary = f"try the code for {other}, which works for some and hangs for others"
+                    return change, Fix(summary, steps, gives_something_up=True)
+                passing = Fix(f"run the code for {other}, which has the same instructions", steps)
+                has_wheel = any(gpu.arch in build.archs for build in self.context.matrix.torch_builds())
+                return (passing, change) if has_wheel else (passing,)
+        return (change,)
+
+    @property
+    def _files(self) -> Rocm:
+        """They say nothing of a torch that is only planned, which has no folder."""
+        return (known(self.context.snapshot.facts(Rocm)) if self.torch.folder else None) or Rocm()
+
+    def _absent_packages(self, target: str) -> list[str]:
+        snapshot = self.context.snapshot
+        packages, torch = known(snapshot.packages), snapshot.distribution("torch")
+        offered = self._files.device_packages
+        if not (packages and packages.complete and torch) or (offered and target not in offered):
+            return []
+        uses_sdk = packages.get("rocm-sdk-libraries") and torch.requirement_on("rocm")
+        wanted = [f"rocm-sdk-device-{target}"] * bool(uses_sdk and target not in self._files.blas_targets)
+        wanted += [f"amd-torch-device-{target}"] * bool(offered)
+        return [name for name in wanted if not packages.get(name)]
+
+    def install(self, names: list[str], first: tuple[Step, ...] = ()) -> Fix:
+        libraries = self.context.snapshot.distribution("rocm-sdk-libraries")
+        sdk = libraries.version if libraries else ""
+        pins = [f"{name}=={sdk if name.startswith('rocm') else self.torch.version}" for name in dict.fromkeys(names)]
+        return amd_install("install the device packages for this GPU", pins, sdk, first)
+
+
+def amd_install(summary: str, pins: list[str], sdk: str, first: tuple[Step, ...] = ()) -> Fix:
+    """ROCm's own packages come from an index of AMD's that depends on the release."""
+    index = _AMD_NIGHTLIES if re.search(r"a20\d{6}", sdk) else _AMD_INDEXES.get(minor(sdk))
+    if not (index and all(re.fullmatch(r"[a-z0-9-]+==\d[\w.+]*", pin, re.ASCII) for pin in pins)):
+        return Fix(f"{summary}, from the index that torch came from: {' '.join(pins)}")
+    return Fix(summary, (*first, Install(tuple(pins), index_url=index)))

@@ -1,0 +1,141 @@
+"""Whether there is an accelerator, and whether this torch is made for its vendor."""
+
+from collections.abc import Iterator
+
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, NotChecked, check
+from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, known, source_build
+from envdoctor.sdk.tables import catalogue
+from envdoctor.sdk.versions import BACKENDS, is_other_vendors
+from envdoctor_checks.common.certainty import basis
+from envdoctor_checks.common.devices import for_each_runtime
+
+_NEEDING_A_GPU = tuple(
+    package.mismatch
+    for package in catalogue.packages().values()
+    if package.mismatch and package.releases and package.releases.backends == ("cuda",)
+)
+_INSTALL_GUIDE = "https://pytorch.org/get-started"
+_BY_HAND = "no known wheel suits these GPUs, driver and Python together: build torch from source"
+
+
+@check(
+    "no-accelerator",
+    what="The machine has no accelerator that envdoctor knows, and no target was given.",
+    why="torch runs on the CPU. That is normal on a laptop, a login node or a build machine.",
+    fix="To judge the environment for the machine that it will run on, pass `--target-gpu`.",
+    sources=(_INSTALL_GUIDE,),
+    guards=("device",),
+)
+def no_accelerator(context: Context) -> Iterator[Finding]:
+    snapshot = context.snapshot
+    if snapshot.target or context.need(snapshot.host_gpus):
+        return
+    if any(result.capability == "device" and not result.subject.startswith("cpu") for result in snapshot.ran):
+        return
+    torch, system = known(snapshot.torch), known(snapshot.system)
+    backend = known(torch.backend) if torch else None
+    if backend and is_other_vendors(backend) and system and (system.wsl or system.os == "windows"):
+        raise NotChecked(f"Windows and WSL show {BACKENDS[backend].title} devices only to a smoke test")
+    on_the_cpu = "; the smoke tests ran on the CPU" if snapshot.ran and snapshot.torch else ""
+    yield Finding(
+        "no-accelerator",
+        "info",
+        "inspected",
+        "this machine has no accelerator",
+        (f"no GPU was found{on_the_cpu}",),
+        (Fix("to judge this environment for another machine, name its GPU with --target-gpu"),),
+        blocks=("device",),
+        subjects=("gpu",),
+    )
+
+
+@check(
+    "torch-cpu-build",
+    what="There is a GPU, but torch was built without support for any.",
+    why="`runtime.cuda.is_available()` is False, and code that asks for the GPU fails or quietly runs on the CPU. "
+    "PyPI's torch is a CPU build on Windows, and on Linux aarch64 before 2.11.",
+    fix="Install the build for this GPU and driver, from its own index.",
+    sources=(_INSTALL_GUIDE,),
+    guards=("device", "compile"),
+    outranks=("triton-missing", *_NEEDING_A_GPU),
+)
+def torch_cpu_build(context: Context) -> Iterator[Finding]:
+    return for_each_runtime(context, _without_any_gpu, "cpu")
+
+
+def _without_any_gpu(context: Context, runtime: Runtime) -> Iterator[Finding]:
+    snapshot = context.snapshot
+    if gpus := _gpus(context, runtime):
+        yield Finding(
+            "torch-cpu-build",
+            "error",
+            basis(snapshot),
+            f"{runtime.name} cannot use the {gpus[0].name}: it is a CPU-only build",
+            (f"{runtime} was built without CUDA or ROCm", _whose(snapshot, gpus)),
+            (_right_build(gpus),),
+            blocks=("device", "compile", "distributed"),
+            subjects=("torch", "triton"),
+        )
+
+
+@check(
+    "torch-wrong-vendor",
+    what="torch was built for one vendor's GPUs, and the machine has only another's.",
+    why="A CUDA build cannot use an AMD GPU, nor a ROCm build an NVIDIA one. Plain `pip install torch` gives CUDA.",
+    fix="Install the build for this vendor, from its own index.",
+    sources=(_INSTALL_GUIDE,),
+    guards=("device", "compile"),
+)
+def torch_wrong_vendor(context: Context) -> Iterator[Finding]:
+    return for_each_runtime(context, _for_another_vendor)
+
+
+def _for_another_vendor(context: Context, runtime: Runtime) -> Iterator[Finding]:
+    snapshot, backend = context.snapshot, context.need(runtime.backend)
+    if backend == "cpu":
+        return
+    vendor = next(vendor for vendor in catalogue.vendors().values() if vendor.backend == backend)
+    gpus = _gpus(context, runtime)
+    foreign = [gpu for gpu in gpus if gpu.vendor != vendor.name]
+    # A machine needs one GPU that torch can use, but an image must serve every target.
+    if foreign and (snapshot.target or len(foreign) == len(gpus)):
+        yield Finding(
+            "torch-wrong-vendor",
+            "error",
+            basis(snapshot),
+            f"{runtime.name} cannot use the {foreign[0].name}: it is a {BACKENDS[backend].title} build",
+            (
+                f"{runtime} runs only on {vendor.title} GPUs",
+                _whose(snapshot, foreign),
+            ),
+            (
+                _right_build(gpus)
+                if len(foreign) == len(gpus)
+                else Fix("make one environment for each vendor: no build of torch serves both"),
+            ),
+            blocks=("device", "compile", "distributed"),
+            subjects=("torch",),
+            explains=("devices:*",),
+        )
+
+
+def _right_build(gpus: list[Gpu]) -> Fix:
+    return Fix("install the build for this GPU", (ChangeTorch(),), otherwise=source_build(gpus) or _BY_HAND)
+
+
+def _gpus(context: Context, runtime: Runtime) -> list[Gpu]:
+    """Those that need a build of their own. A chip that a package drives works beside any."""
+    target = context.snapshot.target
+    if target and not target.gpus:
+        return [Gpu("NVIDIA GPU")]
+    needing = [vendor.name for vendor in catalogue.vendors().values() if vendor.backend]
+    gpus = [gpu for gpu in context.need(context.snapshot.gpus) if gpu.vendor in needing]
+    return gpus if target or runtime.backend == "rocm" else [gpu for gpu in gpus if not gpu.is_incidental]
+
+
+def _whose(snapshot: Snapshot, gpus: list[Gpu]) -> str:
+    driver = known(snapshot.driver)
+    names = ", ".join(dict.fromkeys(map(str, gpus))) + (
+        f", driver {driver}" if driver and gpus[0].vendor == "nvidia" else ""
+    )
+    return f"{'the target' if snapshot.target else 'this machine'} has {names}"

@@ -1,0 +1,155 @@
+"""Follows Triton's own search for a ptxas, for each architecture, and tries what it finds."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from envdoctor.sdk.facts import PtxasOrigin, PtxasRoute, PtxasTrial, PtxMapping, Unknown, known
+from envdoctor.sdk.probing import Examination, probe_toolchain
+from envdoctor_checks.triton.probe.mapping import Answers, evaluate_mapping
+from envdoctor_checks.triton.probe.ptxas import Ptxas, identify, inductor_ptxas, ptxas_after_activation, try_ptxas
+from envdoctor_checks.triton.probe.source import UNFAMILIAR_SEARCH, NvidiaBackend
+
+_EXTENSION = ".exe" if os.name == "nt" else ""
+# Evaluated in one child before any ptxas is known.
+_RELEASES = tuple(f"{major}.{minor}" for major in range(9, 17) for minor in range(12))
+_MOST_OTHERS = 6
+# LLVM's processor names lie within the first 100 MB of libtriton; debug information fills the rest.
+_SCANNED_BYTES = 160 << 20
+
+
+def find_routes(
+    examination: Examination, folder: str, backend: NvidiaBackend, capabilities: Iterable[int]
+) -> tuple[PtxMapping, tuple[PtxasRoute, ...] | Unknown]:
+    answers = evaluate_mapping(examination, backend.text, _RELEASES)
+    search = _Search(examination, folder, backend, answers)
+    routes = [search.route(capability) for capability in capabilities]
+    unknown = next((route for route in routes if isinstance(route, Unknown)), None)
+    return _mapping(examination, backend, answers), unknown or tuple(r for r in routes if isinstance(r, PtxasRoute))
+
+
+def _mapping(examination: Examination, backend: NvidiaBackend, answers: Answers | Unknown) -> PtxMapping:
+    if isinstance(answers, Unknown):
+        return PtxMapping(backend.file, answers)
+    released = (cuda.version for cuda in examination.matrix.cuda_releases() if cuda.ptxas_wheel)
+    return PtxMapping(backend.file, {name: answers.versions[name] for name in released if name in answers.versions})
+
+
+@dataclass
+class _Search:
+    examination: Examination
+    folder: str
+    backend: NvidiaBackend
+    answers: Answers | Unknown
+    _identified: dict[tuple[str, PtxasOrigin], Ptxas] = field(default_factory=dict)
+
+    def route(self, capability: int) -> PtxasRoute | Unknown:
+        program = self.backend.program(capability)
+        if isinstance(program, Unknown):
+            return program
+        variable = self.backend.variable(program, _EXTENSION)
+        used = self._first(program, variable, self.examination.host.environ.get(variable))
+        if isinstance(used, Unknown):
+            return used
+        fallback = known(self._first(program, variable, None)) if used and used.origin == "variable" else None
+        trial = self._try(used, capability) if used else None
+        if self._path_lets_down(trial) and (own := ptxas_after_activation(self.examination, program)):
+            used = self._identify(own, "activation")
+            trial = self._try(used, capability)
+        # Beside a ptxas that works, the others matter only as latent faults, and only toolkits get named by mistake.
+        paths = self._toolkits() if trial and trial.verdict == "accepted" else [*self._bundled(), *self._toolkits()]
+        others = self._distinct(paths, [ptxas.path for ptxas in (used, fallback) if ptxas])
+        return PtxasRoute(
+            f"sm_{capability}",
+            program,
+            variable,
+            self._generates(capability),
+            trial,
+            self._try(fallback, capability) if fallback else None,
+            tuple(self._try(ptxas, capability) for ptxas in others),
+        )
+
+    def _path_lets_down(self, trial: PtxasTrial | None) -> bool:
+        """Whether Triton's search comes to PATH, and finds nothing there that works."""
+        if trial is None:
+            return "path" in self.backend.places()
+        return trial.origin == "path" and known(trial.verdict) not in (None, "accepted")
+
+    def _first(self, program: str, variable: str, value: str | None) -> Ptxas | Unknown | None:
+        """The candidate at which Triton's search ends, by taking it or by raising."""
+        host = self.examination.host
+        for candidate in self._candidates(program, variable, value):
+            if isinstance(candidate, Unknown):
+                return candidate
+            path, origin = candidate
+            if host.exists(path or os.curdir):
+                ptxas = self._identify(path, origin)
+                if ptxas.release or ptxas.timed_out or (ptxas.failure and not self._passes_over(path)):
+                    return ptxas
+        return None
+
+    def _passes_over(self, path: str) -> bool:
+        host = self.examination.host
+        if not path:
+            return "isfile" in self.backend.search or "not path" in self.backend.search
+        return self.backend.passes_over(
+            is_file=host.is_file(path), is_executable=bool(host.which(os.path.abspath(path)))
+        )
+
+    def _candidates(
+        self, program: str, variable: str, value: str | None
+    ) -> Iterator[tuple[str, PtxasOrigin] | Unknown]:
+        for place in self.backend.places():
+            if place == "unfamiliar":
+                yield UNFAMILIAR_SEARCH
+            elif place == "bundled":
+                yield os.path.join(self.backend.bundled_folder, program + _EXTENSION), "bundled"
+            elif place == "path":
+                if found := self.examination.host.which(program):
+                    yield found, "path"
+            elif value is not None:
+                # Triton 2 lets options follow the path.
+                yield value.split(" ")[0] if 'split(" ")' in self.backend.search else value, "variable"
+            elif variable == "TRITON_PTXAS_PATH" and (own := inductor_ptxas(self.examination)):
+                yield own, "torch"
+
+    def _toolkits(self) -> list[tuple[str | None, PtxasOrigin]]:
+        toolchain = known(self.examination.result(probe_toolchain))
+        toolkits = (toolchain.toolkit, *toolchain.other_toolkits) if toolchain else ()
+        paths = [*(toolkit.ptxas for toolkit in toolkits if toolkit), self.examination.host.which("ptxas")]
+        return [(path, "toolkit") for path in paths]
+
+    def _bundled(self) -> list[tuple[str | None, PtxasOrigin]]:
+        folder = self.backend.bundled_folder
+        return [(os.path.join(folder, name), "bundled") for name in self.examination.host.list_dir(folder, "ptxas*")]
+
+    def _distinct(self, candidates: list[tuple[str | None, PtxasOrigin]], taken: list[str]) -> list[Ptxas]:
+        host = self.examination.host
+        seen, found = set(map(host.real_path, taken)), list[Ptxas]()
+        for path, origin in candidates:
+            if path and len(found) < _MOST_OTHERS and host.is_file(path) and host.real_path(path) not in seen:
+                seen.add(host.real_path(path))
+                found.append(self._identify(path, origin))
+        return [ptxas for ptxas in found if ptxas.release]
+
+    def _identify(self, path: str, origin: PtxasOrigin) -> Ptxas:
+        if (path, origin) not in self._identified:
+            self._identified[path, origin] = identify(self.examination.host, path, origin)
+        return self._identified[path, origin]
+
+    def _try(self, ptxas: Ptxas, capability: int) -> PtxasTrial:
+        gpu_name = self.backend.gpu_name(capability)
+        return try_ptxas(self.examination.host, ptxas, gpu_name, self.answers, self.backend.writes_version)
+
+    def _generates(self, capability: int) -> bool | None:
+        """Whether the LLVM inside Triton has the architecture among its processors."""
+        if capability < 100 or not self.backend.knows_blackwell:
+            return capability < 100
+        name = "libtriton.pyd" if _EXTENSION else "libtriton.so"
+        with self.examination.host.mapped(os.path.join(self.folder, "_C", name)) as library:
+            if library is None:
+                return None
+            if library.find(f"sm_{capability}a\0".encode(), 0, _SCANNED_BYTES) >= 0:
+                return True
+            # Without this one too, LLVM is in a library of its own.
+            return False if library.find(b"sm_101a\0", 0, _SCANNED_BYTES) >= 0 else None

@@ -1,1 +1,0 @@
-"""The facts of each platform beside NVIDIA. Those that have `gpus` add them to the machine's accelerators."""

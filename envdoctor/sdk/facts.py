@@ -1,0 +1,60 @@
+"""The snapshot and the facts in it."""
+
+from envdoctor.frozen import frozen
+from envdoctor.model import nvidia
+from envdoctor.model.dated_names import added_in
+from envdoctor.model.device_file import DeviceFile, closed_files
+from envdoctor.model.extensions import (
+    AbsentBinary,
+    AbsentFfmpeg,
+    BuiltFor,
+    Difference,
+    Extension,
+    exact_pin,
+    tagged_build,
+    tagged_torch,
+)
+from envdoctor.model.fact import NOT_PROBED, FilePath, Json, Unknown, known
+from envdoctor.model.gpu import Gpu, Target, source_build, without_spare_integrated
+from envdoctor.model.imports import ImportFailure, Imports
+from envdoctor.model.installs import InstallFailure, Reason
+from envdoctor.model.integrity import BadMetadata, Claimant, Copy, Damage, DamagedFile, Overlap, Shadow
+from envdoctor.model.loading import LibraryCopy, LoadFault
+from envdoctor.model.nvidia import (
+    NVML_GPU_IS_LOST,
+    NVML_LIBRARY_NOT_FOUND,
+    NVML_RESET_REQUIRED,
+    NVML_UNKNOWN_ERROR,
+    NVML_VERSION_MISMATCH,
+    PCI_VENDOR,
+    DeviceNode,
+    GpuState,
+    KernelModule,
+    Libcuda,
+    Nvidia,
+    Source,
+)
+from envdoctor.model.paste import Paste
+from envdoctor.model.python import STANDARD_MODULES, Distribution, Interpreter, Packages, Requirement
+from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Runtime
+from envdoctor.model.smoke import SmokeResult
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.symptom import Symptom
+from envdoctor.model.system import PciDevice, System
+from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
+from envdoctor.model.tracebacks import Blame, Unmet
+from envdoctor.model.triton import (
+    OLDEST_CAPABILITY,
+    TRITON_DISTRIBUTIONS,
+    LauncherTools,
+    LibcudaLink,
+    PtxasOrigin,
+    PtxasRoute,
+    PtxasTrial,
+    PtxasVerdict,
+    PtxMapping,
+    Triton,
+    capability_of,
+    setuptools_pin,
+)

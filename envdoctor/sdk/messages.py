@@ -1,0 +1,3 @@
+"""Error messages."""
+
+from envdoctor.signatures import SIGNATURES, scan

@@ -1,0 +1,13 @@
+"""Versions, wheel variants and GPU architectures."""
+
+from envdoctor.matrix.archs import parse_sm, sm_number
+from envdoctor.model.variants import (
+    BACKENDS,
+    VENDOR_TRITONS,
+    Backend,
+    is_official,
+    is_other_vendors,
+    release_of_variant,
+    variant_of,
+)
+from envdoctor.model.versions import canonical_name, is_older, minor, public, release, satisfies
