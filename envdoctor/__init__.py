@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from envdoctor.errors import UsageError
     from envdoctor.model.fact import Unknown
     from envdoctor.model.finding import Finding
-    from envdoctor.model.fix import Fix
+    from envdoctor.model.fix import Fix, Install
+    from envdoctor.pack import Pack, When
     from envdoctor.plugin import Context, NotChecked, Plugin, check, probe
     from envdoctor.probes.examination import Examination
 
@@ -19,10 +20,13 @@ __all__ = [
     "Examination",
     "Finding",
     "Fix",
+    "Install",
     "NotChecked",
+    "Pack",
     "Plugin",
     "Unknown",
     "UsageError",
+    "When",
     "check",
     "diagnose",
     "probe",
@@ -36,7 +40,8 @@ _HOMES = {
     "errors": ("UsageError",),
     "model.fact": ("Unknown",),
     "model.finding": ("Finding",),
-    "model.fix": ("Fix",),
+    "model.fix": ("Fix", "Install"),
+    "pack": ("Pack", "When"),
     "plugin": ("Context", "NotChecked", "Plugin", "check", "probe"),
     "probes.examination": ("Examination",),
 }

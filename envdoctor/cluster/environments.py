@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from envdoctor import catalogue
 from envdoctor.comparison.drift import Judged
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
@@ -62,8 +63,9 @@ def _digest(data: Json) -> bytes:
 
 
 def _lasting(snapshot: dict[str, Json]) -> Iterator[tuple[str, Json]]:
+    with_devices = [name for name, pack in catalogue.packs().items() if pack.vendor]
     for section, value in snapshot.items():
-        if section in ("system", "resources", "nvidia", "other_gpus", "rocm", "xpu", "pci", "smoke"):
+        if section in ("system", "resources", "other_gpus", "pci", "smoke", *with_devices):
             yield section, _steady(value)
         elif section == "variables" and isinstance(value, dict):
             # A container runtime lists each node's own GPUs there.

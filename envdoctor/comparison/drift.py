@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from envdoctor.comparison.differences import differences_between
-from envdoctor.comparison.view import ABSENT, View, key_of, view_of
+from envdoctor.comparison.view import ABSENT, View, drift_of, key_of, view_of
 from envdoctor.frozen import frozen
 from envdoctor.model.cluster import Deviation, Group
 from envdoctor.model.fact import known
@@ -15,14 +15,7 @@ from envdoctor.model.ranges import name_ranges
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 
-# What a scheduler hands out differently to equal nodes, and what findings state better.
-_PER_NODE = re.compile(
-    r"(smoke|resources)\..* | nvidia\.nodes.* | system\.is_root"
-    r"| variables\.(\w+_VISIBLE_\w+|\w+_NUM_THREADS|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|CUDA_MPS_PIPE_DIRECTORY)",
-    re.VERBOSE,
-)
-_HANGS = re.compile(r"torch\.(version|backend|cuda|hip)|loading\.libraries\[lib[nr]ccl[^]]*\]\.version")
-_HARMLESS = re.compile(r"system\.(?!machine|os).*|toolchain\..*|nvidia\.module\.is_open")
+_LOADED_NCCL = re.compile(r"loading\.libraries\[lib[nr]ccl[^]]*\]\.version")
 _DRIVER = re.compile(r"nvidia\.(driver|nvml_version|(module|libcuda|compat)\.version)")
 _NCCL_PACKAGE = re.compile(r"packages\.nvidia-nccl.*")
 _FOLDER = re.compile(r"/([\w.-]+)")
@@ -105,7 +98,7 @@ def _without_per_node_facts(view: View, hosts: set[str]) -> View:
     """A folder that is named after a host is the same folder on every node."""
     kept = {}
     for label, entry in view.entries.items():
-        if entry.key is not None and not _PER_NODE.fullmatch(label):
+        if entry.key is not None and drift_of(label) != "per-node":
             text = _FOLDER.sub(lambda found: "/HOST" if found[1] in hosts else found[0], entry.text)
             kept[label] = entry if text == entry.text else entry._replace(key=key_of(label, text))
     return replace(view, entries=kept)
@@ -128,12 +121,13 @@ def _gravest_first(group: Group, usual: Group) -> tuple[Deviation, ...]:
 
 def _severity(deviation: Deviation, group: Group, usual: Group) -> Severity:
     fact = deviation.fact
-    if _HANGS.fullmatch(fact) or (fact == "gpus" and _gpu_count(group.snapshot) != _gpu_count(usual.snapshot)):
+    lacks_a_gpu = fact == "gpus" and _gpu_count(group.snapshot) != _gpu_count(usual.snapshot)
+    if drift_of(fact) == "fatal" or lacks_a_gpu or _LOADED_NCCL.fullmatch(fact):
         return "error"
     if _NCCL_PACKAGE.fullmatch(fact) and ABSENT.text not in (deviation.value, deviation.usual):
         return "warning" if loaded_nccl(group.snapshot) else "error"
     same_branch = _DRIVER.fullmatch(fact) and deviation.value.split(".")[0] == deviation.usual.split(".")[0]
-    return "info" if same_branch or _HARMLESS.fullmatch(fact) else "warning"
+    return "info" if same_branch or drift_of(fact) == "harmless" else "warning"
 
 
 def loaded_nccl(snapshot: Snapshot) -> str | None:

@@ -4,34 +4,23 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from envdoctor import catalogue
 from envdoctor.frozen import frozen
-from envdoctor.model.codec import hints_of
-from envdoctor.model.fact import NOT_PROBED, TextKind, Unknown, known
+from envdoctor.model.codec import hints_of, record_in
+from envdoctor.model.fact import NOT_PROBED, Drift, TextKind, Unknown, known
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.snapshot import Snapshot, has_typed_facts
+from envdoctor.model.snapshot import Snapshot, has_typed_facts, pack_fact_types
 from envdoctor.model.texts import kind_of, part_hint
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.shapes import PLACEHOLDER
 from envdoctor.redaction.vocabulary import is_public_package
 
-# What says where or when a snapshot was taken, what follows from a version, and what the findings state better.
-_INCIDENTAL = re.compile(
-    r"""
-    (origin|paste|depth|target|redacted|abridged|unanswered|unreadable)\b.*
-    | (integrity|imports|extensions|symptoms|crashes|pci|background|loading\.faults|toolchain\.other_toolkits)\b.*
-    | .*(_free|_available|_source|\.chosen_by|\.others\[.*) | resources\.memory | triton\.mapping.*
-    | python\.(installers|made_by_uv|externally_managed) | system\.(shell|family) | (\w+\.|other_)gpus\[.*
-    | torch\.(pythons|compile_below|git) | toolchain\.(cxx_standard|oldest_compilers.*)
-    | triton\.routes.*\.(fallback\..*|message|limit) | loading\..*\.through
-    | variables\.(PATH|VIRTUAL_ENV|CONDA_PREFIX|\w+_DIR|TRITON_HOME)
-    """,
-    re.VERBOSE,
-)
+_INCIDENTAL_VARIABLE = re.compile(r"PATH|VIRTUAL_ENV|CONDA_PREFIX|\w+_DIR|TRITON_HOME")
+_PER_NODE_VARIABLE = re.compile(r"\w+_(VISIBLE_\w+|NUM_THREADS|DEVICE_ORDINAL|AFFINITY_MASK|PIPE_DIRECTORY)")
 _SIZE = re.compile(r".*\.(memory|shm|\w+_free|memory_\w+)")
 _PRIVATE_RUN = re.compile(r"(?:<>[/\\]*)+")
 
@@ -67,16 +56,35 @@ def section_of(label: str) -> str:
     return re.split(r"[.\[]", label, maxsplit=1)[0]
 
 
+@lru_cache(maxsize=4096)
+def drift_of(label: str) -> Drift:
+    """What the innermost field that says anything says."""
+    section, *names = re.sub(r"\[.*?\]", "", label).split(".")
+    if section == "variables" and names:
+        if _INCIDENTAL_VARIABLE.fullmatch(names[0]):
+            return "incidental"
+        return "per-node" if _PER_NODE_VARIABLE.fullmatch(names[0]) else "notable"
+    own = pack_fact_types([section]) if section not in hints_of(Snapshot) else {}
+    hint, path = (own[section], names) if own else (Snapshot, [section, *names])
+    drift: Drift = "notable"
+    for name in path:
+        record = record_in(hint)
+        if record is None or name not in hints_of(record) or drift == "incidental":
+            break
+        drift = next(each for each in fields(record) if each.name == name).metadata.get("drift", drift)
+        hint = hints_of(record)[name]
+    return drift
+
+
 def view_of(snapshot: Snapshot) -> View:
     entries, unknown = {}, {}
     for label, value, kind in _facts(snapshot):
         if isinstance(value, Unknown):
             unknown[label] = value.reason
         else:
-            matters = kind in (None, TextKind.PACKAGE) and not (
-                _INCIDENTAL.fullmatch(label) or PLACEHOLDER.search(label)
-            )
-            text = _spelled(label, value)
+            is_incidental = drift_of(label) == "incidental" or PLACEHOLDER.search(label)
+            matters = kind in (None, TextKind.PACKAGE) and not is_incidental
+            text = _as_text(label, value)
             entries[label] = Entry(text, key_of(label, text) if matters else None)
     packages = known(snapshot.packages)
     exhaustive = (
@@ -153,7 +161,7 @@ def _item(label: str, position: int, item: Any) -> Iterator[Fact]:
             yield inner, value, kind
 
 
-def _spelled(label: str, value: Any) -> str:
+def _as_text(label: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int) and _SIZE.fullmatch(label) and 0 <= value < 2**64:

@@ -113,3 +113,10 @@ def _decode_record(cls: type, data: dict[str, Json], where: str) -> Any:
         elif field.name in data:
             values[field.name] = _decode(hint, data[field.name], f"{where}.{field.name}")
     return cls(**values)
+
+
+def record_in(hint: Any) -> type | None:
+    """The class of the records that a value of this type holds."""
+    if isinstance(hint, type) and is_dataclass(hint):
+        return None if hint is Unknown else hint
+    return next(filter(None, map(record_in, get_args(hint))), None)

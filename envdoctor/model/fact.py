@@ -5,7 +5,7 @@ Strings are typed for redaction: a plain `str` counts as free text.
 """
 
 from enum import Enum
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from envdoctor.frozen import frozen
 
@@ -43,3 +43,14 @@ PackageName: TypeAlias = Annotated[str, TextKind.PACKAGE]
 # One of envdoctor's own, such as a finding id. It is never redacted.
 Identifier: TypeAlias = Annotated[str, TextKind.ID]
 Json: TypeAlias = Any
+
+
+# What a difference between two machines means. A field says so in its metadata, for all beneath it. Others warn.
+Drift = Literal["incidental", "per-node", "harmless", "notable", "fatal"]
+# Where or when a snapshot was taken, what follows from a version, and what the findings state better.
+INCIDENTAL = {"drift": "incidental"}
+# A scheduler hands it out differently to equal nodes.
+PER_NODE = {"drift": "per-node"}
+HARMLESS = {"drift": "harmless"}
+# A job whose nodes differ in it hangs or fails.
+FATAL = {"drift": "fatal"}

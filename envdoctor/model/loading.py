@@ -1,9 +1,10 @@
 """What the dynamic loader will do with torch: which copies it takes, and where it fails."""
 
+from dataclasses import field
 from typing import Literal
 
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import FilePath, PackageName
+from envdoctor.model.fact import INCIDENTAL, FilePath, PackageName
 
 # Why a copy wins. `path` is a file that was named outright, as torch does when it preloads.
 Route = Literal["path", "LD_PRELOAD", "RPATH", "LD_LIBRARY_PATH", "RUNPATH", "ld.so.cache", "default"]
@@ -25,7 +26,7 @@ class LibraryCopy:
     # None for a copy that is not loaded.
     route: Route | None = None
     # The name of the file whose RPATH or RUNPATH leads to it.
-    through: str | None = None
+    through: str | None = field(default=None, metadata=INCIDENTAL)
 
 
 @frozen
@@ -67,4 +68,4 @@ class LoadFault:
 class Loading:
     # The accelerator's libraries and the runtimes, in load order.
     libraries: tuple[LibraryCopy, ...] = ()
-    faults: tuple[LoadFault, ...] = ()
+    faults: tuple[LoadFault, ...] = field(default=(), metadata=INCIDENTAL)

@@ -1,10 +1,11 @@
 """The NVIDIA driver and its GPUs."""
 
+from dataclasses import field
 from typing import Literal
 
 from envdoctor.frozen import frozen
 from envdoctor.model.device_file import DeviceFile
-from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
+from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, FilePath, Unknown
 from envdoctor.model.gpu import Gpu
 
 PCI_VENDOR = 0x10DE
@@ -25,7 +26,7 @@ Source = Literal["nvml", "nvidia-smi", "procfs", "sysfs", "pci", "device-tree"]
 class KernelModule:
     version: str
     # The open modules, or the proprietary ones; None when it could not be told.
-    is_open: bool | None = None
+    is_open: bool | None = field(default=None, metadata=HARMLESS)
 
 
 @frozen
@@ -66,14 +67,14 @@ class GpuState:
 class Nvidia:
     # `560.35.03`; None when no driver is loaded.
     driver: str | None = None
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = field(default=(), metadata=INCIDENTAL)
     # The driver did not answer in time, so nothing else should call into it.
     hung: bool = False
     # How NVML or nvidia-smi timed out, crashed or answered nonsense: "NVML gave no answer in 300 s".
     failure: str | None = None
     timed_out: bool = False
-    driver_source: Source | None = None
-    gpus_source: Source | None = None
+    driver_source: Source | None = field(default=None, metadata=INCIDENTAL)
+    gpus_source: Source | None = field(default=None, metadata=INCIDENTAL)
     # The newest CUDA that the driver implements, as nvidia-smi's header shows it.
     cuda: str | None = None
     # Why NVML, or nvidia-smi, could not start.
@@ -82,7 +83,7 @@ class Nvidia:
     nvml_version: str | None = None
     states: tuple[GpuState, ...] = ()
     module: KernelModule | None = None
-    nodes: tuple[DeviceNode, ...] | Unknown = NOT_PROBED
+    nodes: tuple[DeviceNode, ...] | Unknown = field(default=NOT_PROBED, metadata=PER_NODE)
     # The one that the examined interpreter loads.
     libcuda: Libcuda | Unknown | None = NOT_PROBED
     # An installed cuda-compat, on the loader's path or not.

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import FilePath, PackageName
+from envdoctor.model.fact import INCIDENTAL, FilePath, PackageName
 
 STANDARD_MODULES = sys.stdlib_module_names
 
@@ -18,7 +18,7 @@ class Interpreter:
 
     version: str
     executable: FilePath | None = None
-    chosen_by: str = ""
+    chosen_by: str = field(default="", metadata=INCIDENTAL)
     kind: Literal["venv", "conda", "system"] | None = None
     implementation: str = "cpython"
     free_threaded: bool = False
@@ -30,10 +30,10 @@ class Interpreter:
     sys_path: tuple[FilePath, ...] = ()
     include_dir: FilePath | None = None
     has_headers: bool | None = None
-    externally_managed: bool = False
-    made_by_uv: bool = False
+    externally_managed: bool = field(default=False, metadata=INCIDENTAL)
+    made_by_uv: bool = field(default=False, metadata=INCIDENTAL)
     # Those on PATH: `uv`, `conda`, `mamba`, `micromamba`.
-    installers: tuple[str, ...] = ()
+    installers: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
     # Where conda's torch came from: `conda-forge` or `pytorch`.
     conda_channel: str | None = None
     # The pyproject.toml that `uv sync` makes this environment match.

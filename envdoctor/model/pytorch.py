@@ -1,7 +1,9 @@
 """The installed torch, as its files describe it."""
 
+from dataclasses import field
+
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
+from envdoctor.model.fact import FATAL, INCIDENTAL, NOT_PROBED, FilePath, Unknown
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.variants import Backend, is_official, variant_of
 from envdoctor.model.versions import minor
@@ -12,19 +14,19 @@ _INDEXES_WITH_A_PATCH = ("rocm5.4.2", "rocm6.2.4")
 @frozen
 class Torch:
     # As `torch.__version__` spells it: `2.5.1+cu124`.
-    version: str
-    backend: Backend | Unknown = NOT_PROBED
-    cuda: str | None = None
-    hip: str | None = None
+    version: str = field(metadata=FATAL)
+    backend: Backend | Unknown = field(default=NOT_PROBED, metadata=FATAL)
+    cuda: str | None = field(default=None, metadata=FATAL)
+    hip: str | None = field(default=None, metadata=FATAL)
     # `sm_86` for machine code, `compute_90` for PTX, `gfx942`.
     archs: tuple[str, ...] | Unknown = NOT_PROBED
     # The Pythons that its `_C` modules are built for: `3.12`.
-    pythons: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
     # The first Python that its torch.compile refuses.
-    compile_below: str | None = None
+    compile_below: str | None = field(default=None, metadata=INCIDENTAL)
     cxx11_abi: bool | None = None
     debug: bool | None = None
-    git: str | None = None
+    git: str | None = field(default=None, metadata=INCIDENTAL)
     folder: FilePath | None = None
 
     @property

@@ -8,7 +8,7 @@ from envdoctor import catalogue
 from envdoctor.frozen import frozen
 from envdoctor.model.codec import INLINE
 from envdoctor.model.extensions import Extensions
-from envdoctor.model.fact import NOT_PROBED, Identifier, Json, Unknown, known
+from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, Identifier, Json, Unknown, known
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.imports import Imports
 from envdoctor.model.integrity import Integrity
@@ -50,46 +50,46 @@ def has_typed_facts(pack: Pack) -> bool:
 
 @frozen
 class Snapshot:
-    origin: Literal["live", "pasted"] = "live"
-    depth: Depth = "default"
-    target: Target | None = None
+    origin: Literal["live", "pasted"] = field(default="live", metadata=INCIDENTAL)
+    depth: Depth = field(default="default", metadata=INCIDENTAL)
+    target: Target | None = field(default=None, metadata=INCIDENTAL)
     # When there were several, each of them. `target` then has all their GPUs and their oldest driver.
-    targets: tuple[Target, ...] = ()
+    targets: tuple[Target, ...] = field(default=(), metadata=INCIDENTAL)
     python: Interpreter | Unknown = NOT_PROBED
     system: System | Unknown = NOT_PROBED
-    resources: Resources | Unknown = NOT_PROBED
+    resources: Resources | Unknown = field(default=NOT_PROBED, metadata=PER_NODE)
     # Only those on the allow-list.
     variables: Mapping[str, str] | Unknown = NOT_PROBED
     packages: Packages | Unknown = NOT_PROBED
     torch: Torch | Unknown | None = NOT_PROBED
     triton: Triton | Unknown | None = NOT_PROBED
-    integrity: Integrity | Unknown = NOT_PROBED
+    integrity: Integrity | Unknown = field(default=NOT_PROBED, metadata=INCIDENTAL)
     loading: Loading | Unknown = NOT_PROBED
-    extensions: Extensions | Unknown = NOT_PROBED
-    pci: tuple[PciDevice, ...] | Unknown = NOT_PROBED
+    extensions: Extensions | Unknown = field(default=NOT_PROBED, metadata=INCIDENTAL)
+    pci: tuple[PciDevice, ...] | Unknown = field(default=NOT_PROBED, metadata=INCIDENTAL)
     nvidia: Nvidia | Unknown = NOT_PROBED
     # The devices of every vendor but NVIDIA.
-    other_gpus: tuple[Gpu, ...] | Unknown = NOT_PROBED
+    other_gpus: tuple[Gpu, ...] | Unknown = field(default=NOT_PROBED, metadata=INCIDENTAL)
     # The facts of the packs that have a `facts.py`, by name. In JSON, and as attributes, they stand beside the others.
     packs: Mapping[Identifier, Any] = field(default_factory=dict, metadata={INLINE: pack_fact_types})
-    toolchain: Toolchain | Unknown = NOT_PROBED
-    smoke: tuple[SmokeResult, ...] = ()
+    toolchain: Toolchain | Unknown = field(default=NOT_PROBED, metadata=HARMLESS)
+    smoke: tuple[SmokeResult, ...] = field(default=(), metadata=PER_NODE)
     # Error messages that were recognised, in order of appearance.
-    symptoms: tuple[Symptom, ...] = ()
+    symptoms: tuple[Symptom, ...] = field(default=(), metadata=INCIDENTAL)
     # What plugins' probes found, by probe name.
     plugins: Mapping[str, Json | Unknown] = field(default_factory=dict)
-    crashes: tuple[Crash, ...] = ()
+    crashes: tuple[Crash, ...] = field(default=(), metadata=INCIDENTAL)
     # What only a reader of a report wants, and no check reads, by label: `CMake version`.
-    background: Mapping[str, str] = field(default_factory=dict)
-    redacted: bool = False
-    paste: Paste | None = None
+    background: Mapping[str, str] = field(default_factory=dict, metadata=INCIDENTAL)
+    redacted: bool = field(default=False, metadata=INCIDENTAL)
+    paste: Paste | None = field(default=None, metadata=INCIDENTAL)
     # Each tool or probe that outlasted its deadline: "nvcc gave no answer in 300 s".
-    unanswered: tuple[str, ...] = ()
+    unanswered: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
     # Those that are needed first, and only the first few.
-    unreadable: tuple[Unreadable, ...] = ()
-    imports: Imports | Unknown = NOT_PROBED
+    unreadable: tuple[Unreadable, ...] = field(default=(), metadata=INCIDENTAL)
+    imports: Imports | Unknown = field(default=NOT_PROBED, metadata=INCIDENTAL)
     # It is a short report's: what its findings do not rest on is left out, and proves no absence.
-    abridged: bool = False
+    abridged: bool = field(default=False, metadata=INCIDENTAL)
 
     if not TYPE_CHECKING:
 

@@ -1,10 +1,11 @@
 """The operating system and its resources."""
 
 import re
+from dataclasses import field
 from typing import Literal
 
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import HostName, UserName
+from envdoctor.model.fact import HARMLESS, INCIDENTAL, PER_NODE, HostName, UserName
 
 
 @frozen
@@ -13,24 +14,24 @@ class System:
     # The interpreter's: `x86_64`, `aarch64` or `arm64`.
     machine: str | None = None
     # `Debian GNU/Linux 12 (bookworm)`.
-    name: str | None = None
+    name: str | None = field(default=None, metadata=HARMLESS)
     # os-release's ID, then its ID_LIKE.
-    family: tuple[str, ...] = ()
-    kernel: str | None = None
-    glibc: str | None = None
-    cpu: str | None = None
+    family: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
+    kernel: str | None = field(default=None, metadata=HARMLESS)
+    glibc: str | None = field(default=None, metadata=HARMLESS)
+    cpu: str | None = field(default=None, metadata=HARMLESS)
     # `docker`, `podman`, `kubernetes`, ...
-    container: str | None = None
-    wsl: bool = False
+    container: str | None = field(default=None, metadata=HARMLESS)
+    wsl: bool = field(default=False, metadata=HARMLESS)
     # The L4T release on a Jetson.
-    jetson: str | None = None
-    is_root: bool = False
-    host: HostName | None = None
-    user: UserName | None = None
+    jetson: str | None = field(default=None, metadata=HARMLESS)
+    is_root: bool = field(default=False, metadata=PER_NODE)
+    host: HostName | None = field(default=None, metadata=HARMLESS)
+    user: UserName | None = field(default=None, metadata=HARMLESS)
     # The interpreter is built for musl, as on Alpine, and cannot load manylinux wheels.
-    musl: bool = False
+    musl: bool = field(default=False, metadata=HARMLESS)
     # The name of the user's shell, where SHELL gives one: `bash`, `fish`, `pwsh`.
-    shell: str | None = None
+    shell: str | None = field(default=None, metadata=INCIDENTAL)
 
     @property
     def macos(self) -> str | None:
@@ -50,13 +51,13 @@ class Resources:
 
     cpus: int | None = None
     cpu_limit: float | None = None
-    memory: int | None = None
-    memory_available: int | None = None
+    memory: int | None = field(default=None, metadata=INCIDENTAL)
+    memory_available: int | None = field(default=None, metadata=INCIDENTAL)
     memory_limit: int | None = None
     shm: int | None = None
-    shm_free: int | None = None
-    temp_free: int | None = None
-    environment_free: int | None = None
+    shm_free: int | None = field(default=None, metadata=INCIDENTAL)
+    temp_free: int | None = field(default=None, metadata=INCIDENTAL)
+    environment_free: int | None = field(default=None, metadata=INCIDENTAL)
 
 
 @frozen

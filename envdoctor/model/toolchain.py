@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import FilePath
+from envdoctor.model.fact import INCIDENTAL, FilePath
 
 
 @frozen
@@ -14,7 +14,7 @@ class Compiler:
     version: str | None = None
     path: FilePath | None = None
     # The variable that names it; None when it was found on PATH.
-    chosen_by: str | None = None
+    chosen_by: str | None = field(default=None, metadata=INCIDENTAL)
 
     def __str__(self) -> str:
         return f"{self.family} {self.version}" if self.version else self.family
@@ -28,7 +28,7 @@ class Toolkit:
     ptxas: FilePath | None = None
     nvcc: FilePath | None = None
     # Why torch takes it: `CUDA_HOME`, `CUDA_PATH`, `PATH` or `default`. None for the others.
-    chosen_by: str | None = None
+    chosen_by: str | None = field(default=None, metadata=INCIDENTAL)
     # Whether cuda_runtime.h is there.
     has_headers: bool | None = None
     # The newest host compilers that its host_config.h accepts, by family: `13` for gcc, `19.39` for msvc.
@@ -41,7 +41,7 @@ class Toolkit:
 class Toolchain:
     # The toolkit that torch builds extensions with.
     toolkit: Toolkit | None = None
-    other_toolkits: tuple[Toolkit, ...] = ()
+    other_toolkits: tuple[Toolkit, ...] = field(default=(), metadata=INCIDENTAL)
     c_compiler: Compiler | None = None
     cxx_compiler: Compiler | None = None
     # What nvcc hands host code to, when torch runs it.
@@ -49,7 +49,7 @@ class Toolchain:
     # Variables such as CXX that name a compiler which does not run.
     broken_variables: tuple[str, ...] = ()
     # The C++ standard that the installed torch compiles extensions as, and the oldest compilers that its headers take.
-    cxx_standard: int | None = None
-    oldest_compilers: Mapping[str, str] = field(default_factory=dict)
+    cxx_standard: int | None = field(default=None, metadata=INCIDENTAL)
+    oldest_compilers: Mapping[str, str] = field(default_factory=dict, metadata=INCIDENTAL)
     cmake: FilePath | None = None
     ninja: FilePath | None = None

@@ -5,7 +5,7 @@ from dataclasses import field
 from typing import Literal
 
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
+from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, FilePath, Unknown
 from envdoctor.model.variants import VENDOR_TRITONS
 from envdoctor.model.versions import release
 
@@ -39,9 +39,9 @@ class PtxasTrial:
     release: str | None = None
     # The PTX version that Triton asks for and, where that is too new, the newest that ptxas takes.
     asked: str | None = None
-    limit: str | None = None
+    limit: str | None = field(default=None, metadata=INCIDENTAL)
     # What ptxas or Triton says when it refuses.
-    message: str = ""
+    message: str = field(default="", metadata=INCIDENTAL)
 
 
 @frozen
@@ -57,9 +57,9 @@ class PtxasRoute:
     # None when the search finds nothing.
     used: PtxasTrial | None = None
     # What it would use with the variable unset, where the variable decides now.
-    fallback: PtxasTrial | None = None
+    fallback: PtxasTrial | None = field(default=None, metadata=INCIDENTAL)
     # Those that the variable could name.
-    others: tuple[PtxasTrial, ...] = ()
+    others: tuple[PtxasTrial, ...] = field(default=(), metadata=INCIDENTAL)
 
 
 @frozen
@@ -97,7 +97,7 @@ class Triton:
     folder: FilePath | None = None
     # The installed distributions that provide it. More than one have overwritten each other.
     distributions: tuple[str, ...] = ()
-    mapping: PtxMapping | None = None
+    mapping: PtxMapping | None = field(default=None, metadata=INCIDENTAL)
     # One for each NVIDIA architecture judged.
     routes: tuple[PtxasRoute, ...] | Unknown = NOT_PROBED
     tools: LauncherTools | Unknown = NOT_PROBED

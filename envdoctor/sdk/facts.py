@@ -14,7 +14,7 @@ from envdoctor.model.extensions import (
     tagged_build,
     tagged_torch,
 )
-from envdoctor.model.fact import NOT_PROBED, FilePath, Json, Unknown, known
+from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, FilePath, Json, Unknown, known
 from envdoctor.model.gpu import Gpu, Target, source_build, without_spare_integrated
 from envdoctor.model.imports import ImportFailure, Imports
 from envdoctor.model.installs import InstallFailure, Reason

@@ -11,6 +11,7 @@ from envdoctor.model.pytorch import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.plugin import Probe
+from envdoctor.probes import smoke as smoke_runner
 from envdoctor.probes.packs import smoke_torch
 from envdoctor_checks.torch import smoke as torch_smoke
 from envdoctor_checks.torch.smoke import smoke_compile, smoke_extension
@@ -62,7 +63,8 @@ class cuda:
 def given(monkeypatch):
     def replace_probes(**facts):
         for name, fact in facts.items():
-            monkeypatch.setattr(torch_smoke, name, Probe(name, lambda _, fact=fact: fact))
+            user = smoke_runner if name == "smoke_torch" else torch_smoke
+            monkeypatch.setattr(user, name, Probe(name, lambda _, fact=fact: fact))
 
     return replace_probes
 

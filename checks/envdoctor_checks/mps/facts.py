@@ -1,11 +1,13 @@
 """Apple silicon, whose GPU torch reaches through Metal."""
 
-from envdoctor.sdk.facts import Gpu, frozen
+from dataclasses import field
+
+from envdoctor.sdk.facts import INCIDENTAL, Gpu, frozen
 
 
 @frozen
 class Mps:
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = field(default=(), metadata=INCIDENTAL)
 
 
 FACTS = Mps

@@ -1,9 +1,10 @@
 """AWS Neuron: the chips, their driver and runtime, and which of the three stacks is installed."""
 
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Literal
 
-from envdoctor.sdk.facts import DeviceFile, Distribution, FilePath, Gpu, Packages, frozen
+from envdoctor.sdk.facts import INCIDENTAL, DeviceFile, Distribution, FilePath, Gpu, Packages, frozen
 from envdoctor.sdk.versions import public, release
 from envdoctor_checks.neuron import DISTRIBUTIONS
 
@@ -17,7 +18,7 @@ _FIRST_NATIVE = (2, 10)
 @frozen
 class Neuron:
     # A chip is not `visible` when the driver is loaded and its device node is not here.
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = field(default=(), metadata=INCIDENTAL)
     driver_loaded: bool = False
     driver: str | None = None
     nodes: tuple[FilePath, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Literal
 
-from envdoctor.sdk.facts import DeviceFile, FilePath, Gpu, Torch, frozen
+from envdoctor.sdk.facts import INCIDENTAL, DeviceFile, FilePath, Gpu, Torch, frozen
 from envdoctor.sdk.versions import release, release_of_variant
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
@@ -18,9 +18,9 @@ _NO_KFD = DeviceFile("/dev/kfd")
 @frozen
 class Rocm:
     # With their real targets, whatever an override says. The visible ones come first, in torch's order.
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = field(default=(), metadata=INCIDENTAL)
     # Where they were found. The bus gives no targets.
-    gpus_source: Literal["kfd", "pci"] | None = None
+    gpus_source: Literal["kfd", "pci"] | None = field(default=None, metadata=INCIDENTAL)
     # The number in each GPU's own HSA_OVERRIDE_GFX_VERSION_n, in the order of `Gpu.index`.
     node_ids: tuple[int, ...] = ()
     kfd: DeviceFile = _NO_KFD

@@ -1,11 +1,13 @@
 """TPUs, and what torch_xla needs to reach them."""
 
-from envdoctor.sdk.facts import DeviceFile, FilePath, Gpu, Packages, frozen
+from dataclasses import field
+
+from envdoctor.sdk.facts import INCIDENTAL, DeviceFile, FilePath, Gpu, Packages, frozen
 
 
 @frozen
 class Xla:
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = field(default=(), metadata=INCIDENTAL)
     # The TPUs' device nodes that exist, and those of them that this user cannot open.
     nodes: tuple[FilePath, ...] = ()
     closed_nodes: tuple[FilePath, ...] = ()

@@ -1,6 +1,8 @@
 """Intel GPUs, and what torch needs to reach them."""
 
-from envdoctor.sdk.facts import DeviceFile, Gpu, frozen
+from dataclasses import field
+
+from envdoctor.sdk.facts import INCIDENTAL, DeviceFile, Gpu, frozen
 
 
 @frozen
@@ -18,7 +20,7 @@ class IntelGpu:
 @frozen
 class Xpu:
     # An integrated GPU counts only beside an XPU build of torch, and one that the matrix does not list never does.
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = field(default=(), metadata=INCIDENTAL)
     # The same devices, as the system shows them.
     devices: tuple[IntelGpu, ...] = ()
     # The PCI device ids of those that the matrix does not list.
