@@ -14,8 +14,8 @@ from support.environments import fake_environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# A launcher, a libtorch archive, or a backend's own package.
-NEEDS_MORE_THAN_A_TEST_HAS = re.compile(r"srun|torchrun|--libtorch|envdoctor (cluster|ops)")
+# A launcher, a libtorch archive, or a real package.
+NEEDS_MORE_THAN_A_TEST_HAS = re.compile(r"srun|torchrun|--libtorch|--import diffusers|envdoctor (cluster|ops)")
 FILES = {
     "issue.txt": "RuntimeError: operator torchvision::nms does not exist\n",
     "requirements.txt": "torch==2.5.1\n",
@@ -48,6 +48,7 @@ def desk(tmp_path_factory):
     prelude = f"""
         python() {{ {python} "$@"; }}
         envdoctor() {{ case $1 in check|fix|report) {program} --python {python};; *) {program};; esac; }}
+        ln -s {python.parents[1]} venv
     """
     saved = ["report.json", "report.md", "works.md", "fails.md", "works.json", "fails.json", "reports/a.json"]
     return prelude, dict.fromkeys(saved, report)
