@@ -12,9 +12,9 @@ from envdoctor.render.json_form import report_document
 from envdoctor.render.lines import Line, Span, plain, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, prose, table
-from envdoctor.render.shortening import clipped
 from envdoctor.render.summary import counted, headline_facts, problem_counts, summary
 from envdoctor.render.text import finding_lines
+from envdoctor.render.truncation import clipped
 
 _MOST_GROUPS = 5
 _MOST_NOTES = 4

@@ -9,7 +9,7 @@ from envdoctor.model.fact import NOT_PROBED, known
 from envdoctor.model.imports import Imports
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown_text import details, fenced
-from envdoctor.render.shortening import MOST_TRACEBACKS, clipped
+from envdoctor.render.truncation import MOST_TRACEBACKS, clipped
 
 # Whatever is not named here goes with the machine.
 _TITLES = {

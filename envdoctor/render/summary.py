@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.gate import reports_by_target
+from envdoctor.model.python import Interpreter
 from envdoctor.model.report import Report
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.snapshot import Snapshot
@@ -33,7 +34,7 @@ def headline_facts(snapshot: Snapshot) -> list[tuple[str, str]]:
     if snapshot.torch is None:
         stack.append("no torch")
     lines = {
-        "python": f"{python.executable} ({python.chosen_by})" if python and python.executable else "",
+        "python": _interpreter(python),
         "stack": ", ".join(stack),
         **dict(each.headline for each in snapshot.runtimes if isinstance(each, Runtime) and each.headline),
         "system": _system(snapshot),
@@ -82,6 +83,12 @@ def _what_is_missing(report: Report) -> str:
         return f"{', '.join(unchecked)} is required but could not be checked"
     reasons = (each.why_target_is_unjudged for each in (*reports_by_target(report), report))
     return f"cannot tell whether it runs on the target: {next(filter(None, reasons), 'a check lacked its facts')}"
+
+
+def _interpreter(python: Interpreter | None) -> str:
+    if python is None or not python.executable:
+        return ""
+    return f"{python.executable} ({python.chosen_by})" if python.chosen_by else python.executable
 
 
 def _system(snapshot: Snapshot) -> str:

@@ -2,8 +2,10 @@
 
 import json
 import shlex
+import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,13 @@ def test_a_shell_command_describes_the_kernels_python(cell):
     printed, _ = cell(f"!{shlex.join(COMMAND)} report --short --quick")
     assert "torch 2.3.1+cpu" in printed
     assert "the notebook's kernel" in " ".join(printed.split())
+
+
+def test_the_zipapp_finds_the_kernel_from_another_python(cell, tmp_path):
+    archive = tmp_path / "envdoctor.pyz"
+    subprocess.run([sys.executable, Path(__file__).parents[2] / "scripts/build_zipapp", archive], check=True)
+    printed, _ = cell(f"!{sys.executable} {archive} report --short --quick")
+    assert "torch 2.3.1+cpu" in printed
 
 
 def test_what_the_cell_itself_activates_counts(cell):

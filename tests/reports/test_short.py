@@ -6,6 +6,9 @@ import textwrap
 import pytest
 
 from envdoctor.distributions import TABLE
+from envdoctor.model.python import Interpreter
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.render.summary import headline_facts
 from support import imports
 from support.cli import check_quickly, run_envdoctor
 from support.environments import fake_environment
@@ -67,6 +70,15 @@ def test_it_reads_back_to_the_same_finding(mismatched, short, route):
     live, again = check_quickly(mismatched), explained(ROUTES[route](short))
     assert (again.returncode, again.ids("error")) == (1, ["torch-companion-mismatch"])
     assert all(again.json["findings"][0][key] == live.json["findings"][0][key] for key in ("title", "packages"))
+
+
+def test_the_verdict_groups_the_capabilities_by_state(short):
+    assert "verdict broken: import; unavailable: device" in " ".join(short.split())
+
+
+def test_an_interpreter_without_the_reason_for_its_choice_has_no_empty_brackets():
+    snapshot = Snapshot(python=Interpreter("3.12.1", executable="/venv/bin/python"))
+    assert dict(headline_facts(snapshot))["python"] == "/venv/bin/python"
 
 
 def test_one_that_lost_its_last_line_is_refused(short):

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from itertools import chain
 
+from envdoctor.portability.scan.python.builtin_calls import BUILTIN_NAMES, Call
 from envdoctor.portability.scan.python.conditions import last_name
-from envdoctor.portability.scan.python.foreign import APPLY, Foreign
-from envdoctor.portability.scan.python.passing import PASSING, Call
+from envdoctor.portability.scan.python.library_calls import APPLY, LibraryCalls
 from envdoctor.portability.scan.python.values import (
     Function,
     Imported,
@@ -30,7 +30,7 @@ _KEYWORDS_OF_CUDA = {"device", "device_id", "non_blocking", "memory_format"}
 _TALK = ("print", "debug", "info", "warning", "error", "log", "update")
 _DEVICE_NUMBERS = ("rank", "local_rank", "gpu_id")
 # The names that mean something in a call of which nothing else is known.
-_NOTABLE = {*PASSING, *APPLY, "cuda", "to", "to_empty", "type", "double", "backward", "step", "mark_step"}
+_NOTABLE = {*BUILTIN_NAMES, *APPLY, "cuda", "to", "to_empty", "type", "double", "backward", "step", "mark_step"}
 _OPTIMIZER = re.compile(
     r"(?:.*_)?(?:opt|optim|optimi[sz]er|sgd|adam)(?:_?[a-z0-9])?|optimi[sz]er_.*|(?:grad_)?scaler", re.I
 )
@@ -58,7 +58,7 @@ def _last_move(node: ast.Call) -> str:
     return ""
 
 
-class Calls(Foreign):
+class Calls(LibraryCalls):
     def called(self, function: Function, guard: Guard) -> None:
         raise NotImplementedError
 
@@ -82,7 +82,7 @@ class Calls(Foreign):
         if not is_own and (known := self._builtin(call)) is not None:
             return known
         imports = [callee for callee in callees if isinstance(callee, Imported)]
-        results += [self._foreign(call, callee) for callee in imports]
+        results += [self._library_call(call, callee) for callee in imports]
         if call.keywords and not _only_talks(call):
             self._take_keywords(call, imports)
         if isinstance(node.func, ast.Attribute):

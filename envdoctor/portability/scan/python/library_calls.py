@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 
 from envdoctor.portability.scan.native import PTX
-from envdoctor.portability.scan.python.passing import Call, Passing
+from envdoctor.portability.scan.python.builtin_calls import BuiltinCalls, Call
 from envdoctor.portability.scan.python.values import (
     Flag,
     Imported,
@@ -66,8 +66,8 @@ def _meaning(dotted: str) -> tuple[str, str]:
     return "ends all steps" if _ALL_STEPS_END.fullmatch(dotted) else "", dotted
 
 
-class Foreign(Passing):
-    def _foreign(self, call: Call, callee: Imported) -> Values:
+class LibraryCalls(BuiltinCalls):
+    def _library_call(self, call: Call, callee: Imported) -> Values:
         dotted = callee.dotted
         switch = {"enabled": call.argument(0)} if dotted == "torch.cuda.amp.autocast" else {}
         self.use(callee, call.node, switch | call.keywords)

@@ -20,7 +20,7 @@ _TRANSPARENT = ("str", "bool", "int", "list", "tuple", "range", "sorted", "len")
 _LOOK_UPS = ("get", "getenv", "pop", "setdefault", "getattr")
 _OPTIONS = ("add_argument", "add_option", "option")
 _OF_STRINGS = ("format", "join", "lower", "strip")
-PASSING = {*_CONTAINERS, *_TRANSPARENT, *_LOOK_UPS, *_OPTIONS, *_OF_STRINGS, "setattr", "__import__"}
+BUILTIN_NAMES = {*_CONTAINERS, *_TRANSPARENT, *_LOOK_UPS, *_OPTIONS, *_OF_STRINGS, "setattr", "__import__"}
 
 
 class Call(NamedTuple):
@@ -34,7 +34,7 @@ class Call(NamedTuple):
         return self.arguments[position] if position < len(self.arguments) else self.keywords.get(keyword, ())
 
 
-class Passing(Expressions):
+class BuiltinCalls(Expressions):
     def library(self, dotted: str, node: ast.expr | ast.stmt) -> None:
         raise NotImplementedError
 
