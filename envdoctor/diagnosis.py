@@ -75,8 +75,8 @@ class Doctor:
         from envdoctor.fixes.advice import Advisor
         from envdoctor.fixes.commands import Speller
         from envdoctor.fixes.planner import Planner
-        from envdoctor.fixes.trials import Trials
         from envdoctor.fixes.untrusted import wary_speller
+        from envdoctor.fixes.verification import Trials
 
         def probe_again(changes: Mapping[str, str | None]) -> Snapshot:
             assert request is not None

@@ -12,9 +12,8 @@ from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.matrix import Matrix
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
-from envdoctor.model.gate import GateReport
 from envdoctor.model.gpu import Target
-from envdoctor.model.report import Report
+from envdoctor.model.report import GateReport, Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.targets import parse_target, target_of
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from envdoctor.binaries.dynamic import VersionNeed
-from envdoctor.binaries.elf import ElfFile
+from envdoctor.binaries.elf import ElfFile, VersionNeed
 from envdoctor.binaries.faults import MissingVersions, UndefinedSymbols
 from envdoctor.binaries.reading import ElfError
 from envdoctor.binaries.search import Library

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from envdoctor.binaries.dynamic import Dynamic, Tag, VersionNeed
+from envdoctor.binaries.elf import Dynamic, Tag, VersionNeed
 from envdoctor.binaries.reading import Malformed, OpenFile
 
 _ENTRY = 24
@@ -147,7 +147,7 @@ def _plausible(count: int) -> int:
 
 def relocated(file: OpenFile, dynamic: Dynamic, *, lazy: bool) -> set[int]:
     """The positions of the symbols that are bound at load time. Lazy binding leaves out those that are only called."""
-    tables = [(Tag.RELA, Tag.RELASZ)] + [(Tag.JMPREL, Tag.PLTRELSZ)] * (not lazy)
+    tables = [(Tag.RELA, Tag.RELASZ)] + ([(Tag.JMPREL, Tag.PLTRELSZ)] if not lazy else [])
     positions: set[int] = set()
     for table, size in tables:
         if count := dynamic.values.get(size, 0) // _ENTRY:

@@ -17,8 +17,7 @@ from envdoctor.errors import UsageError
 from envdoctor.fixes.commands import Speller
 from envdoctor.fixes.projects.change import ProjectChange
 from envdoctor.model.fix import InstallWithConda, Manual, Patch, Run, SetVariable, Step, UnsetVariable
-from envdoctor.model.outcome import Outcome
-from envdoctor.model.plan import Plan
+from envdoctor.model.plan import Outcome, Plan
 from envdoctor.model.report import Report
 from envdoctor.render.lines import Line, Span, draw, width_of, wrapped
 from envdoctor.render.outcome import diff_lines, outcome_document, outcome_lines, to_keep_lines

@@ -170,7 +170,7 @@ def report_from(args: argparse.Namespace, doctor: Doctor, snapshot: Snapshot, re
 
 
 def _libtorch_root(given: str) -> str:
-    return str(catalogue.packs()["libtorch"].part("probe.files").locate(Host(), given))
+    return str(catalogue.packs()["libtorch"].part("probe").locate(Host(), given))
 
 
 def seconds(text: str) -> float:

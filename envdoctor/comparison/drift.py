@@ -74,7 +74,7 @@ def drift_finding(group: Group, usual: Group) -> Finding:
         severity,
         "inspected",
         _TITLES[severity].format(f"{names} differ{'s' * (len(group.nodes) == 1)}"),
-        (*evidence, *[f"and {more} more differences"] * (more > 0)),
+        (*evidence, *([f"and {more} more differences"] if more > 0 else [])),
         (_remedy(group.deviations[0], usual),),
         blocks=("distributed",) if severity == "error" else (),
     )

@@ -9,9 +9,8 @@ from itertools import takewhile
 from envdoctor.model.capability import Verdict
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.finding import SEVERITIES, Finding
-from envdoctor.model.gate import GateReport
 from envdoctor.model.gpu import Target
-from envdoctor.model.report import Report
+from envdoctor.model.report import GateReport, Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.targets import combined
 
@@ -82,7 +81,7 @@ def _as_one(findings: Mapping[str, Finding]) -> Finding:
     title = _joint_title(list(dict.fromkeys(finding.title for finding in findings.values())))
     holds_for: dict[str, list[str]] = {}
     for name, finding in findings.items():
-        own_title = [finding.title] * (title is None and finding.title != first.title)
+        own_title = [finding.title] if title is None and finding.title != first.title else []
         for line in dict.fromkeys((*own_title, *finding.evidence)):
             holds_for.setdefault(line, []).append(name)
     shared = [line for line, names in holds_for.items() if len(names) == len(findings)]

@@ -88,7 +88,7 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
         return (
             "works",
             "observed",
-            _describe(proof) + left_out + _packages_imported(snapshot) * (capability == "import"),
+            _describe(proof) + left_out + (_packages_imported(snapshot) if capability == "import" else ""),
         )
     if gap:
         return "not-checked", None, gap.reason
@@ -144,7 +144,7 @@ def _describe(proof: Sequence[SmokeResult]) -> str:
     for result in proof:
         subjects.setdefault(result.test, []).append(result.subject)
     if "import" in subjects:
-        return ", ".join(subjects["import"]) + ", NumPy round trip" * ("numpy" in subjects)
+        return ", ".join(subjects["import"]) + (", NumPy round trip" if "numpy" in subjects else "")
     if proof[0].capability == "device":
         return f"{', '.join(subjects)} on {', '.join(dict.fromkeys(result.subject for result in proof))}"
     return ", ".join(result.action for result in proof)
@@ -157,7 +157,7 @@ def _packages_imported(snapshot: Snapshot) -> str:
         for name in (imports.imported if imports else ())
         if f"import:{name}" not in {r.key for r in snapshot.smoke}
     ]
-    more = [f"and {len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED + 1)
+    more = [f"and {len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED + 1 else []
     return f"; {', '.join([*names[:_MOST_NAMED], *more] if more else names)}" if names else ""
 
 

@@ -117,12 +117,17 @@ class Speller:
                 yield self.shell.rename(path, to)
             case Patch(patch):
                 python = self.installer.python.executable
-                options = [*["--yes"] * self.unattended, "--patch", patch, *(["--python", python] if python else [])]
+                options = [
+                    *(["--yes"] if self.unattended else []),
+                    "--patch",
+                    patch,
+                    *(["--python", python] if python else []),
+                ]
                 yield self.shell.command([*self.program, "fix", "--apply", *options])
             case Search():
                 python = self.installer.python.executable
                 yield self.shell.command(
-                    [*self.program, "fix", "--trial", *["--python", python or ""] * bool(python), *self.flags]
+                    [*self.program, "fix", "--trial", *(["--python", python or ""] if python else []), *self.flags]
                 )
             case Install() | Uninstall() | Rebuild() | InstallWithConda():
                 yield from map(self.shell.command, self.installer.commands(step))

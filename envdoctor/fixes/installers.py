@@ -71,7 +71,7 @@ class Installer:
         if not pins:
             return []
         again = ["--reinstall" if self.uses_uv else "--force-reinstall", "--no-deps"] if step.reinstall else []
-        again = again or ["--no-deps"] * step.exact
+        again = again or (["--no-deps"] if step.exact else [])
         index = ["--index-url", step.index] if step.index else []
         return self._pip("install", again, [*pins, *index, *self._own_indexes(pins)])
 

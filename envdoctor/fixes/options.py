@@ -92,6 +92,6 @@ def describe_cost(steps: Sequence[Step], moves_torch: bool) -> str:
         "edits {} installed file": len(having(Patch)),
         "runs {} plugin command": len(having(Run)),
     }
-    parts = ["replaces torch and what goes with it, a large download"] * moves_torch
-    parts += [text.format(count) + "s" * (count > 1) for text, count in counts.items() if count]
+    parts = ["replaces torch and what goes with it, a large download"] if moves_torch else []
+    parts += [text.format(count) + ("s" if count > 1 else "") for text, count in counts.items() if count]
     return ", ".join(parts) or "nothing"

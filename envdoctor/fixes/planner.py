@@ -8,7 +8,7 @@ from itertools import islice, product
 from envdoctor.fixes.merging import Merged
 from envdoctor.fixes.options import Option, options_for
 from envdoctor.fixes.torch_change import Collision
-from envdoctor.fixes.trials import Trials
+from envdoctor.fixes.verification import Trials
 from envdoctor.frozen import frozen
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Rebuild, Step

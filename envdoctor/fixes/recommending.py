@@ -11,10 +11,9 @@ from envdoctor.compatibility.drivers import driver_range
 from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.errors import UsageError
 from envdoctor.fixes.commands import Speller
-from envdoctor.fixes.newest import Choice, newest_set
+from envdoctor.fixes.newest import Choice, Wish, newest_set, parse_wishes
 from envdoctor.fixes.solver import Selection
 from envdoctor.fixes.torch_change import has_conda_torch, steps_to, undeclared_needs
-from envdoctor.fixes.wishes import Wish, parse_wishes
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import known

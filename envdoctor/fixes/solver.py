@@ -52,7 +52,7 @@ class Selection:
         )
         if any(package.any_build for package in self.packages if package.name == name):
             return f"{self.versions[name]}.*"
-        return self.versions[name] + f"+{self.build.variant}" * tagged
+        return self.versions[name] + (f"+{self.build.variant}" if tagged else "")
 
     def installs(self, names: Iterable[str], reinstall: bool = False, channel: str | None = None) -> list[Install]:
         """One step for the variant's index or channel, then one for PyPI."""

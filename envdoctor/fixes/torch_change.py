@@ -13,7 +13,7 @@ from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.model.fact import known
 from envdoctor.model.fix import CONDA_FORGE, WHEELS, ChangeTorch, Install, Step, Uninstall
 from envdoctor.model.python import Packages
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import setuptools_pin
 from envdoctor.model.versions import public, release, satisfies

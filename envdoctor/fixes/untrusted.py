@@ -65,4 +65,4 @@ def _is_harmless(step: Step) -> bool:
 
 
 def _disfigured(text: str, kind: TextKind | None, _key: str) -> str:
-    return _UNSAFE.sub("_", text) + "_" * (kind in (TextKind.PATH, TextKind.HOST, TextKind.USER))
+    return _UNSAFE.sub("_", text) + ("_" if kind in (TextKind.PATH, TextKind.HOST, TextKind.USER) else "")

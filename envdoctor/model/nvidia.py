@@ -4,9 +4,9 @@ from dataclasses import field
 from typing import Literal
 
 from envdoctor.frozen import frozen
-from envdoctor.model.device_file import DeviceFile
 from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, FilePath, Unknown
 from envdoctor.model.gpu import Gpu
+from envdoctor.model.system import DeviceFile
 
 PCI_VENDOR = 0x10DE
 

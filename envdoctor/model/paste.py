@@ -1,9 +1,18 @@
-"""What pasted text was made of, and what it says beside the facts that a live machine would give."""
+"""What pasted text was made of, and the error messages that were recognised in it or in a failed smoke test."""
+
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Literal
 
 from envdoctor.frozen import frozen
+from envdoctor.model.capability import Capability
+from envdoctor.model.fact import Identifier
 from envdoctor.model.imports import ImportFailure
 from envdoctor.model.installs import InstallFailure
 
+# failure: something failed because of the environment. follow-on: so did this, but any other failure says more.
+# risk: a warning that matters. harmless: a warning that healthy runs print. unrelated: a failure of the program itself.
+Weight = Literal["failure", "follow-on", "risk", "harmless", "unrelated"]
 # The source that is a file of pins: what will be installed, not what is.
 REQUIREMENTS = "requirements"
 # The source that is only the folders in a path.
@@ -12,6 +21,28 @@ PATHS = "paths"
 REPORT = "a report of envdoctor"
 # The source that is the environment which `--python` names.
 LIVE = "the environment"
+
+
+@frozen
+class Symptom:
+    signature: Identifier
+    # The words that matched, without links.
+    text: str
+    # What they mean, in one line.
+    meaning: str = ""
+    weight: Weight = "failure"
+    # The finding ids that it can stand for, likeliest first.
+    causes: tuple[Identifier, ...] = ()
+    breaks: Capability = "import"
+    # What would decide between the causes.
+    decide: str = ""
+    # What the message names (`sm`, `symbol`, `file`). `frame` is the package of the traceback's last frame, and
+    # `importer` the last other than torch.
+    values: Mapping[str, str] = field(default_factory=dict)
+    # It was printed as part of a warning, so the program went on.
+    warned: bool = False
+    # The key of the smoke test that printed it, if one did.
+    test: str = ""
 
 
 @frozen

@@ -16,14 +16,14 @@ def name_ranges(names: Iterable[str]) -> str:
         families.setdefault((found[1], found[3]) if found else (name, ""), []).append(found[2] if found else "")
     parts, room, left_out = [], _MOST_PARTS, 0
     for (before, after), numbers in sorted(families.items()):
-        for runs in ([[""]] * ("" in numbers), _runs(filter(None, numbers))):
+        for runs in ([[""]] if "" in numbers else [], _runs(filter(None, numbers))):
             shown = runs[:room]
             room -= len(shown)
             left_out += sum(map(len, runs[len(shown) :]))
             if shown:
                 inner = ",".join(map(_spelled, shown))
                 parts.append(f"{before}{inner}{after}" if inner == shown[0][0] else f"{before}[{inner}]{after}")
-    return ", ".join(parts) + f" and {left_out} more" * bool(left_out)
+    return ", ".join(parts) + (f" and {left_out} more" if left_out else "")
 
 
 def rank_ranges(ranks: Iterable[int]) -> str:

@@ -1,8 +1,13 @@
-"""What a framework is built for. The checks of drivers and GPU code ask this, and never for a framework by name."""
+"""What a framework is built for. The checks of drivers and GPU code ask a `Runtime`, and never torch by name."""
+
+from dataclasses import field
 
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import NOT_PROBED, FilePath, Unknown
-from envdoctor.model.variants import Backend
+from envdoctor.model.fact import FATAL, INCIDENTAL, NOT_PROBED, FilePath, Unknown
+from envdoctor.model.variants import Backend, is_official, variant_of
+from envdoctor.model.versions import minor
+
+_INDEXES_WITH_A_PATCH = ("rocm5.4.2", "rocm6.2.4")
 
 
 @frozen
@@ -24,3 +29,38 @@ class Runtime:
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
+
+
+@frozen
+class Torch:
+    # As `torch.__version__` spells it: `2.5.1+cu124`.
+    version: str = field(metadata=FATAL)
+    backend: Backend | Unknown = field(default=NOT_PROBED, metadata=FATAL)
+    cuda: str | None = field(default=None, metadata=FATAL)
+    hip: str | None = field(default=None, metadata=FATAL)
+    # `sm_86` for machine code, `compute_90` for PTX, `gfx942`.
+    archs: tuple[str, ...] | Unknown = NOT_PROBED
+    # The Pythons that its `_C` modules are built for: `3.12`.
+    pythons: tuple[str, ...] = field(default=(), metadata=INCIDENTAL)
+    # The first Python that its torch.compile refuses.
+    compile_below: str | None = field(default=None, metadata=INCIDENTAL)
+    cxx11_abi: bool | None = None
+    debug: bool | None = None
+    git: str | None = field(default=None, metadata=INCIDENTAL)
+    folder: FilePath | None = None
+
+    @property
+    def variant(self) -> str | None:
+        """The name of its wheel index: `cpu`, `cu124`, `rocm6.4`."""
+        if self.backend == "cuda":
+            return "cu" + minor(self.cuda).replace(".", "") if self.cuda else None
+        if self.backend == "rocm":
+            tag = variant_of(self.version)
+            if tag and tag.name in _INDEXES_WITH_A_PATCH and is_official(self.version):
+                return tag.name
+            return "rocm" + minor(tag.release if tag and tag.backend == "rocm" else self.hip)
+        return None if isinstance(self.backend, Unknown) else self.backend
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime("torch", self.version, self.backend, self.variant, self.cuda, self.archs, self.folder)

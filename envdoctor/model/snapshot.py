@@ -14,12 +14,10 @@ from envdoctor.model.imports import Imports
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
 from envdoctor.model.nvidia import Nvidia
-from envdoctor.model.paste import PATHS, Paste
+from envdoctor.model.paste import PATHS, Paste, Symptom
 from envdoctor.model.python import Distribution, Interpreter, Packages, Unreadable
-from envdoctor.model.pytorch import Torch
-from envdoctor.model.runtime import Runtime
+from envdoctor.model.runtime import Runtime, Torch
 from envdoctor.model.smoke import SmokeResult
-from envdoctor.model.symptom import Symptom
 from envdoctor.model.system import PciDevice, Resources, System
 from envdoctor.model.toolchain import Toolchain
 from envdoctor.model.triton import Triton

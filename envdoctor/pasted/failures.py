@@ -8,7 +8,7 @@ from typing import NamedTuple
 from envdoctor.attribution import Installed, attribute, is_lookup, is_standard
 from envdoctor.distributions import is_generic, is_public
 from envdoctor.model.imports import ImportFailure
-from envdoctor.model.symptom import Symptom
+from envdoctor.model.paste import Symptom
 from envdoctor.model.tracebacks import Blame, Frame, Raised, Unmet
 from envdoctor.model.versions import canonical_name, release
 from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Verdict, importing, verdict_on

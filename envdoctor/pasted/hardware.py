@@ -7,7 +7,7 @@ from envdoctor.model.fact import NOT_PROBED, Unknown
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import KernelModule, Nvidia
 from envdoctor.model.paste import Contradiction, Statement
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.variants import is_other_vendors
 from envdoctor.pasted.notes import GpuList, Notes
 

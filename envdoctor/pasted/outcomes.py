@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from envdoctor.model.fact import known
 from envdoctor.model.installs import InstallFailure
-from envdoctor.model.paste import Paste
+from envdoctor.model.paste import Paste, Symptom
 from envdoctor.model.python import Distribution, Packages
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.symptom import Symptom
 from envdoctor.pasted.failures import Failures, read_failures
 from envdoctor.pasted.installers import read_installs
 from envdoctor.pasted.installers.words import line_at

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from envdoctor.model.symptom import Symptom
+from envdoctor.model.paste import Symptom
 from envdoctor.pasted.cleaning import bare_text, plain_lines, relined
 from envdoctor.pasted.excerpt import Excerpt
 from envdoctor.pasted.notes import Notes

@@ -4,7 +4,7 @@ from envdoctor.matrix import Matrix, TorchBuild
 from envdoctor.model.fact import NOT_PROBED, Unknown
 from envdoctor.model.paste import REQUIREMENTS
 from envdoctor.model.python import Distribution, Packages, Requirement
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.system import System
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS, Triton
 from envdoctor.model.variants import is_official, is_other_vendors, parse_variant, variant_of

@@ -89,7 +89,7 @@ def enter(scratch: str | None) -> None:
     # In a scratch copy of an environment, bytecode is worth keeping for the next trial.
     is_copy = os.environ.get("ENVDOCTOR_SCRATCH_COPY") == sys.prefix
     sys.dont_write_bytecode = not is_copy
-    own = as_prefixes(scratch, *[sys.prefix] * is_copy)
+    own = as_prefixes(scratch, *([sys.prefix] if is_copy else []))
     writable = as_prefixes(os.path.dirname(scratch), "/tmp", "/dev", "/proc")
     environment = as_prefixes(sys.prefix, *(folder for folder in sys.path if folder.endswith("-packages")))
 

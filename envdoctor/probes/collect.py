@@ -14,9 +14,8 @@ from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.imports import Program
 from envdoctor.model.snapshot import Crash, Depth, Snapshot, has_typed_facts
 from envdoctor.plugin import Probe
-from envdoctor.probes.examination import Examination
+from envdoctor.probes.examination import Examination, limit_reached
 from envdoctor.probes.forked import Forked
-from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.packs import SmokeProbe, facts_probe, is_awake, probe_torch, smoke_probe
 
 # By the snapshot's field that each fills, which is also its probe's name.
@@ -86,8 +85,8 @@ def _snapshot(examination: Examination, facts: _Facts) -> Snapshot:
 
 
 def _survey(examination: Examination) -> Snapshot:
+    from envdoctor.probes.devices import probe_pci
     from envdoctor.probes.packages import probe_packages
-    from envdoctor.probes.pci import probe_pci
     from envdoctor.probes.system import probe_system
 
     hardware = [probe for probe in _pack_probes(built_in=True) if catalogue.packs()[probe.name].vendor]
@@ -172,8 +171,8 @@ def _package_probes(examination: Examination) -> list[Probe[Any]]:
 
 
 def _host_probes() -> list[Probe[Any]]:
+    from envdoctor.probes.devices import probe_pci
     from envdoctor.probes.packages import probe_packages
-    from envdoctor.probes.pci import probe_pci
     from envdoctor.probes.resources import probe_resources
     from envdoctor.probes.system import probe_system
     from envdoctor.probes.toolchain import probe_toolchain

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from envdoctor.model.versions import canonical_name
+from envdoctor.model.versions import canonical_name, satisfies
 from envdoctor.probes.host import Host
-from envdoctor.probes.markers import holds
 
 _HEADER_LIMIT = 1024 * 1024
 _HEADER = re.compile(r"^(Name|Version|Requires-Dist|Requires-Python):[ \t]*(.*?)\r?$", re.MULTILINE | re.IGNORECASE)
@@ -17,6 +16,8 @@ _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[([^\]]*)\])?([^;]*)(?:;(
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)""")
 _VALID_NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 _EDITABLE = re.compile(r'"editable"\s*:\s*true')
+_COMPARISON = re.compile(r"""(\w+) ?(==|!=|<=|>=|<|>) ?(["'])([\w.-]*)\3""")
+_WORDS = ("extra", "os_name", "platform_machine", "platform_system", "sys_platform")
 
 
 class Declared(NamedTuple):
@@ -99,3 +100,28 @@ _ASSIGNMENT = re.compile(r"""^(\w+)(?:\s*:[^=\n]*)?\s*=\s*(?:['"]([^'"\n]*)['"]|
 def read_version_file(host: Host, path: str) -> dict[str, str]:
     """The string and boolean constants that a generated version.py assigns."""
     return {name: text or flag for name, text, flag in _ASSIGNMENT.findall(host.read_text(path, 65536) or "")}
+
+
+def holds(marker: str, values: Mapping[str, str]) -> bool:
+    """Plain comparisons joined by `and`, which is all that torch declares, need no import of packaging's parser."""
+    answers = [_compare(clause, values) for clause in marker.split(" and ")]
+    if None not in answers:
+        return all(answers)
+    from packaging.markers import Marker
+
+    try:
+        return Marker(marker).evaluate(dict(values))
+    except (ValueError, KeyError, RecursionError):
+        return False
+
+
+def _compare(clause: str, values: Mapping[str, str]) -> bool | None:
+    found = _COMPARISON.fullmatch(clause.strip())
+    if not found:
+        return None
+    name, operator, _, value = found.groups()
+    if name == "python_version":
+        return satisfies(values[name], operator + value)
+    if name in _WORDS and operator in ("==", "!=") and (name != "extra" or value.isalnum()):
+        return (values[name] == (value.lower() if name == "extra" else value)) == (operator == "==")
+    return None

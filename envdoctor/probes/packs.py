@@ -12,13 +12,13 @@ from typing import Any, Literal
 from envdoctor import catalogue
 from envdoctor.model.fact import known
 from envdoctor.model.nvidia import Nvidia
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.versions import canonical_name
 from envdoctor.pack import Pack, When
 from envdoctor.plugin import Probe, probe
+from envdoctor.probes.devices import probe_pci
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.pci import probe_pci
 from envdoctor.probes.system import operating_system
 
 SmokeProbe = Probe[tuple[SmokeResult, ...]]

@@ -14,9 +14,8 @@ from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.smoke import Outcome, SmokeResult
 from envdoctor.model.snapshot import Crash
-from envdoctor.probes.examination import Examination
+from envdoctor.probes.examination import Examination, limit_reached
 from envdoctor.probes.excerpts import end_of, start_of
-from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.packs import is_awake, probe_nvidia, smoke_torch
 from envdoctor.probes.process import Completed
 

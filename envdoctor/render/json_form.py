@@ -6,8 +6,7 @@ from envdoctor import __version__
 from envdoctor.model.codec import encode
 from envdoctor.model.fact import Json
 from envdoctor.model.finding import Finding
-from envdoctor.model.gate import GateReport
-from envdoctor.model.report import SCHEMA_VERSION, Report
+from envdoctor.model.report import SCHEMA_VERSION, GateReport, Report
 from envdoctor.render.summary import summary
 
 

@@ -5,8 +5,7 @@ from xml.etree import ElementTree
 
 from envdoctor.model.capability import Verdict
 from envdoctor.model.finding import Finding
-from envdoctor.model.gate import reports_by_target
-from envdoctor.model.report import Report
+from envdoctor.model.report import Report, reports_by_target
 from envdoctor.render.lines import one_line, plain
 from envdoctor.render.summary import headline_facts
 from envdoctor.render.text import finding_lines

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from envdoctor.model.fact import Json
-from envdoctor.model.outcome import Outcome
+from envdoctor.model.plan import Outcome
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.render.json_form import report_document
 from envdoctor.render.lines import Line, Span, command_lines, wrapped

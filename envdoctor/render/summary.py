@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from envdoctor.model.fact import Json, Unknown, known
-from envdoctor.model.gate import reports_by_target
 from envdoctor.model.python import Interpreter
-from envdoctor.model.report import Report
+from envdoctor.model.report import Report, reports_by_target
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.snapshot import Snapshot
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from envdoctor.model.capability import Verdict
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.gate import GateReport
 from envdoctor.model.gpu import Target
-from envdoctor.model.report import Report
+from envdoctor.model.report import GateReport, Report
 from envdoctor.render.lines import Line, Span, command_lines, wrapped
 from envdoctor.render.summary import headline_facts, tally
 from envdoctor.render.wording import (

@@ -10,7 +10,7 @@ from envdoctor.fixes.commands import is_valid
 from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import PackageStep
 from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step, Uninstall
-from envdoctor.model.outcome import Outcome
+from envdoctor.model.plan import Outcome
 from envdoctor.model.versions import canonical_name
 from envdoctor.repair import files
 from envdoctor.repair.changes import PackageChange, Renamed

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from envdoctor.fixes.installers import Command
-from envdoctor.model.outcome import Outcome
+from envdoctor.model.plan import Outcome
 from envdoctor.repair.changes import Installed, Leftover, PackageChange
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.interruptions import if_killed, uninterrupted

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
-from envdoctor.model.outcome import Outcome
+from envdoctor.model.plan import Outcome
 from envdoctor.repair import files, undo_commands
 from envdoctor.repair.changes import Change, FileEdit, Leftover, PackageChange, Renamed
 from envdoctor.repair.environment import Environment, StepFailed

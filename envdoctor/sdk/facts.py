@@ -3,7 +3,6 @@
 from envdoctor.frozen import frozen
 from envdoctor.model import nvidia
 from envdoctor.model.dated_names import added_in
-from envdoctor.model.device_file import DeviceFile, closed_files
 from envdoctor.model.extensions import (
     AbsentBinary,
     AbsentFfmpeg,
@@ -34,14 +33,12 @@ from envdoctor.model.nvidia import (
     Nvidia,
     Source,
 )
-from envdoctor.model.paste import Paste
+from envdoctor.model.paste import Paste, Symptom
 from envdoctor.model.python import STANDARD_MODULES, Distribution, Interpreter, Packages, Requirement
-from envdoctor.model.pytorch import Torch
-from envdoctor.model.runtime import Runtime
+from envdoctor.model.runtime import Runtime, Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.symptom import Symptom
-from envdoctor.model.system import PciDevice, System
+from envdoctor.model.system import DeviceFile, PciDevice, System, closed_files
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.model.tracebacks import Blame, Unmet
 from envdoctor.model.triton import (

@@ -2,12 +2,18 @@
 
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import ExecutableStack, Fault, LibraryNotFound
-from envdoctor.binaries.ld_cache import LdCache
-from envdoctor.binaries.search import Files
-from envdoctor.binaries.startup import start
+from envdoctor.binaries.process import start
+from envdoctor.binaries.search import Files, LdCache
 from envdoctor.errors import UsageError
 from envdoctor.plugin import Probe, probe
-from envdoctor.probes.device_files import device_file, existing_nodes, library_path
+from envdoctor.probes.devices import (
+    DISPLAY_CLASS,
+    OTHER_BRIDGE_CLASS,
+    device_file,
+    existing_nodes,
+    library_path,
+    probe_pci,
+)
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions import probe_extensions
 from envdoctor.probes.extensions.linking import without_driver
@@ -15,7 +21,6 @@ from envdoctor.probes.host import Hindrances, Host
 from envdoctor.probes.metadata import read_version_file
 from envdoctor.probes.packages import probe_packages
 from envdoctor.probes.packs import facts_probe, probe_nvidia, probe_torch, smoke_probe
-from envdoctor.probes.pci import DISPLAY_CLASS, OTHER_BRIDGE_CLASS, probe_pci
 from envdoctor.probes.process import Completed
 from envdoctor.probes.system import operating_system, probe_system
 from envdoctor.probes.toolchain import probe_toolchain, torch_needs

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from envdoctor.model.symptom import Symptom
+from envdoctor.model.paste import Symptom
 from envdoctor.signatures.frames import misspelling, raised_by
 from envdoctor.signatures.table import Signature
 

@@ -8,7 +8,7 @@ import string
 from collections import Counter
 from collections.abc import Iterator
 
-from envdoctor.model.symptom import Symptom
+from envdoctor.model.paste import Symptom
 from envdoctor.signatures.matching import CONTEXT, read
 from envdoctor.signatures.table import SIGNATURES
 

@@ -6,7 +6,7 @@ from envdoctor import catalogue
 from envdoctor.entry_points import guarded
 from envdoctor.frozen import frozen
 from envdoctor.model.capability import Capability
-from envdoctor.model.symptom import Weight
+from envdoctor.model.paste import Weight
 from envdoctor.toml import parse_toml
 
 

@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, MissingVersions, UndefinedSymbols, UnusableFile
-from envdoctor.binaries.ld_cache import LdCache
-from envdoctor.binaries.search import Files
-from envdoctor.binaries.startup import start
+from envdoctor.binaries.process import start
+from envdoctor.binaries.search import Files, LdCache
 from envdoctor.model.versions import release
 from support.shared_libraries import build_library, compile_c, retarget
 

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.ld_cache import LdCache
 from envdoctor.binaries.reading import ElfError, Malformed, Unopenable
+from envdoctor.binaries.search import LdCache
 from envdoctor.binaries.symbols import gnu_hash
 from support.shared_libraries import build_library
 

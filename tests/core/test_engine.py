@@ -5,8 +5,8 @@ from envdoctor.engine.discovery import Registry
 from envdoctor.engine.judge import judge
 from envdoctor.matrix import load_matrix
 from envdoctor.model.gpu import Gpu, Target
-from envdoctor.model.pytorch import Torch
 from envdoctor.model.report import Ignore, Policy
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor_checks.messages.checks.smoke_failures import smoke_failed

@@ -4,7 +4,7 @@ import pytest
 
 from envdoctor.model.extensions import tagged_build, tagged_torch
 from envdoctor.model.python import Distribution, Interpreter, Packages
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.system import System
 from support.snapshots import ids, judge, snapshot

@@ -8,7 +8,7 @@ from envdoctor.engine.discovery import Registry
 from envdoctor.model.fix import ChangeTorch, Install, Patch, SetVariable, Uninstall, UnsetVariable
 from envdoctor.model.gpu import Target
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
 from envdoctor.model.triton import Triton

@@ -6,7 +6,7 @@ from envdoctor.model.fact import Unknown
 from envdoctor.model.gpu import Target
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System

@@ -8,10 +8,9 @@ import pytest
 from envdoctor.model.codec import decode, encode
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import GpuState, KernelModule, Nvidia
+from envdoctor.probes.devices import probe_pci
 from envdoctor.probes.packs import probe_nvidia
-from envdoctor.probes.pci import probe_pci
-from envdoctor_checks.nvidia.probe.listing import Device
-from envdoctor_checks.nvidia.probe.visibility import with_visibility
+from envdoctor_checks.nvidia.probe.listing import Device, with_visibility
 from support.nvidia_stand_in import A100, H100, simulated_machine
 from support.probing import run_probe, write_files
 from support.snapshots import judge, snapshot

@@ -8,7 +8,7 @@ from envdoctor.model.fix import Install
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.nvidia import DeviceNode, Libcuda, Nvidia
 from envdoctor.model.python import Distribution, Packages, Requirement
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.system import PciDevice, System
 from envdoctor_checks.nvidia.checks import CHECKS

@@ -6,7 +6,7 @@ import pytest
 
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.nvidia import GpuState, Nvidia
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.probes.packs import probe_nvidia
 from support.cli import check_quickly

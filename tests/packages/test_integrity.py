@@ -12,7 +12,7 @@ from envdoctor.model.fact import Unknown
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
 from envdoctor.probes.host import Host
 from envdoctor.probes.integrity import probe_integrity
-from envdoctor.probes.integrity.harm import harm_to
+from envdoctor.probes.integrity.damage import harm_to
 from envdoctor.probes.records import Records
 from support.cli import check_quickly
 from support.environments import fake_environment

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.machine import machine_of
-from envdoctor.fixes.projection import project
 from envdoctor.fixes.recommending import Destination, recommend
+from envdoctor.fixes.verification import project
 from envdoctor.matrix.archs import how_it_runs
 from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.gpu import Gpu, Target

@@ -20,7 +20,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from envdoctor.fixes.conda import Conda
 from envdoctor.model.fix import Install, Rename, Uninstall
-from envdoctor.model.outcome import Outcome
+from envdoctor.model.plan import Outcome
 from envdoctor.probes.host import Host
 from envdoctor.repair.apply import Repairer
 from envdoctor.repair.environment import Environment, StepFailed

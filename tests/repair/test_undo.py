@@ -10,7 +10,7 @@ import pytest
 
 from envdoctor.fixes.installers import Installer
 from envdoctor.model.fix import Install, Rename, Uninstall
-from envdoctor.model.outcome import Outcome
+from envdoctor.model.plan import Outcome
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.host import Host

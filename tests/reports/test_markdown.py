@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
-from envdoctor.model.pytorch import Torch
 from envdoctor.model.report import Gap
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown import report_markdown

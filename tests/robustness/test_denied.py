@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from envdoctor.model.device_file import DeviceFile
-from envdoctor.model.system import System
-from envdoctor.probes.device_files import device_file
+from envdoctor.model.system import DeviceFile, System
+from envdoctor.probes.devices import device_file
 from envdoctor.probes.host import Host
 from envdoctor_checks.common.device_access import ways_in
 from support import amd_hosts

@@ -7,7 +7,7 @@ import pytest
 
 from envdoctor.matrix import load_matrix
 from envdoctor.model.python import Interpreter
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.plugin import Probe
 from envdoctor.probes.collect import collect_survey
 from envdoctor.probes.examination import Examination

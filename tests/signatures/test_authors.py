@@ -2,7 +2,7 @@
 
 import pytest
 
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from support.messages import SITE, findings
 
 STANDARD = "/usr/lib/python3.12"

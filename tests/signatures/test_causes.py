@@ -2,7 +2,7 @@ import pytest
 
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import Nvidia
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System

@@ -8,7 +8,7 @@ import pytest
 
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import Nvidia
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor_checks.triton.payloads import triton_kernel
 from support.cli import run_envdoctor

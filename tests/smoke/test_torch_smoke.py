@@ -7,7 +7,7 @@ import pytest
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.python import Interpreter
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.plugin import Probe

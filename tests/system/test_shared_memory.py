@@ -2,7 +2,7 @@ import pytest
 
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.nvidia import Nvidia
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.system import Resources, System
 from support.snapshots import judge, snapshot
 

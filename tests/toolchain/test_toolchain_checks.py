@@ -3,7 +3,7 @@ import pytest
 from envdoctor.fixes.commands import Speller
 from envdoctor.model.fix import SetVariable, UnsetVariable
 from envdoctor.model.python import Interpreter
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.system import System
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor_checks.common.system_packages import install_hint

@@ -5,7 +5,7 @@ import pytest
 from envdoctor.model.fix import ChangeTorch, Install, Uninstall
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.system import System
 from envdoctor.model.toolchain import Toolchain, Toolkit
 from envdoctor.model.triton import Triton

@@ -95,7 +95,7 @@ def _abi(libtorch: Libtorch) -> Iterator[Finding]:
             "error",
             "programs will not link to libtorch: the compiler uses another C++ ABI",
             f"{libtorch} has libstdc++'s {own} ABI, and the compiler gives {libtorch.compiler_abi}"
-            + f" with {flags} in CXXFLAGS" * bool(flags),
+            + (f" with {flags} in CXXFLAGS" if flags else ""),
             Fix(f"take {flags} out of CXXFLAGS, and configure a new build folder")
             if flags
             else Fix(f"name in CXX a compiler that can use libstdc++'s {own} ABI"),
@@ -168,7 +168,7 @@ def _suitable_archive(context: Context, libtorch: Libtorch) -> Fix:
     best = min(newer, key=lambda build: release(build.version)) if newer else next(iter(builds), None)
     if best is None:
         return Fix("no known archive suits this machine: build libtorch from source")
-    abi = "cxx11-abi-" * (release(best.version) < _ONE_ARCHIVE_FROM)
+    abi = "cxx11-abi-" if release(best.version) < _ONE_ARCHIVE_FROM else ""
     kind = "win-" if best.platform.startswith("windows") else abi
     name = f"libtorch-{kind}shared-with-deps-{public(best.version)}%2B{best.variant}.zip"
     return Fix(

@@ -129,7 +129,7 @@ def all_reduce_failed(context: Context) -> Iterator[Finding]:
         said, backend = f"{result.detail}\n{result.output}", result.subject.upper()
         cause, fix = next(((c, f) for pattern, c, f in _CAUSES if re.search(pattern, said)), ("", None))
         fixes = [Fix(fix.summary.format(backend=backend), fix.steps)] if fix else []
-        fixes += [_NCCL_LOG] * (backend == "NCCL")
+        fixes += [_NCCL_LOG] if backend == "NCCL" else []
         interface = context.snapshot.variable(f"{backend}_SOCKET_IFNAME")
         finding = Finding(
             "all-reduce-failed",

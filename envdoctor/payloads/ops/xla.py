@@ -66,4 +66,4 @@ class Xla(Backend):
         for name in self._metrics.counter_names():
             namespace, _, op = name.partition("::")
             if op and namespace != "xla" and hasattr(getattr(torch.ops, namespace), op.partition(".")[0]):
-                found += [name] * bool(self._metrics.counter_value(name))
+                found += [name] if self._metrics.counter_value(name) else []

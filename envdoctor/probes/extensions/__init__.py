@@ -6,20 +6,19 @@ from collections.abc import Mapping
 from functools import cache
 
 from envdoctor.binaries.faults import Fault
-from envdoctor.model.extensions import Extensions
+from envdoctor.model.extensions import AbsentBinary, Extensions
 from envdoctor.model.fact import Unknown, known
-from envdoctor.model.loading import LoadFault
-from envdoctor.model.pytorch import Torch
-from envdoctor.model.versions import release
+from envdoctor.model.loading import LibraryCopy, LoadFault
+from envdoctor.model.runtime import Torch
+from envdoctor.model.versions import minor, release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.extensions.bitsandbytes import absent_binary, absent_triton_ops
 from envdoctor.probes.extensions.discovery import linked_packages
 from envdoctor.probes.extensions.linking import Verdict, without_driver
 from envdoctor.probes.extensions.modules import unmet_imports
-from envdoctor.probes.extensions.numpy_build import numpy_major
 from envdoctor.probes.extensions.package import Examined, examine
-from envdoctor.probes.extensions.statements import Statements
+from envdoctor.probes.extensions.statements import Statements, numpy_major
+from envdoctor.probes.host import Host
 from envdoctor.probes.loading import TorchProcess, explain_faults, probe_process
 from envdoctor.probes.packs import probe_torch
 from envdoctor.probes.records import Records, probe_records
@@ -27,6 +26,7 @@ from envdoctor.probes.records import Records, probe_records
 # The module that each compiled package of the stack imports first, for those that do not link to torch.
 _STANDALONE = re.compile(r"ctranslate2|onnxruntime(-\w+)?|(pytorch-)?triton(-\w+)?")
 _STANDALONE_MODULE = re.compile(r"/(ctranslate2/_ext|capi/onnxruntime_pybind11_state|triton/_C/libtriton)\.[^/]*$")
+_BINARY = re.compile(r"libbitsandbytes_cuda(\d{3})\.(?:so|dll)")
 
 
 @probe("extensions")
@@ -94,3 +94,32 @@ def _numpy_builds(
     libraries = {"torch": f"{torch.folder}/lib/libtorch_python.so"} if torch else {}
     libraries |= {name: path for name, path in modules.items() if name.startswith("onnxruntime")}
     return {name: major for name, path in libraries.items() if (major := numpy_major(examination.host, path))}
+
+
+def absent_triton_ops(host: Host, records: Records) -> LoadFault | None:
+    """Up to 0.45.0 it imports `triton.ops` whenever there is a Triton, and Triton 3.2 dropped that."""
+    record, triton = records.of("bitsandbytes"), records.of("triton") or records.of("pytorch-triton")
+    if record is None or triton is None:
+        return None
+    folder = os.path.join(triton.root, "triton")
+    source = host.read_text(os.path.join(record.root, "bitsandbytes", "triton", "int8_matmul_mixed_dequantize.py"))
+    if "from triton.ops" not in (source or "") or not host.is_dir(folder) or host.is_dir(os.path.join(folder, "ops")):
+        return None
+    copy = LibraryCopy("triton", folder, triton.distribution.version, ("triton",))
+    return LoadFault("symbols", "bitsandbytes", "triton", missing=("ops",), winner=copy)
+
+
+def absent_binary(host: Host, records: Records, torch: Torch) -> AbsentBinary | None:
+    record = records.of("bitsandbytes")
+    if record is None or not torch.cuda:
+        return None
+    folder = os.path.join(record.root, "bitsandbytes")
+    shipped = tuple(found[1] for found in map(_BINARY.fullmatch, host.list_dir(folder)) if found)
+    override = host.environ.get("BNB_CUDA_VERSION")
+    wanted = override or minor(torch.cuda).replace(".", "")
+    if not shipped or wanted in shipped:
+        return None
+    takes_the_nearest = "same major" in (host.read_text(os.path.join(folder, "cextension.py")) or "")
+    if takes_the_nearest and not override and any(each[:2] == wanted[:2] for each in shipped):
+        return None
+    return AbsentBinary(wanted, shipped)

@@ -11,7 +11,7 @@ from envdoctor.binaries.process import Outcome, Process
 from envdoctor.binaries.reading import ElfError
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import Difference, Unlinkable
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.model.variants import BACKENDS, Backend
 from envdoctor.probes.extensions.discovery import TORCH_LIBRARY
 

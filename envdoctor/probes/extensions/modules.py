@@ -12,8 +12,7 @@ from functools import cache
 from envdoctor.model.loading import LibraryCopy, LoadFault
 from envdoctor.model.versions import satisfies
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.integrity.imports import lacked_by, loaded_by
-from envdoctor.probes.integrity.scope import module_of
+from envdoctor.probes.integrity.scope import lacked_by, loaded_by, module_of
 from envdoctor.probes.records import Record, Records
 
 # Each brings in torch, and so needs what torch requires too.

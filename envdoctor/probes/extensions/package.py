@@ -10,7 +10,7 @@ from envdoctor.binaries.process import Process
 from envdoctor.binaries.reading import ElfError
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbsentFfmpeg, Extension
-from envdoctor.model.pytorch import Torch
+from envdoctor.model.runtime import Torch
 from envdoctor.probes.extensions.discovery import Linked
 from envdoctor.probes.extensions.linking import TORCH_CXX_SYMBOL, Verdict, backend_of, judge_library
 from envdoctor.probes.extensions.statements import Statements

@@ -1,4 +1,4 @@
-"""What a package's own files say of the torch that it was built for, and of how it loads its libraries."""
+"""What a package's own files say of the torch, the CUDA and the NumPy that it was built for."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from envdoctor.model.extensions import BuiltFor, exact_pin, tagged_build, tagged
 from envdoctor.model.variants import Backend
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import Linked
+from envdoctor.probes.host import Host
 from envdoctor.probes.metadata import read_version_file
 
 _RECORDED_TORCH = re.compile(r'"torch":\s*"(\d+\.\d+\.\d+)')
@@ -19,6 +20,7 @@ _CUDA_CHECKS = {"torchvision": "extension.py", "torchaudio": "_extension/utils.p
 _PIN_AT_BUILD = ("torchvision", "torchaudio", "torchtext", "xformers", "vllm")
 _LOADS_A_LIBRARY = re.compile(r"load_library|CDLL|import\b.*\b(_C|_ext)\w*|from \S*\b(_C|_ext)\w* import")
 _TRY = re.compile(r"^( *)try:\n((?:\1 .*\n|\n)*)\1except.*\n((?:\1 .*\n|\n)*)", re.MULTILINE)
+_CORE = b"core._multiarray_umath"
 
 
 class Statements:
@@ -78,3 +80,13 @@ class Statements:
         if requirement and (self._package.name in _PIN_AT_BUILD or "manylinux" in self._metadata("WHEEL")):
             return exact_pin(requirement.specifier, "its requirement")
         return None
+
+
+def numpy_major(host: Host, path: str) -> int | None:
+    """None if it does not use NumPy's C interface."""
+    with host.mapped(path) as library:
+        first = -1 if library is None else library.find(_CORE)
+        if library is None or first < 0:
+            return None
+        # A build for NumPy 2 has both names, side by side.
+        return 2 if library.find(b"numpy._" + _CORE, max(first - 7, 0)) >= 0 else 1

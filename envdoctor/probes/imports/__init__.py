@@ -15,8 +15,7 @@ from envdoctor.probes.examination import Examination
 from envdoctor.probes.imports.child import Attempt, Importing
 from envdoctor.probes.imports.failures import Examiner
 from envdoctor.probes.imports.providers import Providers
-from envdoctor.probes.imports.roots import wanted_packages
-from envdoctor.probes.imports.wanted import Wanted
+from envdoctor.probes.imports.wanted import Wanted, wanted_packages
 from envdoctor.probes.packs import probe_nvidia, smoke_torch
 from envdoctor.probes.records import probe_records
 from envdoctor.probes.smoke import turn_on_the_gpu

@@ -142,7 +142,7 @@ class _Watch:
             return not self.hung and self._announce()
         self._position, self._moved = position, now
         if (number := position.partition(" ")[0]).isdecimal() and int(number) < len(self._wanted):
-            count = f" ({int(number) + 1} of {len(self._wanted)})" * (len(self._wanted) > 1)
+            count = f" ({int(number) + 1} of {len(self._wanted)})" if len(self._wanted) > 1 else ""
             self.show(f"importing {self._wanted[int(number)].module}{count}")
         return now < self._deadline and self._announce()
 

@@ -15,8 +15,8 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.imports.child import Attempt
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted
-from envdoctor.probes.integrity.harm import harm_to
-from envdoctor.probes.integrity.imports import module_name
+from envdoctor.probes.integrity.damage import harm_to
+from envdoctor.probes.integrity.scope import module_name
 
 _OUTPUT_KEPT = 1500
 _ERROR_KEPT = 400
@@ -228,5 +228,5 @@ def _traceback_lines(error: Raised) -> Iterator[str]:
     for frame in error.frames:
         if frame.path:
             yield f'  File "{frame.path}", line {frame.line}, in {frame.function}'
-            yield from [f"    {frame.code}"] * bool(frame.code)
+            yield from ([f"    {frame.code}"] if frame.code else [])
     yield f"{error.type}: {error.message}"

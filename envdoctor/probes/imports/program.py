@@ -12,7 +12,7 @@ from envdoctor.model.tracebacks import Blame
 from envdoctor.probes.host import Host
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted
-from envdoctor.probes.integrity.imports import lacked_by
+from envdoctor.probes.integrity.scope import lacked_by
 from envdoctor.source_files import Parsed, Unparsed, parsed_python
 
 _CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}

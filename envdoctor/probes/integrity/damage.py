@@ -1,17 +1,17 @@
-"""Recorded code that is gone or cut short. Sizes decide; only a file whose size has changed is opened."""
+"""Recorded code that is gone or cut short, and was not edited, stripped or relocated on purpose."""
 
 import os
 import re
+import struct
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
 
 from envdoctor.catalogue import in_stack
 from envdoctor.model.capability import Capability
-from envdoctor.model.integrity import Damage, DamagedFile, Overlap
+from envdoctor.model.integrity import Damage, DamagedFile, Harm, Overlap
 from envdoctor.probes.host import Host
-from envdoctor.probes.integrity.harm import harm_to
-from envdoctor.probes.integrity.imports import loaded_by, module_name
-from envdoctor.probes.integrity.scope import own_modules
+from envdoctor.probes.integrity.scope import loaded_by, module_name, own_modules
 from envdoctor.probes.records import Record, Records
 
 # What torch and torchvision import from outside the stack. The large ones wait for a thorough look.
@@ -36,6 +36,12 @@ _LOADED_INDIRECTLY: dict[Capability, re.Pattern[str]] = {
 }
 _COMPILER = ("torch._dynamo", "torch._inductor.compile_fx")
 _KEPT = 12
+_ELF64_LITTLE = b"\x7fELF\x02\x01"
+_PT_LOAD = 1
+_HEADERS_LIMIT = 16384
+_SOURCE_LIMIT = 4 * 1024 * 1024
+_NOT_ELF = re.compile(r"\.(?:pyd|dll|dylib)$")
+_OTHER_FORMATS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"#!", b"INPUT", b"GROUP", b"/*")
 
 
 def find_damage(host: Host, records: Records, overlaps: Sequence[Overlap], thorough: bool) -> Iterator[Damage]:
@@ -110,3 +116,61 @@ def _damage(host: Host, record: Record, modules: tuple[str, ...], files: list[Da
     installer = (host.read_text(os.path.join(record.metadata, "INSTALLER"), 40) or "").strip() or None
     distribution = record.distribution
     return Damage(distribution.name, distribution.version, (*files[:_KEPT], *libraries), len(files), modules, installer)
+
+
+def harm_to(host: Host, path: str, recorded_size: int | None) -> Harm | None:
+    """What is wrong with a file that is not there with its recorded size."""
+    status = host.stat(path)
+    if status is None:
+        return _why_absent(host, path, recorded_size)
+    if not host.is_file(path):
+        return "corrupt"
+    if not recorded_size:
+        return None
+    if status.st_size == 0:
+        return "empty"
+    is_source = path.endswith(".py")
+    content = host.read_bytes(path, _SOURCE_LIMIT if is_source else _HEADERS_LIMIT)
+    if content is None:
+        return "unreadable"
+    if is_source:
+        return _source_harm(content, recorded_size) if status.st_size < _SOURCE_LIMIT else None
+    if _NOT_ELF.search(path):
+        return "shortened" if status.st_size < recorded_size // 2 else None
+    return _elf_harm(content, status.st_size)
+
+
+def _why_absent(host: Host, path: str, recorded_size: int | None) -> Harm | None:
+    # Slim images keep only the bytecode, and a package can do without an empty `__init__.py`.
+    if path.endswith(".py") and (host.exists(path + "c") or (recorded_size == 0 and path.endswith("__init__.py"))):
+        return None
+    return "missing"
+
+
+def _source_harm(source: bytes, recorded_size: int) -> Harm | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(source, "", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "truncated" if len(source) < recorded_size else "corrupt"
+    # An editor ends a file with a newline; a cut falls anywhere.
+    if len(source) < recorded_size * 0.9 and not source.endswith(b"\n"):
+        return "truncated"
+    return "shortened" if len(source) < recorded_size // 2 else None
+
+
+def _elf_harm(headers: bytes, size: int) -> Harm | None:
+    """strip and patchelf change a file's size, but leave headers that agree with it."""
+    if not headers.startswith(_ELF64_LITTLE):
+        return None if headers.startswith(_OTHER_FORMATS) else "corrupt"
+    if len(headers) < 64:
+        return "truncated"
+    segments_at, sections_at, step, count = struct.unpack_from("<QQ6xHH", headers, 32)
+    if segments_at + step * count > size:
+        return "truncated"
+    for at in range(segments_at, min(segments_at + step * count, len(headers) - 39), max(step, 56)):
+        kind, offset, length = struct.unpack_from("<I4xQ16xQ", headers, at)
+        if kind == _PT_LOAD and offset + length > size:
+            return "truncated"
+    return "shortened" if sections_at > size else None

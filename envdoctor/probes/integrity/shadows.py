@@ -1,22 +1,25 @@
-"""Modules of the stack that something earlier on the import path hides."""
+"""Modules that something earlier on the import path hides: those of the stack, and those that torch imports."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 from envdoctor.catalogue import in_stack
 from envdoctor.model.integrity import Copy, Shadow
 from envdoctor.model.python import Interpreter
 from envdoctor.model.versions import release
 from envdoctor.probes.host import Host
-from envdoctor.probes.integrity.scope import own_modules
-from envdoctor.probes.integrity.strays import hidden_from_torch
+from envdoctor.probes.integrity.scope import lacked_by, loaded_by, own_modules
 from envdoctor.probes.records import Records
 
 # Namespaces that many distributions share, and build tools of which any copy will do.
 _UNWATCHED = {"nvidia", "cuda", "setuptools", "ninja"}
 _PYTHON_TAG = re.compile(r"\.cpython-3(\d{1,2}t?)m?-[\w-]+\.so,")
+# Frozen or loaded before any script starts, and `test`, which many projects have and nothing imports.
+_NEVER_HIDDEN = {"abc", "codecs", "encodings", "genericpath", "io", "os", "posixpath", "site", "stat", "test"}
+_REQUIRED = ("typing_extensions", "filelock", "sympy", "mpmath", "networkx", "jinja2", "fsspec")
 
 
 def find_shadows(host: Host, python: Interpreter, records: Records) -> Iterator[Shadow]:
@@ -97,3 +100,30 @@ def _pth_naming(host: Host, python: Interpreter, folder: str) -> str | None:
             if folder in text or folder in (os.path.normpath(os.path.join(site, line)) for line in text.splitlines()):
                 return os.path.join(site, name)
     return None
+
+
+def hidden_from_torch(
+    host: Host, root: str, listings: Mapping[str, set[str]]
+) -> Iterator[tuple[str, str, str, tuple[str, ...] | None]]:
+    """The module, the stray's folder, the real one's, and the names that are asked of the stray in vain.
+
+    `listings` are in the order of the import path, and `root` holds torch. Imports are followed only if a name clashes.
+    """
+    stdlib = next((folder for folder, names in listings.items() if {"os.py", "runpy.py"} <= names), None)
+    if stdlib is None:
+        return
+    homes = dict.fromkeys(_modules(listings.get(root, set())).intersection(_REQUIRED), root)
+    homes |= dict.fromkeys(_modules(listings[stdlib]) - _NEVER_HIDDEN, stdlib)
+    imported = cache(lambda: loaded_by(host, root, ["torch"], stdlib))
+    for folder, names in listings.items():
+        if folder == stdlib:
+            return
+        for module in sorted(_modules(names).intersection(homes)):
+            base = os.path.join(folder, module)
+            is_module = host.is_file(f"{base}.py") or host.is_file(os.path.join(base, "__init__.py"))
+            if is_module and module in imported():
+                yield module, folder, homes[module], lacked_by(host, base, imported())
+
+
+def _modules(names: set[str]) -> set[str]:
+    return {name.removesuffix(".py") for name in names}

@@ -1,7 +1,10 @@
 """From the loader's faults to facts: who needs what, which copy wins, where a good one lies, and what would cure it."""
 
+import bisect
+import contextlib
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,11 +16,11 @@ from envdoctor.binaries.faults import (
     UnusableFile,
 )
 from envdoctor.binaries.process import Outcome
+from envdoctor.binaries.reading import ElfError
 from envdoctor.binaries.search import Library
 from envdoctor.model.loading import LibraryCopy, LoadFault, VariableChange
 from envdoctor.model.versions import release
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.loading.attribution import Attribution
 from envdoctor.probes.loading.copies import Copies
 from envdoctor.probes.loading.remedies import candidate_changes, preloading
 
@@ -25,6 +28,9 @@ from envdoctor.probes.loading.remedies import candidate_changes, preloading
 Retry = Callable[[Mapping[str, str | None]], Sequence[Fault]]
 
 _MOST_FAULTS, _MOST_NAMES, _MOST_COPIES, _MOST_FOLDERS = 24, 5, 3, 24
+_STEM = re.compile(r"lib([A-Za-z]{3,})")
+# So many leading characters in common are no accident. Mangled names all start alike.
+_SHARED_BY_C_NAMES, _SHARED_BY_MANGLED_NAMES = 4, 7
 
 
 def explain_faults(examination: Examination, outcome: Outcome, package: str, retry: Retry) -> tuple[LoadFault, ...]:
@@ -135,3 +141,31 @@ def _complaints(fault: Fault) -> set[tuple[type, str]]:
 
 def _number(version: str) -> tuple[int, ...]:
     return release(version.rpartition("_")[2])
+
+
+class Attribution:
+    def __init__(self) -> None:
+        self._exports: dict[Library, list[bytes]] = {}
+
+    def provider(self, symbol: str, candidates: Sequence[Library]) -> Library | None:
+        """The library that the symbol is named after, or else the one that defines the most similar name."""
+        stems = {found[1].lower(): each for each in reversed(candidates) if (found := _STEM.match(each.name))}
+        if named := [stem for stem in stems if symbol.lstrip("_").lower().startswith(stem)]:
+            return stems[max(named, key=len)]
+        likeness = {library: self._likeness(symbol.encode(), library) for library in candidates}
+        best = max(likeness, key=likeness.__getitem__, default=None)
+        enough = _SHARED_BY_MANGLED_NAMES if symbol.startswith("_Z") else _SHARED_BY_C_NAMES
+        return best if best and likeness[best] >= enough else None
+
+    def _likeness(self, symbol: bytes, library: Library) -> int:
+        if library not in self._exports:
+            self._exports[library] = []
+            with contextlib.suppress(ElfError):
+                self._exports[library] = sorted(library.file.symbols.exported())
+        names = self._exports[library]
+        at = bisect.bisect(names, symbol)
+        return max((_shared_start(symbol, name) for name in names[max(at - 1, 0) : at + 1]), default=0)
+
+
+def _shared_start(one: bytes, other: bytes) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))

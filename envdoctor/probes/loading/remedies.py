@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from envdoctor.binaries.startup import preload_entries
+from envdoctor.binaries.process import preload_entries
 from envdoctor.model.loading import LibraryCopy, VariableChange
 from envdoctor.probes.host import Host
 

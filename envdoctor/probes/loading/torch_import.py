@@ -1,24 +1,62 @@
 """`import torch`, followed through the loader without running it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import Fault
-from envdoctor.binaries.ld_cache import LdCache
-from envdoctor.binaries.process import Outcome, Process
-from envdoctor.binaries.search import Files, Library
-from envdoctor.binaries.startup import start
+from envdoctor.binaries.process import Outcome, Process, start
+from envdoctor.binaries.search import Files, LdCache, Library
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.versions import release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.loading.preloading import Preload, read_preloading
 from envdoctor.probes.packs import probe_torch
 
+_LIBRARY = re.compile(r"""["'](\w+)["']\s*[:,]\s*["'](lib[\w-]+\.so[^"']*)["'](,\s*required=False)?""")
+_AFTER_SUCCESS = re.compile(r"""if ["']([^"'\n]+)["'] not in _maps:(.*?)\n\s*except""", re.DOTALL)
+_FUNCTIONS = re.compile(r"^def (?:_get_cuda_dep_paths|_preload_cuda_\w+|_load_global_deps)\(.*\n(?:[ )].*\n|\n)*", re.M)
 _OWN_SYMBOLS = (b"_ZN2at", b"_ZNK2at", b"_ZN3c10", b"_ZNK3c10", b"_ZN5torch", b"_ZNK5torch")
+
+
+@frozen
+class Preload:
+    folder: str
+    pattern: str
+    required: bool = True
+
+
+@frozen
+class Preloading:
+    # When libtorch_global_deps.so fails with an error that names one of them.
+    after_failure: tuple[Preload, ...] = ()
+    # When it loads, and the path of some loaded file contains `trigger`.
+    after_success: tuple[Preload, ...] = ()
+    trigger: str | None = None
+    # Templates of the folders that are searched under each entry of sys.path.
+    layouts: tuple[str, ...] = ()
+
+
+def read_preloading(source: str) -> Preloading:
+    """`source` is that of torch/__init__.py."""
+    code = re.sub(r"(?m)^\s*#.*$", "", "".join(_FUNCTIONS.findall(source)))
+    success = _AFTER_SUCCESS.search(code)
+    after_failure = _listed(code.replace(success[0], "") if success else code)
+    after_success = _listed(success[2]) if success else ()
+    if success and not after_success and "_preload_cuda_deps(" in success[2]:
+        strict = "required=False" not in success[2]
+        after_success = tuple(Preload(each.folder, each.pattern, each.required and strict) for each in after_failure)
+    layouts = ["nvidia/{folder}/lib"]
+    layouts += ["nvidia/cu{major}/lib"] if 'f"cu{' in code else []
+    layouts += ["{folder}/lib"] if "join(path, lib_folder" in code else []
+    return Preloading(after_failure, after_success, success[1] if success else None, tuple(layouts))
+
+
+def _listed(code: str) -> tuple[Preload, ...]:
+    return tuple(Preload(folder, pattern, not optional) for folder, pattern, optional in _LIBRARY.findall(code))
 
 
 @frozen

@@ -8,10 +8,21 @@ from envdoctor.sdk.facts import LoadFault, Snapshot, known
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import release
 from envdoctor_checks.common.system_packages import as_root
-from envdoctor_checks.loader.checks.causes import faults_of, finding, grouped, is_of_python, known_faults_of
-from envdoctor_checks.loader.checks.demands import Demand, demand_for_library, demands
+from envdoctor_checks.loader.checks.faults import (
+    describe,
+    evidence,
+    faults_of,
+    finding,
+    grouped,
+    in_conda,
+    is_of_python,
+    known_faults_of,
+    listed,
+    need,
+    variable_fixes,
+)
 from envdoctor_checks.loader.checks.modules import provider_of
-from envdoctor_checks.loader.checks.wording import describe, evidence, in_conda, listed, need, variable_fixes
+from envdoctor_checks.loader.checks.requirements import Demand, demand_for_library, demands
 from envdoctor_checks.packages.checks.common import reinstall
 
 LD_SO = "https://man7.org/linux/man-pages/man8/ld.so.8.html"
@@ -86,7 +97,7 @@ def _not_found(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
             modules = []
         fixes = [Fix(f"install what {first.package} requires", (Install(pins, reinstall=again),))]
     else:
-        lines += [f"it looked in {listed(first.searched)}"] * bool(first.searched)
+        lines += [f"it looked in {listed(first.searched)}"] if first.searched else []
         fixes = []
     if first.good_copy:
         lines.append(f"a copy that it does not reach is {describe(first.good_copy)}")
@@ -183,7 +194,9 @@ def _shadowed(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     if demand and demand.violated and not fixes:
         lines.append(str(demand))
         subjects.append(demand.name)
-        summary = f"install what {demand.asker.name} requires" + f", and take that copy out of {route}" * by_variable
+        summary = f"install what {demand.asker.name} requires" + (
+            f", and take that copy out of {route}" if by_variable else ""
+        )
         fixes.append(Fix(summary, (Install((demand.pin,)),)))
     fixes = fixes or [Fix(f"remove or update the {first.library} in {_stray_folder(first)}")]
     cause = f"{route} brings in the wrong {first.library}" if by_variable else f"the wrong {first.library} comes first"

@@ -2,9 +2,8 @@
 
 from envdoctor.sdk.checking import Finding, Fix, Install, MatchTorch
 from envdoctor.sdk.facts import LoadFault, Snapshot
-from envdoctor_checks.loader.checks.causes import finding
-from envdoctor_checks.loader.checks.demands import demands
-from envdoctor_checks.loader.checks.wording import listed
+from envdoctor_checks.loader.checks.faults import finding, listed
+from envdoctor_checks.loader.checks.requirements import demands
 from envdoctor_checks.packages.checks.common import bitsandbytes_upgrade
 
 
@@ -19,7 +18,7 @@ def unmet_import(snapshot: Snapshot, fault: LoadFault) -> Finding:
         wanted = f"{listed(fault.missing, fault.missing_count)} from {fault.library}, which {provider} lacks"
         cause = f"it does not work with {provider}"
     else:
-        wanted = f"{fault.library}" + f", which comes from {name}" * (fault.library != name.replace("-", "_"))
+        wanted = f"{fault.library}" + (f", which comes from {name}" if fault.library != name.replace("-", "_") else "")
         cause = f"{name} is not installed"
     fix = _newer_bitsandbytes(snapshot) if name == "triton" else _requirements(snapshot, fault.package, name)
     if fault.stage == "dynamo":

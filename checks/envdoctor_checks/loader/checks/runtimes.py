@@ -4,8 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, InstallWithConda, Rebuild, SetVariable, check
 from envdoctor.sdk.facts import LoadFault, Snapshot, known
-from envdoctor_checks.loader.checks.causes import faults_of, finding, grouped
-from envdoctor_checks.loader.checks.wording import describe, evidence, in_conda, need, variable_fixes
+from envdoctor_checks.loader.checks.faults import (
+    describe,
+    evidence,
+    faults_of,
+    finding,
+    grouped,
+    in_conda,
+    need,
+    variable_fixes,
+)
 
 _TUNABLE = "glibc.rtld.execstack"
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from envdoctor.sdk.checking import Context, Finding, check
 from envdoctor.sdk.facts import Snapshot as Snapshot
 from envdoctor.sdk.facts import known as known
-from envdoctor_checks.neuron.checks.common import NATIVE_SOURCE
 from envdoctor_checks.neuron.checks.driver import neuron_driver
+from envdoctor_checks.neuron.checks.releases import NATIVE_SOURCE
 from envdoctor_checks.neuron.checks.stacks import neuron_placeholder, neuron_wrong_chip
 from envdoctor_checks.neuron.checks.versions import neuron_version_mismatch
 from envdoctor_checks.neuron.facts import FELL_BACK

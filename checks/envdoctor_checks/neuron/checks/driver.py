@@ -7,8 +7,15 @@ from envdoctor.sdk.facts import Snapshot, closed_files, known
 from envdoctor.sdk.versions import minor, release
 from envdoctor_checks.common.device_access import refusal, ways_in
 from envdoctor_checks.common.system_packages import as_root
-from envdoctor_checks.neuron.checks.common import IMPORTS, ON_CHIP, SDK_SOURCE, chips, sdks_with, system_version
-from envdoctor_checks.neuron.checks.remedies import install_system_packages
+from envdoctor_checks.neuron.checks.releases import (
+    IMPORTS,
+    ON_CHIP,
+    SDK_SOURCE,
+    chips,
+    install_system_packages,
+    sdks_with,
+    system_version,
+)
 from envdoctor_checks.neuron.facts import COLLECTIVES, RUNTIME, Neuron, stack_of
 
 _ID, _DKMS = "neuron-driver", "aws-neuronx-dkms"
@@ -75,7 +82,7 @@ def _not_loaded(snapshot: Snapshot, install: Fix) -> Finding:
         load = Fix("load it", (as_root(known(snapshot.system), "modprobe neuron"),))
         evidence = f"{_DKMS} {version} is installed, but may not be built for the running kernel"
         return _blocked(_ID, title, evidence, load, install)
-    retired = "; aws-neuron-dkms is retired: remove it" * bool(system_version(snapshot, "aws-neuron-dkms"))
+    retired = "; aws-neuron-dkms is retired: remove it" if system_version(snapshot, "aws-neuron-dkms") else ""
     return _blocked(_ID, title, f"the chip is on the PCI bus, but there is no /sys/module/neuron{retired}", install)
 
 

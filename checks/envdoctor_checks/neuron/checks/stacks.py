@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from envdoctor.sdk.checking import Context, Finding, Fix, Install, Uninstall, check
 from envdoctor.sdk.facts import Gpu, known
 from envdoctor.sdk.versions import minor
-from envdoctor_checks.common.certainty import basis, is_absent
+from envdoctor_checks.common import basis, is_absent
 from envdoctor_checks.neuron import DISTRIBUTIONS
-from envdoctor_checks.neuron.checks.common import (
+from envdoctor_checks.neuron.checks.releases import (
     IMPORTS,
+    INF1_STACK,
     LESS_SPECIFIC,
     NATIVE_SOURCE,
     ON_CHIP,
     SDK_SOURCE,
     chips,
+    install_stack,
     installed,
     torch_version,
 )
-from envdoctor_checks.neuron.checks.remedies import INF1_STACK, install_stack
 from envdoctor_checks.neuron.facts import is_placeholder, stack_of
 
 _BEFORE_NATIVE = ("inf1", "inf2", "trn1")

@@ -5,22 +5,24 @@ from collections.abc import Iterator
 from envdoctor.sdk.checking import Capability, ChangeTorch, Context, Finding, Fix, Install, Uninstall, check
 from envdoctor.sdk.facts import known
 from envdoctor.sdk.versions import minor, release
-from envdoctor_checks.common.certainty import basis, is_absent
-from envdoctor_checks.neuron.checks.common import (
+from envdoctor_checks.common import basis, is_absent
+from envdoctor_checks.neuron.checks.releases import (
     IMPORTS,
+    INF1_STACK,
     LESS_SPECIFIC,
     NATIVE_SOURCE,
     ON_CHIP,
     SDK_SOURCE,
     Sdk,
     chips,
+    install_stack,
+    install_system_packages,
     installed,
     own_version,
     sdks_with,
     system_version,
     torch_version,
 )
-from envdoctor_checks.neuron.checks.remedies import INF1_STACK, install_stack, install_system_packages
 from envdoctor_checks.neuron.facts import COLLECTIVES, RUNTIME, Neuron, stack_of
 
 _ID = "neuron-version-mismatch"

@@ -75,7 +75,7 @@ def _for_image(context: Context, driver: str) -> Iterator[Finding]:
             context.snapshot,
             ID,
             f"the container will not start on driver {driver}",
-            [f"the target fails {name}={first}" + f" and its {len(others)} alternatives" * bool(others)],
+            [f"the target fails {name}={first}" + (f" and its {len(others)} alternatives" if others else "")],
             Fix(f"build on a base image for CUDA {branch.cuda} or older") if branch and cuda else None,
             drivers.install_driver(context, drivers.first_branch_with(context.matrix, cuda[1])) if cuda else None,
             Fix(f'if nothing in the image needs it, end the Dockerfile with ENV {name}=""'),

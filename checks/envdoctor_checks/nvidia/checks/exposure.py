@@ -74,7 +74,9 @@ def _unreachable(snapshot: Snapshot, nvidia: Nvidia, found: Obstacle | None) -> 
             return _no_libcuda(snapshot)
         case Obstacle.NODES_MISSING:
             evidence = [f"there is no /dev/{name}" for name in missing_nodes(snapshot, nvidia)]
-            summary = "create them on the host" + ", then start a new container" * bool(system_of(snapshot).container)
+            summary = "create them on the host" + (
+                ", then start a new container" if system_of(snapshot).container else ""
+            )
             fix = Fix(summary, (Manual("sudo nvidia-modprobe -u -c 0"),))
             return device_fault(snapshot, ID, "torch cannot use the GPU: device nodes are missing", evidence, fix)
         case Obstacle.NODES_CLOSED:

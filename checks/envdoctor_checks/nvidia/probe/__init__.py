@@ -17,10 +17,8 @@ from envdoctor.sdk.probing import probe as probe
 from envdoctor.sdk.tables import Matrix
 from envdoctor_checks.nvidia.probe import kernel
 from envdoctor_checks.nvidia.probe.libcuda import find_compat, probe_libcuda
-from envdoctor_checks.nvidia.probe.listing import UNNAMED, Device, Listing
-from envdoctor_checks.nvidia.probe.nvml import read_nvml
-from envdoctor_checks.nvidia.probe.smi import read_smi
-from envdoctor_checks.nvidia.probe.visibility import with_visibility
+from envdoctor_checks.nvidia.probe.listing import UNNAMED, Device, Listing, with_visibility
+from envdoctor_checks.nvidia.probe.nvml import read_nvml, read_smi
 
 
 def describe(examination: Examination) -> Nvidia:

@@ -1,10 +1,12 @@
 """Distributions that overwrite or hide one another within one folder."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from envdoctor.sdk.checking import CAPABILITIES, Context, Finding, Fix, Uninstall, check
 from envdoctor.sdk.facts import Claimant, Overlap, Packages, Snapshot, Unknown, known
-from envdoctor.sdk.versions import minor, release
+from envdoctor.sdk.tables import catalogue
+from envdoctor.sdk.versions import minor, release, satisfies
 from envdoctor_checks.packages.checks.common import (
     SYMPTOMS,
     blocked_by,
@@ -14,7 +16,8 @@ from envdoctor_checks.packages.checks.common import (
     tests_of,
     torch_import_faults,
 )
-from envdoctor_checks.packages.checks.rivals import is_special_build, listed_rivals, rightful
+
+_CUDA_MAJOR = re.compile(r"-cu(?:da)?(1\d)")
 
 
 @check(
@@ -159,3 +162,40 @@ def _fix(snapshot: Snapshot, keepers: list[Claimant], intruders: list[Claimant])
 
 def _listed(claimants: Sequence[Claimant]) -> str:
     return " and ".join(map(str, claimants)) if len(claimants) < 3 else f"{claimants[0]} and {len(claimants) - 1} more"
+
+
+def rightful(snapshot: Snapshot, claimants: Sequence[Claimant]) -> Claimant:
+    torch = known(snapshot.torch)
+    cuda = (torch.cuda or "").partition(".")[0] if torch else ""
+
+    def merit(claimant: Claimant) -> tuple[object, ...]:
+        content = [
+            each.name
+            for each in requirers(snapshot, claimant.name)
+            if (wanted := each.requirement_on(claimant.name)) and satisfies(claimant.version, wanted.specifier)
+        ]
+        major = _CUDA_MAJOR.search(claimant.name)
+        return (
+            "torch" in content,
+            major is not None and major[1] == cuda,
+            any(is_special_build(claimant, other) for other in claimants),
+            len(content),
+            -claimant.lost,
+            release(claimant.version),
+        )
+
+    return max(claimants, key=merit)
+
+
+def is_special_build(claimant: Claimant, plain: Claimant) -> bool:
+    """onnxruntime-gpu can stand in for onnxruntime, whoever requires that, but not the other way round."""
+    return claimant.name.startswith(f"{plain.name}-")
+
+
+def listed_rivals(packages: Packages) -> Iterator[tuple[str, list[Claimant]]]:
+    """Groups that overlap, each with the name of what they all provide."""
+    groups: dict[str, dict[str, Claimant]] = {}
+    for each in packages.distributions:
+        if provided := catalogue.files_shared_by(each.name):
+            groups.setdefault(provided, {}).setdefault(each.name, Claimant(each.name, each.version))
+    return ((provided, list(group.values())) for provided, group in groups.items() if len(group) > 1)

@@ -59,7 +59,10 @@ def _stray(snapshot: Snapshot, shadow: Shadow) -> Finding:
         "warning" if is_risk else "error",
         "inspected",
         f"`import {module}` gets {first.path}, not {real}",
-        (_route(shadow), f"it hides {shadow.hidden.path}" + ", which `import torch` needs" * (victim != module)),
+        (
+            _route(shadow),
+            f"it hides {shadow.hidden.path}" + (", which `import torch` needs" if victim != module else ""),
+        ),
         (off_path, renaming) if shadow.route == "pythonpath" else (renaming, off_path),
         blocks=() if is_risk else blocked_by((victim,)),
         # The other probes do not look in the working folder, so what they find is no symptom of this.

@@ -11,7 +11,7 @@ from envdoctor_checks.common.device_access import be_given_the_device, refusal, 
 from envdoctor_checks.common.devices import as_risk, names, system_of
 from envdoctor_checks.nvidia.checks.common import judged_gpus
 from envdoctor_checks.rocm import PCI_VENDOR
-from envdoctor_checks.rocm.checks.common import fault, rocm_torch
+from envdoctor_checks.rocm.checks.kernels import fault, rocm_torch
 from envdoctor_checks.rocm.facts import HIP_FILTERS, RUNTIME_FILTER, Rocm
 
 _DOCKER = "docker run --device /dev/kfd --device /dev/dri"
@@ -72,7 +72,7 @@ def _unreachable(snapshot: Snapshot, rocm: Rocm) -> Finding | None:
         fixes = be_given_the_device(system_of(snapshot), _DOCKER)
         return fault(snapshot, "gpu-not-exposed", title, map(refusal, withheld[:2]), *fixes)
     evidence = [f"{file.path} does not exist" for file in files if file.state == "missing"][:3]
-    evidence += [f"the kernel withholds {rocm.withheld} of the topology's nodes"] * bool(rocm.withheld)
+    evidence += [f"the kernel withholds {rocm.withheld} of the topology's nodes"] if rocm.withheld else []
     if system_of(snapshot).container:
         summary = "start the container with the devices (in Kubernetes, set a limit for amd.com/gpu)"
         fix = Fix(summary, (Manual(f"{_DOCKER} IMAGE"),))

@@ -6,8 +6,7 @@ from dataclasses import replace
 from envdoctor.sdk.checking import Context, Finding, Fix, check
 from envdoctor.sdk.facts import Gpu, Snapshot, known
 from envdoctor_checks.common.devices import as_risk, names
-from envdoctor_checks.rocm.checks.common import amd_gpus, fault, rocm_torch, use_only
-from envdoctor_checks.rocm.checks.kernels import Kernels
+from envdoctor_checks.rocm.checks.kernels import Kernels, amd_gpus, fault, rocm_torch, use_only
 from envdoctor_checks.rocm.checks.override import is_harmful, reported_target
 
 
@@ -38,10 +37,10 @@ def rocm_igpu(context: Context) -> Iterator[Finding]:
     if not unusable and (place or hidden):
         return
     evidence = [f"{integrated} is cuda:{place}, and {names(cards)} is {'hidden' if hidden else 'beside it'}"]
-    evidence += [f"torch {torch.version} has no kernels that run on {integrated.arch}"] * unusable
+    evidence += [f"torch {torch.version} has no kernels that run on {integrated.arch}"] if unusable else []
     title = "a program that uses every GPU will fail" if place else "work goes to the integrated GPU"
     firmware = Fix("if hiding it does not suffice, turn the integrated GPU off in the firmware")
-    finding = fault(snapshot, "rocm-igpu", title + ", and fails" * (unusable and not place), evidence)
+    finding = fault(snapshot, "rocm-igpu", title + (", and fails" if unusable and not place else ""), evidence)
     finding = replace(finding, fixes=(use_only(snapshot, cards), firmware))
     if not unusable:
         yield replace(as_risk(finding), explains=())

@@ -7,8 +7,7 @@ from envdoctor.sdk.checking import Context, Finding, Fix, UnsetVariable, check
 from envdoctor.sdk.facts import Gpu, Snapshot, Unknown
 from envdoctor_checks.common.devices import as_risk
 from envdoctor_checks.rocm.builds import stand_in
-from envdoctor_checks.rocm.checks.common import fault, override_of, rocm_torch, working_gpus
-from envdoctor_checks.rocm.checks.kernels import Kernels
+from envdoctor_checks.rocm.checks.kernels import Kernels, fault, override_of, rocm_torch, working_gpus
 from envdoctor_checks.rocm.facts import overridden_target
 
 ID = "rocm-gfx-override"

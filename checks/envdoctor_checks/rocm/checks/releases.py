@@ -1,17 +1,18 @@
-"""Parts of ROCm that do not belong together."""
+"""Parts of ROCm that do not belong together, or that WSL cannot use: it has /dev/dxg in place of /dev/kfd."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Finding, Fix, check
+from envdoctor.sdk.checking import Context, Finding, Fix, Manual, SetVariable, check
 from envdoctor.sdk.facts import Snapshot, Torch, known
 from envdoctor.sdk.versions import minor, release, release_of_variant, satisfies
-from envdoctor_checks.rocm.checks.common import fault, rocm_torch
-from envdoctor_checks.rocm.checks.kernels import amd_install
-from envdoctor_checks.rocm.checks.wsl import wsl_obstacles
-from envdoctor_checks.rocm.facts import Rocm
+from envdoctor_checks.rocm.checks.kernels import amd_install, fault, rocm_torch
+from envdoctor_checks.rocm.facts import Rocm, rocm_release
 
 ID = "rocm-version-mismatch"
+_DETECTION = "HSA_ENABLE_DXG_DETECTION"
+_DETECTS_UNASKED_FROM = (7, 13)
 
 
 @check(
@@ -76,3 +77,31 @@ def _other_compiler(torch: Torch, system_release: str) -> Iterator[Finding]:
             (Fix(f"install ROCm {own}, and point ROCM_PATH and ROCM_HOME at it"),),
             blocks=("build",),
         )
+
+
+def wsl_obstacles(snapshot: Snapshot, rocm: Rocm, torch: Torch) -> Iterator[Finding]:
+    """They are warnings until the smoke test finds no GPU."""
+    value = snapshot.variable(_DETECTION)
+    if rocm.wsl_runtimes:
+        finding = _hidden_runtime(snapshot, rocm.wsl_runtimes["wheel"], rocm.wsl_runtimes["system"])
+    elif rocm.uses_rocdxg and (value == "0" or (value != "1" and rocm_release(torch) < _DETECTS_UNASKED_FROM)):
+        evidence = [f"librocdxg is installed, but ROCm loads it only with {_DETECTION}=1"]
+        fix = Fix("let ROCm look for /dev/dxg", (SetVariable(_DETECTION, "1"),))
+        finding = fault(snapshot, "gpu-not-exposed", "under WSL, torch may not find the GPU", evidence, fix)
+    else:
+        return
+    yield replace(finding, severity="warning", blocks=())
+
+
+def _hidden_runtime(snapshot: Snapshot, wheel: str, system: str) -> Finding:
+    evidence = (
+        "WSL has no /dev/kfd, and needs an HSA runtime that uses /dev/dxg",
+        f"torch loads {wheel}, not {system}",
+    )
+    swap = Manual(shlex.join(["cp", "--remove-destination", system, wheel]))
+    fixes = (
+        Fix("give torch the system's HSA runtime", (swap,)),
+        Fix("install AMD's wheel for the system's ROCm from repo.radeon.com, and delete its libhsa-runtime64.so"),
+    )
+    title = "under WSL, torch's own HSA runtime may not find the GPU"
+    return fault(snapshot, "rocm-version-mismatch", title, evidence, *fixes)

@@ -6,9 +6,8 @@ from dataclasses import replace
 from envdoctor.sdk.checking import Context, Finding, NotChecked, check
 from envdoctor.sdk.facts import Gpu, known
 from envdoctor_checks.common.devices import as_risk, names
-from envdoctor_checks.rocm.checks.common import fault, override_of, rocm_torch, use_only, working_gpus
 from envdoctor_checks.rocm.checks.integrated import hidden_cards
-from envdoctor_checks.rocm.checks.kernels import Kernels
+from envdoctor_checks.rocm.checks.kernels import Kernels, fault, override_of, rocm_torch, use_only, working_gpus
 from envdoctor_checks.rocm.checks.override import is_harmful, reported_target
 
 
@@ -54,7 +53,7 @@ def rocm_gfx_unsupported(context: Context) -> Iterator[Finding]:
 def _no_kernels(kernels: Kernels, gpus: list[Gpu], target: str, reason: str) -> Finding:
     snapshot = kernels.context.snapshot
     variable, value = override_of(snapshot, gpus[0])
-    evidence = [reason, *[f"{variable}={value} makes it report {target}"] * (target != gpus[0].arch)]
+    evidence = [reason, *([f"{variable}={value} makes it report {target}"] if target != gpus[0].arch else [])]
     title = f"torch has no kernels for {names(gpus)}"
     finding = fault(snapshot, "rocm-gfx-unsupported", title, evidence, *kernels.remedies(gpus[0], variable))
     return replace(finding, subjects=("torch",), basis=finding.basis if known(kernels.torch.archs) else "documented")

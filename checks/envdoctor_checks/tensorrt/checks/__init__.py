@@ -7,10 +7,9 @@ from envdoctor.sdk.checking import Context, Finding, Fix, Install, Uninstall, ch
 from envdoctor.sdk.facts import Packages, known
 from envdoctor.sdk.tables import driver_for_cuda, machine_of
 from envdoctor.sdk.versions import is_older, release
-from envdoctor_checks.loader.checks.demands import Demand, demands
+from envdoctor_checks.loader.checks.requirements import Demand, demands
 from envdoctor_checks.nvidia.checks.common import judged_gpus
-from envdoctor_checks.tensorrt.checks.pairing import against_torch
-from envdoctor_checks.tensorrt.checks.stack import ID, PART, Stack, cuda_of
+from envdoctor_checks.tensorrt.checks.stack import ID, PART, Stack, against_torch, cuda_of
 
 _SUPPORT_MATRIX = "https://docs.nvidia.com/deeplearning/tensorrt/latest/getting-started/support-matrix.html"
 
@@ -101,7 +100,7 @@ def _against_driver(stack: Stack) -> Iterator[Finding]:
         yield stack.fault(
             f"TensorRT cannot use the GPU: driver {driver} is too old for its CUDA {cuda} build",
             (f"{part} is installed, and CUDA {cuda} needs driver {floor} or newer",),
-            *[Fix(f"install TensorRT's build for CUDA {older}", steps)] * (older == "12"),
+            *([Fix(f"install TensorRT's build for CUDA {older}", steps)] if older == "12" else []),
             Fix(f"install driver {floor} or newer"),
             imports=True,
         )

@@ -120,7 +120,7 @@ def _get_toolkit(snapshot: Snapshot, toolchain: Toolchain, cuda: str) -> Fix:
         home = max(usable, key=lambda folder: (usable[folder] == cuda, release(usable[folder])))
         return Fix(f"use the CUDA {usable[home]} toolkit that is installed", (SetVariable("CUDA_HOME", home),))
     if python and python.kind == "conda" and python.prefix and release(cuda) >= (12,):
-        home = python.prefix + "\\Library" * bool(system and system.os == "windows")
+        home = python.prefix + ("\\Library" if system and system.os == "windows" else "")
         steps = (InstallWithConda((f"cuda-toolkit={cuda}",)), SetVariable("CUDA_HOME", home))
         return Fix(f"install the CUDA {cuda} toolkit into the conda environment", steps)
     image = ", or start from a -devel image" if system and system.container else ""

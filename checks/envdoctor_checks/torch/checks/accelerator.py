@@ -6,7 +6,7 @@ from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, NotChecke
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, known, source_build
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import BACKENDS, is_other_vendors
-from envdoctor_checks.common.certainty import basis
+from envdoctor_checks.common import basis
 from envdoctor_checks.common.devices import for_each_runtime
 
 _NEEDING_A_GPU = tuple(

@@ -106,5 +106,5 @@ def _failures_that_say(snapshot: Snapshot, *phrases: str) -> tuple[str, ...]:
         result.key
         for result in snapshot.smoke
         if result.outcome == "failed"
-        and any(phrase in result.detail + result.output * (result.key == _ROUND_TRIP) for phrase in phrases)
+        and any(phrase in result.detail + (result.output if result.key == _ROUND_TRIP else "") for phrase in phrases)
     )

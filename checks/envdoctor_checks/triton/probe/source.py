@@ -45,7 +45,7 @@ class NvidiaBackend:
     def gpu_name(self, capability: int) -> str:
         """The architecture as Triton spells it for ptxas."""
         specific = capability >= 90 if self.knows_blackwell else capability == 90 and self.writes_version
-        return f"sm_{capability}" + "a" * specific
+        return f"sm_{capability}" + ("a" if specific else "")
 
     def program(self, capability: int) -> str | Unknown:
         chooser = definition(self.text, "get_ptxas") or ""
