@@ -80,7 +80,7 @@ _LOOKS_UP = ("__getattr__", "__getattribute__", "_get_module")
 
 
 @frozen
-class Installed:
+class PackageOwners:
     """What is known of the environment in which the exception was raised."""
 
     names: Collection[str]
@@ -95,7 +95,7 @@ def is_standard(module: str) -> bool:
     return top in STANDARD_MODULES or _STANDARD_ELSEWHERE.fullmatch(top) is not None
 
 
-def attribute(chain: Sequence[Raised], installed: Installed) -> Blame:
+def attribute(chain: Sequence[Raised], installed: PackageOwners) -> Blame:
     """`chain` begins with the exception that ended the program."""
     related = _rewrapped(chain)
     for reader in (_numpy_abi, _loader, _missing_module, _missing_name, _wrong_call, _syntax, _refusal):
@@ -160,11 +160,11 @@ def _caller(frames: Sequence[Frame]) -> Frame | None:
     return None
 
 
-def _numpy_abi(error: Raised, _installed: Installed) -> Blame | None:
+def _numpy_abi(error: Raised, _installed: PackageOwners) -> Blame | None:
     return _blame("numpy-abi", error, "numpy") if _NUMPY_ABI.search(error.message) else None
 
 
-def _loader(error: Raised, _installed: Installed) -> Blame | None:
+def _loader(error: Raised, _installed: PackageOwners) -> Blame | None:
     if _DRIVER_LIBRARY.search(error.message) and _NO_LIBRARY.search(error.message):
         return _loaded_by(_blame("needs-gpu", error), error)
     if found := _NO_LIBRARY.search(error.message):
@@ -179,7 +179,7 @@ def _loaded_by(blame: Blame, error: Raised) -> Blame:
     return replace(blame, asker=frame.package, path=frame.path, line=frame.line) if frame and frame.package else blame
 
 
-def _missing_module(error: Raised, installed: Installed) -> Blame | None:
+def _missing_module(error: Raised, installed: PackageOwners) -> Blame | None:
     if found := _NO_METADATA.search(error.message):
         name = canonical_name(found[1] or found[2])
         return None if name in installed.names else _loaded_by(_blame("absent", error, name), error)
@@ -192,7 +192,7 @@ def _missing_module(error: Raised, installed: Installed) -> Blame | None:
     return _blame("python", error, None, module) if is_standard(module) else _blame("absent", error, known, module)
 
 
-def _missing_name(error: Raised, installed: Installed) -> Blame | None:
+def _missing_name(error: Raised, installed: PackageOwners) -> Blame | None:
     last = error.frames[-1] if error.frames else Frame("")
     if found := _NO_NAME.search(error.message):
         name, module = found.groups()
@@ -209,18 +209,18 @@ def _missing_name(error: Raised, installed: Installed) -> Blame | None:
     return None
 
 
-def _wrong_call(error: Raised, installed: Installed) -> Blame | None:
+def _wrong_call(error: Raised, installed: PackageOwners) -> Blame | None:
     found = _WRONG_CALL.match(error.message) if error.type == "TypeError" else None
     if found and (provider := installed.owner_of(error.module)):
         return _blame("call", error, provider, error.module, found[1])
     return None
 
 
-def _syntax(error: Raised, _installed: Installed) -> Blame | None:
+def _syntax(error: Raised, _installed: PackageOwners) -> Blame | None:
     return _blame("python", error) if error.type in ("SyntaxError", "IndentationError", "TabError") else None
 
 
-def _refusal(error: Raised, installed: Installed) -> Blame | None:
+def _refusal(error: Raised, installed: PackageOwners) -> Blame | None:
     """An error in a package's own words that names another package: for its version, or because it is absent."""
     if error.frames and error.frames[-1].code and not is_deliberate(error):
         return None
@@ -247,7 +247,7 @@ def _refusal(error: Raised, installed: Installed) -> Blame | None:
     return _blame("absent", error, provider) if provider else None
 
 
-def _by_its_words(related: Sequence[Raised], installed: Installed) -> Blame:
+def _by_its_words(related: Sequence[Raised], installed: PackageOwners) -> Blame:
     error = related[-1]
     raiser = error.frames[-1].package if error.frames else None
     caller = _caller(error.frames)

@@ -25,7 +25,7 @@ from envdoctor.probes.interpreter import describe_interpreter
 
 if TYPE_CHECKING:
     from envdoctor.fixes.advice import Advisor
-    from envdoctor.fixes.commands import Speller
+    from envdoctor.fixes.commands import CommandWriter
 
 
 @frozen
@@ -73,25 +73,27 @@ class Doctor:
 
     def advisor(self, report: Report, request: Request | None = None, keep: Sequence[str] = ()) -> "Advisor":
         from envdoctor.fixes.advice import Advisor
-        from envdoctor.fixes.commands import Speller
+        from envdoctor.fixes.commands import CommandWriter
         from envdoctor.fixes.planner import Planner
-        from envdoctor.fixes.untrusted import wary_speller
-        from envdoctor.fixes.verification import Trials
+        from envdoctor.fixes.untrusted import untrusted_writer
+        from envdoctor.fixes.verification import Verifier
 
         def probe_again(changes: Mapping[str, str | None]) -> Snapshot:
             assert request is not None
             return self.examine(replace(request.with_variables(changes), depth="quick"))
 
-        trials = Trials(self.matrix, self.judge, probe_again if request else None, keep)
+        verifier = Verifier(self.matrix, self.judge, probe_again if request else None, keep)
         if request:
             program = request.program
             flags = [("--import", name) for name in program.local_modules] + [
                 ("--source", path) for path in program.sources
             ]
-            speller = replace(_speller_here(report.snapshot, request.host), flags=sum(flags, ()))
+            writer = replace(_writer_here(report.snapshot, request.host), flags=sum(flags, ()))
         else:
-            speller = Speller.of(report.snapshot) if self.trusting else wary_speller(report.snapshot, self.judge)
-        return Advisor(Planner(report, trials), speller)
+            writer = (
+                CommandWriter.of(report.snapshot) if self.trusting else untrusted_writer(report.snapshot, self.judge)
+            )
+        return Advisor(Planner(report, verifier), writer)
 
 
 def program_of(modules: Sequence[str], sources: Sequence[str], configured: Configuration | None = None) -> Program:
@@ -146,17 +148,17 @@ def examination_of(request: Request, matrix: Matrix, progress: Progress = lambda
     )
 
 
-def _speller_here(snapshot: Snapshot, host: Host) -> "Speller":
+def _writer_here(snapshot: Snapshot, host: Host) -> "CommandWriter":
     """For an environment that is at hand, with the manager that owns it."""
-    from envdoctor.fixes.commands import Speller
+    from envdoctor.fixes.commands import CommandWriter
     from envdoctor.fixes.installers import Installer
     from envdoctor.probes.own_command import for_the_user
     from envdoctor.probes.project import conda_records, find_project
 
-    speller = Speller.of(snapshot)
-    python = speller.installer.python
+    writer = CommandWriter.of(snapshot)
+    python = writer.installer.python
     return replace(
-        speller,
+        writer,
         installer=Installer.of(snapshot, conda_records(host, python)),
         program=for_the_user(host),
         project=find_project(host, snapshot),

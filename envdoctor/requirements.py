@@ -56,7 +56,7 @@ _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no
 
 
 @frozen
-class Place:
+class FileLine:
     file: str
     # The first, where backslashes continue a line.
     line: int
@@ -67,7 +67,7 @@ class Place:
 
 @frozen
 class Entry:
-    place: Place
+    place: FileLine
     # Canonical. None for a folder or an archive, whose name only a build would tell.
     name: str | None
     # A wheel's file name gives `==` and its version.
@@ -90,27 +90,27 @@ class Entry:
 class Source:
     """A place where pip looks for packages."""
 
-    place: Place
+    place: FileLine
     option: Literal["--index-url", "--extra-index-url", "--find-links", "--no-index"]
     # It may hold a password.
     url: str = ""
 
 
 @frozen
-class Problem:
-    place: Place
+class UnreadLine:
+    place: FileLine
     # It never quotes the line, which may hold a secret.
     reason: str
 
 
 @frozen
 class Include:
-    place: Place
+    place: FileLine
     path: str
     constraint: bool
 
 
-Item = Entry | Source | Problem | Include
+Item = Entry | Source | UnreadLine | Include
 
 
 @dataclass
@@ -120,7 +120,7 @@ class Requirements:
     entries: list[Entry] = field(default_factory=list)
     # Those in force at the end. With no `--index-url` or `--no-index` among them, PyPI is one more.
     sources: list[Source] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[UnreadLine] = field(default_factory=list)
 
 
 def has_usual_name(path: str) -> bool:
@@ -150,7 +150,7 @@ class _Reader:
                 self.found.entries.append(replace(item, constraint=constraint))
             elif isinstance(item, Source):
                 self._add_source(item)
-            elif isinstance(item, Problem):
+            elif isinstance(item, UnreadLine):
                 self.found.problems.append(item)
             else:
                 self._follow(item, ancestors)
@@ -176,7 +176,7 @@ class _Reader:
             data = self._contents(path)
         except (OSError, ValueError) as error:
             why = f"{os.path.basename(path)}: {error.strerror}" if isinstance(error, OSError) else error
-            self.found.problems.append(Problem(include.place, f"the file that it includes cannot be read: {why}"))
+            self.found.problems.append(UnreadLine(include.place, f"the file that it includes cannot be read: {why}"))
         else:
             self.add(data, os.path.normpath(path), (*ancestors, os.path.realpath(path)), constraint=include.constraint)
 
@@ -196,15 +196,15 @@ def parse_requirements(text: str, file: str, variables: Mapping[str, str]) -> It
     """What one text holds, in order. Includes are not followed."""
     for number, written in _logical_lines(text):
         line = _VARIABLE.sub(lambda found: variables.get(found[1]) or found[0], written)
-        place = Place(file, number)
+        place = FileLine(file, number)
         try:
             yield from _parse_line(line, place)
         except optparse.OptParseError:
-            yield Problem(place, "pip has no such option, or its value is missing")
+            yield UnreadLine(place, "pip has no such option, or its value is missing")
         # packaging's errors are all ValueErrors.
         except (ValueError, RecursionError):
             unset = _VARIABLE.search(line)
-            yield Problem(place, f"{unset[1]} is not set" if unset else "pip would not take it for a requirement")
+            yield UnreadLine(place, f"{unset[1]} is not set" if unset else "pip would not take it for a requirement")
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -222,7 +222,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         pieces.clear()
 
 
-def _parse_line(line: str, place: Place) -> Iterator[Item]:
+def _parse_line(line: str, place: FileLine) -> Iterator[Item]:
     if len(line) > _LONGEST_LINE:
         raise InvalidRequirement("too long")
     requirement, *rest = _FIRST_OPTION.split(line, maxsplit=1)
@@ -267,7 +267,7 @@ def _options(text: str) -> dict[str, list[str]]:
     return {name: value for name, value in vars(values).items() if value}
 
 
-def _entry(text: str, place: Place, *, is_editable: bool = False) -> Entry:
+def _entry(text: str, place: FileLine, *, is_editable: bool = False) -> Entry:
     """Raises ValueError for what pip would refuse. Whether a path exists is not asked: it may only exist in a build."""
     is_url = _URL.match(text) is not None
     # A URL may have a semicolon of its own.

@@ -13,7 +13,7 @@ from envdoctor.model.fact import Unknown
 from envdoctor.model.finding import Severity
 from envdoctor.model.gpu import Target
 from envdoctor.model.report import SCHEMA_VERSION, Policy, Status
-from envdoctor.model.smoke import Outcome
+from envdoctor.model.smoke import SmokeOutcome
 from envdoctor.model.snapshot import Crash, Snapshot
 from envdoctor.render.catalogue import catalogue_markdown
 from envdoctor_checks import PLUGIN
@@ -109,7 +109,7 @@ def report_schema() -> Schema:
         "groups": array(
             record(nodes=texts, summary=report["properties"]["summary"], differences=tuple[Deviation, ...])
         ),
-        "all_reduce": {"anyOf": [record(backend=str, outcome=Outcome, detail=str), {"type": "null"}]},
+        "all_reduce": {"anyOf": [record(backend=str, outcome=SmokeOutcome, detail=str), {"type": "null"}]},
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

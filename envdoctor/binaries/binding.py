@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from envdoctor.binaries.elf import ElfFile, VersionNeed
+from envdoctor.binaries.dynamic import VersionNeed
+from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import MissingVersions, UndefinedSymbols
 from envdoctor.binaries.reading import ElfError
-from envdoctor.binaries.search import Library
+from envdoctor.binaries.search import FoundLibrary
 from envdoctor.binaries.symbols import Reference, gnu_hash
 
 
-def missing_versions(library: Library, by_name: Mapping[str, Library]) -> Iterator[MissingVersions]:
+def missing_versions(library: FoundLibrary, by_name: Mapping[str, FoundLibrary]) -> Iterator[MissingVersions]:
     missing: dict[str, list[str]] = {}
     for need in library.file.versions_needed.values():
         provider = by_name.get(need.library)
@@ -24,11 +25,11 @@ def missing_versions(library: Library, by_name: Mapping[str, Library]) -> Iterat
 class Binder:
     """Binds the libraries of one dlopen. They share a scope, so a symbol that one has found is settled for all."""
 
-    def __init__(self, scope: Sequence[Library], by_name: Mapping[str, Library], *, lazy: bool) -> None:
+    def __init__(self, scope: Sequence[FoundLibrary], by_name: Mapping[str, FoundLibrary], *, lazy: bool) -> None:
         self._scope, self._by_name, self._lazy = [library.file for library in scope], by_name, lazy
         self._settled: set[tuple[bytes, VersionNeed | None]] = set()
 
-    def undefined(self, library: Library, assumed: tuple[bytes, ...]) -> Iterator[UndefinedSymbols]:
+    def undefined(self, library: FoundLibrary, assumed: tuple[bytes, ...]) -> Iterator[UndefinedSymbols]:
         """Raises `ElfError` if the library's own tables are malformed."""
         wanted: dict[VersionNeed | None, dict[bytes, Reference]] = {}
         for reference in library.file.symbols.undefined_except(assumed):
@@ -43,7 +44,7 @@ class Binder:
                 if names:
                     yield UndefinedSymbols(library.path, names, *((need.version, need.library) if need else ()))
 
-    def _lacking(self, library: Library, need: VersionNeed | None, names: list[bytes]) -> list[bytes]:
+    def _lacking(self, library: FoundLibrary, need: VersionNeed | None, names: list[bytes]) -> list[bytes]:
         version = need.version if need else None
         pending = [(gnu_hash(name), name, version) for name in names]
         for file in self._likeliest_first(library, need):
@@ -58,7 +59,7 @@ class Binder:
         self._settled.update((name, need) for name in set(names).difference(lacking))
         return lacking
 
-    def _likeliest_first(self, library: Library, need: VersionNeed | None) -> Iterator[ElfFile]:
+    def _likeliest_first(self, library: FoundLibrary, need: VersionNeed | None) -> Iterator[ElfFile]:
         """Only whether a symbol exists matters, not which definition wins, so the order is ours to choose."""
         names = [need.library] if need else library.file.needed
         likely = [self._by_name[name].file for name in names if name in self._by_name]

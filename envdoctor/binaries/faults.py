@@ -65,4 +65,4 @@ class UndefinedSymbols:
         return f"{self.needed_by}: undefined symbol: {self.symbols[0]}{version}"
 
 
-Fault: TypeAlias = LibraryNotFound | UnusableFile | ExecutableStack | MissingVersions | UndefinedSymbols
+LoaderFault: TypeAlias = LibraryNotFound | UnusableFile | ExecutableStack | MissingVersions | UndefinedSymbols

@@ -7,37 +7,37 @@ from dataclasses import field, replace
 
 from envdoctor.binaries.binding import Binder, missing_versions
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import ExecutableStack, Fault, UnusableFile
+from envdoctor.binaries.faults import ExecutableStack, LoaderFault, UnusableFile
 from envdoctor.binaries.reading import ElfError
-from envdoctor.binaries.search import Files, LdCache, Library, Search
+from envdoctor.binaries.search import Files, FoundLibrary, LdCache, LibrarySearch
 from envdoctor.frozen import frozen
 
 _STRICT_STACK_SINCE = (2, 41)
 
 
 @frozen
-class Outcome:
+class LoadOutcome:
     """What one dlopen comes to."""
 
     # After a failure, the process as it was: the loader takes everything back.
     process: "Process"
     # All of the first kind that the loader meets (files, then versions, then symbols); it would name only one.
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[LoaderFault, ...] = ()
     # The library and all that it needs, breadth first, as far as they were found. Also after a failure.
-    scope: tuple[Library, ...] = ()
+    scope: tuple[FoundLibrary, ...] = ()
 
-    def library(self, name: str) -> Library | None:
+    def library(self, name: str) -> FoundLibrary | None:
         return next((library for library in self.scope if name in (library.name, library.file.soname)), None)
 
 
 @frozen
 class Process:
-    search: Search
+    search: LibrarySearch
     # In load order.
-    libraries: tuple[Library, ...] = ()
+    libraries: tuple[FoundLibrary, ...] = ()
     # By every name that a later request would match: sonames, and what was asked for.
-    by_name: Mapping[str, Library] = field(default_factory=dict)
-    global_scope: tuple[Library, ...] = ()
+    by_name: Mapping[str, FoundLibrary] = field(default_factory=dict)
+    global_scope: tuple[FoundLibrary, ...] = ()
     refuses_executable_stack: bool = False
 
     def read(self, path: str) -> ElfFile | ElfError:
@@ -50,10 +50,10 @@ class Process:
         *,
         make_global: bool = False,
         lazy: bool = False,
-        caller: Library | None = None,
+        caller: FoundLibrary | None = None,
         check_symbols: bool = True,
         assumed: tuple[bytes, ...] = (),
-    ) -> Outcome:
+    ) -> LoadOutcome:
         """dlopen a path, or a name that is searched for on behalf of `caller`. The defaults are those of `import`.
 
         Symbols that start with one of `assumed` are taken to exist.
@@ -61,18 +61,20 @@ class Process:
         mapping = Mapper(self)
         root = mapping.add(name, caller or self.search.program, None)
         scope = mapping.closure([root] if root else [])
-        faults: list[Fault] = mapping.faults or [
+        faults: list[LoaderFault] = mapping.faults or [
             fault for library in mapping.added for fault in missing_versions(library, mapping.by_name)
         ]
         if check_symbols and not faults:
             faults = self._bind(mapping, scope, lazy, assumed)
         if faults:
-            return Outcome(self, tuple(faults), scope)
-        return Outcome(mapping.process(scope if make_global else ()), (), scope)
+            return LoadOutcome(self, tuple(faults), scope)
+        return LoadOutcome(mapping.process(scope if make_global else ()), (), scope)
 
-    def _bind(self, mapping: "Mapper", scope: Sequence[Library], lazy: bool, assumed: tuple[bytes, ...]) -> list[Fault]:
+    def _bind(
+        self, mapping: "Mapper", scope: Sequence[FoundLibrary], lazy: bool, assumed: tuple[bytes, ...]
+    ) -> list[LoaderFault]:
         binder = Binder([*self.global_scope, *scope], mapping.by_name, lazy=lazy)
-        faults: list[Fault] = []
+        faults: list[LoaderFault] = []
         for library in reversed(mapping.added):
             try:
                 faults += binder.undefined(library, assumed)
@@ -88,19 +90,19 @@ class Mapper:
         self._process = process
         self._by_file = {library.file: library for library in process.libraries}
         self.by_name = dict(process.by_name)
-        self.added: list[Library] = []
-        self.faults: list[Fault] = []
+        self.added: list[FoundLibrary] = []
+        self.faults: list[LoaderFault] = []
 
-    def add(self, name: str, asker: Library, parent: Library | None) -> Library | None:
+    def add(self, name: str, asker: FoundLibrary, parent: FoundLibrary | None) -> FoundLibrary | None:
         if name in self.by_name:
             return self.by_name[name]
         found = self._process.search.find(name, asker, parent)
-        if not isinstance(found, Library):
+        if not isinstance(found, FoundLibrary):
             self.faults.append(found)
             return None
         return self.adopt(found)
 
-    def adopt(self, found: Library) -> Library:
+    def adopt(self, found: FoundLibrary) -> FoundLibrary:
         """A file that is there already, under whatever name, is not loaded again."""
         library = self.by_name[found.name] = self._by_file.setdefault(found.file, found)
         if library is found:
@@ -110,7 +112,7 @@ class Mapper:
                 self.faults.append(ExecutableStack(found.name, found.needed_by, found.path))
         return library
 
-    def closure(self, roots: Sequence[Library]) -> tuple[Library, ...]:
+    def closure(self, roots: Sequence[FoundLibrary]) -> tuple[FoundLibrary, ...]:
         scope, seen = list(roots), set(roots)
         for library in scope:
             for name in library.file.needed:
@@ -120,7 +122,7 @@ class Mapper:
                     scope.append(needed)
         return tuple(scope)
 
-    def process(self, made_global: Sequence[Library]) -> Process:
+    def process(self, made_global: Sequence[FoundLibrary]) -> Process:
         return replace(
             self._process,
             libraries=(*self._process.libraries, *self.added),
@@ -138,25 +140,25 @@ def start(
     cache: LdCache,
     preloads: str = "",
     last_resort: Sequence[str] = (),
-) -> Outcome:
+) -> LoadOutcome:
     """`preloads` is the text of /etc/ld.so.preload. Symbols are not bound: the program is known to run."""
-    main = Library(program.path, os.path.realpath(program.path), program)
+    main = FoundLibrary(program.path, os.path.realpath(program.path), program)
     loader_folder = os.path.dirname(os.path.realpath(program.interpreter or "/lib64/ld.so"))
     lib = loader_folder.removeprefix("/usr").lstrip("/")
     folders = (*_default_folders(loader_folder, lib), *last_resort)
-    search = Search(files, main, cache, environ.get("LD_LIBRARY_PATH", ""), lib, folders)
+    search = LibrarySearch(files, main, cache, environ.get("LD_LIBRARY_PATH", ""), lib, folders)
     mapper = Mapper(Process(search))
     roots = [mapper.adopt(main)]
     for name in preload_entries(f"{environ.get('LD_PRELOAD', '')} {preloads}"):
         # One that cannot be loaded draws only a warning.
-        if isinstance(found := search.find(name, main, None), Library):
+        if isinstance(found := search.find(name, main, None), FoundLibrary):
             roots.append(mapper.adopt(replace(found, route="LD_PRELOAD", found_through=None)))
     if program.interpreter and isinstance(loader := files.read(program.interpreter), ElfFile):
-        mapper.adopt(Library(program.interpreter, program.interpreter, loader))
+        mapper.adopt(FoundLibrary(program.interpreter, program.interpreter, loader))
     scope = mapper.closure(roots)
     executable = _forces_executable_stack(environ) or any(library.file.executable_stack for library in scope)
     process = replace(mapper.process(scope), refuses_executable_stack=glibc >= _STRICT_STACK_SINCE and not executable)
-    return Outcome(process, tuple(mapper.faults), scope)
+    return LoadOutcome(process, tuple(mapper.faults), scope)
 
 
 def preload_entries(value: str) -> list[str]:

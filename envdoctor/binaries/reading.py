@@ -20,7 +20,7 @@ class Unopenable(ElfError):
     """Absent or forbidden: the loader goes on searching."""
 
 
-class Foreign(ElfError):
+class ForeignBinary(ElfError):
     """For another kind of machine: the loader goes on searching."""
 
 

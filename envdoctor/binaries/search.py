@@ -5,18 +5,17 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import LibraryNotFound, UnusableFile
-from envdoctor.binaries.reading import ElfError, Foreign, Malformed, open_file
+from envdoctor.binaries.reading import ElfError, ForeignBinary, Malformed, open_file
 from envdoctor.frozen import frozen
+from envdoctor.model.loading import Route
 
 _MAGIC = b"glibc-ld.so.cache1.1"
 _HEADER_SIZE = 48
 _ENTRY = struct.Struct("<4xII4xQ")
 _LARGEST = 16 * 1024 * 1024
-Route = Literal["path", "LD_PRELOAD", "RPATH", "LD_LIBRARY_PATH", "RUNPATH", "ld.so.cache", "default"]
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
 
@@ -49,17 +48,17 @@ class LdCache:
 
 
 @dataclass(frozen=True, eq=False)
-class Library:
+class FoundLibrary:
     """A file in a process, and how it came there."""
 
     # What was asked for: a DT_NEEDED entry, or dlopen's argument.
     name: str
-    # As the loader spells it: links and `..` are not resolved.
+    # As the loader writes it: links and `..` are not resolved.
     path: str
     file: ElfFile
     route: Route = "path"
     # Whose DT_NEEDED brought it in.
-    parent: "Library | None" = None
+    parent: "FoundLibrary | None" = None
     # The path of the file whose RPATH or RUNPATH found it.
     found_through: str | None = None
 
@@ -86,9 +85,9 @@ class Files:
 
 
 @frozen
-class Search:
+class LibrarySearch:
     files: Files
-    program: Library
+    program: FoundLibrary
     cache: LdCache
     library_path: str = ""
     # What `$LIB` stands for.
@@ -96,23 +95,25 @@ class Search:
     default_folders: tuple[str, ...] = ()
     _expanded: dict[tuple[str, str], list[str]] = field(default_factory=dict, init=False)
 
-    def find(self, name: str, asker: Library, parent: Library | None) -> Library | LibraryNotFound | UnusableFile:
+    def find(
+        self, name: str, asker: FoundLibrary, parent: FoundLibrary | None
+    ) -> FoundLibrary | LibraryNotFound | UnusableFile:
         needed_by = parent.path if parent else None
         searched, foreign = [], None
         for path, route, through in self.candidates(name, asker):
             file = self.files.read(path)
             if isinstance(file, ElfFile):
                 if file.machine == self.program.file.machine:
-                    return Library(name, path, file, route, parent, through)
-                file = Foreign(f"is built for {file.machine}, not {self.program.file.machine}")
+                    return FoundLibrary(name, path, file, route, parent, through)
+                file = ForeignBinary(f"is built for {file.machine}, not {self.program.file.machine}")
             if isinstance(file, Malformed):
                 return UnusableFile(name, needed_by, path, str(file))
-            if isinstance(file, Foreign):
+            if isinstance(file, ForeignBinary):
                 foreign = foreign or UnusableFile(name, needed_by, path, str(file), wrong_machine=True)
             searched.append(os.path.normpath(os.path.dirname(path)))
         return foreign or LibraryNotFound(name, needed_by, tuple(dict.fromkeys(searched)))
 
-    def candidates(self, name: str, asker: Library) -> Iterator[tuple[str, Route, str | None]]:
+    def candidates(self, name: str, asker: FoundLibrary) -> Iterator[tuple[str, Route, str | None]]:
         """Every path that would be tried, with its route and the file whose tag names it."""
         if "/" in name:
             yield self._substitute(name, asker), "path", None
@@ -130,16 +131,16 @@ class Search:
         for folder in () if asker.file.skips_default_folders else self.default_folders:
             yield f"{folder}/{name}", "default", None
 
-    def _rpath_holders(self, asker: Library) -> Iterator[Library]:
+    def _rpath_holders(self, asker: FoundLibrary) -> Iterator[FoundLibrary]:
         """An RPATH is inherited from every library up the chain and from the program, but a RUNPATH turns that off."""
         if asker.file.runpath is None:
-            holder: Library | None = asker
+            holder: FoundLibrary | None = asker
             while holder and holder is not self.program:
                 yield holder
                 holder = holder.parent
             yield self.program
 
-    def folders(self, entries: str | None, holder: Library) -> list[str]:
+    def folders(self, entries: str | None, holder: FoundLibrary) -> list[str]:
         """A search path's folders. An empty entry is the working folder."""
         if not entries:
             return []
@@ -148,6 +149,6 @@ class Search:
             self._expanded[key] = [self._substitute(entry, holder) or "." for entry in entries.split(":")]
         return self._expanded[key]
 
-    def _substitute(self, text: str, holder: Library) -> str:
+    def _substitute(self, text: str, holder: FoundLibrary) -> str:
         values = {"ORIGIN": os.path.dirname(holder.path), "LIB": self.lib, "PLATFORM": self.program.file.machine}
         return _TOKEN.sub(lambda token: values[token[1] or token[2]], text)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from envdoctor.binaries.elf import Dynamic, Tag, VersionNeed
+from envdoctor.binaries.dynamic import Dynamic, Tag, VersionNeed
 from envdoctor.binaries.reading import Malformed, OpenFile
 
 _ENTRY = 24
@@ -93,7 +93,7 @@ class Symbols:
         )
 
     def exported(self) -> list[bytes]:
-        """Every defined name. For a large library this is far dearer than `lacking`."""
+        """Every defined name. For a large library this is far slower than `lacking`."""
         return [self._name(at) for at in range(len(self._names)) if self._is_definition(at)]
 
     def lacking(self, wanted: Iterable[tuple[int, bytes, str | None]]) -> list[tuple[int, bytes, str | None]]:

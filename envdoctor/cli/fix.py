@@ -53,10 +53,10 @@ def run(args: argparse.Namespace) -> int:
     with progress_display(wanted=not args.quick) as progress:
         report = doctor.judge(doctor.examine(request, progress))
     report, plans = plans_for(args, doctor, request, report)
-    speller = doctor.advisor(report, request).speller
+    writer = doctor.advisor(report, request).writer
 
     def commands_for(shell: Posix) -> tuple[str, ...]:
-        return replace(speller, shell=shell, unattended=True).spell(plans[0].steps)
+        return replace(writer, shell=shell, unattended=True).write(plans[0].steps)
 
     emit(
         args,

@@ -14,7 +14,7 @@ from envdoctor.cli.progress import progress_display
 from envdoctor.cli.trials import plans_for
 from envdoctor.diagnosis import Request
 from envdoctor.errors import UsageError
-from envdoctor.fixes.commands import Speller
+from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.projects.change import ProjectChange
 from envdoctor.model.fix import InstallWithConda, Manual, Patch, Run, SetVariable, Step, UnsetVariable
 from envdoctor.model.plan import Outcome, Plan
@@ -105,9 +105,9 @@ class _Command:
         first = replace(self._request, depth="quick") if args.undo or args.patch else self._request
         self._report = self._judge(first)
         self._advisor = self._doctor.advisor(self._report, self._request)
-        speller = self._advisor.speller
-        self._environment = Environment(speller.installer.python, self._request.host)
-        self._runner = Runner(self._environment, speller.installer, self._say, speller.shell.command)
+        writer = self._advisor.writer
+        self._environment = Environment(writer.installer.python, self._request.host)
+        self._runner = Runner(self._environment, writer.installer, self._say, writer.shell.command)
         self.diff: list[str] = []
 
     def run(self) -> None:
@@ -127,9 +127,9 @@ class _Command:
         # The undo that is offered after an --apply must not be that of another, finished repair.
         if self._args.apply and not outcome.changed and entries[-1].finished:
             return
-        speller = self._advisor.speller
-        outcome.undo = speller.shell.command(
-            [*speller.program, "fix", "--undo", "--python", self._environment.executable]
+        writer = self._advisor.writer
+        outcome.undo = writer.shell.command(
+            [*writer.program, "fix", "--undo", "--python", self._environment.executable]
         )
         if outcome.result == "undone":
             outcome.notes.append(f"earlier repairs that are still in place: {len(entries)}")
@@ -142,16 +142,16 @@ class _Command:
         if not repairer.has_patch_to_make:
             self._outcome.notes.append("this Triton's ptx_get_version is right already, so it is left alone")
         elif not self._args.apply:
-            self._outcome.notes.append(f"nothing was changed; to patch it: {self._advisor.speller.spell(steps)[0]}")
+            self._outcome.notes.append(f"nothing was changed; to patch it: {self._advisor.writer.write(steps)[0]}")
             self._outcome.check = self._advisor.report()
         else:
             self._carry_out(steps, repairer)
 
     def _apply(self) -> None:
         self._report, (plan, *_) = plans_for(self._args, self._doctor, self._request, self._report)
-        outcome, speller = self._outcome, self._advisor.speller
+        outcome, writer = self._outcome, self._advisor.writer
         self._refuse_pixis_conda_packages(plan)
-        change = speller.project_change(plan.steps)
+        change = writer.project_change(plan.steps)
         self._show_as_applied(plan, change)
         variables = [step for step in plan.steps if isinstance(step, SetVariable | UnsetVariable)]
         values = {step.name: step.value if isinstance(step, SetVariable) else None for step in variables}
@@ -160,17 +160,17 @@ class _Command:
         self._tell([Span("warning: ", "bold yellow"), Span(text)] for text in repairer.preview(plan.steps))
         self._carry_out(plan.steps, repairer)
         if outcome.result != "declined":
-            outcome.for_you = _left_to_the_user(plan, speller)
+            outcome.for_you = _left_to_the_user(plan, writer)
             outcome.check_with_variables = self._judge(later) if variables else None
         if change and outcome.changed:
             outcome.notes.append(change.sync_warning)
-            outcome.to_keep = list(speller.manager_commands(change))
+            outcome.to_keep = list(writer.manager_commands(change))
 
     def _refuse_pixis_conda_packages(self, plan: Plan) -> None:
         """pixi changes them only together with the project's files, which no undo could put back."""
-        speller = self._advisor.speller
-        is_pixi = speller.project is not None and speller.project.manager == "pixi"
-        if is_pixi and (names := conda_packages_in(plan.steps, speller.installer.conda)):
+        writer = self._advisor.writer
+        is_pixi = writer.project is not None and writer.project.manager == "pixi"
+        if is_pixi and (names := conda_packages_in(plan.steps, writer.installer.conda)):
             self._show(plan)
             raise UsageError(
                 f"--apply cannot change pixi's conda packages ({', '.join(names)}), so nothing was changed; "
@@ -179,12 +179,12 @@ class _Command:
 
     def _show_as_applied(self, plan: Plan, change: ProjectChange | None) -> None:
         """With the installer's commands: a manager's would edit the project's files."""
-        speller, width = self._advisor.speller, width_of(sys.stdout)
-        self._show(replace(plan, commands=replace(speller, project=None).spell(plan.steps)))
+        writer, width = self._advisor.writer, width_of(sys.stdout)
+        self._show(replace(plan, commands=replace(writer, project=None).write(plan.steps)))
         # Where the manager has no commands, the plan's own note has this warning.
         if change and change.has_commands:
             self._tell(wrapped([Span("warning: ", "bold yellow")], change.sync_warning, width))
-            self._tell([*to_keep_lines(speller.manager_commands(change), width), []])
+            self._tell([*to_keep_lines(writer.manager_commands(change), width), []])
 
     def _show(self, plan: Plan) -> None:
         self._tell([*plan_lines(self._report, [plan], width_of(sys.stdout)), []])
@@ -227,8 +227,8 @@ class _Command:
             _to_stderr(lines)
 
 
-def _left_to_the_user(plan: Plan, speller: Speller) -> list[str]:
-    planned = speller.spell([step for step in plan.steps if isinstance(step, SetVariable | UnsetVariable | Run)])
+def _left_to_the_user(plan: Plan, writer: CommandWriter) -> list[str]:
+    planned = writer.write([step for step in plan.steps if isinstance(step, SetVariable | UnsetVariable | Run)])
     fixes = (finding.fixes[0] for finding in plan.left if finding.fixes)
     theirs = (fix for fix in fixes if any(isinstance(step, Manual | InstallWithConda | Run) for step in fix.steps))
     return [*planned, *(command for commands in dict.fromkeys(fix.commands for fix in theirs) for command in commands)]

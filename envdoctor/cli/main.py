@@ -15,7 +15,7 @@ from envdoctor import __version__
 from envdoctor.cli.progress import say
 from envdoctor.cli.shutdown import Signals, leave_nothing, no_orphans
 from envdoctor.errors import UsageError, did_you_mean
-from envdoctor.probes.examination import limit_reached
+from envdoctor.probes.limits import limit_reached
 
 # Each is a module of this package, imported only when it is asked for.
 COMMANDS = {

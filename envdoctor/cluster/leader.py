@@ -14,7 +14,7 @@ from envdoctor.model.cluster import Absence, ClusterReport
 from envdoctor.model.ranges import name_ranges
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.probes.all_reduce import AFTER_A_FAILURE, Backend, RankResult, backend_for, conclude
+from envdoctor.probes.all_reduce import AFTER_A_FAILURE, CollectiveBackend, RankResult, backend_for, conclude
 
 # For a leader that takes over late to hear from the others.
 _CATCHING_UP = 2.0
@@ -76,7 +76,7 @@ class Leader:
     def _all_reduce(self) -> SmokeResult:
         """Among the nodes that can. Its result joins the snapshots of those that it is about, to be judged there."""
         node, backends = self._node, {n: backend_for(each.smoke) for n, each in self._snapshots.items()}
-        backend: Backend = "nccl" if "nccl" in backends.values() else "gloo"
+        backend: CollectiveBackend = "nccl" if "nccl" in backends.values() else "gloo"
         members = [n for n, own in backends.items() if own == backend and self._roster.is_alive(n)]
         seconds = node.deadline - time.monotonic() - _RESERVE
         untried = SmokeResult("all-reduce", backend, "distributed", "timeout")

@@ -12,7 +12,7 @@ from pathlib import Path
 from envdoctor.cluster.files import saved_snapshot
 from envdoctor.cluster.launch import Launch
 from envdoctor.cluster.mailbox import Mailbox
-from envdoctor.cluster.roster import AllReducePlan, Roster, Status
+from envdoctor.cluster.roster import AllReducePlan, NodeStatus, Roster
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
@@ -46,7 +46,7 @@ class Node:
         began = time.monotonic()
         self.gathered_by = began + job.timeout * _GATHER_SHARE
         self.deadline = began + job.timeout
-        self.status = Status(os.urandom(6).hex(), socket.gethostname(), job.launch.workers)
+        self.status = NodeStatus(os.urandom(6).hex(), socket.gethostname(), job.launch.workers)
         # The number of the signal that asked this node to end.
         self.signal: int | None = None
         self.diagnosis: dict[str, Json] | None = None
@@ -69,7 +69,7 @@ class Node:
                 return False
             time.sleep(_PAUSE)
 
-    def announce(self, status: Status) -> None:
+    def announce(self, status: NodeStatus) -> None:
         self.status = replace(status, beat=self.status.beat + 1, ranks=tuple(self._ranks))
         self._spoke = time.monotonic()
         self.mailbox.post(f"status-{self.number}", encode(self.status))

@@ -8,7 +8,7 @@ from typing import Literal
 from envdoctor.frozen import frozen
 from envdoctor.model.codec import DecodeError, decode
 from envdoctor.model.fact import Json
-from envdoctor.probes.all_reduce import Backend, RankResult
+from envdoctor.probes.all_reduce import CollectiveBackend, RankResult
 
 # A node speaks twice a second.
 SILENCE_SECONDS = 20.0
@@ -19,7 +19,7 @@ _MOST_WORKERS = 1024
 class AllReducePlan:
     """An all-reduce. Nodes take their ranks in the order of their tokens."""
 
-    backend: Backend
+    backend: CollectiveBackend
     tokens: tuple[str, ...]
     workers: tuple[int, ...]
     seconds: float
@@ -34,7 +34,7 @@ class Farewell:
 
 
 @frozen
-class Status:
+class NodeStatus:
     # New in each attempt, since a launcher may keep its store when it restarts the workers.
     token: str
     host: str
@@ -49,7 +49,7 @@ class Status:
 
 @dataclass
 class Roster:
-    statuses: dict[int, Status] = field(default_factory=dict)
+    statuses: dict[int, NodeStatus] = field(default_factory=dict)
     _heard: dict[int, float] = field(default_factory=dict)
     _diagnoses: dict[int, dict[str, Json]] = field(default_factory=dict)
 
@@ -59,9 +59,9 @@ class Roster:
             self._diagnoses[int(number)] = content
         elif kind == "status":
             with contextlib.suppress(DecodeError, RecursionError):
-                self._note(int(number), decode(Status, content))
+                self._note(int(number), decode(NodeStatus, content))
 
-    def _note(self, node: int, status: Status) -> None:
+    def _note(self, node: int, status: NodeStatus) -> None:
         if not 0 < status.workers <= _MOST_WORKERS:
             return
         # Only a change shows that it is not left over from an earlier attempt.

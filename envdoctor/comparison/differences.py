@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from envdoctor.comparison.view import ABSENT, Entry, View, section_of, view_of
+from envdoctor.comparison.view import ABSENT, FactValue, View, section_of, view_of
 from envdoctor.frozen import frozen
 from envdoctor.model.finding import SEVERITIES, Finding
 from envdoctor.model.report import Report
@@ -83,7 +83,7 @@ def _unshared(reports: Sequence[Report]) -> tuple[UnsharedFinding, ...]:
     return tuple(sorted(unshared, key=lambda each: SEVERITIES.index(each.finding.severity)))
 
 
-def _explains(label: str, entries: Sequence[Entry | None], unshared: UnsharedFinding) -> bool:
+def _explains(label: str, entries: Sequence[FactValue | None], unshared: UnsharedFinding) -> bool:
     finding, (section, _, name) = unshared.finding, label.partition(".")
     if finding.severity == "info" or section == "smoke":
         return False

@@ -73,7 +73,7 @@ def drift_finding(group: Group, usual: Group) -> Finding:
         "cluster-drift",
         severity,
         "inspected",
-        _TITLES[severity].format(f"{names} differ{'s' * (len(group.nodes) == 1)}"),
+        _TITLES[severity].format(f"{names} differs" if len(group.nodes) == 1 else f"{names} differ"),
         (*evidence, *([f"and {more} more differences"] if more > 0 else [])),
         (_remedy(group.deviations[0], usual),),
         blocks=("distributed",) if severity == "error" else (),

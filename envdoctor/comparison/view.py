@@ -25,26 +25,26 @@ _SIZE = re.compile(r".*\.(memory|shm|\w+_free|memory_\w+)")
 _PRIVATE_RUN = re.compile(r"(?:<>[/\\]*)+")
 
 
-class Entry(NamedTuple):
+class FactValue(NamedTuple):
     text: str
     # Equal for values that mean the same on two machines. None for a fact that explains no difference in behaviour.
     key: str | None
 
 
-ABSENT = Entry("none", "none")
+ABSENT = FactValue("none", "none")
 
 
 @frozen
 class View:
     """Labels are dotted paths: `torch.cuda`, `packages.numpy`."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, FactValue]
     # The reason, by the label of each fact that is unknown, with all beneath it.
     unknown: dict[str, str]
     # The sections in which a fact that is not listed is absent, and not merely unmentioned.
     exhaustive: frozenset[str]
 
-    def get(self, label: str) -> Entry | None:
+    def get(self, label: str) -> FactValue | None:
         """None if the snapshot does not say."""
         if label in self.entries:
             return self.entries[label]
@@ -85,7 +85,7 @@ def view_of(snapshot: Snapshot) -> View:
             is_incidental = drift_of(label) == "incidental" or PLACEHOLDER.search(label)
             matters = kind in (None, TextKind.PACKAGE) and not is_incidental
             text = _as_text(label, value)
-            entries[label] = Entry(text, key_of(label, text) if matters else None)
+            entries[label] = FactValue(text, key_of(label, text) if matters else None)
     packages = known(snapshot.packages)
     exhaustive = (
         {*hints_of(Snapshot), *catalogue.packs()} - {"packages", "smoke"} if snapshot.origin == "live" else set()

@@ -7,13 +7,14 @@ from envdoctor import catalogue
 from envdoctor.compatibility.drivers import driver_for_cuda
 from envdoctor.compatibility.machine import Machine
 from envdoctor.frozen import frozen
-from envdoctor.matrix import Matrix, TorchBuild
+from envdoctor.matrix import Matrix
 from envdoctor.matrix.archs import how_it_runs
+from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.versions import is_older, release
 
-Kind = Literal["python", "libc", "macos", "driver", "unknown-code", "no-code", "only-ptx", "dropped"]
+ObjectionKind = Literal["python", "libc", "macos", "driver", "unknown-code", "no-code", "only-ptx", "dropped"]
 
 
 # `stand_ins`: the architecture whose code the GPUs must run. `settings`: the steps that make them do so.
@@ -44,7 +45,7 @@ class Build:
 
 @frozen
 class Objection:
-    kind: Kind
+    kind: ObjectionKind
     # Follows the build's name: "needs driver 580".
     reason: str
     # The version that would do, or the GPU that it is about.

@@ -1,9 +1,11 @@
 """What stands against the packages that go with a build of torch: its companions, its Triton and NumPy."""
 
 from envdoctor import catalogue
+from envdoctor.catalogue import released_packages
 from envdoctor.compatibility.machine import Machine
-from envdoctor.matrix import Matrix, PackageRelease, TorchBuild
+from envdoctor.matrix import Matrix
 from envdoctor.matrix.archs import parse_sm
+from envdoctor.matrix.rows import PackageRelease, TorchBuild
 from envdoctor.model.versions import minor, release
 
 LAST_NUMPY_1 = "1.26.4"
@@ -12,7 +14,7 @@ _ON_CONDA_FORGE = ("torchvision", "torchaudio")
 
 def package_objection(package: PackageRelease, build: TorchBuild, machine: Machine) -> str | None:
     """Why this release would not work on the machine beside that build, to follow its name."""
-    python, backends = machine.python or build.pythons[0], catalogue.released_packages()[package.name].backends
+    python, backends = machine.python or build.pythons[0], released_packages()[package.name].backends
     if backends and build.backend not in backends:
         return "is built for CUDA"
     for chip in machine.chips:

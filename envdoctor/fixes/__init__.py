@@ -1,1 +1,1 @@
-"""From findings to commands: which versions to move to, and how this installer and shell spell it."""
+"""From findings to commands: which versions to move to, and the commands for this installer and shell."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from envdoctor.fixes.commands import Speller
+from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.installers import PackageStep
 from envdoctor.fixes.merging import Merged
 from envdoctor.fixes.options import Option, describe_cost, is_automatic
@@ -20,10 +20,10 @@ from envdoctor.model.report import Report
 @dataclass
 class Advisor:
     planner: Planner
-    speller: Speller
+    writer: CommandWriter
 
     def report(self) -> Report:
-        """The report with each finding's fixes tried, ranked and spelled. The plan's own choice comes first."""
+        """The report with each finding's fixes tried, ranked and written out. The plan's own choice comes first."""
         report = self.planner.report
         return replace(report, findings=self._all_advised(report.findings, report))
 
@@ -46,15 +46,15 @@ class Advisor:
     def _untried(self, finding: Finding) -> Finding:
         """Changes of packages are given in words alone, since no command is printed that was not judged."""
 
-        def spelled(fix: Fix) -> Fix:
-            if not self.speller.accepts(fix):
+        def with_commands(fix: Fix) -> Fix:
+            if not self.writer.accepts(fix):
                 return Fix(fix.summary)
             option = Option(finding, fix)
             if is_automatic(fix) and not option.only_variables:
                 return Fix(f"{fix.summary}, as `envdoctor fix` plans" if option.key in self._planned else fix.summary)
-            return replace(fix, commands=fix.commands + self.speller.spell(fix.steps))
+            return replace(fix, commands=fix.commands + self.writer.write(fix.steps))
 
-        return replace(finding, fixes=tuple(map(spelled, finding.fixes)))
+        return replace(finding, fixes=tuple(map(with_commands, finding.fixes)))
 
     def _advised(self, finding: Finding, report: Report) -> Finding:
         options = [Option(finding, fix) for fix in finding.fixes]
@@ -72,24 +72,24 @@ class Advisor:
 
     def _fix(self, option: Option, report: Report, is_planned: bool) -> Fix:
         fix = option.fix
-        if not self.speller.accepts(fix):
+        if not self.writer.accepts(fix):
             return Fix(fix.summary)
         if option.key in self.planner.objections:
             raise Collision(self.planner.objections[option.key])
         if not is_automatic(fix) or option.only_variables:
-            return replace(fix, commands=fix.commands + self.speller.spell(fix.steps))
+            return replace(fix, commands=fix.commands + self.writer.write(fix.steps))
         merged = self._best.merged
         if is_planned and (option.torch_changes or option in merged.covered):
             # The one torch that suits every finding, and not the nearest that suits this one.
             own = [step for step in fix.steps if isinstance(step, SetVariable | UnsetVariable)]
             merged = replace(merged, steps=(*merged.move, *own))
         else:
-            merged = self.planner.trials.with_packages(report, [option])
+            merged = self.planner.verifier.with_packages(report, [option])
         summary = _summary(option, merged)
-        change = self.speller.project_change(merged.steps)
+        change = self.writer.project_change(merged.steps)
         if change and not change.has_commands:
             summary += f" ({change.sync_warning})"
-        return Fix(summary, merged.steps, self.speller.spell(merged.steps))
+        return Fix(summary, merged.steps, self.writer.write(merged.steps))
 
     def _plan(self, solution: Solution) -> Plan:
         steps = solution.steps
@@ -110,13 +110,13 @@ class Advisor:
 
     def with_steps(self, plan: Plan, steps: tuple[Step, ...], notes: Sequence[str] = ()) -> Plan:
         """The plan with these steps, and with all that follows from them."""
-        change = self.speller.project_change(steps)
+        change = self.writer.project_change(steps)
         changes_packages = any(isinstance(step, PackageStep) for step in steps)
         moves_torch = any(isinstance(step, Install) and "torch" in step.versions for step in steps)
         return replace(
             plan,
             steps=steps,
-            commands=self.speller.spell(steps),
+            commands=self.writer.write(steps),
             cost=describe_cost(steps, moves_torch),
             notes=(*self._notes(steps, changes_packages), *notes),
             pyproject=pyproject_lines(change) if change and change.project.manager == "uv" else None,
@@ -126,14 +126,14 @@ class Advisor:
     def _notes(self, steps: tuple[Step, ...], changes_packages: bool) -> Iterator[str]:
         if any(isinstance(step, SetVariable | UnsetVariable) for step in steps):
             yield "A variable changes only in the shell that runs the command. To keep it, change it where it is set."
-        if changes_packages and self.speller.installer.python.externally_managed:
+        if changes_packages and self.writer.installer.python.externally_managed:
             yield "The system manages this Python, and installers refuse to change it. Use a virtual environment."
-        if change := self.speller.project_change(steps):
+        if change := self.writer.project_change(steps):
             yield from change.notes()
         yield from self._conda_notes([step for step in steps if isinstance(step, Install)])
 
     def _conda_notes(self, installs: list[Install]) -> Iterator[str]:
-        conda = self.speller.installer.conda
+        conda = self.writer.installer.conda
         if any(step.channel == WHEELS for step in installs):
             yield (
                 "Wheels take the place of conda's torch. A conda package that depends on pytorch would bring "

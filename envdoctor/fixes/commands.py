@@ -1,4 +1,4 @@
-"""Steps, spelled as commands that are ready to paste."""
+"""Steps, written as commands that are ready to paste."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ def is_valid(step: Step) -> bool:
 
 
 @frozen
-class Speller:
+class CommandWriter:
     shell: Posix
     installer: Installer
     # How this user starts envdoctor.
@@ -67,7 +67,7 @@ class Speller:
     flags: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Speller":
+    def of(cls, snapshot: Snapshot) -> "CommandWriter":
         return cls(users_shell(known(snapshot.system)), Installer.of(snapshot))
 
     def accepts(self, fix: Fix) -> bool:
@@ -77,7 +77,7 @@ class Speller:
         change = ProjectChange.of(self.project, self.installer.conda, steps) if self.project else None
         return change if change and change.steps else None
 
-    def spell(self, steps: Sequence[Step]) -> tuple[str, ...]:
+    def write(self, steps: Sequence[Step]) -> tuple[str, ...]:
         change = self.project_change(steps)
         if change is None or not change.has_commands:
             return self._directly(steps)
@@ -103,6 +103,11 @@ class Speller:
             return (self.shell.command([self.installer.executable, "-m", "ensurepip"]), *lines)
         return lines
 
+    @property
+    def _python_option(self) -> list[str]:
+        python = self.installer.python.executable
+        return ["--python", python] if python else []
+
     def _lines(self, step: Step) -> Iterator[str]:
         match step:
             case SetVariable(name, value):
@@ -116,19 +121,12 @@ class Speller:
                     yield from self.shell.require_free(to)
                 yield self.shell.rename(path, to)
             case Patch(patch):
-                python = self.installer.python.executable
-                options = [
-                    *(["--yes"] if self.unattended else []),
-                    "--patch",
-                    patch,
-                    *(["--python", python] if python else []),
-                ]
-                yield self.shell.command([*self.program, "fix", "--apply", *options])
-            case Search():
-                python = self.installer.python.executable
+                yes = ["--yes"] if self.unattended else []
                 yield self.shell.command(
-                    [*self.program, "fix", "--trial", *(["--python", python or ""] if python else []), *self.flags]
+                    [*self.program, "fix", "--apply", *yes, "--patch", patch, *self._python_option]
                 )
+            case Search():
+                yield self.shell.command([*self.program, "fix", "--trial", *self._python_option, *self.flags])
             case Install() | Uninstall() | Rebuild() | InstallWithConda():
                 yield from map(self.shell.command, self.installer.commands(step))
             case _:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from envdoctor.fixes.options import Option
 from envdoctor.fixes.torch_change import Collision, TorchMove, match_torch, pins_on, torch_moves
 from envdoctor.frozen import frozen
-from envdoctor.matrix import Matrix, TorchBuild
+from envdoctor.matrix import Matrix
+from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fix import (
     ChangeTorch,
     Install,

@@ -28,8 +28,8 @@ _ORDER = (
     *(UnsetVariable, SetVariable, Rename, Uninstall, Install, MatchTorch, Rebuild, ChangeTorch, Patch, Run),
     *(Manual, InstallWithConda, Search),
 )
-# For a mere warning, nothing dearer than this is worth its risk.
-_DEAREST_SAFE = _ORDER.index(MatchTorch)
+# For a mere warning, nothing costlier than this is worth its risk.
+_COSTLIEST_SAFE = _ORDER.index(MatchTorch)
 
 
 @frozen
@@ -73,7 +73,7 @@ def options_for(finding: Finding) -> list[Option]:
     if finding.severity == "info" or finding.id == "torch-missing":
         return []
     options = [Option(finding, fix) for fix in finding.fixes if is_automatic(fix)]
-    worthwhile = [option for option in options if finding.severity == "error" or option.cost <= _DEAREST_SAFE]
+    worthwhile = [option for option in options if finding.severity == "error" or option.cost <= _COSTLIEST_SAFE]
     return sorted(worthwhile, key=lambda option: option.cost)
 
 

@@ -8,7 +8,7 @@ from itertools import islice, product
 from envdoctor.fixes.merging import Merged
 from envdoctor.fixes.options import Option, options_for
 from envdoctor.fixes.torch_change import Collision
-from envdoctor.fixes.verification import Trials
+from envdoctor.fixes.verification import Verifier
 from envdoctor.frozen import frozen
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Rebuild, Step
@@ -53,7 +53,7 @@ class Solution:
 @dataclass
 class Planner:
     report: Report
-    trials: Trials
+    verifier: Verifier
     # Why each option that was passed over would not do, by its key.
     objections: dict[object, str] = field(default_factory=dict)
 
@@ -87,7 +87,7 @@ class Planner:
         """One at a time, since each change may cure further findings, or uncover new ones."""
         done: list[Option] = []
         report = self.report
-        for _ in range(_VARIABLE_ROUNDS if self.trials.probe_again else 0):
+        for _ in range(_VARIABLE_ROUNDS if self.verifier.probe_again else 0):
             tried = {*without, *self.objections, *(option.key for option in done)}
             options = (option for finding in report.findings for option in options_for(finding))
             options = (option for option in options if not option.fix.gives_something_up)
@@ -95,7 +95,7 @@ class Planner:
             if option is None:
                 break
             try:
-                report = self.trials.with_variables(report, done, option)
+                report = self.verifier.with_variables(report, done, option)
                 done.append(option)
             except Collision as objection:
                 self.objections[option.key] = str(objection)
@@ -114,13 +114,13 @@ class Planner:
         for combination in sorted(combinations, key=_total_cost) if choices else ():
             with contextlib.suppress(Collision):
                 options = [option for _, option in combination]
-                return options, self.trials.with_packages(report, options)
+                return options, self.verifier.with_packages(report, options)
         chosen: list[Option] = []
         merged = Merged()
         for options in choices[:FINDINGS_TRIED]:
             for option in options:
                 try:
-                    merged = self.trials.with_packages(report, [*chosen, option])
+                    merged = self.verifier.with_packages(report, [*chosen, option])
                 except Collision as objection:
                     self.objections[option.key] = str(objection)
                 else:
@@ -135,11 +135,11 @@ class Planner:
         if len(choices) > 1:
             with contextlib.suppress(Collision):
                 everything = [*chosen, *(options[0] for options in choices)]
-                return everything, self.trials.with_packages(report, everything)
+                return everything, self.verifier.with_packages(report, everything)
         for options in choices[:FINDINGS_TRIED]:
             for option in options:
                 with contextlib.suppress(Collision):
-                    merged = self.trials.with_packages(report, [*chosen, option])
+                    merged = self.verifier.with_packages(report, [*chosen, option])
                     chosen = [*chosen, option]
                     break
         return chosen, merged

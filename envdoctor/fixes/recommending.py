@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envdoctor import catalogue
-from envdoctor.catalogue import own_index
+from envdoctor.catalogue import own_index, released_packages
 from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.companions import triton_objection
 from envdoctor.compatibility.drivers import driver_range
 from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.errors import UsageError
-from envdoctor.fixes.commands import Speller
-from envdoctor.fixes.newest import Choice, Wish, newest_set, parse_wishes
+from envdoctor.fixes.commands import CommandWriter
+from envdoctor.fixes.newest import NewestSet, Requested, newest_set, parse_requested
 from envdoctor.fixes.solver import Selection
 from envdoctor.fixes.torch_change import has_conda_torch, steps_to, undeclared_needs
 from envdoctor.frozen import frozen
@@ -35,8 +35,8 @@ class Destination:
 
 def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destination, matrix: Matrix) -> Recommendation:
     machine = _machine(snapshot, destination)
-    wishes = parse_wishes([*packages, *map(_with_chip_extras, machine.chip_packages)], machine.platform)
-    if machine.backend == "cpu" and not machine.platform.startswith("macos") and any(map(_needs_cuda, wishes)):
+    requested = parse_requested([*packages, *map(_with_chip_extras, machine.chip_packages)], machine.platform)
+    if machine.backend == "cpu" and not machine.platform.startswith("macos") and any(map(_needs_cuda, requested)):
         machine = replace(machine, backend="cuda")
     here = machine_of(snapshot)
     if (machine.python, machine.platform) != (here.python, here.platform):
@@ -45,26 +45,26 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
     result = Recommendation(machine.python, machine.platform, machine.glibc, gpus, machine.driver)
     if machine.musl:
         return replace(result, collision="torch's wheels need glibc, and this Python is built for musl")
-    alone = newest_set(wishes, machine, matrix)
+    alone = newest_set(requested, machine, matrix)
     if alone.selection is None:
         notes = (*_chip_notes(machine), *ask_vendors(machine, "last_resorts", matrix))
         return replace(result, passed_over=alone.passed_over, collision=alone.collision, notes=notes)
-    choice, joined, stranded = _with_installed(alone, wishes, snapshot, machine, matrix)
+    choice, joined, stranded = _with_installed(alone, requested, snapshot, machine, matrix)
     selection = choice.selection or alone.selection
     beside = undeclared_needs(selection.build, snapshot, machine, matrix)
-    pinned = (*_pinned(selection, wishes), *map(_from_pypi, beside))
+    pinned = (*_pinned(selection, requested), *map(_from_pypi, beside))
     overrides = tuple(ask_vendors(machine, "settings", matrix))
     return replace(
         result,
         variant=selection.build.variant,
         packages=pinned,
-        commands=(*_commands(selection, pinned, stranded, snapshot), *Speller.of(snapshot).spell(overrides)),
+        commands=(*_commands(selection, pinned, stranded, snapshot), *CommandWriter.of(snapshot).write(overrides)),
         minimum_driver=driver_range(selection.build.cuda, machine, matrix)[0],
         passed_over=choice.passed_over,
         notes=(
             *_machine_notes(selection, machine, snapshot, matrix),
             *(f"no wheel has this GPU's own code: keep {step.name} set wherever torch runs" for step in overrides),
-            *_package_notes(selection, [*wishes, *map(Wish, joined)]),
+            *_package_notes(selection, [*requested, *map(Requested, joined)]),
             *(f"this torch needs {pin}, and does not declare it" for pin in beside),
             *_environment_notes(snapshot),
             *_installed_notes(selection, alone.selection, joined, stranded),
@@ -95,15 +95,15 @@ def _machine(snapshot: Snapshot, destination: Destination) -> Machine:
 
 
 def _with_installed(
-    choice: Choice, wishes: Sequence[Wish], snapshot: Snapshot, machine: Machine, matrix: Matrix
-) -> tuple[Choice, list[str], list[str]]:
+    choice: NewestSet, requested: Sequence[Requested], snapshot: Snapshot, machine: Machine, matrix: Matrix
+) -> tuple[NewestSet, list[str], list[str]]:
     """Installed packages that are made for one torch join the set. Returns it, those, and the ones that cannot."""
     joined: list[str] = []
     stranded: list[str] = []
     for name in matrix.package_names():
-        if name == "triton" or not snapshot.distribution(name) or any(wish.name == name for wish in wishes):
+        if name == "triton" or not snapshot.distribution(name) or any(wanted.name == name for wanted in requested):
             continue
-        wider = newest_set([*wishes, *map(Wish, (*joined, name))], machine, matrix)
+        wider = newest_set([*requested, *map(Requested, (*joined, name))], machine, matrix)
         if wider.selection:
             choice = wider
             joined.append(name)
@@ -113,26 +113,18 @@ def _with_installed(
 
 
 def _with_chip_extras(name: str) -> str:
-    return f"{name}[{','.join(catalogue.released_packages()[name].chip_extras)}]"
+    return f"{name}[{','.join(released_packages()[name].chip_extras)}]"
 
 
-def _chip_notes(machine: Machine) -> Iterator[str]:
-    return filter(
-        None,
-        (
-            catalogue.released_packages()[name].note
-            for name in machine.chip_packages
-            if not catalogue.released_packages()[name].chip_extras
-        ),
-    )
+def _chip_notes(machine: Machine) -> list[str]:
+    traits = (released_packages()[name] for name in machine.chip_packages)
+    return [each.note for each in traits if each.note and not each.chip_extras]
 
 
-def _needs_cuda(wish: Wish) -> bool:
-    return (
-        "+cu" in wish.specifier
-        if wish.name == "torch"
-        else catalogue.released_packages()[wish.name].backends == ("cuda",)
-    )
+def _needs_cuda(wanted: Requested) -> bool:
+    if wanted.name == "torch":
+        return "+cu" in wanted.specifier
+    return released_packages()[wanted.name].backends == ("cuda",)
 
 
 def _elsewhere(snapshot: Snapshot, machine: Machine, same_system: bool) -> Snapshot:
@@ -143,8 +135,8 @@ def _elsewhere(snapshot: Snapshot, machine: Machine, same_system: bool) -> Snaps
     return replace(empty, system=snapshot.system, pci=snapshot.pci) if same_system else empty
 
 
-def _pinned(selection: Selection, wishes: Sequence[Wish]) -> Iterator[Pinned]:
-    extras = {wish.name: f"[{','.join(wish.extras)}]" for wish in wishes if wish.extras}
+def _pinned(selection: Selection, requested: Sequence[Requested]) -> Iterator[Pinned]:
+    extras = {wanted.name: f"[{','.join(wanted.extras)}]" for wanted in requested if wanted.extras}
     for name, version in selection.versions.items():
         index = selection.build.index_url if selection.from_index(name) else own_index(name)
         yield Pinned(name, version, f"{name}{extras.get(name, '')}=={selection.full_version(name)}", index)
@@ -168,7 +160,7 @@ def _commands(
     from_torch = tuple(each.requirement for each in pinned if torch_index and each.index_url == torch_index)
     others = tuple(each.requirement for each in pinned if each.requirement not in from_torch)
     steps += [Install(from_torch, index_url=torch_index, channel=WHEELS), Install(others, channel=WHEELS)]
-    return Speller.of(snapshot).spell(steps)
+    return CommandWriter.of(snapshot).write(steps)
 
 
 def _machine_notes(selection: Selection, machine: Machine, snapshot: Snapshot, matrix: Matrix) -> Iterator[str]:
@@ -198,18 +190,14 @@ def _machine_notes(selection: Selection, machine: Machine, snapshot: Snapshot, m
         yield f"torch.compile will fail as installed, and no other choice avoids it: this torch {objection}"
 
 
-def _package_notes(selection: Selection, wishes: Sequence[Wish]) -> Iterator[str]:
-    named = {wish.name: wish for wish in wishes}
+def _package_notes(selection: Selection, requested: Sequence[Requested]) -> Iterator[str]:
+    named = {wanted.name: wanted for wanted in requested}
     if unnamed := [package.name for package in selection.packages if package.name not in named]:
         holders = [package.name for package in selection.packages if package.pins]
         yield f"{' and '.join(holders)} pins {', '.join(unnamed)}"
     for package in selection.packages:
-        general = (
-            catalogue.released_packages()[package.name].note
-            if package.name in named and not named[package.name].extras
-            else None
-        )
-        yield from filter(None, (general, package.note))
+        is_plain = package.name in named and not named[package.name].extras
+        yield from filter(None, (released_packages()[package.name].note if is_plain else None, package.note))
 
 
 def _environment_notes(snapshot: Snapshot) -> Iterator[str]:

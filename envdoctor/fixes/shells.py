@@ -1,4 +1,4 @@
-"""How each shell spells a command and a variable. Every value is quoted, so that it stays a value."""
+"""How each shell writes a command and a variable. Every value is quoted, so that it stays a value."""
 
 import os
 import re

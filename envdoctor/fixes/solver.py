@@ -7,7 +7,8 @@ from envdoctor.compatibility.builds import Build, Objection, builds_for, objecti
 from envdoctor.compatibility.companions import package_objection, triton_objection
 from envdoctor.compatibility.machine import Machine
 from envdoctor.frozen import frozen
-from envdoctor.matrix import Matrix, PackageRelease, TorchBuild
+from envdoctor.matrix import Matrix
+from envdoctor.matrix.rows import PackageRelease, TorchBuild
 from envdoctor.model.fix import TORCH_INDEX, Install
 from envdoctor.model.variants import release_of_variant
 from envdoctor.model.versions import release, satisfies

@@ -9,7 +9,8 @@ from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
 from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.fixes.solver import Pin, Selection, Solver
 from envdoctor.frozen import frozen
-from envdoctor.matrix import Matrix, TorchBuild
+from envdoctor.matrix import Matrix
+from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fact import known
 from envdoctor.model.fix import CONDA_FORGE, WHEELS, ChangeTorch, Install, Step, Uninstall
 from envdoctor.model.python import Packages
@@ -35,15 +36,15 @@ class TorchMove:
 def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matrix) -> Iterator[TorchMove]:
     """Moves that meet all the changes at once, nearest first. Raises Collision if there is none."""
     torch, machine = known(snapshot.torch), machine_of(snapshot)
-    wishes = [f">={change.at_least}" for change in changes if change.at_least]
-    wishes += [change.within for change in changes if change.within]
+    specifiers = [f">={change.at_least}" for change in changes if change.at_least]
+    specifiers += [change.within for change in changes if change.within]
     reinstall = any(change.reinstall for change in changes)
     may_stay = all(change.reinstall for change in changes)
     solvers = []
     # torch brings its own Triton. What people came for moves only when no torch that it accepts will do.
     companions = tuple(name for name in catalogue.released_packages() if name not in (*_applications(), "triton"))
     for movable in dict.fromkeys(_installed(snapshot, names) for names in (companions, companions + _applications())):
-        pins = pins_on(snapshot, ("torch", *movable)) + [Pin("torch", wish, "the fix") for wish in wishes]
+        pins = pins_on(snapshot, ("torch", *movable)) + [Pin("torch", specifier, "the fix") for specifier in specifiers]
         pins += _undeclared_pins(snapshot, matrix, movable)
         versions = {name: public(found.version) for name in movable if (found := snapshot.distribution(name))}
         solvers.append(Solver(matrix, machine, movable, pins, versions))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from envdoctor.fixes.commands import Speller, is_valid
+from envdoctor.fixes.commands import CommandWriter, is_valid
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import TextKind
 from envdoctor.model.fix import Fix, Manual, Rename, Run, SetVariable, Step, UnsetVariable
@@ -24,7 +24,7 @@ _UNSAFE = re.compile(r"[^\w.,:+-]|^-", re.ASCII)
 
 
 @frozen
-class WarySpeller(Speller):
+class UntrustedWriter(CommandWriter):
     # The commands that checks write out themselves and that owe nothing to the snapshot's free text.
     own_commands: Callable[[], frozenset[str]] = frozenset
 
@@ -39,7 +39,7 @@ class WarySpeller(Speller):
             yield from super()._lines(step)
 
 
-def wary_speller(snapshot: Snapshot, judge: Callable[[Snapshot], Report]) -> WarySpeller:
+def untrusted_writer(snapshot: Snapshot, judge: Callable[[Snapshot], Report]) -> UntrustedWriter:
     """A written command is the check's own if it comes out the same when the snapshot's text is disfigured."""
 
     @cache
@@ -47,11 +47,11 @@ def wary_speller(snapshot: Snapshot, judge: Callable[[Snapshot], Report]) -> War
         findings = judge(rewrite_texts(snapshot, _disfigured)).findings
         return frozenset(command for finding in findings for fix in finding.fixes for command in _written(fix))
 
-    plain = Speller.of(snapshot)
+    plain = CommandWriter.of(snapshot)
     python = plain.installer.python
     installers = tuple(name for name in python.installers if name in _INSTALLERS)
     anonymous = replace(python, executable=None, prefix=None, uv_project=None, installers=installers)
-    return WarySpeller(plain.shell, replace(plain.installer, python=anonymous), own_commands=own_commands)
+    return UntrustedWriter(plain.shell, replace(plain.installer, python=anonymous), own_commands=own_commands)
 
 
 def _written(fix: Fix) -> list[str]:

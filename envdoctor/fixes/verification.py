@@ -7,7 +7,8 @@ from itertools import islice
 from envdoctor.fixes.merging import Merged, merges
 from envdoctor.fixes.options import Option
 from envdoctor.fixes.torch_change import Collision
-from envdoctor.matrix import Matrix, TorchBuild
+from envdoctor.matrix import Matrix
+from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.fix import Install, Rebuild, SetVariable, Step, Uninstall, UnsetVariable
 from envdoctor.model.imports import Imports
@@ -53,6 +54,7 @@ def project(snapshot: Snapshot, steps: Sequence[Step], matrix: Matrix, build: To
     tritons = [after[name] for name in TRITON_DISTRIBUTIONS if name in after]
     return replace(
         snapshot,
+        # Like pasted text, it is partial and rests on the tables.
         origin="pasted",
         variables=changed(known(snapshot.variables) or {}, variable_changes(steps)),
         packages=Packages(tuple(after.values()), complete=False),
@@ -92,7 +94,7 @@ def _triton_of(build: TorchBuild, snapshot: Snapshot, matrix: Matrix) -> Distrib
 
 
 @dataclass
-class Trials:
+class Verifier:
     matrix: Matrix
     judge: Callable[[Snapshot], Report]
     # None when the environment is not at hand.

@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from envdoctor.matrix.schema import FORMAT, PROSE, SPECIFIER, Kind, Map, MatrixError, Text, Words, table_specs
+from envdoctor.matrix.schema import FORMAT, PROSE, SPECIFIER, FieldKind, Map, MatrixError, TextField, Words, table_specs
 from envdoctor.matrix.store import Store, words
 from envdoctor.toml import parse_toml
 
@@ -97,8 +97,8 @@ def _check_row(store: Store, name: str, key: str, row: object) -> None:
         raise MatrixError(f"{place}: a new row needs {' and '.join(missing)}{hint}")
 
 
-def _check_value(value: object, kind: Kind, place: str) -> None:
-    if isinstance(kind, Text):
+def _check_value(value: object, kind: FieldKind, place: str) -> None:
+    if isinstance(kind, TextField):
         if not isinstance(value, str) or not _is_valid(value, kind):
             raise MatrixError(f"{place}: expected a string such as {kind.example!r}, not {value!r:.80}")
     elif isinstance(kind, Words):
@@ -114,7 +114,7 @@ def _check_value(value: object, kind: Kind, place: str) -> None:
         raise MatrixError(f"{place}: expected true or false, not {value!r:.80}")
 
 
-def _is_valid(text: str, kind: Text) -> bool:
+def _is_valid(text: str, kind: TextField) -> bool:
     if not re.fullmatch(kind.pattern, text):
         return False
     if kind is SPECIFIER:

@@ -12,7 +12,7 @@ from envdoctor.matrix.store import read_table, table_files
 from envdoctor.model.variants import VARIANT
 
 
-class Text(NamedTuple):
+class TextField(NamedTuple):
     pattern: str
     example: str
 
@@ -20,22 +20,22 @@ class Text(NamedTuple):
 class Words(NamedTuple):
     """A list, written as one string with spaces or as an array."""
 
-    word: Text
+    word: TextField
 
 
 class Map(NamedTuple):
     keys: tuple[str, ...]
-    value: Text | Words
+    value: TextField | Words
 
 
-Kind = Text | Words | Map | type[bool]
+FieldKind = TextField | Words | Map | type[bool]
 
 
 class TableSpec(NamedTuple):
     description: str
     key_name: str
-    key: Text
-    fields: Mapping[str, Kind]
+    key: TextField
+    fields: Mapping[str, FieldKind]
     required: tuple[str, ...] = ()
 
 
@@ -52,31 +52,33 @@ _DOTTED = rf"{_N}(\.{_N}){{0,3}}"
 _CLAUSE = rf"(==|!=|~=|<=|>=|<|>) ?{_DOTTED}(\.\*|\.?(post|dev|rc|a|b){_N})?"
 _GFX = "gfx[0-9a-f]{3,4}"
 
-PROSE = Text(r"[^\x00-\x1f\x7f-\x9f]{1,500}", "one line of text")
-SPECIFIER = Text(rf"{_CLAUSE}(, ?{_CLAUSE})*", ">=2.5,<2.7")
-_MAJOR = Text(_N, "13")
-_MINOR = Text(rf"{_N}\.{_N}", "12.6")
-_DRIVER = Text(_DOTTED, "560.28.03")
-_PIN = Text(rf"[a-z][a-z0-9-]*=={_DOTTED}", "nvidia-cuda-nvcc-cu12==12.9.86")
-_SM = Text("sm_[1-9][0-9]{1,2}", "sm_90")
-_GPU_NAME = Text(r"[A-Za-z0-9][A-Za-z0-9 +.-]{0,60}", "RTX 5090")
-_ARCHS = Words(Text(rf"([1-9][0-9]?\.[0-9]|(sm|compute)_[1-9][0-9]{{1,2}})[af]?(\+PTX)?|{_GFX}", "8.6 sm_90 12.0+PTX"))
-_WHEELS: dict[str, Kind] = {
-    "pythons": Map(PLATFORMS, Words(Text(rf"3\.{_N}[t+]?", "3.12 3.13t"))),
+PROSE = TextField(r"[^\x00-\x1f\x7f-\x9f]{1,500}", "one line of text")
+SPECIFIER = TextField(rf"{_CLAUSE}(, ?{_CLAUSE})*", ">=2.5,<2.7")
+_MAJOR = TextField(_N, "13")
+_MINOR = TextField(rf"{_N}\.{_N}", "12.6")
+_DRIVER = TextField(_DOTTED, "560.28.03")
+_PIN = TextField(rf"[a-z][a-z0-9-]*=={_DOTTED}", "nvidia-cuda-nvcc-cu12==12.9.86")
+_SM = TextField("sm_[1-9][0-9]{1,2}", "sm_90")
+_GPU_NAME = TextField(r"[A-Za-z0-9][A-Za-z0-9 +.-]{0,60}", "RTX 5090")
+_ARCHS = Words(
+    TextField(rf"([1-9][0-9]?\.[0-9]|(sm|compute)_[1-9][0-9]{{1,2}})[af]?(\+PTX)?|{_GFX}", "8.6 sm_90 12.0+PTX")
+)
+_WHEELS: dict[str, FieldKind] = {
+    "pythons": Map(PLATFORMS, Words(TextField(rf"3\.{_N}[t+]?", "3.12 3.13t"))),
     "glibc": Map(PLATFORMS, _MINOR),
 }
 
 
 def _package(name: str) -> TableSpec:
-    fields: dict[str, Kind] = {
+    fields: dict[str, FieldKind] = {
         "torch": SPECIFIER,
         "pins": Map(tuple(catalogue.released_packages()), SPECIFIER),
         "requires_python": SPECIFIER,
     }
-    fields |= {"cuda": Text(_DOTTED, "13"), "released_with": Words(_PIN), "any_build": bool}
+    fields |= {"cuda": TextField(_DOTTED, "13"), "released_with": Words(_PIN), "any_build": bool}
     if driven := [vendor.archs for vendor in catalogue.vendors().values() if vendor.package == name]:
-        fields["chips"] = Words(Text("|".join(driven), "trn1 trn2"))
-    key = Text(rf"{_N}(\.{_N}){{0,5}}(\.post{_N})?", "0.20.1")
+        fields["chips"] = Words(TextField("|".join(driven), "trn1 trn2"))
+    key = TextField(rf"{_N}(\.{_N}){{0,5}}(\.post{_N})?", "0.20.1")
     return TableSpec(f"{name} releases, with their Pythons and pins", "version", key, fields | _WHEELS)
 
 
@@ -94,14 +96,14 @@ def table_specs() -> Mapping[str, TableSpec]:
 def _described(schema: Mapping[str, Any]) -> TableSpec:
     fields = {name: _kind(field) for name, field in schema["fields"].items()}
     key = fields.pop(schema["key"])
-    assert isinstance(key, Text)
+    assert isinstance(key, TextField)
     return TableSpec(schema["description"], schema["key"], key, fields, tuple(schema.get("required", ())))
 
 
-def _kind(field: Any) -> Kind:
+def _kind(field: Any) -> FieldKind:
     if field == "flag":
         return bool
-    text = Text(field["pattern"], field["example"])
+    text = TextField(field["pattern"], field["example"])
     return Words(text) if field.get("words") else text
 
 
@@ -111,37 +113,43 @@ def _shared_specs() -> dict[str, TableSpec]:
         "torch": TableSpec(
             "torch releases on PyPI, with their Pythons, CUDA and triton",
             "version",
-            Text(rf"{_N}\.{_N}\.{_N}", "2.5.1"),
+            TextField(rf"{_N}\.{_N}\.{_N}", "2.5.1"),
             {"cuda": _MINOR, "triton": SPECIFIER, "triton_pythons": SPECIFIER, **_WHEELS},
             required=("pythons",),
         ),
         "builds": TableSpec(
             "torch's CUDA and ROCm variants, with the architectures compiled on each platform",
             "build",
-            Text(rf"{_N}\.{_N}(\.{_N})?\+{VARIANT}", "2.5+cu124"),
+            TextField(rf"{_N}\.{_N}(\.{_N})?\+{VARIANT}", "2.5+cu124"),
             {
                 **dict.fromkeys(PLATFORMS, _ARCHS),
-                "unverified": Words(Text("|".join(PLATFORMS), "windows-x86_64")),
+                "unverified": Words(TextField("|".join(PLATFORMS), "windows-x86_64")),
                 "pythons": SPECIFIER,
                 "glibc": _MINOR,
-                "index_url": Text(r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126"),
+                "index_url": TextField(
+                    r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126"
+                ),
             },
         ),
         "conda-forge": TableSpec(
             "conda-forge's builds of torch, with the architectures compiled on each platform",
             "build",
-            Text(rf"{_N}\.{_N}\.{_N}\+(cpu|cu[0-9]{{3}})", "2.7.1+cu129"),
-            {**dict.fromkeys(PLATFORMS, _ARCHS), "pythons": Words(Text(rf"3\.{_N}t?", "3.12 3.13")), "glibc": _MINOR},
+            TextField(rf"{_N}\.{_N}\.{_N}\+(cpu|cu[0-9]{{3}})", "2.7.1+cu129"),
+            {
+                **dict.fromkeys(PLATFORMS, _ARCHS),
+                "pythons": Words(TextField(rf"3\.{_N}t?", "3.12 3.13")),
+                "glibc": _MINOR,
+            },
             required=("pythons",),
         ),
         **{name: _package(name) for name in packages},
         "companions": TableSpec(
             "which torch a package needs, where its wheel does not say",
             "release",
-            Text(rf"({'|'.join(packages)}) {_DOTTED}", "torchcodec 0.2"),
+            TextField(rf"({'|'.join(packages)}) {_DOTTED}", "torchcodec 0.2"),
             {
                 "torch": SPECIFIER,
-                "built_with": Text(_DOTTED, "2.15"),
+                "built_with": TextField(_DOTTED, "2.15"),
                 "cuda": _MINOR,
                 "exact_cuda": bool,
                 "glibc": _MINOR,
@@ -153,7 +161,7 @@ def _shared_specs() -> dict[str, TableSpec]:
         "triton-targets": TableSpec(
             "each Triton's bundled ptxas, and the GPUs that its compiler knows",
             "version",
-            Text(_MINOR.pattern, "3.1"),
+            TextField(_MINOR.pattern, "3.1"),
             {"ptxas": Words(_MINOR), "oldest_arch": _SM, "newest_arch": _SM, "missing_archs": Words(_SM)},
             required=("oldest_arch", "newest_arch"),
         ),
@@ -164,12 +172,12 @@ def _shared_specs() -> dict[str, TableSpec]:
             {
                 "driver_linux": _DRIVER,
                 "driver_windows": _DRIVER,
-                "ptx": Text(_MINOR.pattern, "8.5"),
+                "ptx": TextField(_MINOR.pattern, "8.5"),
                 "max_gcc": _MAJOR,
                 "max_clang": _MAJOR,
                 "archs": _ARCHS,
                 "ptxas_wheel": _PIN,
-                "ptxas_path": Text(r"(\w+/)+ptxas", "nvidia/cuda_nvcc/bin/ptxas"),
+                "ptxas_path": TextField(r"(\w+/)+ptxas", "nvidia/cuda_nvcc/bin/ptxas"),
             },
         ),
         "driver-floors": TableSpec(
@@ -181,22 +189,22 @@ def _shared_specs() -> dict[str, TableSpec]:
         "drivers": TableSpec(
             "NVIDIA driver branches, with their CUDA and oldest GPU",
             "branch",
-            Text("[1-9][0-9]{2,3}", "580"),
-            {"cuda": _MINOR, "oldest_arch": _SM, "compat_on": Words(Text("[1-9][0-9]{2,3}", "535 570"))},
+            TextField("[1-9][0-9]{2,3}", "580"),
+            {"cuda": _MINOR, "oldest_arch": _SM, "compat_on": Words(TextField("[1-9][0-9]{2,3}", "535 570"))},
             required=("cuda", "oldest_arch"),
         ),
         "architectures": TableSpec(
             "NVIDIA architectures, with their first driver and the high bytes of their PCI device ids",
             "arch",
             _SM,
-            {"first_driver": _DRIVER, "pci": Words(Text("[0-9A-Fa-f]{2}", "2B 2C"))},
+            {"first_driver": _DRIVER, "pci": Words(TextField("[0-9A-Fa-f]{2}", "2B 2C"))},
         ),
         "gpus": TableSpec(
             "GPU models and their architectures",
             "name",
             _GPU_NAME,
             {
-                "arch": Text("|".join(vendor.archs for vendor in catalogue.vendors().values()), "sm_90"),
+                "arch": TextField("|".join(vendor.archs for vendor in catalogue.vendors().values()), "sm_90"),
                 "datacenter": bool,
                 "alias": _GPU_NAME,
             },
@@ -205,7 +213,7 @@ def _shared_specs() -> dict[str, TableSpec]:
         "instances": TableSpec(
             "cloud instance families and their GPUs",
             "family",
-            Text(r"[a-z0-9][a-z0-9_.-]{0,60}", "p5"),
+            TextField(r"[a-z0-9][a-z0-9_.-]{0,60}", "p5"),
             {"gpu": _GPU_NAME},
             required=("gpu",),
         ),

@@ -10,14 +10,14 @@ from envdoctor.model.fact import FilePath, PackageName
 from envdoctor.model.loading import LoadFault
 from envdoctor.model.variants import BACKENDS, Backend
 
-Difference = Literal["version", "variant", "cxx11-abi"]
+AbiDifference = Literal["version", "variant", "cxx11-abi"]
 
 
 @frozen
 class Unlinkable:
     """A library that the loader will refuse beside the installed torch."""
 
-    difference: Difference
+    difference: AbiDifference
     library: FilePath
     # The first library or symbol that it lacks.
     missing: str
@@ -65,7 +65,7 @@ class AbsentFfmpeg:
 
 @frozen
 class AbsentBinary:
-    """bitsandbytes has no binary for the CUDA that it will ask for. Releases are spelled as it does: `124`."""
+    """bitsandbytes has no binary for the CUDA that it will ask for. Releases are written as it does: `124`."""
 
     wanted: str
     shipped: tuple[str, ...]

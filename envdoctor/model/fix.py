@@ -1,4 +1,4 @@
-"""Repairs. A check says what must change, as steps; `envdoctor.fixes` spells them for this installer and shell."""
+"""Repairs. A check says what must change, as steps; `envdoctor.fixes` writes them for this installer and shell."""
 
 from typing import ClassVar, TypeAlias
 

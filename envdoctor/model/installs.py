@@ -6,8 +6,8 @@ from envdoctor.frozen import frozen
 from envdoctor.model.fact import Identifier, PackageName
 
 Tool = Literal["pip", "uv", "poetry", "conda", "compiler"]
-Kind = Literal["no-wheel", "conflict", "build", "replaced"]
-Reason = Literal[
+InstallFailureKind = Literal["no-wheel", "conflict", "build", "replaced"]
+InstallReason = Literal[
     "other",
     # No release suits this Python, system or glibc; `detail` has what would. Also a build that fails on this Python.
     "python",
@@ -34,11 +34,11 @@ Reason = Literal[
 
 @frozen
 class InstallFailure:
-    kind: Kind
+    kind: InstallFailureKind
     tool: Tool
     # The one that failed comes first.
     packages: tuple[PackageName, ...] = ()
-    reason: Reason = "other"
+    reason: InstallReason = "other"
     detail: str = ""
     # The first package's specifier. For `replaced`, the version that was there before.
     wanted: str = ""

@@ -8,7 +8,7 @@ from envdoctor.model.fact import FilePath, PackageName
 
 # `shortened`: much of it is gone, but what is left can be loaded.
 Harm = Literal["missing", "empty", "truncated", "corrupt", "unreadable", "shortened"]
-Route = Literal["working-folder", "pythonpath", "user-site", "pth", "environment"]
+ShadowRoute = Literal["working-folder", "pythonpath", "user-site", "pth", "environment"]
 
 
 @frozen
@@ -86,7 +86,7 @@ class Shadow:
     module: str
     first: Copy
     hidden: Copy
-    route: Route
+    route: ShadowRoute
     # PYTHONPATH's other entries, or the .pth file that names the folder.
     other_entries: tuple[FilePath, ...] = ()
     pth_file: FilePath | None = None

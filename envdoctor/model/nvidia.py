@@ -19,7 +19,7 @@ NVML_BLOCKED_BY_SYSTEM = 17
 NVML_VERSION_MISMATCH = 18
 NVML_UNKNOWN_ERROR = 999
 
-Source = Literal["nvml", "nvidia-smi", "procfs", "sysfs", "pci", "device-tree"]
+NvidiaSource = Literal["nvml", "nvidia-smi", "procfs", "sysfs", "pci", "device-tree"]
 
 
 @frozen
@@ -73,8 +73,8 @@ class Nvidia:
     # How NVML or nvidia-smi timed out, crashed or answered nonsense: "NVML gave no answer in 300 s".
     failure: str | None = None
     timed_out: bool = False
-    driver_source: Source | None = field(default=None, metadata=INCIDENTAL)
-    gpus_source: Source | None = field(default=None, metadata=INCIDENTAL)
+    driver_source: NvidiaSource | None = field(default=None, metadata=INCIDENTAL)
+    gpus_source: NvidiaSource | None = field(default=None, metadata=INCIDENTAL)
     # The newest CUDA that the driver implements, as nvidia-smi's header shows it.
     cuda: str | None = None
     # Why NVML, or nvidia-smi, could not start.

@@ -28,7 +28,7 @@ class Dependency:
 
 
 @frozen
-class Index:
+class ProjectIndex:
     name: str
     url: str
     # Only packages that name it come from it.
@@ -45,7 +45,7 @@ class Project:
     dependencies: tuple[Dependency, ...] = ()
     # The packages that the file ties to an index, a URL or a path, and whether it does so only for some platforms.
     sources: Mapping[str, bool] = field(default_factory=dict)
-    indexes: tuple[Index, ...] = ()
+    indexes: tuple[ProjectIndex, ...] = ()
     # The versions in the lock file, by name.
     locked: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # Whether the manager is on PATH and can add to the file.

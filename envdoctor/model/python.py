@@ -43,7 +43,7 @@ class Interpreter:
 
     @property
     def tag(self) -> str:
-        """As the matrix spells it: `3.12`, `3.13t`."""
+        """As the matrix writes it: `3.12`, `3.13t`."""
         return ".".join(self.version.split(".")[:2]) + ("t" if self.free_threaded else "")
 
 

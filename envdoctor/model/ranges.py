@@ -21,7 +21,7 @@ def name_ranges(names: Iterable[str]) -> str:
             room -= len(shown)
             left_out += sum(map(len, runs[len(shown) :]))
             if shown:
-                inner = ",".join(map(_spelled, shown))
+                inner = ",".join(map(_as_range, shown))
                 parts.append(f"{before}{inner}{after}" if inner == shown[0][0] else f"{before}[{inner}]{after}")
     return ", ".join(parts) + (f" and {left_out} more" if left_out else "")
 
@@ -29,7 +29,7 @@ def name_ranges(names: Iterable[str]) -> str:
 def rank_ranges(ranks: Iterable[int]) -> str:
     """`rank 3`, `ranks 0-7,12`."""
     numbers = list(map(str, ranks))
-    return f"rank{'s' * (len(numbers) != 1)} " + re.sub(r"[\[\]]", "", name_ranges(numbers))
+    return ("rank " if len(numbers) == 1 else "ranks ") + re.sub(r"[\[\]]", "", name_ranges(numbers))
 
 
 def _runs(numbers: Iterable[str]) -> list[list[str]]:
@@ -40,5 +40,5 @@ def _runs(numbers: Iterable[str]) -> list[list[str]]:
     return [[number for _, number in run] for _, run in runs]
 
 
-def _spelled(run: list[str]) -> str:
+def _as_range(run: list[str]) -> str:
     return run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}"

@@ -33,7 +33,7 @@ class Runtime:
 
 @frozen
 class Torch:
-    # As `torch.__version__` spells it: `2.5.1+cu124`.
+    # As `torch.__version__` gives it: `2.5.1+cu124`.
     version: str = field(metadata=FATAL)
     backend: Backend | Unknown = field(default=NOT_PROBED, metadata=FATAL)
     cuda: str | None = field(default=None, metadata=FATAL)

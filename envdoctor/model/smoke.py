@@ -7,7 +7,7 @@ from envdoctor.frozen import frozen
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Identifier
 
-Outcome = Literal["passed", "failed", "busy", "timeout", "skipped"]
+SmokeOutcome = Literal["passed", "failed", "busy", "timeout", "skipped"]
 
 
 @frozen
@@ -17,7 +17,7 @@ class SmokeResult:
     # The package, device or architecture that it ran on: `torch`, `cuda:0`, `sm_80`.
     subject: str
     capability: Capability
-    outcome: Outcome
+    outcome: SmokeOutcome
     # One line: what passed, why it was skipped, or the error.
     detail: str = ""
     # The end of a failure's traceback and output.

@@ -42,7 +42,7 @@ class System:
 
     @property
     def platform(self) -> str:
-        """As the matrix spells it: `linux-x86_64`."""
+        """As the matrix writes it: `linux-x86_64`."""
         return f"{self.os}-{self.machine or 'x86_64'}"
 
 

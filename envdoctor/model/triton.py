@@ -22,12 +22,6 @@ PtxasOrigin = Literal["variable", "torch", "bundled", "path", "toolkit", "activa
 PtxasVerdict = Literal["accepted", "ptx-rejected", "unmapped", "arch-rejected", "unrunnable"]
 
 
-def capability_of(arch: str | None) -> int | None:
-    """`sm_90a` is 90. None for anything but an NVIDIA architecture."""
-    digits = (arch or "").removeprefix("sm_").rstrip("af")
-    return int(digits) if (arch or "").startswith("sm_") and digits.isdecimal() and len(digits) < 5 else None
-
-
 @frozen
 class PtxasTrial:
     """One ptxas, asked to assemble the header that this Triton would write for one architecture."""

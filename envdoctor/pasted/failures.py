@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from envdoctor.attribution import Installed, attribute, is_lookup, is_standard
+from envdoctor.attribution import PackageOwners, attribute, is_lookup, is_standard
 from envdoctor.distributions import is_generic, is_public
 from envdoctor.model.imports import ImportFailure
 from envdoctor.model.paste import Symptom
@@ -162,7 +162,7 @@ def _with_module(error: Raised) -> Raised:
     return replace(error, module=module or "")
 
 
-def _installed(chain: Sequence[Raised], listed: Collection[str]) -> Installed:
+def _installed(chain: Sequence[Raised], listed: Collection[str]) -> PackageOwners:
     """A module that lacks a name is there, and so is the parent of one that is not."""
     names = {*listed, *(frame.package for error in chain for frame in error.frames if frame.package)}
     for error in chain:
@@ -179,7 +179,7 @@ def _installed(chain: Sequence[Raised], listed: Collection[str]) -> Installed:
         name = distribution_of(module, listed)
         return name if name in names and not is_standard(module) else None
 
-    return Installed(names, owner_of, is_complete=False)
+    return PackageOwners(names, owner_of, is_complete=False)
 
 
 def _may_be_a_package(module: str, is_installed: bool) -> bool:

@@ -1,6 +1,7 @@
 """torch and the packages around it, with what the matrix knows of each release that a text names."""
 
-from envdoctor.matrix import Matrix, TorchBuild
+from envdoctor.matrix import Matrix
+from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fact import NOT_PROBED, Unknown
 from envdoctor.model.paste import REQUIREMENTS
 from envdoctor.model.python import Distribution, Packages, Requirement

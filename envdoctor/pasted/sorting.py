@@ -7,7 +7,7 @@ from envdoctor.catalogue import in_stack
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.cleaning import bare_text, plain_lines
 from envdoctor.pasted.readers.listings import CONDA_LIST, FREEZE
-from envdoctor.requirements import Entry, Item, Problem, parse_requirements
+from envdoctor.requirements import Entry, Item, UnreadLine, parse_requirements
 
 _MOST_LINES = 20_000
 _MOST_PROBLEMS = 200
@@ -31,7 +31,7 @@ def likeness_of(text: str, is_named: bool) -> Likeness:
     problems = 0
     for item in parse_requirements(text, "", {}):
         items.append(item)
-        problems += isinstance(item, Problem) or _is_doubtful_path(item)
+        problems += isinstance(item, UnreadLine) or _is_doubtful_path(item)
         if problems > _MOST_PROBLEMS or len(items) > _MOST_LINES:
             return Likeness.LIKELY if is_named else Likeness.NONE
     mostly_valid = problems <= len(items) / 2
@@ -43,7 +43,7 @@ def likeness_of(text: str, is_named: bool) -> Likeness:
         return Likeness.CERTAIN
     # A paste begins with a sentence or a prompt.
     first_line = next(line for line in text.splitlines() if line.strip())
-    begins_as_a_file = not isinstance(items[0], Problem) or re.match(r"#|-|[\w.-]+ ?[=<>~]", first_line)
+    begins_as_a_file = not isinstance(items[0], UnreadLine) or re.match(r"#|-|[\w.-]+ ?[=<>~]", first_line)
     return Likeness.LIKELY if mostly_valid and begins_as_a_file else Likeness.NONE
 
 
@@ -67,7 +67,7 @@ def _is_telling(item: Item) -> bool:
     """Any single word or link is a valid requirement, and tells nothing."""
     if isinstance(item, Entry):
         return bool(item.specifier or item.editable or in_stack(item.name or ""))
-    return not isinstance(item, Problem)
+    return not isinstance(item, UnreadLine)
 
 
 def _is_doubtful_path(item: Item) -> bool:

@@ -11,17 +11,17 @@ from typing import Literal, get_args
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.ranges import rank_ranges
-from envdoctor.model.smoke import Outcome, SmokeResult
+from envdoctor.model.smoke import SmokeOutcome, SmokeResult
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
 from envdoctor.probes.packs import smoke_torch
 from envdoctor.probes.smoke import is_busy, turn_on_the_gpu, working_devices
 
-Backend = Literal["nccl", "gloo"]
-Stage = Literal["import", "device", "connect", "reduce", "done"]
+CollectiveBackend = Literal["nccl", "gloo"]
+RankStage = Literal["import", "device", "connect", "reduce", "done"]
 
-_STAGES = get_args(Stage)
+_STAGES = get_args(RankStage)
 _DOING = {"import": "importing torch", "device": "starting the GPU", "connect": "connecting", "reduce": "reducing"}
 # What a rank says when it is another that failed.
 _ECHO = re.compile(r"closed by (remote )?peer|reset by peer|Broken pipe|remote process exited|ncclRemoteError")
@@ -34,7 +34,7 @@ _LOOPBACK = {"linux": "lo", "darwin": "lo0"}
 class RankResult:
     rank: int
     # The last that it entered.
-    stage: Stage = "import"
+    stage: RankStage = "import"
     error: str = ""
     # Seconds in that stage, if it ran out of time.
     waited: float = 0
@@ -68,7 +68,7 @@ def run_rank(
     return RankResult(rank, stage, error if len(error) < 600 else f"{error[:200]} ... {error[-400:]}", output=output)
 
 
-def backend_for(smoke: Sequence[SmokeResult]) -> Backend | None:
+def backend_for(smoke: Sequence[SmokeResult]) -> CollectiveBackend | None:
     """The best that these results show to be usable. torch calls RCCL `nccl` too."""
     passed = {result.key: result.detail for result in smoke if result.outcome == "passed"}
     built = passed.get("backends:distributed", "")
@@ -77,10 +77,10 @@ def backend_for(smoke: Sequence[SmokeResult]) -> Backend | None:
     return "gloo" if "gloo" in built else None
 
 
-def conclude(backend: Backend, size: int, results: Sequence[RankResult]) -> tuple[SmokeResult, list[int]]:
+def conclude(backend: CollectiveBackend, size: int, results: Sequence[RankResult]) -> tuple[SmokeResult, list[int]]:
     """The result of the whole, and the ranks that it is about. Ranks that never answered are not among `results`."""
 
-    def whole(outcome: Outcome, detail: str, output: str = "") -> SmokeResult:
+    def whole(outcome: SmokeOutcome, detail: str, output: str = "") -> SmokeResult:
         return SmokeResult("all-reduce", backend, "distributed", outcome, detail, output)
 
     if failed := [each for each in results if each.error]:

@@ -14,8 +14,9 @@ from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.imports import Program
 from envdoctor.model.snapshot import Crash, Depth, Snapshot, has_typed_facts
 from envdoctor.plugin import Probe
-from envdoctor.probes.examination import Examination, limit_reached
+from envdoctor.probes.examination import Examination
 from envdoctor.probes.forked import Forked
+from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.packs import SmokeProbe, facts_probe, is_awake, probe_torch, smoke_probe
 
 # By the snapshot's field that each fills, which is also its probe's name.

@@ -1,6 +1,5 @@
 """One look at one environment: probes run side by side, each once, and may wait for one another."""
 
-import errno
 import threading
 import time
 from collections.abc import Callable
@@ -19,16 +18,11 @@ from envdoctor.plugin import Probe
 from envdoctor.probes import process, scratch
 from envdoctor.probes.host import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
 from envdoctor.probes.host import PATIENCE_SECONDS, Hindrances, Host
+from envdoctor.probes.limits import limit_reached
 
 T = TypeVar("T")
 
 Progress = Callable[[str, bool], None]
-_SHORTAGES = {
-    errno.EMFILE: "open files (ulimit -n)",
-    errno.ENFILE: "open files",
-    errno.EAGAIN: "processes (ulimit -u, or the cgroup's pids.max)",
-    errno.ENOMEM: "memory (ulimit -v)",
-}
 
 
 class _Job(Generic[T]):
@@ -167,14 +161,3 @@ class Examination:
                     job.done.wait(max(deadline - time.monotonic(), 0))
         for folder in self._scratch:
             scratch.remove(folder)
-
-
-def limit_reached(error: BaseException) -> str | None:
-    """Which limit it was, if that is what the error means."""
-    if isinstance(error, MemoryError) or (isinstance(error, ImportError) and "failed to map segment" in str(error)):
-        what: str | None = _SHORTAGES[errno.ENOMEM]
-    elif isinstance(error, RuntimeError) and "can't start new thread" in str(error):
-        what = "threads or memory (ulimit -u, ulimit -v)"
-    else:
-        what = _SHORTAGES.get(error.errno or 0) if isinstance(error, OSError) else None
-    return what and f"the limit on {what} was reached"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from envdoctor.frozen import frozen
-from envdoctor.probes.examination import limit_reached
+from envdoctor.probes.limits import limit_reached
 
 OUTPUT_LIMIT = 256 * 1024
 CHANNEL_LIMIT = 8 * 1024 * 1024

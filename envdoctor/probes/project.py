@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from envdoctor.model.fact import known
-from envdoctor.model.project import Dependency, Index, Project
+from envdoctor.model.project import Dependency, Project, ProjectIndex
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
@@ -118,11 +118,13 @@ def _uv(host: Host, manifest: str, document: _Table) -> Project:
     for key in ("constraint-dependencies", "override-dependencies"):
         dependencies += _requirements(settings.get(key, []), fixed=True)
     indexes = [
-        Index(index.get("name", ""), index["url"], index.get("explicit", False), index.get("default", False))
+        ProjectIndex(index.get("name", ""), index["url"], index.get("explicit", False), index.get("default", False))
         for index in settings.get("index", [])
     ]
-    indexes += [Index("", url) for url in (*settings.get("extra-index-url", []), *settings.get("find-links", []))]
-    indexes += [Index("", settings["index-url"], default=True)] if "index-url" in settings else []
+    indexes += [
+        ProjectIndex("", url) for url in (*settings.get("extra-index-url", []), *settings.get("find-links", []))
+    ]
+    indexes += [ProjectIndex("", settings["index-url"], default=True)] if "index-url" in settings else []
     sources = {
         canonical_name(name): isinstance(source, list) or "marker" in source
         for name, source in settings.get("sources", {}).items()
@@ -153,7 +155,7 @@ def _poetry(host: Host, manifest: str, document: _Table) -> Project:
                 extras = tuple(details.get("extras", ()))
                 dependencies.append(Dependency(name, section, "", extras, needs_editing=is_conditional))
     indexes = tuple(
-        Index(source["name"], source.get("url", ""), source.get("priority") == "explicit")
+        ProjectIndex(source["name"], source.get("url", ""), source.get("priority") == "explicit")
         for source in settings.get("source", [])
     )
     locked = _locked(host, manifest, "poetry.lock")

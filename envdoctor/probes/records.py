@@ -22,7 +22,7 @@ _CONDA_LIST = re.compile(r'"(files|depends)":\s*\[([^\]]*)\]')
 _LONGEST_LINE = 8192
 
 
-class Entry(NamedTuple):
+class RecordEntry(NamedTuple):
     # Relative to the folder that holds the metadata, with forward slashes.
     path: str
     # `sha256=...`, or empty.
@@ -71,35 +71,35 @@ class Record:
         found = (os.path.join(folder, name) for folder in folders for name in self._host.list_dir(folder))
         return [os.path.basename(path) for path in found if self._host.is_file(os.path.join(path, "__init__.py"))]
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[RecordEntry]:
         return filter(None, map(_entry, self.text.split("\n")))
 
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.root, path))
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> RecordEntry | None:
         at = self.text.find(f"\n{path},")
         return None if at < 0 else self._entry_around(at + 1)
 
-    def matching(self, pattern: re.Pattern[str]) -> Iterator[Entry]:
+    def matching(self, pattern: re.Pattern[str]) -> Iterator[RecordEntry]:
         """The entries in whose lines a match ends. For speed, the pattern should start with plain text."""
         return filter(None, (self._entry_around(found.end() - 1) for found in pattern.finditer(self.text)))
 
-    def shared_objects(self) -> Iterator[Entry]:
+    def shared_objects(self) -> Iterator[RecordEntry]:
         return self.matching(_SHARED_OBJECT)
 
-    def _entry_around(self, at: int) -> Entry | None:
+    def _entry_around(self, at: int) -> RecordEntry | None:
         start = self.text.rfind("\n", max(at - _LONGEST_LINE, 0), at + 1)
         end = self.text.find("\n", at + 1, at + _LONGEST_LINE)
         return _entry(self.text[start + 1 : end]) if start >= 0 and end >= 0 else None
 
 
-def _entry(line: str) -> Entry | None:
+def _entry(line: str) -> RecordEntry | None:
     fields = line.rsplit(",", 2)
     if len(fields) < 3 or "\0" in fields[0]:
         return None
     path, digest, size = fields
-    return Entry(path.strip('"'), digest, int(size) if size.isdecimal() and len(size) < 20 else None)
+    return RecordEntry(path.strip('"'), digest, int(size) if size.isdecimal() and len(size) < 20 else None)
 
 
 class Records:

@@ -12,7 +12,7 @@ from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
 
-# cgroup v1 spells "no limit" as a number near 2**63.
+# cgroup v1 writes "no limit" as a number near 2**63.
 _NO_LIMIT = 2**60
 
 

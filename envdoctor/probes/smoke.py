@@ -12,10 +12,11 @@ from envdoctor import catalogue
 from envdoctor.entry_points import guarded
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Json, Unknown, known
-from envdoctor.model.smoke import Outcome, SmokeResult
+from envdoctor.model.smoke import SmokeOutcome, SmokeResult
 from envdoctor.model.snapshot import Crash
-from envdoctor.probes.examination import Examination, limit_reached
+from envdoctor.probes.examination import Examination
 from envdoctor.probes.excerpts import end_of, start_of
+from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.packs import is_awake, probe_nvidia, smoke_torch
 from envdoctor.probes.process import Completed
 
@@ -138,7 +139,7 @@ def is_busy(error: str) -> bool:
 
 
 def _reported(message: dict[str, Json], process: Completed) -> SmokeResult:
-    outcome: Outcome = message["outcome"]
+    outcome: SmokeOutcome = message["outcome"]
     detail, output = message.get("detail", ""), message.get("output", "")
     if outcome == "failed":
         output = f"{end_of(process.output, _OUTPUT_KEPT // 2)}\n{end_of(output, _OUTPUT_KEPT)}".strip()

@@ -12,7 +12,7 @@ from envdoctor.redaction import Hit, addresses, hosts, labels, secrets
 
 # No installer takes one for a package, and no path has one by chance.
 PLACEHOLDER = re.compile(r"(<(?:user|host|package|name|secret|email|uuid|instance|address)-\d+>)")
-Rule = Callable[[str], Iterable[Hit]]
+ShapeRule = Callable[[str], Iterable[Hit]]
 
 
 def pieces(text: str, versions: frozenset[str], is_module: Callable[[str], bool]) -> list[tuple[str, str | None]]:
@@ -40,7 +40,7 @@ def _placeholders(text: str) -> Iterator[Hit]:
     return (Hit(*found.span(), None) for found in PLACEHOLDER.finditer(text))
 
 
-def _cut(text: str, rules: tuple[Rule, ...]) -> Iterator[tuple[str, str | None]]:
+def _cut(text: str, rules: tuple[ShapeRule, ...]) -> Iterator[tuple[str, str | None]]:
     """A rule sees only what those before it have left."""
     if not rules or len(text) < 3:
         yield text, None

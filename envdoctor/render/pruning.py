@@ -13,7 +13,7 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.wording import state_of
 
 Judge = Callable[[Snapshot], Report]
-Place = tuple[str, ...]
+KeyPath = tuple[str, ...]
 # The part of a finding that must stay the same.
 _Key = Callable[[Finding], object]
 
@@ -98,14 +98,14 @@ class _Pruner:
         self._prune(self._data, ())
         return decode(Snapshot, self._data)
 
-    def _prune(self, node: Json, place: Place) -> None:
+    def _prune(self, node: Json, place: KeyPath) -> None:
         if isinstance(node, dict):
             self._prune_record(node, place)
         # A list of words, such as torch's architectures, would be untrue in part.
         elif isinstance(node, list) and all(isinstance(item, dict) for item in node):
             self._prune_list(node, place)
 
-    def _prune_record(self, record: dict[str, Json], place: Place) -> None:
+    def _prune_record(self, record: dict[str, Json], place: KeyPath) -> None:
         items = list(record.items())
 
         def keep(kept: list[Json]) -> None:
@@ -119,7 +119,7 @@ class _Pruner:
             else:
                 self._prune(value, (*place, key))
 
-    def _prune_list(self, items: list[Json], place: Place) -> None:
+    def _prune_list(self, items: list[Json], place: KeyPath) -> None:
         def keep(kept: list[Json]) -> None:
             items[:] = kept
 
@@ -153,7 +153,7 @@ class _Pruner:
         self._trials += 1
         return self._holds(snapshot)
 
-    def _is_kept(self, place: Place, value: Json) -> bool:
+    def _is_kept(self, place: KeyPath, value: Json) -> bool:
         path = ".".join(place)
         if _ALWAYS_KEPT.fullmatch(path):
             return True

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from envdoctor.matrix import Table
+from envdoctor.matrix.rows import Table
 from envdoctor.model.fact import Json
 from envdoctor.render.lines import Line, Span, wrapped
 

@@ -10,7 +10,7 @@ from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.versions import satisfies
 from envdoctor.repair.changes import Installed, Need
 
-Packages = Mapping[str, Installed]
+InstalledByName = Mapping[str, Installed]
 _SECOND = 10**9
 
 
@@ -18,7 +18,7 @@ def by_key(packages: Iterable[Installed]) -> dict[str, Installed]:
     return {package.key: package for package in packages}
 
 
-def pick(packages: Packages, keys: Iterable[str]) -> tuple[Installed, ...]:
+def pick(packages: InstalledByName, keys: Iterable[str]) -> tuple[Installed, ...]:
     return tuple(packages[key] for key in sorted(keys) if key in packages)
 
 

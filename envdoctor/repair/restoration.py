@@ -8,7 +8,15 @@ from envdoctor.frozen import frozen
 from envdoctor.repair.changes import Installed, PackageChange
 from envdoctor.repair.environment import Environment
 from envdoctor.repair.inventory import Inventory
-from envdoctor.repair.packages import Packages, by_key, is_installable, meets, pick, same_installation, same_release
+from envdoctor.repair.packages import (
+    InstalledByName,
+    by_key,
+    is_installable,
+    meets,
+    pick,
+    same_installation,
+    same_release,
+)
 
 
 @frozen
@@ -70,7 +78,7 @@ def _with_requirements(names: tuple[str, ...], now: Inventory) -> set[str]:
     return found
 
 
-def _moves(keys: set[str], before: Packages, now: Packages) -> Moves:
+def _moves(keys: set[str], before: InstalledByName, now: InstalledByName) -> Moves:
     remove = (package for package in pick(now, keys - before.keys()) if is_installable(package, removing=True))
     wanted = list(filter(is_installable, pick(before, keys)))
     reinstall = [package for package in wanted if same_release(package, now.get(package.key))]

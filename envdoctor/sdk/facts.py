@@ -4,10 +4,10 @@ from envdoctor.frozen import frozen
 from envdoctor.model import nvidia
 from envdoctor.model.dated_names import added_in
 from envdoctor.model.extensions import (
+    AbiDifference,
     AbsentBinary,
     AbsentFfmpeg,
     BuiltFor,
-    Difference,
     Extension,
     exact_pin,
     tagged_build,
@@ -16,7 +16,7 @@ from envdoctor.model.extensions import (
 from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, FilePath, Json, Unknown, known
 from envdoctor.model.gpu import Gpu, Target, source_build, without_spare_integrated
 from envdoctor.model.imports import ImportFailure, Imports
-from envdoctor.model.installs import InstallFailure, Reason
+from envdoctor.model.installs import InstallFailure, InstallReason
 from envdoctor.model.integrity import BadMetadata, Claimant, Copy, Damage, DamagedFile, Overlap, Shadow
 from envdoctor.model.loading import LibraryCopy, LoadFault
 from envdoctor.model.nvidia import (
@@ -31,7 +31,7 @@ from envdoctor.model.nvidia import (
     KernelModule,
     Libcuda,
     Nvidia,
-    Source,
+    NvidiaSource,
 )
 from envdoctor.model.paste import Paste, Symptom
 from envdoctor.model.python import STANDARD_MODULES, Distribution, Interpreter, Packages, Requirement
@@ -52,6 +52,5 @@ from envdoctor.model.triton import (
     PtxasVerdict,
     PtxMapping,
     Triton,
-    capability_of,
     setuptools_pin,
 )

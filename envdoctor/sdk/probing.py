@@ -1,7 +1,7 @@
 """Looking at the machine. Checks may not import this."""
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import ExecutableStack, Fault, LibraryNotFound
+from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, LoaderFault
 from envdoctor.binaries.process import start
 from envdoctor.binaries.search import Files, LdCache
 from envdoctor.errors import UsageError

@@ -2,9 +2,10 @@
 
 from envdoctor import catalogue
 from envdoctor.catalogue import in_stack
-from envdoctor.compatibility.builds import Build, Kind, Objection, builds_for, objections
+from envdoctor.compatibility.builds import Build, Objection, ObjectionKind, builds_for, objections
 from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
 from envdoctor.compatibility.drivers import driver_for_cuda, first_driver, has_dropped, last_branch
 from envdoctor.compatibility.machine import Machine, machine_of
-from envdoctor.matrix import CudaRelease, Matrix, PackageRelease, TritonRelease
+from envdoctor.matrix import Matrix
+from envdoctor.matrix.rows import CudaRelease, PackageRelease, TritonRelease
 from envdoctor.matrix.store import words

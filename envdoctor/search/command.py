@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from envdoctor.attribution import Installed, attribute
+from envdoctor.attribution import PackageOwners, attribute
 from envdoctor.model.imports import Program
 from envdoctor.model.python import Interpreter
 from envdoctor.model.tracebacks import Blame
@@ -52,7 +52,7 @@ def problem_in(done: process.Completed, providers: Providers, host: Host) -> Pro
     if not chain:
         last_words = start_of(done.output.splitlines()[-1], _ERROR_KEPT) if done.output else ""
         return Problem(Blame("unknown", ": ".join(filter(None, (f"it {done.failure}", last_words)))))
-    blame = attribute(chain, Installed(providers.by_name, providers.owner_of))
+    blame = attribute(chain, PackageOwners(providers.by_name, providers.owner_of))
     frames = [frame for error in chain for frame in error.frames]
     through = tuple(dict.fromkeys(frame.package for frame in frames if frame.package))
     blame = replace(blame, error=start_of(blame.error, _ERROR_KEPT))

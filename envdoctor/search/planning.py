@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from envdoctor.diagnosis import Doctor, Request, markers_of, probe_only
 from envdoctor.fixes.advice import Advisor
-from envdoctor.fixes.commands import Speller
+from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.verification import variable_changes
 from envdoctor.frozen import frozen
@@ -54,14 +54,14 @@ class TrialPlanner:
     _not_reproduced: list[Finding] = field(init=False)
     # The ordinary plan's changes of wheels, with which every trial begins.
     _base_steps: list[Install | Uninstall] = field(init=False)
-    _speller: Speller = field(init=False)
+    _writer: CommandWriter = field(init=False)
 
     def plan(self) -> Plan:
         self._sought = self._findings_to_search()
         advisor = self._advisor(self._without_their_fixes())
-        self._speller, ordinary = advisor.speller, advisor.plans()[0]
+        self._writer, ordinary = advisor.writer, advisor.plans()[0]
         wheels = (step for step in ordinary.steps if isinstance(step, Install | Uninstall))
-        self._base_steps = [step for step in wheels if _can_be_tried(step, advisor.speller)]
+        self._base_steps = [step for step in wheels if _can_be_tried(step, advisor.writer)]
         if not (self._sought or self.options.until or self._base_steps):
             return self._advisor(self.report).plans()[0]
         if self.options.until:
@@ -109,7 +109,7 @@ class TrialPlanner:
         return replace(self.report, findings=tuple(findings))
 
     def _experiment(self, folder: str, ordinary: Plan) -> Experiment:
-        installer = replace(self._speller.installer, conda=Conda())
+        installer = replace(self._writer.installer, conda=Conda())
         host = replace(self.request.host, timeout=self.request.timeout)
         index = Index(installer, host, folder, self.options.allow_builds)
         # Before the slow work, so that a machine without an index is told at once.
@@ -202,7 +202,7 @@ class TrialPlanner:
         if not self.options.until:
             yield 'An import does not prove every use. To prove yours, add --until "YOUR COMMAND".'
         pins = [f"{name}=={version}" for name, version in changes.items() if version]
-        if pins and self._speller.project is None:
+        if pins and self._writer.project is None:
             file = next((each.file for each in search.constraints.stated), "your requirements")
             yield f"To keep this when the environment is built again, put into {file}: {' '.join(pins)}"
 
@@ -226,9 +226,9 @@ class TrialPlanner:
             yield f"use another torch, which was not tried: {other}"
 
 
-def _can_be_tried(step: Install | Uninstall, speller: Speller) -> bool:
+def _can_be_tried(step: Install | Uninstall, writer: CommandWriter) -> bool:
     """A scratch copy takes wheels, and not conda's packages."""
-    conda = speller.installer.conda
+    conda = writer.installer.conda
     if isinstance(step, Uninstall):
         return conda.distributions.isdisjoint(step.names)
     return not conda.specs(step) and not conda.in_the_way_of(step)

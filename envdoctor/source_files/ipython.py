@@ -24,14 +24,14 @@ _MOST_OPTION_WORDS = 8
 _MOST_NESTED = 4
 
 
-class Command(NamedTuple):
+class CellCommand(NamedTuple):
     """A shell escape, or a magic such as `%pip`, without its sign."""
 
     line: int
     text: str
 
 
-def without_escapes(text: str) -> tuple[str, list[Command]]:
+def without_escapes(text: str) -> tuple[str, list[CellCommand]]:
     """An escape counts only where a statement or an assigned value begins, and so never in a string or brackets."""
     python, commands, position, line = [], [], 0, 1
     while position < len(text):
@@ -39,7 +39,7 @@ def without_escapes(text: str) -> tuple[str, list[Command]]:
         written = text[position:start]
         if start < end:
             statement, command = _translated(text[start:end])
-            commands += [Command(line + written.count("\n"), command)] if command else []
+            commands += [CellCommand(line + written.count("\n"), command)] if command else []
             written += statement + "\n" * (text.count("\n", start, end) - statement.count("\n"))
         python.append(written)
         line += written.count("\n") + 1

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from envdoctor.source_files.ipython import Command, statement_in, without_escapes
+from envdoctor.source_files.ipython import CellCommand, statement_in, without_escapes
 from envdoctor.source_files.python import LARGEST_SOURCE, MOST_TOKENS, TOO_MANY_TOKENS, count_tokens, parse
 from envdoctor.source_files.text import Unparsed, failure, with_plain_newlines
 
@@ -28,7 +28,7 @@ class Cell:
     # The source with its cell magics blanked.
     body: str = ""
     tree: ast.Module | None = None
-    commands: list[Command] = field(default_factory=list)
+    commands: list[CellCommand] = field(default_factory=list)
     writes: str = ""
     unparsed: Unparsed | None = None
 
@@ -97,7 +97,7 @@ def _read(cell: Cell) -> None:
     # A variable may stand for the whole name.
     writes_another_kind = suffix not in (".py", ".pyw", ".ipy") if suffix else re.fullmatch(r"[^${]+", cell.writes)
     if magic in _SHELLS or suffix == ".sh":
-        cell.commands = [Command(1, cell.body)]
+        cell.commands = [CellCommand(1, cell.body)]
     elif magic.lower() not in _RUN_NO_PYTHON and not writes_another_kind:
         try:
             cell.tree = parse(cell.body)

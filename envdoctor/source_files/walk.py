@@ -9,14 +9,14 @@ from envdoctor.source_files import gitignore
 from envdoctor.source_files.text import Unparsed
 
 # Of the name of a file's folder, and its own.
-Wanted = Callable[[str, str], object]
+FileFilter = Callable[[str, str], object]
 _NEVER_SOURCE = {
     *(".git", ".hg", ".svn", ".tox", ".nox", ".eggs", ".venv", ".ipynb_checkpoints"),
     *("__pycache__", "node_modules", "site-packages", "dist-packages"),
 }
 
 
-def find_paths(paths: Sequence[str], is_wanted: Wanted) -> list[str | Unparsed]:
+def find_paths(paths: Sequence[str], is_wanted: FileFilter) -> list[str | Unparsed]:
     """Each file once. What is named is found even where it would be skipped in a folder."""
     files: dict[str, str] = {}
     unreadable = []
@@ -40,7 +40,7 @@ def _is_folder(path: str) -> bool:
     return stat.S_ISDIR(mode)
 
 
-def _walk(root: str, is_wanted: Wanted) -> Iterator[str | Unparsed]:
+def _walk(root: str, is_wanted: FileFilter) -> Iterator[str | Unparsed]:
     """Links to folders are not followed, as in git."""
     pending = [(root, os.path.abspath(root).rstrip(os.sep).split(os.sep), gitignore.inherited(root))]
     while pending:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.fixes.commands import Speller
+from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.installers import Installer
 from envdoctor.fixes.shells import Dockerfile, Fish, Posix, PowerShell
 from envdoctor.model.finding import Finding
@@ -28,7 +28,7 @@ def source(tmp_path, script, then, shell="sh"):
 def run_steps(name, folder, *steps, then=""):
     """Run the steps as that shell would get them. A Dockerfile's RUN lines go to sh, as they do in a build."""
     shell = {"pwsh": PowerShell(), "fish": Fish(), "docker": Dockerfile()}.get(name, Posix())
-    commands = Speller(shell, Installer(Interpreter("3.11")), unattended=True).spell(steps)
+    commands = CommandWriter(shell, Installer(Interpreter("3.11")), unattended=True).write(steps)
     if name == "pwsh":
         script = powershell_script(Plan(), commands)
     elif name in ("fish", "docker"):

@@ -76,13 +76,13 @@ def test_no_text_of_a_stored_report_reaches_a_command():
 
 def test_steps_are_spelled_without_the_reports_paths():
     snapshot = Snapshot(python=Interpreter("3.12.1", executable="/planted/python"))
-    speller = wary().advisor(wary().judge(snapshot)).speller
-    assert speller.spell([Install(("numpy==1.26.4",)), SetVariable("LD_PRELOAD", "planted.so")]) == (
+    writer = wary().advisor(wary().judge(snapshot)).writer
+    assert writer.write([Install(("numpy==1.26.4",)), SetVariable("LD_PRELOAD", "planted.so")]) == (
         "python -m pip install numpy==1.26.4",
         "export LD_PRELOAD='<the right value on that machine>'",
     )
     for step in (Rename("a", "b"), Manual("rm planted"), Install(("<package-1>==1",))):
-        assert not speller.accepts(Fix("", (step,)))
+        assert not writer.accepts(Fix("", (step,)))
 
 
 def test_a_checks_own_command_survives():

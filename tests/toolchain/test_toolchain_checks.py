@@ -1,6 +1,6 @@
 import pytest
 
-from envdoctor.fixes.commands import Speller
+from envdoctor.fixes.commands import CommandWriter
 from envdoctor.model.fix import SetVariable, UnsetVariable
 from envdoctor.model.python import Interpreter
 from envdoctor.model.runtime import Torch
@@ -94,7 +94,7 @@ def test_the_fix_takes_the_best_installed_toolkit():
 )
 def test_install_hints(system, kind, tool, expected):
     facts = snapshot(system=system, python=Interpreter("3.12.7", kind=kind))
-    assert Speller.of(facts).spell(install_hint(facts, tool).steps)[-1] == expected
+    assert CommandWriter.of(facts).write(install_hint(facts, tool).steps)[-1] == expected
 
 
 def test_an_unknown_system_gets_words_and_no_guessed_command():

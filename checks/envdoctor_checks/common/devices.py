@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from envdoctor.sdk.checking import Context, Finding, NotChecked
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, System, known
-from envdoctor.sdk.tables import Build, Kind, Objection, catalogue, machine_of, objections
+from envdoctor.sdk.tables import Build, Objection, ObjectionKind, catalogue, machine_of, objections
 from envdoctor.sdk.versions import Backend
 
 EAGER_TESTS = ("matmul:cuda:*", "convolution:cuda:*", "backward:cuda:*")
@@ -25,7 +25,9 @@ def as_risk(finding: Finding) -> Finding:
     return replace(finding, severity="warning", blocks=(), predicts=(), explains=finding.predicts + finding.explains)
 
 
-def objections_to(context: Context, runtime: Runtime, kind: Kind, archs: tuple[str, ...] = ()) -> list[Objection]:
+def objections_to(
+    context: Context, runtime: Runtime, kind: ObjectionKind, archs: tuple[str, ...] = ()
+) -> list[Objection]:
     machine = machine_of(context.snapshot, known(runtime.backend))
     found = objections(Build.installed(runtime, archs), machine, context.matrix)
     return [objection for objection in found if objection.kind == kind]

@@ -7,17 +7,17 @@ from envdoctor.sdk.facts import Interpreter, Snapshot, System, known
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import minor
 
-Tool = Literal["c-compiler", "c++-compiler", "python-headers"]
+BuildTool = Literal["c-compiler", "c++-compiler", "python-headers"]
 
 
 class _Manager(NamedTuple):
     # os-release IDs.
     families: tuple[str, ...]
     commands: tuple[str, ...]
-    packages: dict[Tool, str]
+    packages: dict[BuildTool, str]
 
 
-_NAMES: dict[Tool, str] = {
+_NAMES: dict[BuildTool, str] = {
     "c-compiler": "a C compiler",
     "c++-compiler": "a C++ compiler",
     "python-headers": "Python's headers",
@@ -55,7 +55,7 @@ _VISUAL_STUDIO = (
 )
 
 
-def install_hint(snapshot: Snapshot, tool: Tool) -> Fix:
+def install_hint(snapshot: Snapshot, tool: BuildTool) -> Fix:
     """The fix that installs the tool here. It has no steps where the package manager is not known."""
     system, python = known(snapshot.system) or System("other"), known(snapshot.python)
     summary = f"install {_NAMES[tool]}"
@@ -96,8 +96,8 @@ def as_root(system: System | None, command: str) -> Manual:
     return Manual(command if system and system.is_root else f"sudo {command}")
 
 
-def _from_conda(python: Interpreter, tool: Tool) -> Fix:
-    steps: dict[Tool, InstallWithConda] = {
+def _from_conda(python: Interpreter, tool: BuildTool) -> Fix:
+    steps: dict[BuildTool, InstallWithConda] = {
         "c-compiler": InstallWithConda(("c-compiler",)),
         "c++-compiler": InstallWithConda(("cxx-compiler",)),
         "python-headers": InstallWithConda((f"python={minor(python.version)}",), channel=None, reinstall=True),

@@ -9,11 +9,11 @@ from envdoctor.sdk.probing import (
     ElfFile,
     Examination,
     ExecutableStack,
-    Fault,
     Files,
     Host,
     LdCache,
     LibraryNotFound,
+    LoaderFault,
     UsageError,
     library_path,
     probe_toolchain,
@@ -87,7 +87,7 @@ def _others(host: Host, root: str, version: str) -> Iterator[OtherLibtorch]:
         yield OtherLibtorch("LD_LIBRARY_PATH", strays[0], version_of(host, holders[strays[0]]), remainder or None)
 
 
-def _load_faults(examination: Examination, root: str) -> tuple[Fault, ...]:
+def _load_faults(examination: Examination, root: str) -> tuple[LoaderFault, ...]:
     """The shell stands for the user's program: unlike Python, it brings no search path of its own."""
     host, files, path = examination.host, Files(), f"{root}/lib/libtorch.so"
     glibc, program = release(examination.markers.get("glibc")), files.read(host.real_path("/bin/sh"))

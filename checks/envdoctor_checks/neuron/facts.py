@@ -8,7 +8,7 @@ from envdoctor.sdk.facts import INCIDENTAL, DeviceFile, Distribution, FilePath, 
 from envdoctor.sdk.versions import public, release
 from envdoctor_checks.neuron import DISTRIBUTIONS
 
-Stack = Literal["inf1", "xla", "native"]
+NeuronStack = Literal["inf1", "xla", "native"]
 RUNTIME, COLLECTIVES = "aws-neuronx-runtime-lib", "aws-neuronx-collectives"
 # In a smoke test's detail, before the operators' names.
 FELL_BACK = "fell back to the CPU: "
@@ -46,7 +46,7 @@ def is_native(version: str) -> bool:
     return release(version) >= _FIRST_NATIVE
 
 
-def stack_of(packages: Packages | None) -> Stack | None:
+def stack_of(packages: Packages | None) -> NeuronStack | None:
     if neuronx := real(packages, "torch-neuronx"):
         return "native" if is_native(neuronx.version) else "xla"
     if real(packages, "libneuronxla") and real(packages, "torch-xla"):

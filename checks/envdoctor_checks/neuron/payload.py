@@ -26,7 +26,7 @@ class SkipTest(Exception):
     """The runner knows it by name."""
 
 
-class Native:
+class NativeStack:
     def __init__(self) -> None:
         self.package = importlib.import_module("torch_neuronx")
         self.device = "neuron"
@@ -38,7 +38,7 @@ class Native:
         return list(self.package.get_fallback_ops())
 
 
-class Xla:
+class XlaStack:
     def __init__(self) -> None:
         self.metrics = importlib.import_module("torch_xla.debug.metrics")
         model = importlib.import_module("torch_xla.core.xla_model")
@@ -65,7 +65,7 @@ def tests(arguments: dict[str, Any]) -> Iterator[Test]:
     if arguments["stack"] == "inf1":
         yield "trace", "neuron", "device", partial(trace_for_inf1, arguments["has_compiler"])
         return
-    opened: list[Native | Xla] = []
+    opened: list[NativeStack | XlaStack] = []
     discover = partial(open_device, arguments["stack"], opened)
     yield "devices", "neuron", "device", discover
     if arguments["done"].get("devices:neuron") == "passed":
@@ -83,16 +83,16 @@ def load(package: str) -> str:
     return package
 
 
-def open_device(stack: str, opened: list[Native | Xla]) -> str:
+def open_device(stack: str, opened: list[NativeStack | XlaStack]) -> str:
     import torch
 
-    backend = Native() if stack == "native" else Xla()
+    backend = NativeStack() if stack == "native" else XlaStack()
     device = torch.ones(1).to(backend.device).device
     opened.append(backend)
     return str(device)
 
 
-def compare(operation: Callable[[Any], Any], backend: Native | Xla, arguments: dict[str, Any]) -> str:
+def compare(operation: Callable[[Any], Any], backend: NativeStack | XlaStack, arguments: dict[str, Any]) -> str:
     if not arguments["has_compiler"]:
         raise SkipTest("neuronx-cc is not installed")
     expected = operation("cpu")

@@ -33,7 +33,7 @@ _DEVICE_PACKAGE = re.compile(
 _LOADS_ROCDXG_FROM = (7, 1)
 
 
-class Node(NamedTuple):
+class TopologyNode(NamedTuple):
     gpu: Gpu
     render: DeviceFile
     uuid: str | None
@@ -41,7 +41,7 @@ class Node(NamedTuple):
     processors_before: int
 
 
-def read_topology(host: Host, folder: str) -> tuple[list[Node], int]:
+def read_topology(host: Host, folder: str) -> tuple[list[TopologyNode], int]:
     """The GPUs, and how many nodes could not be read."""
     nodes, withheld, processors = [], 0, 0
     for name in sorted(filter(str.isdecimal, host.list_dir(folder)), key=int):
@@ -53,7 +53,7 @@ def read_topology(host: Host, folder: str) -> tuple[list[Node], int]:
             unique = properties.get("unique_id")
             gpu = _gpu(host, properties, os.path.join(folder, name), render)
             uuid = f"GPU-{unique:016x}" if unique else None
-            nodes.append(Node(gpu, device_file(host, f"/dev/dri/{render}"), uuid, processors))
+            nodes.append(TopologyNode(gpu, device_file(host, f"/dev/dri/{render}"), uuid, processors))
         else:
             processors += 1
     return nodes, withheld

@@ -4,13 +4,8 @@ from envdoctor.sdk.facts import OLDEST_CAPABILITY, SmokeResult, known
 from envdoctor.sdk.probing import Examination, facts_probe, probe_nvidia, probe_torch
 from envdoctor.sdk.running import run_smoke_tests
 from envdoctor_checks.triton import PACK
-from envdoctor_checks.triton.probe import (
-    as_if_activated,
-    declared_version,
-    judged_architectures,
-    triton_distributions,
-    visible_gpus,
-)
+from envdoctor_checks.triton.probe import as_if_activated, declared_version
+from envdoctor_checks.triton.probe.architectures import judged_architectures, triton_distributions, visible_gpus
 from envdoctor_checks.triton.probe.routes import inductor_ptxas
 
 

@@ -10,7 +10,7 @@ from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
 from envdoctor.model.fix import Install, InstallWithConda, Step, Uninstall
-from envdoctor.model.project import Index, Project
+from envdoctor.model.project import Project, ProjectIndex
 from envdoctor.model.variants import VARIANT
 
 _ONE_BUILD = re.compile(rf"\b{VARIANT}(/simple|/torch_stable\.html)?/?$")
@@ -33,7 +33,7 @@ class Wheel:
     name: str
     version: str
     # None for PyPI.
-    index: Index | None
+    index: ProjectIndex | None
     # Where the file has it, or is to have it.
     section: tuple[str, ...]
     extras: tuple[str, ...]
@@ -125,7 +125,7 @@ class ProjectChange:
                 "Put it back if the project is also used on other platforms."
             )
 
-    def _index_for(self, name: str, step: Install) -> Index | None:
+    def _index_for(self, name: str, step: Install) -> ProjectIndex | None:
         url = own_index(name) or step.index
         if url is None:
             return None
@@ -137,10 +137,10 @@ class ProjectChange:
         while any(index.name == label for index in self.project.indexes):
             label += "-2"
         # ROCm's and Intel's builds need a Triton that only their index has, and a maker's index has dependencies.
-        return Index(label, url, explicit=label.startswith(("pytorch-cpu", "pytorch-cu")))
+        return ProjectIndex(label, url, explicit=label.startswith(("pytorch-cpu", "pytorch-cu")))
 
 
-def serves_one_build(index: Index) -> bool:
+def serves_one_build(index: ProjectIndex) -> bool:
     """Such an index has its own torch, which meets a pin that was meant for PyPI's."""
     return _ONE_BUILD.search(index.url) is not None
 

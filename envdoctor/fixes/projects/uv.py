@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from envdoctor.catalogue import own_index
 from envdoctor.fixes.projects.change import Action, Append, ProjectChange, Wheel, grouped, serves_one_build
-from envdoctor.model.project import Index
+from envdoctor.model.project import ProjectIndex
 from envdoctor.model.versions import public
 
-_PYPI = Index("pypi", "https://pypi.org/simple", explicit=True)
+_PYPI = ProjectIndex("pypi", "https://pypi.org/simple", explicit=True)
 
 
 def actions(change: ProjectChange) -> Iterator[Action]:
@@ -61,10 +61,10 @@ def _with_indexes(change: ProjectChange) -> list[Wheel]:
     return [wheel if wheel.index else replace(wheel, index=pypi) for wheel in change.wheels]
 
 
-def _new_indexes(change: ProjectChange, wheels: list[Wheel]) -> list[Index]:
+def _new_indexes(change: ProjectChange, wheels: list[Wheel]) -> list[ProjectIndex]:
     return list(dict.fromkeys(w.index for w in wheels if w.index and w.index not in change.project.indexes))
 
 
-def _table(index: Index) -> tuple[str, ...]:
+def _table(index: ProjectIndex) -> tuple[str, ...]:
     explicit = ["explicit = true"] if index.explicit else []
     return "", "[[tool.uv.index]]", f'name = "{index.name}"', f'url = "{index.url}"', *explicit

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.model.installs import InstallFailure, Reason, Tool
+from envdoctor.model.installs import InstallFailure, InstallReason, Tool
 from envdoctor.pasted.installers.words import NAME, first_few, line_at
 from envdoctor.pasted.quoting import quoted
 from envdoctor.signatures import scan
@@ -42,7 +42,7 @@ _BEGAN = re.compile(
 )
 _COMPILER = r"(?:[\w/-]{0,200}[/-])?(?:gcc|g\+\+|cc|c\+\+|clang(?:\+\+)?|cl\.exe)"
 _PROGRAM = r"cmake|ninja|cargo|rustc|swig|pkg-config|\w{1,20}_config|gfortran|make|meson|git"
-_CAUSES: tuple[tuple[Reason, str], ...] = (
+_CAUSES: tuple[tuple[InstallReason, str], ...] = (
     ("sources", r"is not installable\. Neither"),
     (
         "python",
@@ -97,7 +97,7 @@ def read(text: str) -> Iterator[tuple[int, InstallFailure]]:
 
 def _failure(tool: Tool, names: list[str], output: str, verdict: str) -> InstallFailure:
     causes = [(found.start(), reason, found) for reason, pattern in _CAUSES if (found := re.search(pattern, output))]
-    reason: Reason = "other"
+    reason: InstallReason = "other"
     detail, line = "", next(_errors(output), "")
     if not line:
         reason, line = "unshown", verdict
@@ -119,7 +119,7 @@ def _is_from_an_index(name: str, output: str) -> bool:
     return re.search(rf"(?i)(?:Collecting |build:? `){spelled}(?![\w.-]| ?@)", output) is not None
 
 
-def _rank(reason: Reason) -> int:
+def _rank(reason: InstallReason) -> int:
     return [each for each, _ in _CAUSES].index(reason)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.model.installs import InstallFailure, Reason, Tool
+from envdoctor.model.installs import InstallFailure, InstallReason, Tool
 from envdoctor.pasted.installers.wheels import with_hint
 from envdoctor.pasted.installers.words import EXTRAS, NAME, SPECIFIER, first_few
 from envdoctor.pasted.quoting import quoted
@@ -21,7 +21,7 @@ _GAVE_UP: tuple[tuple[Tool, re.Pattern[str], int], ...] = (
 )
 _PIN = rf"(?P<name>{NAME}){EXTRAS}(?:{{[^{{}}]{{1,200}}}})? ?(?P<wanted>{SPECIFIER})?"
 _CONDA_PIN = rf"(?P<name>{NAME}) ?(?P<wanted>{SPECIFIER})?[\d.* ]{{0,30}}"
-_NOTHING_MEETS: tuple[tuple[Reason, str], ...] = (
+_NOTHING_MEETS: tuple[tuple[InstallReason, str], ...] = (
     ("python", rf"current Python version \S+ does not satisfy Python(?P<detail>{SPECIFIER}) and {_PIN}"),
     ("python", rf"{_PIN} ha(?:s|ve) no wheels with a matching Python"),
     ("platform", rf"{_PIN} ha(?:s|ve) no wheels with a matching platform"),

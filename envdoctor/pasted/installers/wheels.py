@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.model.installs import InstallFailure, Reason, Tool
+from envdoctor.model.installs import InstallFailure, InstallReason, Tool
 from envdoctor.model.versions import public, release, satisfies
 from envdoctor.pasted.installers.words import EXTRAS, NAME, SPECIFIER, first_few, line_at
 from envdoctor.pasted.quoting import quoted
@@ -21,7 +21,7 @@ _FILE = re.compile(
     r"(\w{1,80})-(\d[\w.+%]{0,80})(?:-\d\w{0,9})?-(\w{2,12})(?:\.\w{2,9})?-\w{2,12}-([\w.]{1,200})\.whl"
     r"\s+is\s+not\s+a\s+supported\s+wheel"
 )
-_OTHERS: tuple[tuple[Tool, Reason, str], ...] = (
+_OTHERS: tuple[tuple[Tool, InstallReason, str], ...] = (
     ("pip", "python", rf"Package '(?P<name>{NAME})' requires a different Python: \S+ not in '(?P<detail>[^'\n]+)'"),
     ("pip", "python", rf"\b(?P<name>{NAME}) requires Python '(?P<detail>[^'\n]{{1,80}})' but the running Python"),
     (
@@ -37,7 +37,7 @@ _OTHERS: tuple[tuple[Tool, Reason, str], ...] = (
         rf"\s{{1,9}}- (?:[\w/-]{{1,60}}::)?(?P<name>{NAME})(?P<wanted>{SPECIFIER})?",
     ),
 )
-_HINTS: tuple[tuple[Reason, re.Pattern[str]], ...] = (
+_HINTS: tuple[tuple[InstallReason, re.Pattern[str]], ...] = (
     ("python", re.compile(r"following Python (?:ABI|implementation|version) tags?: ((?:`\w{2,20}`(?:, )?){1,20})")),
     ("platform", re.compile(r"following platforms?: ((?:`\w{2,60}`(?:, )?){1,40})")),
 )
@@ -85,7 +85,7 @@ def _of_pip(found: re.Match[str], text: str) -> InstallFailure:
     finals = [version for version in offered if re.fullmatch(r"[\d.]+(?:\.post\d+)?(?:\+.*)?", version)]
     newer = [version for version in finals if release(version) > release(pinned)]
     tag = pinned.partition("+")[2]
-    reason: Reason
+    reason: InstallReason
     if not offered and _UNREACHABLE.search(before):
         reason = "unreachable"
     elif offered and all(release(version) < (0, 0, 2) for version in offered):

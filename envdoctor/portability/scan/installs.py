@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envdoctor.source_files.ipython import Command
+from envdoctor.source_files.ipython import CellCommand
 
 _PIECE = re.compile(
     r"""\#.* | \\\n | \d?>&\d | (?P<end>[;&|`\n)]|\$?\()
@@ -29,7 +29,7 @@ class Word(NamedTuple):
     text: str
 
 
-def simple_commands(command: Command) -> Iterator[list[Word]]:
+def simple_commands(command: CellCommand) -> Iterator[list[Word]]:
     """Cut at `&&`, `;`, pipes and brackets, without quotes. shlex would lose the lines, and stop at a lone quote."""
     words: list[Word] = []
     line = command.line
@@ -37,7 +37,7 @@ def simple_commands(command: Command) -> Iterator[list[Word]]:
         if piece["word"]:
             words.append(Word(line, re.sub(r""""([^"]*)"|'([^']*)'""", r"\1\2", piece["word"])))
             if len(words) > 2 and words[-3].text.endswith("sh") and re.fullmatch(r"-l?c", words[-2].text):
-                yield from simple_commands(Command(*words[-1]))
+                yield from simple_commands(CellCommand(*words[-1]))
         elif piece["end"] and words:
             yield words
             words = []
@@ -60,14 +60,14 @@ def runs_inline_python(words: list[Word]) -> bool:
     return first in ("-c", "-") or first.startswith("<<")
 
 
-def commands_in(tree: ast.Module) -> Iterator[Command]:
+def commands_in(tree: ast.Module) -> Iterator[CellCommand]:
     """`os.system("pip install x")`, `subprocess.run([sys.executable, "-m", "pip", "install", "x"])`"""
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and node.args:
             name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
             if _RUNS_A_COMMAND.fullmatch(name):
                 text = " ".join(map(_as_shell, node.args))
-                yield Command(node.lineno, f"pip {text}" if name == "main" else text)
+                yield CellCommand(node.lineno, f"pip {text}" if name == "main" else text)
 
 
 def _as_shell(node: ast.expr) -> str:

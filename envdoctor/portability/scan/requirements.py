@@ -7,7 +7,7 @@ from dataclasses import replace
 from envdoctor.model.versions import canonical_name
 from envdoctor.portability.scan.rules import Backend, table
 from envdoctor.portability.scan.ties import NEVER, UNGUARDED, Guard, Site, Tie
-from envdoctor.requirements import Entry, Include, Item, Problem, Source, parse_requirements
+from envdoctor.requirements import Entry, Include, Item, Source, UnreadLine, parse_requirements
 from envdoctor.source_files import Unparsed
 from envdoctor.toml import parse_toml
 
@@ -120,7 +120,9 @@ def _judged(item: Item, written: str, site: Site, backend: Backend) -> Iterator[
     elif loose := _LOOSE_NAME.match(written):
         yield from _ties(loose[1], written, site, UNGUARDED)
     else:
-        yield Unparsed(site.path, item.reason if isinstance(item, Problem) else "no requirement", site.cell, site.line)
+        yield Unparsed(
+            site.path, item.reason if isinstance(item, UnreadLine) else "no requirement", site.cell, site.line
+        )
 
 
 def _ties(name: str | None, written: str, site: Site, guard: Guard) -> Iterator[Tie]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from envdoctor.binaries.faults import Fault
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.model.extensions import AbsentBinary, Extensions
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.loading import LibraryCopy, LoadFault
@@ -14,10 +14,10 @@ from envdoctor.model.versions import minor, release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import linked_packages
-from envdoctor.probes.extensions.linking import Verdict, without_driver
+from envdoctor.probes.extensions.linking import LinkVerdict, without_driver
 from envdoctor.probes.extensions.modules import unmet_imports
-from envdoctor.probes.extensions.package import Examined, examine
-from envdoctor.probes.extensions.statements import Statements, numpy_major
+from envdoctor.probes.extensions.package import ExaminedPackage, examine
+from envdoctor.probes.extensions.statements import BuildStatements, numpy_major
 from envdoctor.probes.host import Host
 from envdoctor.probes.loading import TorchProcess, explain_faults, probe_process
 from envdoctor.probes.packs import probe_torch
@@ -58,15 +58,19 @@ def probe_extensions(examination: Examination) -> Extensions | Unknown:
     )
 
 
-def _explained(examination: Examination, loaded: TorchProcess, name: str, verdict: Verdict) -> tuple[LoadFault, ...]:
-    def retry(changes: Mapping[str, str | None]) -> tuple[Fault, ...]:
+def _explained(
+    examination: Examination, loaded: TorchProcess, name: str, verdict: LinkVerdict
+) -> tuple[LoadFault, ...]:
+    def retry(changes: Mapping[str, str | None]) -> tuple[LoaderFault, ...]:
         again = loaded.emulator.import_torch(changes)
         return again.faults or without_driver(verdict.library, again.process.load(verdict.library)).outcome.faults
 
     return explain_faults(examination, verdict.outcome, name, retry)
 
 
-def _examine_all(examination: Examination, records: Records, loaded: TorchProcess, torch: Torch) -> list[Examined]:
+def _examine_all(
+    examination: Examination, records: Records, loaded: TorchProcess, torch: Torch
+) -> list[ExaminedPackage]:
     @cache
     def every_library() -> dict[str, str]:
         paths = (path for record in records.all for path in records.shared_objects(record.distribution))
@@ -74,7 +78,11 @@ def _examine_all(examination: Examination, records: Records, loaded: TorchProces
 
     return [
         examine(
-            package, Statements(examination, package), loaded.process, torch, lambda name: every_library().get(name)
+            package,
+            BuildStatements(examination, package),
+            loaded.process,
+            torch,
+            lambda name: every_library().get(name),
         )
         for package in linked_packages(examination, records, loaded.process)
     ]

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from envdoctor.binaries.binding import Binder
 from envdoctor.binaries.faults import LibraryNotFound, UndefinedSymbols
-from envdoctor.binaries.process import Outcome, Process
+from envdoctor.binaries.process import LoadOutcome, Process
 from envdoctor.binaries.reading import ElfError
 from envdoctor.frozen import frozen
-from envdoctor.model.extensions import Difference, Unlinkable
+from envdoctor.model.extensions import AbiDifference, Unlinkable
 from envdoctor.model.runtime import Torch
 from envdoctor.model.variants import BACKENDS, Backend
 from envdoctor.probes.extensions.discovery import TORCH_LIBRARY
@@ -27,10 +27,10 @@ _BACKEND_LIBRARIES = {
 
 
 @frozen
-class Verdict:
+class LinkVerdict:
     library: str
     # An absent NVIDIA driver is not among its faults.
-    outcome: Outcome
+    outcome: LoadOutcome
     unlinkable: Unlinkable | None = None
 
     @property
@@ -46,28 +46,30 @@ def backend_of(needed: tuple[str, ...]) -> tuple[Backend, str | None]:
     )
 
 
-def judge_library(path: str, process: Process, torch: Torch, provider: Callable[[str], str | None]) -> Verdict:
+def judge_library(path: str, process: Process, torch: Torch, provider: Callable[[str], str | None]) -> LinkVerdict:
     """`provider` gives the path of a library that the package can be expected to load beforehand."""
     outcome = _load(path, process, provider, set())
     absent = [fault.name for fault in outcome.faults if isinstance(fault, LibraryNotFound)]
     if foreign := [name for name in dict.fromkeys(absent) if _is_of_another_variant(name, torch)]:
-        return Verdict(path, outcome, Unlinkable("variant", path, foreign[0], len(foreign) - 1))
+        return LinkVerdict(path, outcome, Unlinkable("variant", path, foreign[0], len(foreign) - 1))
     # Old releases split libtorch_cuda in two.
     if gone := [name for name in absent if TORCH_LIBRARY.fullmatch(name)]:
-        return Verdict(path, outcome, Unlinkable("version", path, gone[0]))
+        return LinkVerdict(path, outcome, Unlinkable("version", path, gone[0]))
     if symbols := _undefined_in_torch(outcome):
         other_abi = [name for name in symbols if _is_of_the_other_abi(name, torch)]
-        difference: Difference = "cxx11-abi" if other_abi else "version"
-        return Verdict(path, outcome, Unlinkable(difference, path, (other_abi or symbols)[0][:300], len(symbols) - 1))
+        difference: AbiDifference = "cxx11-abi" if other_abi else "version"
+        return LinkVerdict(
+            path, outcome, Unlinkable(difference, path, (other_abi or symbols)[0][:300], len(symbols) - 1)
+        )
     return without_driver(path, outcome)
 
 
-def without_driver(path: str, outcome: Outcome) -> Verdict:
+def without_driver(path: str, outcome: LoadOutcome) -> LinkVerdict:
     faults = [each for each in outcome.faults if not (isinstance(each, LibraryNotFound) and _DRIVER.match(each.name))]
-    return Verdict(path, replace(outcome, faults=tuple(faults)))
+    return LinkVerdict(path, replace(outcome, faults=tuple(faults)))
 
 
-def _load(path: str, process: Process, provider: Callable[[str], str | None], tried: set[str]) -> Outcome:
+def _load(path: str, process: Process, provider: Callable[[str], str | None], tried: set[str]) -> LoadOutcome:
     tried.add(path)
     outcome = process.load(path)
     for fault in outcome.faults:
@@ -84,7 +86,7 @@ def _is_of_another_variant(name: str, torch: Torch) -> bool:
     return backend not in ("cpu", torch.backend)
 
 
-def _undefined_in_torch(outcome: Outcome) -> list[str]:
+def _undefined_in_torch(outcome: LoadOutcome) -> list[str]:
     faults = [fault for fault in outcome.faults if isinstance(fault, UndefinedSymbols)]
     absent = [fault.name for fault in outcome.faults if isinstance(fault, LibraryNotFound)]
     # The loader stops at an absent driver or FFmpeg, but what it would meet next can be known all the same.

@@ -12,8 +12,8 @@ from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbsentFfmpeg, Extension
 from envdoctor.model.runtime import Torch
 from envdoctor.probes.extensions.discovery import Linked
-from envdoctor.probes.extensions.linking import TORCH_CXX_SYMBOL, Verdict, backend_of, judge_library
-from envdoctor.probes.extensions.statements import Statements
+from envdoctor.probes.extensions.linking import TORCH_CXX_SYMBOL, LinkVerdict, backend_of, judge_library
+from envdoctor.probes.extensions.statements import BuildStatements
 
 # The libraries that a package cannot do without, by the names that torch's own packages made customary.
 _MAIN = re.compile(r"(_C|_C_stable|_ext|_XLAC|(lib|_)torch(audio|text)|libtorchcodec(_core|_decoder|_image)?\d*)\.")
@@ -24,23 +24,23 @@ _REGISTERS_KERNELS = "_ZN5torch7Library"
 
 
 @frozen
-class Examined:
+class ExaminedPackage:
     extension: Extension
     # Of a library that the package needs, and that fails for a reason other than torch.
-    failure: Verdict | None = None
+    failure: LinkVerdict | None = None
     ffmpeg: AbsentFfmpeg | None = None
 
 
 def examine(
-    package: Linked, said: Statements, process: Process, torch: Torch, installed: Callable[[str], str | None]
-) -> Examined:
+    package: Linked, said: BuildStatements, process: Process, torch: Torch, installed: Callable[[str], str | None]
+) -> ExaminedPackage:
     """`installed` finds a library by name in any distribution."""
     main = [path for path in package.libraries if _MAIN.match(os.path.basename(path))]
     siblings = {os.path.basename(path): path for path in package.shipped}
     # An unfamiliar package may well preload what it needs from another. torch's own do not.
     familiar = package.name in (*_USELESS_WITHOUT, "torchaudio", "torchcodec")
 
-    def judge(path: str) -> Verdict:
+    def judge(path: str) -> LinkVerdict:
         return judge_library(
             path, process, torch, lambda name: siblings.get(name) or (None if familiar else installed(name))
         )
@@ -73,7 +73,7 @@ def examine(
         optional=optional,
     )
     if unlinkable or optional or not failed:
-        return Examined(extension)
+        return ExaminedPackage(extension)
     return _other_failure(extension, failed[0], said, familiar=familiar)
 
 
@@ -85,7 +85,7 @@ def _families(paths: list[str]) -> list[list[str]]:
     return list(families.values())
 
 
-def _unless_one_loads(paths: list[str], judge: Callable[[str], Verdict]) -> list[Verdict]:
+def _unless_one_loads(paths: list[str], judge: Callable[[str], LinkVerdict]) -> list[LinkVerdict]:
     verdicts = []
     for path in paths:
         verdicts.append(judge(path))
@@ -102,19 +102,21 @@ def _symbols(package: Linked, paths: list[str]) -> set[str]:
     return symbols
 
 
-def _other_failure(extension: Extension, verdicts: list[Verdict], said: Statements, *, familiar: bool) -> Examined:
+def _other_failure(
+    extension: Extension, verdicts: list[LinkVerdict], said: BuildStatements, *, familiar: bool
+) -> ExaminedPackage:
     nearest = [verdict for verdict in verdicts if not verdict.unlinkable and not _absent_ffmpeg(verdict)]
     if extension.name == "torchcodec" and not nearest:
         releases = tuple(number for each in reversed(verdicts) for number in re.findall(r"(\d+)\.so$", each.library))
         missing = next(filter(None, map(_absent_ffmpeg, verdicts)), "")
         needed = "_FFMPEG_AVAILABLE" not in said.source("_core/ops.py")
-        return Examined(extension, ffmpeg=AbsentFfmpeg(releases, missing, needed) if releases else None)
+        return ExaminedPackage(extension, ffmpeg=AbsentFfmpeg(releases, missing, needed) if releases else None)
     failure = next(each for each in (*nearest, *verdicts) if not each.unlinkable)
     # A library that the package loads globally beforehand could define them.
     unsure = any(isinstance(fault, UndefinedSymbols) and not fault.version for fault in failure.outcome.faults)
-    return Examined(extension, None if unsure and not familiar else failure)
+    return ExaminedPackage(extension, None if unsure and not familiar else failure)
 
 
-def _absent_ffmpeg(verdict: Verdict) -> str | None:
+def _absent_ffmpeg(verdict: LinkVerdict) -> str | None:
     absent = (fault.name for fault in verdict.outcome.faults if isinstance(fault, LibraryNotFound))
     return next(filter(_FFMPEG_LIBRARY.match, absent), None)

@@ -23,7 +23,7 @@ _TRY = re.compile(r"^( *)try:\n((?:\1 .*\n|\n)*)\1except.*\n((?:\1 .*\n|\n)*)", 
 _CORE = b"core._multiarray_umath"
 
 
-class Statements:
+class BuildStatements:
     def __init__(self, examination: Examination, package: Linked) -> None:
         self._host, self._prefix, self._package = examination.host, examination.python.prefix, package
         self._distribution = package.record.distribution

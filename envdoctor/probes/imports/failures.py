@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envdoctor.attribution import Installed, attribute, is_standard
+from envdoctor.attribution import PackageOwners, attribute, is_standard
 from envdoctor.model.fact import Json
 from envdoctor.model.imports import ImportFailure, LeftOut
 from envdoctor.model.tracebacks import Blame, Frame, Raised, Unmet
@@ -62,8 +62,8 @@ class Examiner:
             yield LeftOut(wanted.name, f"it imports; {untouched} of the names that it offers lazily were not tried")
 
     @property
-    def _installed(self) -> Installed:
-        return Installed(self.providers.by_name, self.providers.owner_of)
+    def _installed(self) -> PackageOwners:
+        return PackageOwners(self.providers.by_name, self.providers.owner_of)
 
     def _raised(self, error: dict[str, Json]) -> Raised:
         frames = tuple(

@@ -9,13 +9,13 @@ from envdoctor.catalogue import in_stack
 from envdoctor.model.integrity import Claimant, Overlap
 from envdoctor.probes.host import Host
 from envdoctor.probes.integrity.scope import is_binary, own_modules
-from envdoctor.probes.records import Entry, Record, Records
+from envdoctor.probes.records import Record, RecordEntry, Records
 
 # An `__init__.py` that only declares a namespace, with room for a licence.
 _NAMESPACE_SIZE = 2048
 _EXAMPLES = 3
 
-_Claims = dict[Record, Entry]
+_Claims = dict[Record, RecordEntry]
 
 
 def find_overlaps(host: Host, records: Records) -> Iterator[Overlap]:
@@ -76,7 +76,7 @@ def _merged(groups: list[set[Record]]) -> list[set[Record]]:
 
 
 def _overlap(host: Host, members: list[Record], contested: list[_Claims]) -> Overlap:
-    lost: dict[Record, list[Entry]] = {record: [] for record in members}
+    lost: dict[Record, list[RecordEntry]] = {record: [] for record in members}
     for claims in contested:
         winners = _winners(host, claims)
         for record in claims.keys() - winners if winners else ():
@@ -106,7 +106,7 @@ def _digest(host: Host, path: str) -> str:
         return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(content or b"").digest()).decode().rstrip("=")
 
 
-def _claimant(record: Record, lost: list[Entry]) -> Claimant:
+def _claimant(record: Record, lost: list[RecordEntry]) -> Claimant:
     largest = sorted(lost, key=lambda entry: -(entry.size or 0))[:_EXAMPLES]
     return Claimant(
         record.distribution.name,
@@ -124,5 +124,5 @@ def _hidden_module(host: Host, records: Records, root: str, module: str) -> Iter
     for hidden in records.claims.get((root, file), [])[:1]:
         for package in records.claims.get((root, module), [])[:1]:
             if package.distribution.name != hidden.distribution.name and host.is_file(os.path.join(root, init)):
-                claimants = (_claimant(hidden, [Entry(file, "", None)]), _claimant(package, []))
+                claimants = (_claimant(hidden, [RecordEntry(file, "", None)]), _claimant(package, []))
                 yield Overlap(claimants, root, (module,), hides_module=True)

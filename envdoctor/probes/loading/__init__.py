@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from envdoctor.binaries.faults import Fault
-from envdoctor.binaries.process import Outcome
+from envdoctor.binaries.faults import LoaderFault
+from envdoctor.binaries.process import LoadOutcome
 from envdoctor.model.fact import Unknown
 from envdoctor.model.loading import LoadFault, Loading, Stage
 from envdoctor.plugin import probe
@@ -45,18 +45,18 @@ def probe_loading(examination: Examination) -> Loading | Unknown:
     return Loading(tuple(map(copies.loaded, notable)), tuple(faults))
 
 
-def _faults_with(torch: TorchProcess, stage: Stage, changes: Mapping[str, str | None]) -> Sequence[Fault]:
+def _faults_with(torch: TorchProcess, stage: Stage, changes: Mapping[str, str | None]) -> Sequence[LoaderFault]:
     again = torch.emulator.import_torch(changes)
     later = later_loads(again) if stage != "import" else ()
     return (*again.faults, *(fault for when, load in later if when == stage for fault in load.faults))
 
 
 def _later_faults(
-    examination: Examination, torch: TorchProcess, later: list[tuple[Stage, Outcome]]
+    examination: Examination, torch: TorchProcess, later: list[tuple[Stage, LoadOutcome]]
 ) -> Iterator[LoadFault]:
     for stage in dict.fromkeys(stage for stage, load in later if load.faults):
         loads = [load for when, load in later if when == stage]
-        together = Outcome(
+        together = LoadOutcome(
             loads[-1].process,
             tuple(fault for load in loads for fault in load.faults),
             tuple(library for load in loads for library in load.scope),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from envdoctor import catalogue
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.process import Process
-from envdoctor.binaries.search import Library
+from envdoctor.binaries.search import FoundLibrary
 from envdoctor.model.fact import known
 from envdoctor.model.loading import LibraryCopy
 from envdoctor.probes.examination import Examination
@@ -22,7 +22,7 @@ class Copies:
         self._examination, self._host = examination, examination.host
         self._records = known(examination.result(probe_records))
 
-    def loaded(self, library: Library) -> LibraryCopy:
+    def loaded(self, library: FoundLibrary) -> LibraryCopy:
         name = library.file.soname or os.path.basename(library.name)
         found = self.at(library.path, name)
         through = library.found_through and os.path.basename(library.found_through)
@@ -44,7 +44,9 @@ class Copies:
             if any(not self._host.exists(record.absolute(entry.path)) for entry in record.matching(pattern))
         )
 
-    def others(self, name: str, process: Process, asker: Library | None, taken: Library | None) -> Iterator[str]:
+    def others(
+        self, name: str, process: Process, asker: FoundLibrary | None, taken: FoundLibrary | None
+    ) -> Iterator[str]:
         """The paths of the usable copies but the one taken, the environment's own first."""
         search = process.search
         nearby = (f"{folder}/{name}" for folder in self._likely_folders())

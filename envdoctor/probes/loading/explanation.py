@@ -10,14 +10,14 @@ from dataclasses import replace
 
 from envdoctor.binaries.faults import (
     ExecutableStack,
-    Fault,
     LibraryNotFound,
+    LoaderFault,
     UndefinedSymbols,
     UnusableFile,
 )
-from envdoctor.binaries.process import Outcome
+from envdoctor.binaries.process import LoadOutcome
 from envdoctor.binaries.reading import ElfError
-from envdoctor.binaries.search import Library
+from envdoctor.binaries.search import FoundLibrary
 from envdoctor.model.loading import LibraryCopy, LoadFault, VariableChange
 from envdoctor.model.versions import release
 from envdoctor.probes.examination import Examination
@@ -25,7 +25,7 @@ from envdoctor.probes.loading.copies import Copies
 from envdoctor.probes.loading.remedies import candidate_changes, preloading
 
 # The faults that the same load has when variables are changed (None unsets).
-Retry = Callable[[Mapping[str, str | None]], Sequence[Fault]]
+Retry = Callable[[Mapping[str, str | None]], Sequence[LoaderFault]]
 
 _MOST_FAULTS, _MOST_NAMES, _MOST_COPIES, _MOST_FOLDERS = 24, 5, 3, 24
 _STEM = re.compile(r"lib([A-Za-z]{3,})")
@@ -33,25 +33,25 @@ _STEM = re.compile(r"lib([A-Za-z]{3,})")
 _SHARED_BY_C_NAMES, _SHARED_BY_MANGLED_NAMES = 4, 7
 
 
-def explain_faults(examination: Examination, outcome: Outcome, package: str, retry: Retry) -> tuple[LoadFault, ...]:
+def explain_faults(examination: Examination, outcome: LoadOutcome, package: str, retry: Retry) -> tuple[LoadFault, ...]:
     """One for each library at fault."""
     return _Explainer(examination, outcome, package, retry).explain() if outcome.faults else ()
 
 
 class _Explainer:
-    def __init__(self, examination: Examination, outcome: Outcome, package: str, retry: Retry) -> None:
+    def __init__(self, examination: Examination, outcome: LoadOutcome, package: str, retry: Retry) -> None:
         self._host, self._outcome, self._package, self._retry = examination.host, outcome, package, retry
         self._copies, self._attribution = Copies(examination), Attribution()
         self._libraries = (*outcome.process.libraries, *outcome.scope)
         self._before = {each for fault in outcome.faults for each in _complaints(fault)}
 
     def explain(self) -> tuple[LoadFault, ...]:
-        by_library: dict[str | None, list[Fault]] = {}
+        by_library: dict[str | None, list[LoaderFault]] = {}
         for fault in self._attributed():
             by_library.setdefault(fault.name, []).append(fault)
         return tuple(map(self._explain, list(by_library.values())[:_MOST_FAULTS]))
 
-    def _attributed(self) -> Iterator[Fault]:
+    def _attributed(self) -> Iterator[LoaderFault]:
         for fault in self._outcome.faults:
             if not isinstance(fault, UndefinedSymbols) or fault.name:
                 yield fault
@@ -60,20 +60,20 @@ class _Explainer:
             direct = [each for each in map(self._named, needer.file.needed if needer else ()) if each]
             # A library may lean on what its own dependencies bring in.
             indirect = [each for each in self._outcome.scope if each is not needer and each not in direct]
-            by_provider: dict[Library | None, list[str]] = {}
+            by_provider: dict[FoundLibrary | None, list[str]] = {}
             for symbol in fault.symbols:
                 by_provider.setdefault(self._attribution.provider(symbol, direct + indirect), []).append(symbol)
             for provider, symbols in by_provider.items():
                 name = (provider.file.soname or provider.name) if provider else None
                 yield replace(fault, symbols=tuple(symbols), name=name)
 
-    def _at(self, path: str | None) -> Library | None:
+    def _at(self, path: str | None) -> FoundLibrary | None:
         return next((library for library in self._libraries if library.path == path), None)
 
-    def _named(self, name: str | None) -> Library | None:
+    def _named(self, name: str | None) -> FoundLibrary | None:
         return (self._outcome.process.by_name.get(name) or self._outcome.library(name)) if name else None
 
-    def _explain(self, faults: list[Fault]) -> LoadFault:
+    def _explain(self, faults: list[LoaderFault]) -> LoadFault:
         fault, needer = faults[0], self._at(faults[0].needed_by)
         taken = self._named(fault.name)
         facts = replace(
@@ -89,7 +89,7 @@ class _Explainer:
         changes = (each for each in candidate_changes(self._host, facts.winner, good) if self._cures(each, faults))
         return replace(facts, good_copy=good, changes=tuple(changes))
 
-    def _facts(self, fault: Fault, needer: Library | None, taken: Library | None) -> LoadFault:
+    def _facts(self, fault: LoaderFault, needer: FoundLibrary | None, taken: FoundLibrary | None) -> LoadFault:
         package, winner = self._package, self._copies.loaded(taken) if taken else None
         if isinstance(fault, LibraryNotFound):
             recorded_by = self._copies.recording(fault.name)
@@ -120,20 +120,20 @@ class _Explainer:
             winner=winner,
         )
 
-    def _unusable(self, fault: UnusableFile, needer: Library | None) -> LibraryCopy:
+    def _unusable(self, fault: UnusableFile, needer: FoundLibrary | None) -> LibraryCopy:
         search = self._outcome.process.search
         routes = (
             route for path, route, _ in search.candidates(fault.name, needer or search.program) if path == fault.path
         )
         return replace(self._copies.at(fault.path), route=next(routes, None))
 
-    def _cures(self, change: VariableChange, faults: list[Fault]) -> bool:
+    def _cures(self, change: VariableChange, faults: list[LoaderFault]) -> bool:
         """Faults of other libraries may stay, but none may be added."""
         others = self._before.difference(*map(_complaints, faults))
         return all(_complaints(fault) <= others for fault in self._retry({change.name: change.value}))
 
 
-def _complaints(fault: Fault) -> set[tuple[type, str]]:
+def _complaints(fault: LoaderFault) -> set[tuple[type, str]]:
     if isinstance(fault, UndefinedSymbols):
         return {(UndefinedSymbols, symbol) for symbol in fault.symbols}
     return {(type(fault), fault.name)}
@@ -145,9 +145,9 @@ def _number(version: str) -> tuple[int, ...]:
 
 class Attribution:
     def __init__(self) -> None:
-        self._exports: dict[Library, list[bytes]] = {}
+        self._exports: dict[FoundLibrary, list[bytes]] = {}
 
-    def provider(self, symbol: str, candidates: Sequence[Library]) -> Library | None:
+    def provider(self, symbol: str, candidates: Sequence[FoundLibrary]) -> FoundLibrary | None:
         """The library that the symbol is named after, or else the one that defines the most similar name."""
         stems = {found[1].lower(): each for each in reversed(candidates) if (found := _STEM.match(each.name))}
         if named := [stem for stem in stems if symbol.lstrip("_").lower().startswith(stem)]:
@@ -157,7 +157,7 @@ class Attribution:
         enough = _SHARED_BY_MANGLED_NAMES if symbol.startswith("_Z") else _SHARED_BY_C_NAMES
         return best if best and likeness[best] >= enough else None
 
-    def _likeness(self, symbol: bytes, library: Library) -> int:
+    def _likeness(self, symbol: bytes, library: FoundLibrary) -> int:
         if library not in self._exports:
             self._exports[library] = []
             with contextlib.suppress(ElfError):

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import LibraryNotFound
-from envdoctor.binaries.process import Outcome, Process
-from envdoctor.binaries.search import Library
+from envdoctor.binaries.process import LoadOutcome, Process
+from envdoctor.binaries.search import FoundLibrary
 from envdoctor.model.loading import Stage
 from envdoctor.probes.loading.torch_import import TorchProcess, load_part_of_torch
 
@@ -19,13 +19,13 @@ _CUDNN_PARTS = {
 _OPTIONAL_PARTS = ("engines_precompiled", "engines_runtime_compiled", "heuristic")
 
 
-def later_loads(torch: TorchProcess) -> Iterator[tuple[Stage, Outcome]]:
+def later_loads(torch: TorchProcess) -> Iterator[tuple[Stage, LoadOutcome]]:
     """An absent driver is none of their faults."""
     for stage, outcome in _attempts(torch) if torch.imported else ():
         yield stage, replace(outcome, faults=tuple(fault for fault in outcome.faults if fault.name != "libcuda.so.1"))
 
 
-def _attempts(torch: TorchProcess) -> Iterator[tuple[Stage, Outcome]]:
+def _attempts(torch: TorchProcess) -> Iterator[tuple[Stage, LoadOutcome]]:
     process, folder = torch.process, f"{torch.emulator.folder}/lib"
     if cudnn := cudnn_of(process):
         yield from (("cudnn", outcome) for outcome in _cudnn_parts(process, cudnn))
@@ -42,11 +42,11 @@ def _attempts(torch: TorchProcess) -> Iterator[tuple[Stage, Outcome]]:
         yield "linalg", load_part_of_torch(process, linalg)
 
 
-def cudnn_of(process: Process) -> Library | None:
+def cudnn_of(process: Process) -> FoundLibrary | None:
     return next((process.by_name[name] for name in _CUDNN_PARTS if name in process.by_name), None)
 
 
-def _cudnn_parts(process: Process, cudnn: Library) -> Iterator[Outcome]:
+def _cudnn_parts(process: Process, cudnn: FoundLibrary) -> Iterator[LoadOutcome]:
     soname = next(name for name in _CUDNN_PARTS if process.by_name.get(name) is cudnn)
     # cuDNN asks for its exact release first.
     suffixes = dict.fromkeys(

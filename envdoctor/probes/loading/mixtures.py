@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.search import Library
+from envdoctor.binaries.search import FoundLibrary
 from envdoctor.model.fact import known
 from envdoctor.model.loading import LibraryCopy, LoadFault, VariableChange
 from envdoctor.model.versions import release
@@ -18,7 +18,7 @@ from envdoctor.probes.metadata import read_version_file
 from envdoctor.probes.packs import probe_torch
 
 # A library that a variable brought in, and the path of the copy that it displaces.
-Stray = tuple[Library, str]
+Stray = tuple[FoundLibrary, str]
 
 
 def mixed_torch(examination: Examination, torch: TorchProcess) -> Iterator[LoadFault]:
@@ -55,7 +55,7 @@ def _stray_of_cudnn(torch: TorchProcess) -> Stray | None:
     return _displacing(torch, parts, os.path.dirname(cudnn.path))
 
 
-def _displacing(torch: TorchProcess, libraries: Iterator[Library], home: str) -> Stray | None:
+def _displacing(torch: TorchProcess, libraries: Iterator[FoundLibrary], home: str) -> Stray | None:
     for library in libraries:
         if library.route in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
             path = f"{home}/{os.path.basename(library.path)}"

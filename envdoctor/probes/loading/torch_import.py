@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import Fault
-from envdoctor.binaries.process import Outcome, Process, start
-from envdoctor.binaries.search import Files, LdCache, Library
+from envdoctor.binaries.faults import LoaderFault
+from envdoctor.binaries.process import LoadOutcome, Process, start
+from envdoctor.binaries.search import Files, FoundLibrary, LdCache
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.versions import release
@@ -68,14 +68,14 @@ class TorchProcess:
     emulator: "Emulator"
     imported: bool = False
     # The dlopen that stops the import.
-    failure: Outcome | None = None
+    failure: LoadOutcome | None = None
 
     @property
-    def faults(self) -> tuple[Fault, ...]:
+    def faults(self) -> tuple[LoaderFault, ...]:
         return self.failure.faults if self.failure else ()
 
     @property
-    def libraries(self) -> tuple[Library, ...]:
+    def libraries(self) -> tuple[FoundLibrary, ...]:
         """Those loaded, and those that the failing dlopen had found."""
         return tuple(dict.fromkeys((*self.process.libraries, *(self.failure.scope if self.failure else ()))))
 
@@ -92,11 +92,11 @@ def probe_process(examination: Examination) -> TorchProcess | Unknown:
     return Unknown("the interpreter is not a dynamically linked 64-bit program")
 
 
-def is_part_of_torch(library: Library) -> bool:
+def is_part_of_torch(library: FoundLibrary) -> bool:
     return os.path.basename(library.path).startswith(("libtorch", "libc10"))
 
 
-def load_part_of_torch(process: Process, path: str) -> Outcome:
+def load_part_of_torch(process: Process, path: str) -> LoadOutcome:
     """Most references are from one of torch's libraries to another, and need no check if all come from one folder."""
     mapped = process.load(path, check_symbols=False)
     if mapped.faults:
@@ -158,23 +158,23 @@ class Emulator:
             for folder in ("lib", "lib/host-math/lib", "lib/rocm_sysdeps/lib", "lib/llvm/lib")
         ]
 
-    def _load_global_deps(self, process: Process) -> Outcome:
+    def _load_global_deps(self, process: Process) -> LoadOutcome:
         path, plan = f"{self.folder}/lib/libtorch_global_deps.so", self._preloading
         # An editable install keeps its libraries elsewhere, where its module's RPATH finds them.
         if not self.folder or not (self._host.exists(path) or os.path.dirname(self.folder).endswith("-packages")):
-            return Outcome(process)
+            return LoadOutcome(process)
         first = process.load(path, make_global=True)
         if not first.faults:
             mapped = (self._host.real_path(each.path) for each in first.process.libraries if "cudart" in each.path)
             if plan.trigger and any(plan.trigger in each for each in mapped):
-                return Outcome(self._preload(first.process, plan.after_success, first).process)
+                return LoadOutcome(self._preload(first.process, plan.after_success, first).process)
             return first
         if not any(preload.pattern.partition(".")[0] in str(first.faults[0]) for preload in plan.after_failure):
             return first
         preloaded = self._preload(process, plan.after_failure, first)
         return preloaded if preloaded.faults else preloaded.process.load(path, make_global=True)
 
-    def _preload(self, process: Process, preloads: Sequence[Preload], first: Outcome) -> Outcome:
+    def _preload(self, process: Process, preloads: Sequence[Preload], first: LoadOutcome) -> LoadOutcome:
         """Stops at the first that fails. If that is because it is not installed, the first error is the telling one."""
         for preload in preloads:
             if path := self._locate(preload):
@@ -184,7 +184,7 @@ class Emulator:
                 process = outcome.process
             elif preload.required:
                 return replace(first, process=process)
-        return Outcome(process)
+        return LoadOutcome(process)
 
     def _locate(self, preload: Preload) -> str | None:
         for entry in self._examination.python.sys_path:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from envdoctor.sdk.checking import Fix, Manual
-from envdoctor.sdk.facts import InstallFailure, Reason, Snapshot, known
+from envdoctor.sdk.facts import InstallFailure, InstallReason, Snapshot, known
 from envdoctor_checks.common.system_packages import install_hint
 from envdoctor_checks.imports.checks.wording import python_label
 from envdoctor_checks.installs.checks.account import Account
 
-_LACKED: dict[Reason, str] = {
+_LACKED: dict[InstallReason, str] = {
     "compiler": "the build found no working C or C++ compiler",
     "python-headers": "the build did not find Python's own headers",
     "header": "the build did not find {detail}",
@@ -21,7 +21,7 @@ _LACKED: dict[Reason, str] = {
     "unshown": "the text does not have the build's own error",
     "other": "",
 }
-_SUPPLY: dict[Reason, str] = {
+_SUPPLY: dict[InstallReason, str] = {
     "header": "install the development files of the library that has {detail}",
     "program": "install {detail}, and put it on PATH",
     "module": "install what provides {detail} first",

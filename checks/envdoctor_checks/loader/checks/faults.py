@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from envdoctor.sdk.checking import CAPABILITIES, Context, Finding, Fix, NotChecked, SetVariable, UnsetVariable
 from envdoctor.sdk.facts import LibraryCopy, LoadFault, Snapshot, Unknown, known
-from envdoctor_checks.loader.checks.requirements import Demand, demands
+from envdoctor_checks.loader.checks.demands import Demand, demands
 
 _ROUTES = {
     "LD_PRELOAD": "LD_PRELOAD names it",

@@ -8,6 +8,7 @@ from envdoctor.sdk.facts import LoadFault, Snapshot, known
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import release
 from envdoctor_checks.common.system_packages import as_root
+from envdoctor_checks.loader.checks.demands import Demand, demand_for_library, demands
 from envdoctor_checks.loader.checks.faults import (
     describe,
     evidence,
@@ -22,7 +23,6 @@ from envdoctor_checks.loader.checks.faults import (
     variable_fixes,
 )
 from envdoctor_checks.loader.checks.modules import provider_of
-from envdoctor_checks.loader.checks.requirements import Demand, demand_for_library, demands
 from envdoctor_checks.packages.checks.common import reinstall
 
 LD_SO = "https://man7.org/linux/man-pages/man8/ld.so.8.html"

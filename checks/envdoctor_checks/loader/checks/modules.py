@@ -2,8 +2,8 @@
 
 from envdoctor.sdk.checking import Finding, Fix, Install, MatchTorch
 from envdoctor.sdk.facts import LoadFault, Snapshot
+from envdoctor_checks.loader.checks.demands import demands
 from envdoctor_checks.loader.checks.faults import finding, listed
-from envdoctor_checks.loader.checks.requirements import demands
 from envdoctor_checks.packages.checks.common import bitsandbytes_upgrade
 
 

@@ -87,7 +87,7 @@ def install_stack(context: Context, remove: Sequence[str] = (), keep_torch: bool
     steps: list[Step] = [Uninstall(gone)] if (gone := (*remove, *stale)) else []
     if minor(row.version) != torch:
         steps.append(_torch_for(context, row))
-    steps.append(Install((f"torch-neuronx=={row.version}{'.*' * row.any_build}", *row.released_with)))
+    steps.append(Install((f"torch-neuronx=={row.version}{'.*' if row.any_build else ''}", *row.released_with)))
     return (Fix(f"install torch-neuronx {row.version} and its release's packages, from AWS's index", tuple(steps)),)
 
 

@@ -16,7 +16,7 @@ from envdoctor.sdk.checking import (
     check,
 )
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, frozen, known
-from envdoctor.sdk.tables import Kind, has_dropped, last_branch
+from envdoctor.sdk.tables import ObjectionKind, has_dropped, last_branch
 from envdoctor.sdk.versions import release, sm_number
 from envdoctor_checks.common.devices import as_risk, for_each_runtime, names, objections_to, system_of
 from envdoctor_checks.nvidia.checks import drivers
@@ -37,7 +37,7 @@ class CompiledCode:
     # A variable that keeps the driver from using all of it.
     switch: str | None = None
 
-    def gpus_with(self, kind: Kind, context: Context) -> list[Gpu]:
+    def gpus_with(self, kind: ObjectionKind, context: Context) -> list[Gpu]:
         """The GPUs for which it has `no-code` or `only-ptx`."""
         usable = tuple(arch for arch in self.archs if arch.startswith(_JIT_SWITCHES.get(self.switch or "", "")))
         # With nothing left to use, every GPU lacks code.

@@ -86,5 +86,5 @@ def install_driver(context: Context, at_least: str | None = None) -> Fix | None:
         modules = f" with the {'open' if needs_open else 'proprietary'} kernel modules"
     if snapshot.target or system.container:
         return Fix(f"{summary}{modules} on the {'target machine' if snapshot.target else 'host of this container'}")
-    package = Manual(f"sudo apt install nvidia-driver-{branch}{'-open' * needs_open}")
+    package = Manual(f"sudo apt install nvidia-driver-{branch}{'-open' if needs_open else ''}")
     return Fix(f"{summary}{modules} and reboot", (package, REBOOT) if "ubuntu" in system.family else ())

@@ -66,7 +66,7 @@ def _padded(version: str) -> tuple[int, ...]:
 def _of_gpu(matrix: Matrix, gpu: Gpu) -> Possible:
     """NVML's brand for a product varies with the driver, so each family has several.
 
-    They are nvml.h's NVML_BRAND_* names, as nvidia/cuda images spell them. A data-centre GPU may be a virtual one.
+    They are nvml.h's NVML_BRAND_* names, as nvidia/cuda images write them. A data-centre GPU may be a virtual one.
     """
     brands = {
         True: ("tesla", "nvidia", "grid", "vapps", "vpc", "vcs", "vws", "cloudgaming"),

@@ -2,7 +2,7 @@
 
 import re
 
-from envdoctor.sdk.facts import PCI_VENDOR, DeviceFile, Gpu, KernelModule, PciDevice, Source
+from envdoctor.sdk.facts import PCI_VENDOR, DeviceFile, Gpu, KernelModule, NvidiaSource, PciDevice
 from envdoctor.sdk.probing import DISPLAY_CLASS, OTHER_BRIDGE_CLASS, Host, existing_nodes
 from envdoctor_checks.nvidia.probe.listing import DRIVER_VERSION, UNNAMED, Device, Listing
 
@@ -17,7 +17,7 @@ _TEGRA_CHIPS = {
 }
 
 
-def read_module(host: Host) -> tuple[KernelModule, Source] | tuple[None, None]:
+def read_module(host: Host) -> tuple[KernelModule, NvidiaSource] | tuple[None, None]:
     banner = (host.read_text(host.system_path("/proc/driver/nvidia/version"), 4096) or "").partition("\n")[0]
     if version := next(filter(DRIVER_VERSION.fullmatch, banner.split()), None):
         return KernelModule(version, "Open Kernel Module" in banner), "procfs"

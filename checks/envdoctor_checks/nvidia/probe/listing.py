@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from envdoctor.sdk.facts import Gpu, GpuState, Source, frozen
+from envdoctor.sdk.facts import Gpu, GpuState, NvidiaSource, frozen
 from envdoctor.sdk.versions import release
 
 UNNAMED = "NVIDIA GPU"
@@ -25,7 +25,7 @@ class Device:
 
 @frozen
 class Listing:
-    source: Source
+    source: NvidiaSource
     driver: str | None = None
     cuda: str | None = None
     devices: tuple[Device, ...] = ()

@@ -7,9 +7,9 @@ from envdoctor.sdk.checking import Context, Finding, Fix, Install, Uninstall, ch
 from envdoctor.sdk.facts import Packages, known
 from envdoctor.sdk.tables import driver_for_cuda, machine_of
 from envdoctor.sdk.versions import is_older, release
-from envdoctor_checks.loader.checks.requirements import Demand, demands
+from envdoctor_checks.loader.checks.demands import Demand, demands
 from envdoctor_checks.nvidia.checks.common import judged_gpus
-from envdoctor_checks.tensorrt.checks.stack import ID, PART, Stack, against_torch, cuda_of
+from envdoctor_checks.tensorrt.checks.stack import ID, PART, TensorRtStack, against_torch, cuda_of
 
 _SUPPORT_MATRIX = "https://docs.nvidia.com/deeplearning/tensorrt/latest/getting-started/support-matrix.html"
 
@@ -25,7 +25,9 @@ _SUPPORT_MATRIX = "https://docs.nvidia.com/deeplearning/tensorrt/latest/getting-
 )
 def tensorrt_version_mismatch(context: Context) -> Iterator[Finding]:
     """One finding, led by the deepest cause: another Torch-TensorRT brings another TensorRT with it."""
-    stack = Stack(context.snapshot, context.matrix, known(context.snapshot.packages) or Packages(complete=False))
+    stack = TensorRtStack(
+        context.snapshot, context.matrix, known(context.snapshot.packages) or Packages(complete=False)
+    )
     rules = (against_torch, _against_front, _against_itself, _against_driver, _against_gpus)
     found = sorted((finding for rule in rules for finding in rule(stack)), key=lambda each: each.severity != "error")
     if not found:
@@ -37,13 +39,13 @@ def tensorrt_version_mismatch(context: Context) -> Iterator[Finding]:
     )
 
 
-def _unmet(stack: Stack) -> list[Demand]:
+def _unmet(stack: TensorRtStack) -> list[Demand]:
     """Torch-TensorRT's requirements on TensorRT."""
     asked = (demand for demand in demands(stack.snapshot) if demand.asker is stack.front)
     return [demand for demand in asked if PART.fullmatch(demand.name) and demand.violated]
 
 
-def _against_front(stack: Stack) -> Iterator[Finding]:
+def _against_front(stack: TensorRtStack) -> Iterator[Finding]:
     front, unmet = stack.front, _unmet(stack)
     if front is None or front.name != "torch-tensorrt":
         return
@@ -63,12 +65,12 @@ def _against_front(stack: Stack) -> Iterator[Finding]:
         yield stack.fault(title, tuple(map(str, drifted)), fix, imports=False, certain=False)
 
 
-def _torch_version(stack: Stack) -> str:
+def _torch_version(stack: TensorRtStack) -> str:
     torch = known(stack.snapshot.torch)
     return torch.version if torch else ""
 
 
-def _against_itself(stack: Stack) -> Iterator[Finding]:
+def _against_itself(stack: TensorRtStack) -> Iterator[Finding]:
     for bindings in (part for part in stack.parts if part.name.endswith("-bindings")):
         libs = stack.packages.get(bindings.name.replace("-bindings", "-libs"))
         if libs is None or release(libs.version)[:2] == release(bindings.version)[:2]:
@@ -86,7 +88,7 @@ def _against_itself(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _against_driver(stack: Stack) -> Iterator[Finding]:
+def _against_driver(stack: TensorRtStack) -> Iterator[Finding]:
     """Plain `pip install tensorrt` takes the newest CUDA, whatever torch has. For torch's own, its check speaks."""
     snapshot = stack.snapshot
     torch, driver, builds = known(snapshot.torch), known(snapshot.driver), set(filter(None, map(cuda_of, stack.parts)))
@@ -106,7 +108,7 @@ def _against_driver(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _against_gpus(stack: Stack) -> Iterator[Finding]:
+def _against_gpus(stack: TensorRtStack) -> Iterator[Finding]:
     snapshot, gpus = stack.snapshot, judged_gpus(stack.snapshot)
     version = next(iter([part.version for part in stack.parts] or [copy.version for copy in stack.files.system]), "")
     # TensorRT's own refusal has been read already.

@@ -15,7 +15,7 @@ PART = re.compile(r"tensorrt(?:-cu(?P<cuda>\d+))?(?P<role>-bindings|-libs)?")
 
 
 @frozen
-class Stack:
+class TensorRtStack:
     snapshot: Snapshot
     matrix: Matrix
     packages: Packages
@@ -60,7 +60,7 @@ def cuda_of(part: Distribution) -> str | None:
     return found["cuda"] if found else None
 
 
-def against_torch(stack: Stack) -> Iterator[Finding]:
+def against_torch(stack: TensorRtStack) -> Iterator[Finding]:
     front, torch = stack.front, known(stack.snapshot.torch)
     if front is None or torch is None:
         return
@@ -85,7 +85,7 @@ def against_torch(stack: Stack) -> Iterator[Finding]:
         yield stack.fault(title, (f"torch is {torch.version}",), _match(front, torch), imports=False)
 
 
-def _without_cuda(stack: Stack, front: Distribution, torch: Torch) -> Finding:
+def _without_cuda(stack: TensorRtStack, front: Distribution, torch: Torch) -> Finding:
     finding = stack.fault(
         f"{front} will not load: it needs a CUDA build of torch",
         (f"torch {torch.version} was built without CUDA",),
@@ -96,7 +96,7 @@ def _without_cuda(stack: Stack, front: Distribution, torch: Torch) -> Finding:
     return replace(finding, subjects=(*finding.subjects, "torch"))
 
 
-def _other_torch(stack: Stack, front: Distribution, torch: Torch) -> str | None:
+def _other_torch(stack: TensorRtStack, front: Distribution, torch: Torch) -> str | None:
     """The torch that it wants, if that is of another minor. NVIDIA's images pair builds of their own."""
     declared, row = front.requirement_on("torch"), stack.matrix.package_release(front.name, front.version)
     wanted = (declared.specifier if declared else None) or (row.torch if row else None)
@@ -105,7 +105,7 @@ def _other_torch(stack: Stack, front: Distribution, torch: Torch) -> str | None:
     return wanted if satisfies(".".join(map(str, release(torch.version))), wanted) is False else None
 
 
-def _other_cuda(stack: Stack, front: Distribution, torch: Torch, files: Extension | None) -> Finding | None:
+def _other_cuda(stack: TensorRtStack, front: Distribution, torch: Torch, files: Extension | None) -> Finding | None:
     theirs = (files.cuda if files else None) or stack.files.cuda or tagged_build(front.version)[1]
     major = release(theirs)[:1]
     if not (major and torch.cuda) or major == release(torch.cuda)[:1]:

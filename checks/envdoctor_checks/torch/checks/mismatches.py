@@ -4,8 +4,8 @@ from typing import Literal
 
 from envdoctor.sdk.checking import Basis, Severity
 from envdoctor.sdk.facts import (
+    AbiDifference,
     BuiltFor,
-    Difference,
     Distribution,
     Extension,
     Snapshot,
@@ -18,7 +18,7 @@ from envdoctor.sdk.facts import (
 )
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import BACKENDS, Backend, is_official, is_other_vendors, minor, public, release, satisfies
-from envdoctor_checks.loader.checks.requirements import Demand
+from envdoctor_checks.loader.checks.demands import Demand
 
 # Minor releases that number their dispatch keys alike, from c10/core/DispatchKey.h in the wheels of 2.0 to 2.16.
 _SAME_DISPATCH_KEYS = (((2, 3), (2, 4)), ((2, 5), (2, 6)), ((2, 8), (2, 12)), ((2, 13), (2, 16)))
@@ -26,7 +26,7 @@ _SAME_DISPATCH_KEYS = (((2, 3), (2, 4)), ((2, 5), (2, 6)), ((2, 8), (2, 12)), ((
 
 @frozen
 class Mismatch:
-    difference: Difference
+    difference: AbiDifference
     # Completes "it is built for ...".
     built_for: str
     evidence: tuple[str, ...]

@@ -84,7 +84,8 @@ def compile_model(device: str) -> str:
     inputs = torch.randn(8, 32, device=device)
     with torch.no_grad():
         torch.testing.assert_close(compiled(inputs), model(inputs), rtol=TOLERANCE, atol=TOLERANCE)
-    return f"a small model, compiled {'on the CPU ' * (device == 'cpu')}and equal to eager mode within {TOLERANCE:.0e}"
+    where = "on the CPU " if device == "cpu" else ""
+    return f"a small model, compiled {where}and equal to eager mode within {TOLERANCE:.0e}"
 
 
 def build_cpp(device: str) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, NotChecked, Step, UnsetVariable, check
-from envdoctor.sdk.facts import OLDEST_CAPABILITY, PtxasRoute, Triton, Unknown, capability_of, known
+from envdoctor.sdk.facts import OLDEST_CAPABILITY, PtxasRoute, Triton, Unknown, known
 from envdoctor.sdk.tables import Matrix, TritonRelease
-from envdoctor.sdk.versions import minor, release
+from envdoctor.sdk.versions import minor, release, sm_number
 from envdoctor_checks.triton.checks.common import (
     GPU_TESTS,
     WILL_NOT_COMPILE,
@@ -54,7 +54,7 @@ def ptxas_arch(context: Context) -> Iterator[Finding]:
 
 def _nvidia_archs(context: Context) -> list[str]:
     archs = dict.fromkeys(gpu.arch or "" for gpu in known(context.snapshot.gpus) or ())
-    return [arch for arch in archs if (capability_of(arch) or 0) >= OLDEST_CAPABILITY]
+    return [arch for arch in archs if (sm_number(arch) or 0) >= OLDEST_CAPABILITY]
 
 
 def _lacks_ptxas(route: PtxasRoute) -> bool:
@@ -115,8 +115,8 @@ def _wrong_ptxas(context: Context, triton: Triton, routes: Sequence[PtxasRoute])
 
 
 def _generates(documented: TritonRelease, arch: str) -> bool:
-    newest = capability_of(documented.newest_arch) or 0
-    return (capability_of(arch) or 0) <= newest and arch not in documented.missing_archs
+    newest = sm_number(documented.newest_arch) or 0
+    return (sm_number(arch) or 0) <= newest and arch not in documented.missing_archs
 
 
 def _assembles(matrix: Matrix, documented: TritonRelease, arch: str) -> bool:
@@ -186,7 +186,7 @@ def gpu_too_old(context: Context) -> Iterator[Finding]:
     if cannot_compile or not (gpu_torch(context.snapshot) or installed_triton(context)):
         return
     gpus = context.need(context.snapshot.gpus)
-    old = dict.fromkeys(str(gpu) for gpu in gpus if 0 < (capability_of(gpu.arch) or 0) < OLDEST_CAPABILITY)
+    old = dict.fromkeys(str(gpu) for gpu in gpus if 0 < (sm_number(gpu.arch) or 0) < OLDEST_CAPABILITY)
     if old:
         yield Finding(
             "triton-gpu-too-old",

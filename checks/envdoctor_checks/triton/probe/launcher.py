@@ -5,7 +5,7 @@ import re
 
 from envdoctor.sdk.facts import LauncherTools, LibcudaLink
 from envdoctor.sdk.probing import Examination, Host
-from envdoctor_checks.triton.probe import triton_platform, visible_gpus
+from envdoctor_checks.triton.probe.architectures import triton_platform, visible_gpus
 
 _BUILD_FILES = ("runtime/build.py", "common/build.py", "compiler.py")
 _LINKER_FOLDERS = (

@@ -8,7 +8,7 @@ from typing import Literal
 from envdoctor.sdk.facts import Unknown, frozen
 from envdoctor.sdk.probing import Host
 
-Place = Literal["variable", "bundled", "path", "unfamiliar"]
+PtxasPlace = Literal["variable", "bundled", "path", "unfamiliar"]
 
 # The files that have held ptx_get_version, newest first, each with the folder of the bundled programs.
 _LAYOUTS = (
@@ -17,7 +17,7 @@ _LAYOUTS = (
     ("compiler/compiler.py", "third_party/cuda/bin"),
     ("compiler.py", "third_party/cuda/bin"),
 )
-_PLACES: tuple[tuple[Place, str], ...] = (
+_PLACES: tuple[tuple[PtxasPlace, str], ...] = (
     ("variable", r"path|os\.(environ\.get|getenv)\(f?'TRITON_.*"),
     ("path", r"shutil\.which\((self\.binary|binary|'ptxas')\)"),
     ("bundled", r"(self\.)?default(_path|\(\))|os\.path\.join\((os\.path\.dirname\(__file__\)|base_dir), .*'bin'.*"),
@@ -43,7 +43,7 @@ class NvidiaBackend:
         return "def sm_arch_from_capability" in self.text
 
     def gpu_name(self, capability: int) -> str:
-        """The architecture as Triton spells it for ptxas."""
+        """The architecture as Triton names it for ptxas."""
         specific = capability >= 90 if self.knows_blackwell else capability == 90 and self.writes_version
         return f"sm_{capability}" + ("a" if specific else "")
 
@@ -62,7 +62,7 @@ class NvidiaBackend:
             name = name.replace("-", "_")
         return f"TRITON_{name.upper()}_PATH"
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[PtxasPlace]:
         """Where it looks, in order."""
         lists = [_list_items(self.search[found.end() :]) for found in re.finditer(r"\bpaths = (?=\[)", self.search)]
         if not any(lists) or re.search(r"\bpaths(\.insert| = [^\[])", self.search):
@@ -120,5 +120,5 @@ def _list_items(text: str) -> list[str]:
     return []
 
 
-def _place(expression: str) -> Place:
+def _place(expression: str) -> PtxasPlace:
     return next((place for place, pattern in _PLACES if re.fullmatch(pattern, expression)), "unfamiliar")
