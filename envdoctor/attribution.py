@@ -8,6 +8,7 @@ from envdoctor.distributions import is_public, provider_of
 from envdoctor.frozen import frozen
 from envdoctor.model.python import STANDARD_MODULES
 from envdoctor.model.tracebacks import Blame, Fault, Frame, Raised
+from envdoctor.model.variants import GPU_BACKENDS
 from envdoctor.model.versions import canonical_name
 
 # https://docs.python.org/3/library/removed.html, and those that later Pythons add.
@@ -36,7 +37,8 @@ _NOT_LINKED = re.compile(
 )
 _NEEDS: dict[Fault, re.Pattern[str]] = {
     "needs-gpu": re.compile(
-        r"(?i)(?<![a-z])(?:cuda|gpus?|nvidia|nvml|nvcc|rocm|hip|tpu|npu|xpu|accelerators?|active drivers?)(?![a-z])"
+        rf"(?i)(?<![a-z])(?:{'|'.join(GPU_BACKENDS)}|gpus?|nvidia|nvml|nvcc|hip|tpu|npu|accelerators?|active drivers?)"
+        r"(?![a-z])"
     ),
     "needs-display": re.compile(r"(?i)(?<![a-z])(?:display|x11|x server|xcb|wayland|opengl|egl|glfw|screen)(?![a-z])"),
     "needs-setup": re.compile(

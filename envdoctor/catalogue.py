@@ -14,7 +14,14 @@ from envdoctor.entry_points import BUILT_IN, guarded, installed_plugins
 from envdoctor.pack import Library, Pack, Package, ReleaseTraits, Vendor
 
 Patterns = Literal[
-    "stack", "not_imported", "starts_a_runtime", "variables", "public_hosts", "public_owners", "long_versions"
+    "stack",
+    "not_imported",
+    "starts_a_runtime",
+    "variables",
+    "public_words",
+    "public_hosts",
+    "public_owners",
+    "long_versions",
 ]
 
 
@@ -96,6 +103,16 @@ def mismatch_of(name: str | None) -> str | None:
     return package.mismatch if package else None
 
 
+def family_of(name: str) -> str | None:
+    """The id of the finding that this package and those released with it do not fit."""
+    families = (pack for pack in packs().values() if pack.family)
+    return next((pack.mismatch for pack in families if re.fullmatch(pack.family, name, re.VERBOSE)), None)
+
+
+def mismatches() -> set[str | None]:
+    return {pack.mismatch for pack in packs().values()} | {package.mismatch for package in packages().values()}
+
+
 def owner_of_binary(name: str) -> str | None:
     """The distribution that a compiled module or a library belongs to."""
     return next((each.name for each in packages().values() if each.binaries and re.match(each.binaries, name)), None)
@@ -108,6 +125,10 @@ def libraries() -> tuple[Library, ...]:
 
 def library_of_file(name: str) -> Library | None:
     return next((each for each in libraries() if re.match(f"(?:lib)?(?:{each.files})", name, re.IGNORECASE)), None)
+
+
+def ships_a_library(distribution: str) -> bool:
+    return any(re.match(each.wheels, distribution) for each in libraries() if each.wheels)
 
 
 def library_of_symbol(symbol: str) -> Library | None:

@@ -136,7 +136,8 @@ class Pack:
     mismatch: str | None = None
     # The variables that a snapshot may hold, so that no secret ever enters one:
     variables: str = ""
-    # The hosts and the owners of repositories that a report may name:
+    # The words, in file names and version labels, the hosts and the owners of repositories that a report may name:
+    public_words: str = ""
     public_hosts: str = ""
     public_owners: str = ""
     # The words after which four numbers are a version, and no address:

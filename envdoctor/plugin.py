@@ -10,6 +10,7 @@ from envdoctor.frozen import frozen
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Json, Unknown
 from envdoctor.model.finding import Finding
+from envdoctor.model.fix import Fix
 from envdoctor.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -73,6 +74,10 @@ class Check:
     guards: tuple[Capability, ...] = ()
     # Less specific ids. Their findings on the same subject are folded into this one's.
     outranks: tuple[str, ...] = ()
+    # The causes that the further error messages of this one would suggest by themselves.
+    leads_to: tuple[str, ...] = ()
+    # What to advise when only a message shows the cause, if the words of `fix` will not do.
+    advice: Fix | None = None
 
 
 def check(
@@ -84,9 +89,11 @@ def check(
     sources: tuple[str, ...] = (),
     guards: tuple[Capability, ...] = (),
     outranks: tuple[str, ...] = (),
+    leads_to: tuple[str, ...] = (),
+    advice: Fix | None = None,
 ) -> Callable[[Rule], Check]:
     """Make a check of a function that takes a `Context` and yields findings with this id."""
-    return lambda rule: Check(id, rule, what, why, fix, sources, guards, outranks)
+    return lambda rule: Check(id, rule, what, why, fix, sources, guards, outranks, leads_to, advice)
 
 
 @dataclass(frozen=True, eq=False)

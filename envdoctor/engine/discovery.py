@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from envdoctor import catalogue
 from envdoctor.entry_points import failures, guarded, installed_plugins
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Json, known
+from envdoctor.model.fix import Fix
 from envdoctor.model.snapshot import Crash, Snapshot, has_typed_facts
 from envdoctor.pack import Pack
 from envdoctor.plugin import Check, Plugin, Probe
@@ -60,6 +62,19 @@ def checks_of(pack: Pack) -> Sequence[Check]:
     with guarded(pack.name):
         return _validated(pack.part("checks").CHECKS) if pack.has("checks") else ()
     return ()
+
+
+@cache
+def check_named(id: str) -> Check | None:
+    return next((check for check in discover().all_checks if check.id == id), None)
+
+
+def advice_for(id: str) -> Fix:
+    """The fix for a cause when nothing is known but a message."""
+    check = check_named(id)
+    if check is None:
+        return Fix(f"see `envdoctor explain {id}`")
+    return check.advice or Fix(check.fix[:1].lower() + check.fix[1:].removesuffix("."))
 
 
 def _validated(checks: Sequence[Check]) -> Sequence[Check]:

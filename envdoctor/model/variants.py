@@ -25,6 +25,7 @@ BACKENDS: dict[Backend, BackendNames] = {
     "cuda": BackendNames("CUDA", "cu", "cuda", ("pytorch-triton",), "libcudart."),
     "cpu": BackendNames("CPU", "cpu", "cpu"),
 }
+GPU_BACKENDS = tuple(backend for backend in BACKENDS if backend != "cpu")
 VENDOR_TRITONS = tuple(name for names in BACKENDS.values() for name in names.tritons)
 # For larger patterns. It has no capturing group, and admits nothing that a shell would act on.
 VARIANT = r"(?:cpu|xpu|cu[0-9]{2,3}|rocm[0-9]{1,9}(?:\.[0-9]{1,9}){0,3})"
@@ -66,4 +67,4 @@ def is_official(version: str) -> bool:
 
 def is_other_vendors(backend: object) -> bool:
     """Whether it is a build for GPUs that are not NVIDIA's."""
-    return backend in BACKENDS and backend not in ("cuda", "cpu")
+    return backend in GPU_BACKENDS and backend != "cuda"

@@ -13,16 +13,14 @@ from envdoctor.model.gpu import Target
 from envdoctor.model.paste import LIVE, REPORT, Paste
 from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.pasted.assembly import assemble
-from envdoctor.pasted.declared import in_the_snapshot, on_this_machine, with_unmet
 from envdoctor.pasted.decoding import decode, read_bytes
 from envdoctor.pasted.envelopes import opened
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
 from envdoctor.pasted.installers import KEYWORDS as INSTALLERS_WORDS
-from envdoctor.pasted.joining import joined
+from envdoctor.pasted.joining import in_the_snapshot, joined, on_this_machine, with_unmet
 from envdoctor.pasted.outcomes import with_outcomes
 from envdoctor.pasted.pins import notes_of
-from envdoctor.pasted.prose import read_prose
+from envdoctor.pasted.prose import assemble, read_prose
 from envdoctor.pasted.reports import text_beside_reports
 from envdoctor.pasted.sorting import Likeness, is_more_than_pins, likeness_of, pasted_requirements
 from envdoctor.requirements import LARGEST_FILE, has_usual_name, read_requirements
@@ -35,7 +33,7 @@ _KEYWORDS = (*KEYWORDS, *INSTALLERS_WORDS, "importerror", "modulenotfounderror",
 Targets = Callable[[], Sequence[Target]]
 
 
-class Reading(NamedTuple):
+class ReadInput(NamedTuple):
     snapshot: Snapshot
     # What a saved report was judged by; None for any other text.
     policy: Policy | None = None
@@ -46,13 +44,13 @@ def read_input(source: str, matrix: Matrix) -> Snapshot:
     return read_source(source, matrix).snapshot
 
 
-def read_source(source: str, matrix: Matrix, targets: Targets = tuple) -> Reading:
+def read_source(source: str, matrix: Matrix, targets: Targets = tuple) -> ReadInput:
     return read_chunks(read_bytes(source), None if source == "-" else source, matrix, targets)
 
 
-def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targets: Targets = tuple) -> Reading:
-    def as_requirements(data: bytes, path: str | None) -> Reading:
-        return Reading(assemble(notes_of(read_requirements(data, path, os.environ), targets(), matrix), matrix))
+def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targets: Targets = tuple) -> ReadInput:
+    def as_requirements(data: bytes, path: str | None) -> ReadInput:
+        return ReadInput(assemble(notes_of(read_requirements(data, path, os.environ), targets(), matrix), matrix))
 
     head, is_whole = _head_of(chunks)
     is_named = path is not None and has_usual_name(path)
@@ -66,14 +64,14 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
     if reports:
         stored = last_report(reports)
         snapshot = joined(stored.snapshot, read_prose(excerpt), matrix)
-        return Reading(with_unmet(snapshot, in_the_snapshot), stored.policy)
+        return ReadInput(with_unmet(snapshot, in_the_snapshot), stored.policy)
     refuse_fragment(excerpt.text)
     if is_whole and not is_named and (inner := pasted_requirements(excerpt.text)):
         return as_requirements(inner.encode(), None)
     snapshot = snapshot_of(excerpt, matrix)
     if likeness is Likeness.LIKELY and not is_more_than_pins(snapshot, is_named):
         return as_requirements(b"".join(head), path)
-    return Reading(snapshot)
+    return ReadInput(snapshot)
 
 
 def snapshot_of(excerpt: Excerpt, matrix: Matrix) -> Snapshot:

@@ -11,23 +11,25 @@ from envdoctor.model.tracebacks import Blame, Frame, Raised
 from envdoctor.signatures.frames import misspelling
 
 
-class Verdict(NamedTuple):
+class Authorship(NamedTuple):
     author: Literal["environment", "program", "open"]
     # What else it may be, and what would decide.
     doubt: str = ""
 
 
-ENVIRONMENT, PROGRAM, OPEN = Verdict("environment"), Verdict("program"), Verdict("open")
-_SPELLING = Verdict("environment", "or the name is misspelt: `pip show` gives the version to look it up in")
-_ARGUMENT = Verdict("environment", "or the program passes an argument that no release takes")
-_OWN_MODULE = Verdict(
+ENVIRONMENT, PROGRAM, OPEN = Authorship("environment"), Authorship("program"), Authorship("open")
+_SPELLING = Authorship("environment", "or the name is misspelt: `pip show` gives the version to look it up in")
+_ARGUMENT = Authorship("environment", "or the program passes an argument that no release takes")
+_OWN_MODULE = Authorship(
     "environment", "or it is the project's own module, and not on the import path: see whether the project has it"
 )
-_HANDED_OVER = Verdict("environment", "or the program handed it an object of the wrong kind")
-_UNTRACED = Verdict("environment", "the whole traceback would show who raised it")
-_MIXED = Verdict("environment", "or it was upgraded under a running Python: see whether it fails in a new process")
-_HIDDEN = Verdict("environment", "or it is installed and does not import: `envdoctor check` in that environment tells")
-_UNDATED = Verdict("environment", "it failed as it was imported; `envdoctor check` in that environment says more")
+_HANDED_OVER = Authorship("environment", "or the program handed it an object of the wrong kind")
+_UNTRACED = Authorship("environment", "the whole traceback would show who raised it")
+_MIXED = Authorship("environment", "or it was upgraded under a running Python: see whether it fails in a new process")
+_HIDDEN = Authorship(
+    "environment", "or it is installed and does not import: `envdoctor check` in that environment tells"
+)
+_UNDATED = Authorship("environment", "it failed as it was imported; `envdoctor check` in that environment says more")
 
 _REMOVED = re.compile(r"(?i)\b(?:removed|deprecated|renamed|no longer)\b")
 _KEYWORD = re.compile(r"([\w.]+)\(\) got an unexpected keyword argument '(\w+)'")
@@ -42,7 +44,7 @@ _MAY_BE_A_RELEASE = re.compile(r"values to unpack|positional argument|keyword ar
 _DATA_FILE = re.compile(r"No such file or directory: '(?![^']*(?:-packages|/bin/|\.(?:so|dll|exe)\b))[^']*[./\\]")
 
 
-def verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_suggest: bool) -> Verdict:
+def verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_suggest: bool) -> Authorship:
     """`torch` is its version. `can_suggest`: this Python would have said "Did you mean" of a misspelt attribute."""
     error = next((each for each in chain if str(each) == blame.error), chain[0])
     frames = [frame for frame in error.frames if not is_lookup(frame)]
@@ -84,7 +86,7 @@ def _is_relayed(name: str, line: Frame | None) -> bool:
     return name.rpartition(".")[2] not in line.code and not re.match(r"(?:from|import)\s", line.code)
 
 
-def _absent(blame: Blame, error: Raised, line: Frame | None) -> Verdict:
+def _absent(blame: Blame, error: Raised, line: Frame | None) -> Authorship:
     if blame.provider:
         is_certain = is_import_error(error) or error.type.endswith(("NotFound", "NotFoundError"))
         return ENVIRONMENT if is_certain or blame.module else _HIDDEN
@@ -95,7 +97,7 @@ def _absent(blame: Blame, error: Raised, line: Frame | None) -> Verdict:
     return ENVIRONMENT if blame.asker else _OWN_MODULE
 
 
-def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool) -> Verdict:
+def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool) -> Authorship:
     name = blame.name.rpartition(".")[2]
     misspelt = misspelling(error.message).get("misspelt")
     is_import = error.type != "AttributeError"
@@ -120,7 +122,7 @@ def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool)
     return ENVIRONMENT if is_import or can_suggest else _SPELLING
 
 
-def _call(blame: Blame, error: Raised, line: Frame | None) -> Verdict:
+def _call(blame: Blame, error: Raised, line: Frame | None) -> Authorship:
     keyword, lacking = _KEYWORD.match(error.message), _OBJECT.search(error.message)
     crosses = blame.provider not in (None, blame.asker)
     if importing(error):

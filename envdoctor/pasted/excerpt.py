@@ -106,7 +106,7 @@ class _Sieve:
         words = _words(joined)
         reach: dict[bytes, int] = {}
         likely = [(keyword, after) for keyword, (needed, after) in self._keywords.items() if needed <= words]
-        self._crowded += len(joined) * (len(likely) > _MOST_SEARCHES)
+        self._crowded += len(joined) if len(likely) > _MOST_SEARCHES else 0
         if self._crowded > _MOST_CROWDED or len(self._uses) > 3 * _MOST_SEARCHES:
             self._room = -1
         for keyword, after in likely:

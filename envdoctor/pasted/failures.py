@@ -11,7 +11,7 @@ from envdoctor.model.imports import ImportFailure
 from envdoctor.model.paste import Symptom
 from envdoctor.model.tracebacks import Blame, Frame, Raised, Unmet
 from envdoctor.model.versions import canonical_name, release
-from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Verdict, importing, verdict_on
+from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Authorship, importing, verdict_on
 from envdoctor.pasted.owners import (
     distribution_of,
     known_provider,
@@ -60,7 +60,7 @@ class Failures(NamedTuple):
 class _Judged(NamedTuple):
     traceback: Traceback
     blame: Blame
-    verdict: Verdict
+    verdict: Authorship
     signatures: tuple[str, ...]
 
 
@@ -186,7 +186,7 @@ def _may_be_a_package(module: str, is_installed: bool) -> bool:
     return not is_generic(module) and (is_installed or is_public(module.partition(".")[0]))
 
 
-def _optional_import(error: Raised) -> tuple[Blame, Verdict] | None:
+def _optional_import(error: Raised) -> tuple[Blame, Authorship] | None:
     """A package uses a name that it imports only where another package is available."""
     found = _UNDEFINED.match(str(error))
     last = error.frames[-1] if error.frames else Frame("")
@@ -197,12 +197,12 @@ def _optional_import(error: Raised) -> tuple[Blame, Verdict] | None:
     if provider in (None, last.package):
         return None
     doubt = f"or it is installed, and is too old or does not import: `python -c 'import {module}'` shows which"
-    return Blame("absent", str(error), last.package, provider, module, path=last.path, line=last.line), Verdict(
+    return Blame("absent", str(error), last.package, provider, module, path=last.path, line=last.line), Authorship(
         "environment", doubt
     )
 
 
-def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Verdict] | None:
+def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Authorship] | None:
     """For a module that lacks a name, and that was not imported from where packages are installed."""
     found = _ITS_FILE.search(blame.error)
     if not found or not (blame.provider or blame.fault == "python"):
@@ -212,7 +212,7 @@ def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Verdict]
     top = found[1].partition(".")[0]
     if found[2] == "unknown location":
         doubt = f"or its files are gone: `python -c 'import {top}; print({top}.__path__)'` shows the folder"
-        return replace(blame, fault="shadowed", file=f"a bare folder {top}"), Verdict("environment", doubt)
+        return replace(blame, fault="shadowed", file=f"a bare folder {top}"), Authorship("environment", doubt)
     parts = re.split(r"[/\\]", found[2].removesuffix(".py"))
     if top not in parts:
         return None

@@ -28,7 +28,7 @@ _MOST_VALUES = 6
 _MOST_SUBJECTS = 3000
 
 
-class Weight(IntEnum):
+class Authority(IntEnum):
     """How well a source knows the environment that ran."""
 
     # A path in a traceback, a download, conda's rows in collect_env.
@@ -45,13 +45,13 @@ class Weight(IntEnum):
 class Claim(NamedTuple):
     value: str
     source: str
-    weight: Weight
+    weight: Authority
 
 
 class GpuList(NamedTuple):
     gpus: tuple[Gpu, ...]
     source: str
-    weight: Weight
+    weight: Authority
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Notes:
     sources: dict[str, None] = field(default_factory=dict)
     errors: dict[str, None] = field(default_factory=dict)
 
-    def say(self, subject: str, value: str, source: str, weight: Weight) -> None:
+    def say(self, subject: str, value: str, source: str, weight: Authority) -> None:
         if subject not in self.claims and len(self.claims) >= _MOST_SUBJECTS:
             return
         claims, claim = self.claims.setdefault(subject, []), Claim(value, source, weight)
@@ -77,7 +77,7 @@ class Notes:
             claims.append(claim)
         self.sources[source] = None
 
-    def package(self, name: str, version: str, source: str, weight: Weight) -> None:
+    def package(self, name: str, version: str, source: str, weight: Authority) -> None:
         """Only the accelerator stack is kept whole: the names of a user's other packages are their own business."""
         name = package_name(name)
         if name == "python":
@@ -85,10 +85,10 @@ class Notes:
         elif in_stack(name):
             self.say(name, version, source, weight)
             self.package_names[name] = None
-        elif weight > Weight.HINT and len(self.others) < _MOST_SUBJECTS:
+        elif weight > Authority.HINT and len(self.others) < _MOST_SUBJECTS:
             self.others[name] = version if self.others.get(name, version) == version else None
 
-    def gpus(self, gpus: list[Gpu], source: str, weight: Weight) -> None:
+    def gpus(self, gpus: list[Gpu], source: str, weight: Authority) -> None:
         self.gpu_lists.append(GpuList(tuple(gpus), source, weight))
 
     def complete_from(self, other: "Notes") -> None:
@@ -119,7 +119,7 @@ class Notes:
         return claim.value if claim else None
 
     def contradiction(self, subject: str) -> Contradiction | None:
-        claims = [claim for claim in self.claims.get(subject, ()) if claim.weight > Weight.HINT]
+        claims = [claim for claim in self.claims.get(subject, ()) if claim.weight > Authority.HINT]
         if not _disagree(claims):
             return None
         statements = dict.fromkeys(Statement(claim.value, claim.source) for claim in claims)

@@ -16,7 +16,7 @@ from envdoctor.model.gpu import Target
 from envdoctor.model.paste import REQUIREMENTS
 from envdoctor.model.variants import VARIANT
 from envdoctor.model.versions import minor, public, release, satisfies
-from envdoctor.pasted.notes import Notes, Weight
+from envdoctor.pasted.notes import Authority, Notes
 from envdoctor.requirements import Entry, Requirements, Source
 
 _USUAL_PLATFORM = "linux-x86_64"
@@ -79,8 +79,8 @@ def _note_platform(entries: Sequence[Entry], targets: Sequence[Target], notes: N
     platform = platforms.pop() if len(platforms) == 1 else own
     if platform != _USUAL_PLATFORM:
         system, machine = platform.split("-")
-        notes.say("the system", system, REQUIREMENTS, Weight.LISTING)
-        notes.say("the machine", machine, REQUIREMENTS, Weight.LISTING)
+        notes.say("the system", system, REQUIREMENTS, Authority.LISTING)
+        notes.say("the machine", machine, REQUIREMENTS, Authority.LISTING)
     return platform
 
 
@@ -96,9 +96,9 @@ def _required_platforms(entries: Sequence[Entry]) -> Iterator[str]:
 def _possible_pythons(entries: Sequence[Entry], matrix: Matrix, notes: Notes) -> list[str]:
     for entry in entries:
         if not entry.marker and (tag := re.search(r"-cp3(\d+)-cp3\d+(t?)", entry.wheel or "")):
-            notes.say("Python", f"3.{tag[1]}", REQUIREMENTS, Weight.LISTING)
+            notes.say("Python", f"3.{tag[1]}", REQUIREMENTS, Authority.LISTING)
             if tag[2]:
-                notes.say("free-threaded", "True", REQUIREMENTS, Weight.LISTING)
+                notes.say("free-threaded", "True", REQUIREMENTS, Authority.LISTING)
     if python := notes.value("Python"):
         return [python]
     offered = (python for release in matrix.torch_releases() for each in release.pythons.values() for python in each)
@@ -169,7 +169,7 @@ def _note_pin(name: str, by_python: Sequence[Sequence[Entry]], notes: Notes) -> 
             return
         versions.add(version)
     if len(versions) == 1 and (version := versions.pop()):
-        notes.package(name, version, REQUIREMENTS, Weight.LISTING)
+        notes.package(name, version, REQUIREMENTS, Authority.LISTING)
 
 
 def _note_companion(name: str, by_python: Sequence[Sequence[Entry]], notes: Notes) -> None:
@@ -220,10 +220,10 @@ def _note_torch(by_python: Sequence[Sequence[Entry]], notes: Notes, matrix: Matr
     elif source := next((entry for entry in entries if entry.location), None):
         notes.unsettled.append(f"{source.place}: torch is built from source, so its version and build are not known")
     elif len(implied := _implied_torches(notes, matrix)) == 1 and (version := _accepted(implied, entries)):
-        notes.package("torch", version, REQUIREMENTS, Weight.LISTING)
+        notes.package("torch", version, REQUIREMENTS, Authority.LISTING)
     elif len(implied) > 1 and not entries:
         # The checks show which package the first one's torch does not suit.
-        notes.package("torch", max(implied, key=Version), REQUIREMENTS, Weight.LISTING)
+        notes.package("torch", max(implied, key=Version), REQUIREMENTS, Authority.LISTING)
     elif entries:
         notes.unsettled.append(f"{_places(entries)}: torch is not pinned to one version, as in `torch==2.7.1`")
 
@@ -262,7 +262,7 @@ def _note_build(
         notes.unsettled.append(f"{error}: pin the build too, as in `torch=={version}+cu126`")
         variant = "unknown"
     if variant:
-        notes.say("torch's build", variant, REQUIREMENTS, Weight.LISTING)
+        notes.say("torch's build", variant, REQUIREMENTS, Authority.LISTING)
 
 
 def _variant_of_wheel(entry: Entry) -> str | None:

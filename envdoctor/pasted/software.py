@@ -63,7 +63,7 @@ def triton_of(notes: Notes) -> Triton | Unknown:
 
 def _builds(version: str, system: System | None, matrix: Matrix) -> list[TorchBuild]:
     """Those of that very release. `==2.5` means 2.5.0 to an installer."""
-    wanted = public(version) + ".0" * (public(version).count(".") == 1)
+    wanted = public(version) + (".0" if public(version).count(".") == 1 else "")
     platform = (system or System("linux")).platform
     return [build for build in matrix.torch_builds(wanted) if (build.version, build.platform) == (wanted, platform)]
 

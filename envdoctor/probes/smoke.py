@@ -14,6 +14,7 @@ from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.smoke import SmokeOutcome, SmokeResult
 from envdoctor.model.snapshot import Crash
+from envdoctor.model.variants import GPU_BACKENDS
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.excerpts import end_of, start_of
 from envdoctor.probes.limits import limit_reached
@@ -23,7 +24,8 @@ from envdoctor.probes.process import Completed
 _OUTPUT_KEPT = 1500
 _DETAIL_KEPT = 400
 _BUSY = re.compile(
-    r"(CUDA|Cuda|HIP|XPU|MPS|GPU)\b.{0,30}out of memory|Error 2: out of memory|OutOfMemory|_OUT_OF_(DEVICE_)?MEMORY"
+    rf"({'|'.join(GPU_BACKENDS).upper()}|Cuda|HIP|MPS|GPU)\b.{{0,30}}out of memory"
+    r"|Error 2: out of memory|OutOfMemory|_OUT_OF_(DEVICE_)?MEMORY"
     r"|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED|busy or unavailable|exclusive-thread device already in use"
 )
 _NO_ROOM = re.compile(

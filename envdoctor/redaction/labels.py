@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from envdoctor import catalogue
 from envdoctor.redaction import Hit
 
 _LOCAL = re.compile(r"(?:\A[=<>~!]{0,3}\d{1,12}|(?<![A-Za-z\d])v?\d{1,12}\.\d[\w.]{0,40})(?:\+|%2[Bb])([\w.@-]+)")
@@ -15,7 +16,7 @@ _PUBLIC_SEGMENT = re.compile(
     | \d{{1,14}} (?:(?:a|b|rc)\d{{1,8}} | andhigher | (?:{_BUILD}){{1,3}}(?:abi(?:true|false)?|cpu)?)?
     # A commit, a date, an offset into a library, and our own placeholder
     | [0-9a-f]{{7,12}} | [0-9a-f]{{40}} | (?:g|git)[0-9a-f]{{6,40}} | d\d{{8}} | 0x[0-9a-f]{{1,16}} | private\d+
-    | cpu | gpu | cuda | rocm | rocmsdk\d* | xpu | tpu | libtpu | xla | neuron | torchneuron[a-z]? | nv | ptx | mkl
+    | cpu | gpu | cuda | rocm | rocmsdk\d* | tpu | libtpu | xla | nv | ptx | mkl
     | avx\d* | abi\d? | precompiled | git | lw | local | custom | dirty | unknown | nightly | dev | debug | windows
     | with | pypi | cudnn | hpu | npu
     # The rest of a file's name
@@ -32,7 +33,7 @@ def local_labels(text: str) -> Iterator[Hit]:
     """From a label's first private segment to its last. The public ones around them stay."""
     for found in _LOCAL.finditer(text):
         label, offset = found[1], found.start(1)
-        private = [each.span() for each in _SEGMENT.finditer(label) if not _PUBLIC_SEGMENT.fullmatch(each[0])]
+        private = [each.span() for each in _SEGMENT.finditer(label) if not _is_public(each[0])]
         private += [each.span() for each in _ADDRESS.finditer(label)]
         if not private:
             yield Hit(*found.span(), None)
@@ -43,3 +44,7 @@ def local_labels(text: str) -> Iterator[Hit]:
         yield Hit(found.start(), offset + start, None)
         yield Hit(offset + start, offset + end, "label")
         yield Hit(offset + end, found.end(), None)
+
+
+def _is_public(segment: str) -> bool:
+    return bool(_PUBLIC_SEGMENT.fullmatch(segment)) or catalogue.matches("public_words", segment.lower())

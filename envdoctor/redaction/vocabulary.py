@@ -2,6 +2,7 @@
 
 import re
 
+from envdoctor import catalogue
 from envdoctor.catalogue import in_stack
 from envdoctor.model.python import STANDARD_MODULES
 from envdoctor.model.versions import canonical_name
@@ -34,14 +35,14 @@ _SYSTEMS = """
     linux gnu musl unknown pc aarch arm amd sbsa tegra darwin macos osx win wow debian ubuntu rhel centos fedora rocky
     alma almalinux amzn suse sles opensuse arch alpine nixos docker podman kubernetes apptainer singularity enroot lxc
     nvidia intel apple geforce rtx gtx tesla quadro titan dgx jetson orin radeon instinct amdgpu nouveau vfio pci gpu
-    cpu xpu mps python cpython pypy py cp abi pip uv poetry bash zsh fish sh pwsh gcc cc cxx cpp clang llvm msvc cl
+    cpu mps python cpython pypy py cp abi pip uv poetry bash zsh fish sh pwsh gcc cc cxx cpp clang llvm msvc cl
     ccache sccache cmake ninja make ld ldconfig ccbin pthread localhost envdoctor forge eth ib lo mlx
 """
 _STACK = """
     torch pytorch triton numpy cuda cu cudart cudnn cublas cublaslt cufft cufile curand cusolver cusparse cusparselt
-    cupti nccl rccl gloo mpi openmpi ucx nvrtc nvjitlink nvshmem nvtx nvtoolsext nvvm nvml nvcc nvinfer nvperf ptx
+    cupti nccl rccl gloo mpi openmpi ucx nvrtc nvjitlink nvshmem nvtx nvtoolsext nvvm nvml nvcc nvperf ptx
     ptxas ptxjitcompiler cuobjdump nvdisasm blackwell smi ml sm gfx rocm hip hsa amdhip miopen rocblas hipblas xla tpu
-    neuron neuronx aws tensorrt caffe aten backends backend compiler runtime third party ops op cnn adv graph engines
+    aws caffe aten backends backend compiler runtime third party ops op cnn adv graph engines
     precompiled compiled heuristic infer train builtins global deps linalg dynamo inductor eval frame jit nn
     functional utils extension extensions distributed autograd core multiarray umath meta registrations internal
     language code generator codegen init main version importlib bootstrap external ctypes subprocess runpy frozen
@@ -53,16 +54,16 @@ _STACK = """
 """
 # The rest of what libraries, compiled modules, headers and device files are called.
 _LIBRARIES = """
-    nrt nvcuda nvidiactl uvm modeset caps kfd dri drm render renderd card dxg dxcore rocdxg accel ze loader null mvec
-    fbgemm asmjit msvcp msvcr vcruntime vcomp ucrtbase concrt md zlibwapi api ms crt xlac torchtrt torio plugin
-    providers nvonnxparser nvparsers nvcuvid nvjpeg npp nppc nppicc nppig cutensor cusolvermg cudadevrt rdma rdmacm ucc
-    ucp ucs uct fabric efa ofi net tuner profiler gdrapi hwloc cxi sycl ur pti opencl magma mpicxx cblas quadmath
+    nvcuda nvidiactl uvm modeset caps kfd dri drm render renderd card dxg dxcore rocdxg accel loader null mvec
+    fbgemm asmjit msvcp msvcr vcruntime vcomp ucrtbase concrt md zlibwapi api ms crt xlac torio plugin
+    providers nvcuvid nvjpeg npp nppc nppicc nppig cutensor cusolvermg cudadevrt rdma rdmacm ucc
+    ucp ucs uct fabric efa ofi net tuner profiler gdrapi hwloc cxi ur pti opencl magma mpicxx cblas quadmath
     thread sequential rocsolver rocsparse rocfft rocrand roctracer roctx rocprofiler hipblaslt hipfft hiprand hipsolver
     hipsparse hiprtc hipsparselt comgr aotriton tensile tensilelibrary lazy dat hsakmt tinfo ncurses ncursesw ffi bz
     zstd lzma sqlite util elf xcb xext xrender egl glx glu osmesa gobject ice tiff gif heif opus mp lame postproc asan
     jvm nvfuser aoti fused dense layer norm dropout adam amp selective scan causal conv ext launcher pkg distutils
     lp ilp avx def vml curl opencv imgproc imgcodecs gpucomp glcore allocator sentencepiece cv sklearn pil yaml tqdm
-    matplotlib aio nsl crypt expat uuid pcre selinux udev cap nl mnl pmix psm portaudio magic zbar cairo pango nccom
+    matplotlib aio nsl crypt expat uuid pcre selinux udev cap nl mnl pmix psm portaudio magic zbar cairo pango
     stdio stdlib stddef stdatomic longintrepr thrust cub nv target config fp bf thc ggml llama
 """
 # Common in error messages and in our own facts. A user, folder or package of such a name must not garble them.
@@ -98,14 +99,18 @@ def is_public_name(name: str) -> bool:
 
 def is_public_word(word: str) -> bool:
     stems = (word, word.removeprefix("lib"))
-    return any(len(stem) <= 1 or stem in _PUBLIC or is_public_package(stem) for stem in stems)
+    return any(len(stem) <= 1 or _is_listed(stem) or is_public_package(stem) for stem in stems)
 
 
 def names_only_a_package(name: str) -> bool:
     """`ray` and `timm` are public words for a package's sake alone, and may well be someone's name."""
-    return is_public_package(name) and name.lower() not in _PUBLIC
+    return is_public_package(name) and not _is_listed(name.lower())
 
 
 def names_a_machine(name: str) -> bool:
     """`n001` and `gpu17` are made of public words, yet name one machine."""
     return re.fullmatch(r"(?!(?:[abhltv]|sm|cu|cuda|gfx|rank)\d+[a-z]?$)[a-z-]+\d[a-z\d-]*", name.lower()) is not None
+
+
+def _is_listed(word: str) -> bool:
+    return word in _PUBLIC or catalogue.matches("public_words", word)

@@ -1,3 +1,5 @@
 """Error messages."""
 
-from envdoctor.signatures import SIGNATURES, scan
+from envdoctor.engine.discovery import advice_for, check_named
+from envdoctor.signatures import scan
+from envdoctor.signatures.table import SIGNATURE_BY_ID, Signature

@@ -1,7 +1,7 @@
 """The catalogue, the matrix, and whether a build suits a machine."""
 
 from envdoctor import catalogue
-from envdoctor.catalogue import in_stack
+from envdoctor.catalogue import in_stack, mismatch_of, owner_of_binary
 from envdoctor.compatibility.builds import Build, Objection, ObjectionKind, builds_for, objections
 from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
 from envdoctor.compatibility.drivers import driver_for_cuda, first_driver, has_dropped, last_branch

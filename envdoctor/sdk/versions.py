@@ -7,6 +7,7 @@ from envdoctor.model.variants import (
     Backend,
     is_official,
     is_other_vendors,
+    parse_variant,
     release_of_variant,
     variant_of,
 )

@@ -32,7 +32,7 @@ def _words(text: str) -> frozenset[bytes]:
 
 
 _PHRASES = tuple((_words(phrase), _ascii(phrase).lower(), row) for row in SIGNATURES for phrase in row.find)
-_GISTS = frozenset(row.id for row in SIGNATURES if row.raised)
+_GUESSES = frozenset(row.id for row in SIGNATURES if row.raised)
 
 
 class Scanner:
@@ -105,10 +105,10 @@ class Scanner:
 
 
 def _without_doubles(found: list[tuple[int, Symptom]]) -> list[tuple[int, Symptom]]:
-    """The gist of a message adds nothing to its known wording."""
-    known = {at // _NEAR for at, symptom in found if symptom.signature not in _GISTS and symptom.weight != "harmless"}
+    """A guess at a message adds nothing to its known wording."""
+    known = {at // _NEAR for at, symptom in found if symptom.signature not in _GUESSES and symptom.weight != "harmless"}
     near = {stretch + step for stretch in known for step in (-1, 0, 1)}
-    return [(at, symptom) for at, symptom in found if symptom.signature not in _GISTS or at // _NEAR not in near]
+    return [(at, symptom) for at, symptom in found if symptom.signature not in _GUESSES or at // _NEAR not in near]
 
 
 def scan(text: str) -> tuple[Symptom, ...]:

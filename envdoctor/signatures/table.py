@@ -25,6 +25,8 @@ class Signature:
     unless: str = ""
     decide: str = ""
     raised: bool = False
+    fix: str = ""
+    open_to_slips: bool = False
 
 
 def _read() -> Iterator[Signature]:
@@ -39,3 +41,4 @@ def _read() -> Iterator[Signature]:
 SIGNATURES = tuple(_read())
 # In lower case. No signature matches text that holds none of them.
 KEYWORDS = tuple(dict.fromkeys(phrase.lower() for signature in SIGNATURES for phrase in signature.find))
+SIGNATURE_BY_ID = {signature.id: signature for signature in SIGNATURES}

@@ -27,7 +27,7 @@ def _apple_silicon(snapshot: Snapshot) -> System | None:
     "mps-macos-too-old",
     what="This torch offers the `mps` device only on a newer macOS.",
     why="`torch.backends.mps.is_available()` is False. The error that follows may name too low a version.",
-    fix="Update macOS, or install the last torch that supports it.",
+    fix="Update macOS, or install an older torch; `envdoctor matrix macos` has the floors.",
     sources=("https://github.com/pytorch/pytorch/issues/139425", "https://github.com/pytorch/pytorch/issues/164943"),
     outranks=("mps-unavailable",),
 )
@@ -84,7 +84,7 @@ def mps_rosetta(context: Context) -> Iterator[Finding]:
     "mps-unavailable",
     what="An Apple GPU is present or is the target, but this environment cannot reach Metal.",
     why="Metal exists only on macOS itself: not in a Linux container, and often not in a sandbox or virtual machine.",
-    fix="Run an arm64 Python directly on macOS.",
+    fix="Run an arm64 build of torch directly on macOS, outside any container or sandbox.",
     sources=("https://github.com/pytorch/pytorch/issues/167679",),
 )
 def mps_unavailable(context: Context) -> Iterator[Finding]:

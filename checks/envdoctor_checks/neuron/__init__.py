@@ -40,6 +40,7 @@ PACK = Pack(
     family=r"\w{0,15}[-_]?neuron[\w-]{0,30}",
     mismatch="neuron-version-mismatch",
     variables=r"NEURON_(RT_(VISIBLE|NUM)_CORES|LOGICAL_NC_CONFIG|PLATFORM_TARGET_OVERRIDE)",
+    public_words=r"neuronx? | torchneuron[a-z]? | nrt | nccom",
     public_hosts=r"\w+\.repos\.neuron\.amazonaws\.com | awsdocs-neuron\.readthedocs-hosted\.com",
     public_owners="aws-neuron",
     long_versions=".*neuron.*",

@@ -3,7 +3,7 @@
 import re
 
 from envdoctor.sdk.facts import Gpu
-from envdoctor.sdk.text import VERSION, Notes, Weight
+from envdoctor.sdk.text import VERSION, Authority, Notes
 
 _NAME = r"(aws-neuronx-(?:dkms|runtime-lib|collectives))"
 _NUMBERS = r"(\d{1,3}(?:\.\d{1,5}){3})"
@@ -36,7 +36,7 @@ def _read_packages(text: str, notes: Notes) -> None:
     rows = [row for pattern in (*_INSTALLED, _REPORT_ROW) for row in re.findall(pattern, text, re.MULTILINE)]
     rows += [("aws-neuronx-dkms", version) for version in re.findall(_DRIVER_ROW, text, re.MULTILINE)]
     for name, version in rows:
-        notes.package(name, version, "a list of Neuron's packages", Weight.LISTING)
+        notes.package(name, version, "a list of Neuron's packages", Authority.LISTING)
 
 
 def _read_neuron_ls(text: str, notes: Notes) -> None:
@@ -48,6 +48,6 @@ def _read_neuron_ls(text: str, notes: Notes) -> None:
     memory = dict.fromkeys(_NEURON_JSON.findall(text)) | {index: int(size) << 30 for index, size in rows}
     gpus = [Gpu(name, "aws", family, int(index), size) for index, size in memory.items()]
     if gpus:
-        notes.gpus(gpus, "neuron-ls", Weight.REPORT)
+        notes.gpus(gpus, "neuron-ls", Authority.REPORT)
     elif family:
-        notes.gpus([Gpu(name, "aws", family)], "an instance type", Weight.MENTION)
+        notes.gpus([Gpu(name, "aws", family)], "an instance type", Authority.MENTION)

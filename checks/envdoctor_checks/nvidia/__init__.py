@@ -1,6 +1,6 @@
 """NVIDIA's driver, GPUs and libraries. It is always awake, since a driver's absence is a fact too."""
 
-from envdoctor.sdk.manifest import Pack, Package, Vendor
+from envdoctor.sdk.manifest import Library, Pack, Package, Vendor
 
 PACK = Pack(
     "nvidia",
@@ -14,6 +14,7 @@ PACK = Pack(
             rivals=r"nvidia-(cuda-(?:runtime|nvrtc|cupti)|cublas|cufft|curand|cusolver|cusparse|nvtx)-cu1[12]",
         ),
     ),
+    libraries=(Library("CUDA", r"cudart|cublas|nvrtc"), Library("cuDNN", r"cudnn")),
     stack=r"""
         nvidia-(cu|nv|nccl|npp|ml-py|dali|modelopt|cutlass|libnvcomp)[a-z0-9-]*
         | cuda-(toolkit|bindings|python|pathfinder|core)

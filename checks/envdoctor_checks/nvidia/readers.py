@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from envdoctor.sdk.facts import Gpu
-from envdoctor.sdk.text import DRIVER, MINOR, MOST_GPUS, Notes, Weight, gpu_named
+from envdoctor.sdk.text import DRIVER, MINOR, MOST_GPUS, Authority, Notes, gpu_named
 
 SOURCE = "nvidia-smi"
 _MOST_TABLES = 8
@@ -37,23 +37,23 @@ _MODULE = re.compile(rf"NVRM version: NVIDIA UNIX [\w ]{{1,60}}?({DRIVER})")
 
 def read(text: str, notes: Notes) -> None:
     for driver, cuda in _HEADER.findall(text) + _QUERY.findall(text):
-        notes.say("the driver", driver, SOURCE, Weight.REPORT)
+        notes.say("the driver", driver, SOURCE, Authority.REPORT)
         if cuda:
             # The newest CUDA that the driver implements, not one that is installed.
-            notes.say("the driver's CUDA", cuda, SOURCE, Weight.REPORT)
+            notes.say("the driver's CUDA", cuda, SOURCE, Authority.REPORT)
     for table in text.split("NVIDIA-SMI", _MOST_TABLES):
         rows = _ROW.findall(table)
         _note([(index, name) for index, name, _ in rows], notes)
         if any(mode in ("WDDM", "TCC", "MCDM") for *_, mode in rows):
-            notes.say("the system", "windows", SOURCE, Weight.HINT)
+            notes.say("the system", "windows", SOURCE, Authority.HINT)
     _note(_LISTED.findall(text), notes)
     if "NVSMI LOG" in text:
         _note([(str(index), name) for index, name in enumerate(_PRODUCT.findall(text))], notes)
     _read_csv(text, notes)
     for version in _NVCC.findall(text):
-        notes.say("nvcc", version, "nvcc", Weight.REPORT)
+        notes.say("nvcc", version, "nvcc", Authority.REPORT)
     for version in _MODULE.findall(text):
-        notes.say("the kernel module", version, "/proc/driver/nvidia", Weight.REPORT)
+        notes.say("the kernel module", version, "/proc/driver/nvidia", Authority.REPORT)
 
 
 def _note(rows: list[tuple[str, str]], notes: Notes) -> None:
@@ -62,7 +62,7 @@ def _note(rows: list[tuple[str, str]], notes: Notes) -> None:
         if gpu := gpu_named(" ".join(name.split()), int(index)):
             gpus.setdefault(index, replace(gpu, vendor="nvidia"))
     if gpus:
-        notes.gpus(list(gpus.values()), SOURCE, Weight.REPORT)
+        notes.gpus(list(gpus.values()), SOURCE, Authority.REPORT)
 
 
 def _read_csv(text: str, notes: Notes) -> None:
@@ -79,7 +79,7 @@ def _read_csv(text: str, notes: Notes) -> None:
             break
         row = dict(zip(columns, cells, strict=True))
         if re.fullmatch(DRIVER, row.get("driver_version", "")):
-            notes.say("the driver", row["driver_version"], SOURCE, Weight.REPORT)
+            notes.say("the driver", row["driver_version"], SOURCE, Authority.REPORT)
         if "name" in row:
             rows.append((str(index), f"{row['name']} (cc {row.get('compute_cap')})"))
     _note(rows, notes)
@@ -88,7 +88,7 @@ def _read_csv(text: str, notes: Notes) -> None:
 def _read_bare_rows(text: str, notes: Notes) -> None:
     rows = _BARE_ROW.findall(text)[:MOST_GPUS]
     for driver in re.findall(DRIVER, "".join(cells for _, cells in rows)):
-        notes.say("the driver", driver, SOURCE, Weight.MENTION)
+        notes.say("the driver", driver, SOURCE, Authority.MENTION)
     if gpus := [gpu for name, _ in rows if (gpu := gpu_named(name))]:
         # The same query may have been run twice, so any other list knows better how many there are.
-        notes.gpus(gpus, SOURCE, Weight.HINT)
+        notes.gpus(gpus, SOURCE, Authority.HINT)

@@ -18,6 +18,10 @@ _COMPILE_SINCE = {"3.11": "2.2", "3.12": "2.4", "3.13": "2.6", "3.14": "2.10"}
     what="The examined interpreter has no torch.",
     why="Often it is not the interpreter that was meant. The host is examined all the same.",
     fix="Name the right environment with `--python`, or install the torch that suits the machine.",
+    advice=Fix(
+        "install torch into the Python that runs the program (in a build, pass --no-build-isolation)",
+        (Manual("envdoctor recommend"),),
+    ),
     sources=("https://pytorch.org/get-started",),
     guards=CAPABILITIES,
 )
@@ -47,6 +51,7 @@ def torch_missing(context: Context) -> Iterator[Finding]:
     what="torch was built for another Python, has no release for this one, or cannot use torch.compile on it.",
     why="A compiled module loads only in the Python it was built for, and torch.compile trails each new Python.",
     fix="Install the torch that is made for this Python, or use a Python that this torch supports.",
+    advice=Fix("use a 64-bit Python that this torch has wheels for", (Manual("envdoctor matrix torch"),)),
     sources=(
         "https://github.com/pytorch/pytorch/blob/main/torch/_dynamo/eval_frame.py",
         "https://pypi.org/project/torch/",

@@ -3,7 +3,7 @@
 import re
 
 from envdoctor.sdk.facts import Gpu
-from envdoctor.sdk.text import MOST_GPUS, Notes, Weight, gpu_named
+from envdoctor.sdk.text import MOST_GPUS, Authority, Notes, gpu_named
 
 # An ISA's name begins with `amdgcn`, so this finds each agent once.
 _AGENT = re.compile(
@@ -19,4 +19,4 @@ def read(text: str, notes: Notes) -> None:
         gpus.append(Gpu(named.name if named else arch, "amd", arch, index))
     whole = re.search(r"HSA\s+Agents", text) and re.search(r"\sDone\s?\*", text)
     if gpus or whole:
-        notes.gpus(gpus, "rocminfo", Weight.REPORT)
+        notes.gpus(gpus, "rocminfo", Authority.REPORT)

@@ -18,7 +18,7 @@ _FULL = 64 * _MIB
     what="Whether /dev/shm has room for what PyTorch's processes share.",
     why="DataLoader workers hand over batches through it, and NCCL connects GPUs through it. With a container's "
     "default of 64 MiB, workers die with a bus error and NCCL cannot start.",
-    fix="Start the container with a larger /dev/shm.",
+    fix="Enlarge /dev/shm (`docker run --shm-size=8g`; in Kubernetes, an emptyDir with medium Memory).",
     sources=(
         "https://github.com/pytorch/pytorch#docker-image",
         "https://github.com/pytorch/tutorials/pull/2475",
@@ -167,6 +167,7 @@ cluster_drift = Check(
     why="Another torch, another NCCL or a missing GPU hangs a job, and is an error. Another driver branch, GPU model, "
     "package or variable is a warning. Another driver patch, kernel or compiler is only noted.",
     fix="Make those nodes like the others, or leave them out of the job.",
+    advice=Fix("install the same versions on every node; `envdoctor cluster` shows where they differ"),
     sources=(_TORCHRUN,),
 )
 cluster_node_missing = Check(

@@ -30,6 +30,7 @@ PACK = Pack(
     not_imported=r"torch-tensorrt(-rtx)? | tensorrt(-lean|-dispatch|-rtx)?(-cu\d+)?(-libs|-bindings)?",
     family=r"(?:torch[-_])?tensorrt[\w-]{0,20} | torch2trt",
     mismatch="tensorrt-version-mismatch",
+    public_words=r"tensorrt | nvinfer | nvonnxparser | nvparsers | torchtrt",
     long_versions=".*(tensorrt|nvinfer).*",
     actions={"tensorrt-compile": "compiling a model with Torch-TensorRT on {subject}"},
 )

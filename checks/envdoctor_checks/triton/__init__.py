@@ -19,6 +19,8 @@ PACK = Pack(
         Package("triton-windows", releases=ReleaseTraits(backends=("cuda", "cpu"))),
     ),
     not_imported=_ANY_TRITON,
+    family=r"(pytorch-)?triton(-.*)?",
+    mismatch="triton-torch-mismatch",
     variables=r"""
         TRITON_((PTXAS([-_]BLACKWELL)?|CUOBJDUMP|NVDISASM|LIBCUDA|LIBDEVICE|LIBHIP|HIP_LLD|CUDACRT|CUDART)_PATH
             |HOME|CACHE_DIR|INTERPRET|OVERRIDE_ARCH|ALWAYS_COMPILE|MOCK_PTX_VERSION|DEBUG)

@@ -36,6 +36,7 @@ def libtpu_pin(matrix: Matrix, xla_version: str) -> str | None:
     what="torch_xla, torch and libtpu are not of matching releases.",
     why="torch_xla needs the torch of its own minor version but does not say so. jax can bring another libtpu.",
     fix="Install torch_xla[tpu] and torch of the same minor version.",
+    leads_to=("xla-runtime",),
     sources=("https://github.com/pytorch/xla/issues/6949",),
     outranks=("extension-abi", "requirement-unmet"),
 )

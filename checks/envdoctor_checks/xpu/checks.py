@@ -29,7 +29,7 @@ def _finding(id: str, title: str, evidence: str, *fixes: Fix, severity: Severity
     "xpu-driver",
     what="The Intel GPU lacks its kernel driver or Level Zero, or is not one that torch is validated on.",
     why="`torch.xpu.is_available()` is False, with the warning `XPU device count is zero!`. Wheels bring no driver.",
-    fix="Install Intel's GPU driver, with Level Zero's loader and its GPU runtime.",
+    fix="Install Intel's GPU driver with Level Zero: on Ubuntu, libze-intel-gpu1 and libze1.",
     sources=(_GUIDE,),
 )
 def xpu_driver(context: Context) -> Iterator[Finding]:
@@ -86,7 +86,7 @@ def _unseen(snapshot: Snapshot, title: str) -> Iterator[Finding]:
     "xpu-permissions",
     what="This user, or this container, cannot open the Intel GPU's render node.",
     why="Level Zero reaches the GPU through /dev/dri/renderD*, and torch finds no device without it.",
-    fix="Join the node's group, or pass /dev/dri to the container.",
+    fix="Join the group of /dev/dri/renderD*; give a container --device /dev/dri.",
     sources=(_GUIDE,),
 )
 def xpu_permissions(context: Context) -> Iterator[Finding]:

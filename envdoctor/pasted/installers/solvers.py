@@ -47,7 +47,7 @@ def read(text: str) -> Iterator[tuple[int, InstallFailure]]:
         read_to = -1
         for found in first_few(pattern, text) if tool not in done else ():
             if found.start() > read_to:
-                read_to = found.end() + _ACCOUNT * (tool != "poetry")
+                read_to = found.end() + (_ACCOUNT if tool != "poetry" else 0)
                 done.add(tool)
                 yield found.start(), _failure(tool, _account(text, found, lead, read_to))
 

@@ -3,7 +3,7 @@
 import re
 
 from envdoctor.model.variants import VARIANT
-from envdoctor.pasted.notes import MINOR, VERSION, Notes, Weight
+from envdoctor.pasted.notes import MINOR, VERSION, Authority, Notes
 from envdoctor.pasted.readers.gpu_names import MOST_GPUS, gpu_named
 from envdoctor.pasted.readers.mentions import SOURCE
 
@@ -33,13 +33,13 @@ def read(text: str, notes: Notes) -> None:
     versions = [pair for python, torch in banners for pair in (("python", python), ("torch", torch))]
     versions += [("torch", version) for version in _PRINTED.findall(text)]
     for name, version in _ASKED_VERSION.findall(text) + versions:
-        notes.package(name, version, SOURCE, Weight.MENTION)
+        notes.package(name, version, SOURCE, Authority.MENTION)
     for cuda in _ASKED_CUDA.findall(text):
-        notes.say("torch's CUDA", cuda, SOURCE, Weight.MENTION)
+        notes.say("torch's CUDA", cuda, SOURCE, Authority.MENTION)
     for archs in _ASKED_ARCHS.findall(text):
-        notes.say("torch's architectures", " ".join(re.findall(r"\w+", archs)), SOURCE, Weight.MENTION)
+        notes.say("torch's architectures", " ".join(re.findall(r"\w+", archs)), SOURCE, Authority.MENTION)
     for pattern in _DEVICES:
         named = filter(None, map(gpu_named, list(dict.fromkeys(pattern.findall(text)))[:MOST_GPUS]))
         # A program lists only the devices that it uses, so any other list knows better how many there are.
         if gpus := list(named):
-            notes.gpus(gpus, SOURCE, Weight.HINT)
+            notes.gpus(gpus, SOURCE, Authority.HINT)

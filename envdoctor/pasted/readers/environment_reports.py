@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from envdoctor.model.gpu import Gpu
-from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Notes, Weight
+from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Authority, Notes
 from envdoctor.pasted.readers.gpu_names import MOST_GPUS, gpu_named
 
 SOURCE = "collect_env"
@@ -67,7 +67,7 @@ def read(text: str, notes: Notes) -> None:
     source = next((name for name, mark in _OTHER_REPORTS.items() if re.search(mark, text, re.MULTILINE)), None)
     if _MARK.search(text):
         source = SOURCE
-    weight = Weight.REPORT if source else Weight.MENTION
+    weight = Authority.REPORT if source else Authority.MENTION
     source = source or "version lines"
     for subject, pattern in _FIELDS + _TOOL_FIELDS:
         for value in pattern.findall(text):
@@ -77,9 +77,9 @@ def read(text: str, notes: Notes) -> None:
     if "free-threading build" in text:
         notes.say("free-threaded", "True", source, weight)
     if built := _BUILT_CUDA.search(text):
-        notes.say("torch's CUDA", built[1], source, Weight.REPORT)
+        notes.say("torch's CUDA", built[1], source, Authority.REPORT)
         if flags := re.search(r"NVCC architecture flags: (\S{1,2000})", text):
-            notes.say("torch's architectures", " ".join(_GENCODE.findall(flags[1])), source, Weight.REPORT)
+            notes.say("torch's architectures", " ".join(_GENCODE.findall(flags[1])), source, Authority.REPORT)
     # collect_env writes this only when torch sees no GPU and neither nvidia-smi nor nvcc answers.
     if _NO_CUDA.search(text):
         notes.say("no NVIDIA tools", "True", source, weight)

@@ -2,7 +2,7 @@
 
 import re
 
-from envdoctor.pasted.notes import MINOR, VERSION, Notes, Weight, package_name
+from envdoctor.pasted.notes import MINOR, VERSION, Authority, Notes, package_name
 
 CONDA_LIST = "conda list"
 FREEZE = "pip freeze"
@@ -34,37 +34,37 @@ _BUILD_CUDA = re.compile(r"cuda(\d\d?)\.?(\d)(?!\d)")
 
 def read(text: str, notes: Notes) -> None:
     for name, version in _TAGGED_PIP.findall(text):
-        notes.package(name, version, "collect_env, from pip", Weight.LISTING)
+        notes.package(name, version, "collect_env, from pip", Authority.LISTING)
     # collect_env asks whichever conda is on PATH, whose environment need not be the one that ran.
     rows = _TAGGED_CONDA.findall(text)
     ran = notes.value("torch")
     if any(package_name(row[0]) == "torch" and (ran or row[1]).startswith(row[1]) for row in rows):
-        _note_conda(rows, "collect_env, from conda", Weight.HINT, notes)
-    _note_conda(_CONDA.findall(text), CONDA_LIST, Weight.LISTING, notes)
+        _note_conda(rows, "collect_env, from conda", Authority.HINT, notes)
+    _note_conda(_CONDA.findall(text), CONDA_LIST, Authority.LISTING, notes)
     for line in _CONDA_COLLAPSED.findall(text):
-        _note_conda(_CONDA_RUNNING.findall(line), CONDA_LIST, Weight.LISTING, notes)
-    _note_conda(_CONDA_EXPORT.findall(text), CONDA_LIST, Weight.MENTION, notes)
+        _note_conda(_CONDA_RUNNING.findall(line), CONDA_LIST, Authority.LISTING, notes)
+    _note_conda(_CONDA_EXPORT.findall(text), CONDA_LIST, Authority.MENTION, notes)
     _read_pip_list(text, notes)
     for name, version in _PIP_SHOW.findall(text):
-        notes.package(name, version, "pip show", Weight.LISTING)
+        notes.package(name, version, "pip show", Authority.LISTING)
     _read_pins(text, notes)
     for run in _RUN.finditer(text):
         if not _COMMAND.search(text[max(0, run.start() - 400) : run.start()].rpartition("\n")[2]):
             for name, version in re.findall(_RUN_ROW, run[0]):
-                notes.package(name, version, "version lines", Weight.HINT)
+                notes.package(name, version, "version lines", Authority.HINT)
 
 
-def _note_conda(rows: list[tuple[str, str, str, str]], source: str, weight: Weight, notes: Notes) -> None:
+def _note_conda(rows: list[tuple[str, str, str, str]], source: str, weight: Authority, notes: Notes) -> None:
     for name, version, build, channel in rows:
         notes.package(name, version, source, weight)
         if name == "pytorch":
-            notes.say("torch's channel", "conda-forge" if "forge" in channel else "pytorch", source, Weight.HINT)
+            notes.say("torch's channel", "conda-forge" if "forge" in channel else "pytorch", source, Authority.HINT)
             if cuda := _BUILD_CUDA.search(build):
-                notes.say("torch's CUDA", f"{cuda[1]}.{cuda[2]}", source, Weight.HINT)
+                notes.say("torch's CUDA", f"{cuda[1]}.{cuda[2]}", source, Authority.HINT)
             elif "cpu" in build:
-                notes.say("torch's CUDA", "None", source, Weight.HINT)
+                notes.say("torch's CUDA", "None", source, Authority.HINT)
         elif name == "cuda-nvcc" and (release := re.match(MINOR, version)):
-            notes.say("nvcc", release[0], source, Weight.HINT)
+            notes.say("nvcc", release[0], source, Authority.HINT)
 
 
 def _read_pip_list(text: str, notes: Notes) -> None:
@@ -74,11 +74,11 @@ def _read_pip_list(text: str, notes: Notes) -> None:
     position = header.end() - 1 if header else len(text)
     position += text[position : position + 1] == "-"
     while row := _RUNNING_ROW.match(text, position):
-        rows += [(row[1], row[2])] * bool(re.fullmatch(VERSION, row[2]))
+        rows += [(row[1], row[2])] if re.fullmatch(VERSION, row[2]) else []
         position = row.end()
     for name, version in rows:
         if name.lower() not in ("python", "pytorch"):
-            notes.package(name, version, "pip list", Weight.LISTING)
+            notes.package(name, version, "pip list", Authority.LISTING)
 
 
 def _read_pins(text: str, notes: Notes) -> None:
@@ -87,10 +87,10 @@ def _read_pins(text: str, notes: Notes) -> None:
     for line in text.split("\n"):
         if "==" in line and _is_pins(line) and not (is_uvs and line.startswith("- ")):
             for name, version in _ONE_PIN.findall(line.partition("#")[0]):
-                notes.package(name, version, FREEZE, Weight.LISTING)
+                notes.package(name, version, FREEZE, Authority.LISTING)
     for name, version in _LOCAL_WHEEL.findall(text):
         if re.fullmatch(VERSION, version := version.replace("%2B", "+")):
-            notes.package(name, version, FREEZE, Weight.LISTING)
+            notes.package(name, version, FREEZE, Authority.LISTING)
 
 
 def _is_pins(line: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Notes, Weight
+from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Authority, Notes
 from envdoctor.pasted.readers.gpu_names import MOST_GPUS, gpu_named
 from envdoctor.probes.variables import is_allowed
 
@@ -70,10 +70,10 @@ _ECHOED = re.compile(r"echo \$\{?([A-Z][A-Z0-9_]{1,40})\}?\n()(/[\w./:+-]{1,2000
 
 def read(text: str, notes: Notes) -> None:
     for name, version in _PACKAGE.findall(text) + _YOU_HAVE.findall(text):
-        notes.package(name, version, SOURCE, Weight.MENTION)
+        notes.package(name, version, SOURCE, Authority.MENTION)
     for subject, pattern in _FACTS:
         for value in pattern.findall(text):
-            notes.say(subject, value, SOURCE, Weight.MENTION)
+            notes.say(subject, value, SOURCE, Authority.MENTION)
     _read_gpus(text, notes)
     _read_system(text, notes)
     for name, _, value in _VARIABLE.findall(text) + _ECHOED.findall(text):
@@ -89,7 +89,7 @@ def _read_gpus(text: str, notes: Notes) -> None:
         gpus = [replace(gpu, arch=arch[1]) if arch and gpu.vendor == "amd" else gpu for gpu in named if gpu]
         if gpus:
             copies = count or (counted[1] if counted and len(gpus) == 1 else 1)
-            notes.gpus((gpus[:1] * max(int(copies), 1) + gpus[1:])[:MOST_GPUS], SOURCE, Weight.MENTION)
+            notes.gpus((gpus[:1] * max(int(copies), 1) + gpus[1:])[:MOST_GPUS], SOURCE, Authority.MENTION)
 
 
 def _read_system(text: str, notes: Notes) -> None:
@@ -100,12 +100,12 @@ def _read_system(text: str, notes: Notes) -> None:
         system = next((system for system, pattern in _SYSTEMS.items() if pattern.search(value)), None)
         if system is None:
             continue
-        notes.say("the system", system, source, Weight.MENTION)
+        notes.say("the system", system, source, Authority.MENTION)
         if name := _SYSTEM_NAME.match(value):
-            notes.say("the system's name", name[0], source, Weight.HINT)
+            notes.say("the system's name", name[0], source, Authority.HINT)
         if family := next((family for family in _FAMILIES if value.lower().startswith(family)), None):
-            notes.say("the system's family", family, source, Weight.HINT)
+            notes.say("the system's family", family, source, Authority.HINT)
         if machine := _MACHINE.search(value):
-            notes.say("the machine", machine[0], source, Weight.HINT)
+            notes.say("the machine", machine[0], source, Authority.HINT)
     if re.search(r"microsoft-standard|WSL environment detected|/usr/lib/wsl/|\bOS ?:.{0,60}WSL", text):
-        notes.say("WSL", "True", source, Weight.HINT)
+        notes.say("WSL", "True", source, Authority.HINT)

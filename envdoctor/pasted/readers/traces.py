@@ -3,7 +3,7 @@
 import re
 
 from envdoctor.model.paste import PATHS
-from envdoctor.pasted.notes import VERSION, Notes, Weight
+from envdoctor.pasted.notes import VERSION, Authority, Notes
 
 _INSTALLER = "an installer's log"
 _PYTHON_IN_PATH = re.compile(r"/lib(?:64)?/python(3)\.(\d\d?)t?/|\\Python(3)(\d\d?)\\")
@@ -38,15 +38,15 @@ _MOST_ERRORS = 5
 
 def read(text: str, notes: Notes) -> None:
     for groups in dict.fromkeys(_PYTHON_IN_PATH.findall(text)):
-        notes.say("Python", ".".join(filter(None, groups)), PATHS, Weight.HINT)
+        notes.say("Python", ".".join(filter(None, groups)), PATHS, Authority.HINT)
     for system, pattern in _SYSTEMS_IN_PATH.items():
         if "the system" not in notes.claims and pattern.search(text):
-            notes.say("the system", system, PATHS, Weight.HINT)
+            notes.say("the system", system, PATHS, Authority.HINT)
     for kind, pattern in _KINDS_IN_PATH.items():
         if pattern.search(text):
-            notes.say("the environment's kind", kind, PATHS, Weight.HINT)
+            notes.say("the environment's kind", kind, PATHS, Authority.HINT)
     if "x86_64" not in text and notes.value("the system") in (None, "linux") and (found := _JETSON.findall(text)):
-        notes.say("the Jetson", ".".join(max(found)).strip(".") or "(L4T)", PATHS, Weight.HINT)
+        notes.say("the Jetson", ".".join(max(found)).strip(".") or "(L4T)", PATHS, Authority.HINT)
     _read_installer(text, notes)
     kinds = [*_EXCEPTION.findall(text), *(kind for words, kind in _OTHER_ERRORS.items() if words in text)]
     if not kinds and "Traceback (most recent call last)" in text:
@@ -60,11 +60,11 @@ def _read_installer(text: str, notes: Notes) -> None:
     for name, version, abi, platform in _WHEEL.findall(text):
         fetched[name] = version.replace("%2B", "+")
         if python := re.fullmatch(r"cp3(\d\d?)[mt]?", abi):
-            notes.say("Python", f"3.{python[1]}", _INSTALLER, Weight.HINT)
+            notes.say("Python", f"3.{python[1]}", _INSTALLER, Authority.HINT)
         if system := next((system for tag, system in _WHEEL_SYSTEMS.items() if tag in platform), None):
-            notes.say("the system", system, _INSTALLER, Weight.HINT)
+            notes.say("the system", system, _INSTALLER, Authority.HINT)
             if machine := re.search("x86_64|aarch64|arm64", platform):
-                notes.say("the machine", machine[0], _INSTALLER, Weight.HINT)
+                notes.say("the machine", machine[0], _INSTALLER, Authority.HINT)
     events = [
         (found.start(), found[1], found[2]) for kind in (_SATISFIED, _UV_INSTALLED) for found in kind.finditer(text)
     ]
@@ -72,7 +72,7 @@ def _read_installer(text: str, notes: Notes) -> None:
         pairs = (word.rsplit("-", 1) for word in found[1].split())
         events += [(found.start(), name, version) for name, version in pairs]
     installed = {name: version for _, name, version in sorted(events)}
-    for versions, weight in ((fetched, Weight.HINT), (installed, Weight.MENTION)):
+    for versions, weight in ((fetched, Authority.HINT), (installed, Authority.MENTION)):
         for name, version in versions.items():
             if re.fullmatch(VERSION, version):
                 notes.package(name, version, _INSTALLER, weight)

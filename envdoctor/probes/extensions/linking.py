@@ -12,7 +12,7 @@ from envdoctor.binaries.reading import ElfError
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbiDifference, Unlinkable
 from envdoctor.model.runtime import Torch
-from envdoctor.model.variants import BACKENDS, Backend
+from envdoctor.model.variants import BACKENDS, GPU_BACKENDS, Backend
 from envdoctor.probes.extensions.discovery import TORCH_LIBRARY
 
 TORCH_CXX_SYMBOL = re.compile(r"_Z(?:T[VIS]|GV|T[HW])?Z?N?K?[RO]?(?:3c10|4c10d|2at|5torch|6caffe2)|_ZN8pybind11.*N2at")
@@ -22,7 +22,7 @@ _DRIVER = re.compile(r"libcuda\.so|libnvidia-")
 _BACKEND_LIBRARIES = {
     backend: tuple(filter(None, (f"libtorch_{names.library}", f"libc10_{names.library}", names.runtime)))
     for backend, names in BACKENDS.items()
-    if backend != "cpu"
+    if backend in GPU_BACKENDS
 }
 
 

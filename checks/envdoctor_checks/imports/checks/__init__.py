@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Finding, check
+from envdoctor.sdk.checking import Context, Finding, Fix, Manual, check
 from envdoctor.sdk.facts import known
 
 _IMPORT_SYSTEM = "https://docs.python.org/3/reference/import.html"
@@ -25,6 +25,10 @@ def _findings(context: Context) -> list[Finding]:
     why="A release drops a name or a module, and its users had set no upper limit. Installers and `pip check` see "
     "nothing wrong, and the first import fails.",
     fix="Move the provider back to a release that has what is asked for, or its user forward.",
+    advice=Fix(
+        "in that environment, search for the versions with which the failing COMMAND succeeds",
+        (Manual('envdoctor fix --until "COMMAND"'),),
+    ),
     sources=(_IMPORT_SYSTEM,),
 )
 def package_mismatch(context: Context) -> Iterator[Finding]:

@@ -5,20 +5,12 @@ from collections.abc import Iterator
 
 from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, Manual, Search
 from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot, added_in, known
+from envdoctor.sdk.tables import catalogue, mismatch_of
 from envdoctor_checks.imports.checks.remedies import fixes_for
-from envdoctor_checks.messages.checks.linking import MISMATCH_OF
-from envdoctor_checks.messages.checks.narrowing import backend
-from envdoctor_checks.messages.checks.reading import Reading
+from envdoctor_checks.messages.checks.reading import Reading, backend
 from envdoctor_checks.messages.checks.remedies import remedies
 
 _BETWEEN_RELEASES = ("name", "module", "call", "version")
-# Packages that are released together, by how their names begin.
-_FAMILIES = {
-    "neuron-version-mismatch": r"(torch-|transformers-|lib)?neuron",
-    "xla-version-mismatch": r"torch-xla|xlac|libtpu",
-    "tensorrt-version-mismatch": r"(torch-)?tensorrt|torch2trt",
-    "triton-torch-mismatch": r"(pytorch-)?triton(-|$)",
-}
 _COMPILED_PART = re.compile(r"(?:.*\.)?(?:_C|_ext|_cuda|\w+_cuda)")
 _LAST_WITH_PKG_RESOURCES = "setuptools==80.9.0"
 
@@ -29,21 +21,17 @@ def specific_id(blame: Blame) -> str | None:
         return "python-unsupported"
     if blame.fault not in _BETWEEN_RELEASES:
         return None
-    if provider in ("", "torch") and asker in MISMATCH_OF:
-        return MISMATCH_OF[asker]
+    if provider in ("", "torch") and (mismatch := mismatch_of(asker)):
+        return mismatch
     if not provider and not blame.name and asker in ("torch", "triton", "numpy"):
         # These depend on next to nothing, so what does not fit is their own files.
         return "install-damaged"
     if provider != "torch" and blame.fault != "call" and _COMPILED_PART.fullmatch(blame.name or blame.module):
         return "extension-abi"
-    if family := _family(provider) or (_family(asker) if provider in ("", "torch") else None):
+    if family := catalogue.family_of(provider) or (catalogue.family_of(asker) if provider in ("", "torch") else None):
         return family
     is_mixed = blame.fault in ("name", "module") and "." not in blame.name
     return "install-damaged" if asker and asker == provider and is_mixed else None
-
-
-def _family(name: str) -> str | None:
-    return next((cause for cause, pattern in _FAMILIES.items() if re.match(pattern, name)), None)
 
 
 def fixes_from_log(context: Context, failure: ImportFailure, id: str) -> tuple[Fix, ...]:
@@ -52,7 +40,7 @@ def fixes_from_log(context: Context, failure: ImportFailure, id: str) -> tuple[F
         return (Fix(f"build and install {blame.provider}, and start Python outside its source folder"),)
     if id == "install-damaged":
         return (*remedies(context, Reading.about(id, blame.provider or blame.asker)), *_search(failure))
-    if id in _FAMILIES or id in MISMATCH_OF.values():
+    if id in catalogue.mismatches():
         return remedies(
             context, Reading.about(id, blame.asker if blame.provider in (None, "torch") else blame.provider)
         )

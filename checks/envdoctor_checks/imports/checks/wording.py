@@ -63,7 +63,7 @@ def _at_run_time(snapshot: Snapshot, blame: Blame) -> str:
             return f"{blame.module} was not imported from its installed files"
     if blame.provider in (None, blame.asker):
         return f"{asker} fails with the packages that are installed"
-    return f"{asker} does not work with {'this ' * (provider == blame.provider)}{provider}"
+    return f"{asker} does not work with {'this ' if provider == blame.provider else ''}{provider}"
 
 
 def label(snapshot: Snapshot, name: str | None) -> str:
@@ -121,5 +121,5 @@ def details(snapshot: Snapshot, failure: ImportFailure) -> Iterator[str]:
         found = snapshot.distribution(unmet.name)
         state = f", but {found.version} is installed" if found else ""
         yield f"{label(snapshot, unmet.holder)} requires {unmet.name}{unmet.specifier}{state}"
-    place = _INSTALLED_IN.sub("", blame.path) + f":{blame.line}" * bool(blame.line and blame.path)
+    place = _INSTALLED_IN.sub("", blame.path) + (f":{blame.line}" if blame.line and blame.path else "")
     yield ": ".join(filter(None, (place, _FROM_WHICH_FILE.sub("", blame.error))))

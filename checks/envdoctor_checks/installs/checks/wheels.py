@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from envdoctor.sdk.checking import Context, Fix, Install, Manual
 from envdoctor.sdk.facts import InstallFailure, System, known
-from envdoctor.sdk.versions import minor, public, release
+from envdoctor.sdk.messages import advice_for
+from envdoctor.sdk.versions import minor, parse_variant, public, release
 from envdoctor_checks.imports.checks.wording import python_label
 from envdoctor_checks.installs.checks.account import Account
-from envdoctor_checks.messages.checks.advice import ADVICE, JETPACK
+from envdoctor_checks.messages.checks.fitting import JETPACK
 
 _ID = "no-matching-wheel"
 _FROM_TORCHS_INDEX = ("torch", "torchvision", "torchaudio")
-_VARIANT = re.compile(r"cu\d{2,3}|cpu|xpu|rocm\d[\d.]*")
 _WHEEL = re.compile(r".*-(?P<python>cp3\d+|py3)(?:\.\w+)?-(?P<abi>\w+)-(?P<platform>[\w.]+)\.whl")
 _SYSTEM_TAGS = {"linux": "linux", "windows": "win", "macos": "macosx"}
 _TAGS = "`python -m pip debug --verbose`, which lists the wheels that this Python takes"
@@ -25,7 +25,7 @@ def account(context: Context, failure: InstallFailure) -> Account:
     name, detail = failure.packages[0], failure.detail
     wanted = name + failure.wanted
     if name == "triton" and failure.reason in ("other", "platform") and (not system or system.os != "linux"):
-        return Account("triton-missing", "PyPI's triton has wheels for Linux only", (), (ADVICE["triton-missing"],))
+        return Account("triton-missing", "PyPI's triton has wheels for Linux only", (), (advice_for("triton-missing"),))
     if failure.reason == "glibc":
         title = f"the wheels of {wanted} need glibc {detail}, and this system's is older"
         return Account("glibc-too-old", title, (), (Fix(f"use a newer system or image, or an older {name}"),))
@@ -112,7 +112,7 @@ def _from_another_index(failure: InstallFailure, system: System | None) -> Itera
     tag = pinned.partition("+")[2]
     if tag and system and system.os == "macos":
         yield Fix("leave the tag out: macOS has no such builds", (Install((f"{name}=={public(pinned)}",)),))
-    elif failure.reason == "tag" and name in _FROM_TORCHS_INDEX and _VARIANT.fullmatch(tag):
+    elif failure.reason == "tag" and name in _FROM_TORCHS_INDEX and parse_variant(tag):
         yield Fix("name the index that has this build", (Install((f"{name}=={pinned}",), variant=tag),))
     elif failure.reason in ("tag", "placeholder"):
         yield Fix(f"name the index or the page of wheels on which the makers of {name} publish it")

@@ -1,9 +1,8 @@
 """A library that is not found, or whose wrong copy is."""
 
-import re
 from collections.abc import Hashable, Iterator, Sequence
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Install, InstallWithConda, check
+from envdoctor.sdk.checking import Context, Finding, Fix, Install, InstallWithConda, UnsetVariable, check
 from envdoctor.sdk.facts import LoadFault, Snapshot, known
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import release
@@ -47,6 +46,7 @@ _MOST_SHOWN = 4
     what="The loader finds no usable copy of a library that torch or a compiled package needs.",
     why="The import ends in `cannot open shared object file` or `undefined symbol`.",
     fix="Install the wheel that ships the library, at the version that is required, or point the loader at a copy.",
+    advice=Fix("reinstall the package together with its dependencies"),
     sources=(LD_SO, "https://github.com/pytorch/pytorch/issues/123097"),
     guards=("import",),
     outranks=("requirement-unmet",),
@@ -126,7 +126,9 @@ def _wheels_to_install(snapshot: Snapshot, faults: Sequence[LoadFault]) -> list[
     absent = [
         demand
         for demand in (demands(snapshot) if named else ())
-        if demand.asker.name == package and demand.installed is None and _holds_libraries(demand.name)
+        if demand.asker.name == package
+        and demand.installed is None
+        and (demand.name.startswith(("nvidia-", "cuda-toolkit")) or catalogue.ships_a_library(demand.name))
     ]
     return list(dict.fromkeys(named + absent))
 
@@ -171,6 +173,7 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     what="The loader takes another copy of a library than the one that was meant, and that copy will not do.",
     why="LD_LIBRARY_PATH and LD_PRELOAD outrank the RUNPATH by which NVIDIA's wheels find one another.",
     fix="Take the folder out of the variable, or put the right one first. Each value offered was tried in emulation.",
+    advice=Fix("let the packages load their own libraries", (UnsetVariable("LD_LIBRARY_PATH"),)),
     sources=(LD_SO, "https://github.com/pytorch/pytorch/issues/111469"),
     guards=("import",),
     outranks=("requirement-unmet",),
@@ -208,8 +211,3 @@ def _is_older(fault: LoadFault) -> bool:
     """torch refuses a cuDNN whose minor release is below the one that it was built with."""
     taken, own = (release(copy.version if copy else None)[:2] for copy in (fault.winner, fault.needed_by))
     return bool(taken) and taken < own
-
-
-def _holds_libraries(name: str) -> bool:
-    listed = (library.wheels for library in catalogue.libraries() if library.wheels)
-    return name.startswith(("nvidia-", "cuda-toolkit")) or any(re.match(wheels, name) for wheels in listed)

@@ -29,6 +29,7 @@ _MOST_SHOWN = 4
     what="A package of the accelerator stack is absent, or not at the version that another requires.",
     why="Many violated pins work, and are warnings. It is an error where the files show that something will fail.",
     fix="Install the version that is required.",
+    advice=Fix("install versions that accept each other; `pip check` lists those that do not"),
     sources=("https://packaging.python.org/en/latest/specifications/dependency-specifiers/",),
     guards=("import",),
 )

@@ -33,6 +33,8 @@ def _rebuild(snapshot: Snapshot, package: str) -> Iterator[Fix]:
     what="A library needs a newer glibc than this system has.",
     why="The import ends in ``version `GLIBC_2.32' not found``. glibc cannot safely be upgraded by itself.",
     fix="Use a build that is made for this system, compile the package here, or move to a newer system or image.",
+    leads_to=("libstdcxx-too-old",),
+    advice=Fix("use a newer distribution or container image, or an older wheel (torch 2.6 runs on glibc 2.17)"),
     sources=("https://peps.python.org/pep-0600/",),
     guards=("import",),
     outranks=("libstdcxx-too-old",),
@@ -57,6 +59,10 @@ def glibc_too_old(context: Context) -> Iterator[Finding]:
     what="The libstdc++ that is loaded is older than a library needs.",
     why="The import ends in ``version `GLIBCXX_3.4.30' not found``. Often conda's copy hides the system's newer one.",
     fix="Update the copy that wins, or have the loader take a newer one.",
+    advice=Fix(
+        "update the libstdc++ that is loaded; in a conda environment",
+        (InstallWithConda(("libstdcxx-ng",)),),
+    ),
     sources=("https://gcc.gnu.org/onlinedocs/libstdc++/manual/abi.html",),
     guards=("import",),
 )
@@ -81,6 +87,7 @@ def libstdcxx_too_old(context: Context) -> Iterator[Finding]:
     what="A library asks for an executable stack, which glibc 2.41 and later refuse to give at import.",
     why="The import ends in `cannot enable executable stack`. The flag is nearly always an accident of the build.",
     fix="Upgrade the package, clear the flag, or set `GLIBC_TUNABLES=glibc.rtld.execstack=2`.",
+    advice=Fix("upgrade the package, or allow the stack", (SetVariable("GLIBC_TUNABLES", "glibc.rtld.execstack=2"),)),
     sources=("https://sourceware.org/glibc/manual/latest/html_node/Dynamic-Linking-Tunables.html",),
     guards=("import",),
 )

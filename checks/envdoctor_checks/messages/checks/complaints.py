@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable
 
+from envdoctor.sdk.tables import catalogue, mismatch_of
 from envdoctor.sdk.versions import canonical_name
-from envdoctor_checks.messages.checks.linking import MISMATCH_OF, missing_library
+from envdoctor_checks.messages.checks.linking import missing_library
 from envdoctor_checks.messages.checks.reading import Reading
 
 # The rows of complaints.toml. Any known wording says more than they do.
@@ -26,10 +27,7 @@ _REACH = 45
 # What a version may be said of, the most telling first.
 _SUBJECTS = (
     (r"driver", "driver-too-old"),
-    (r"\w{0,15}[-_]?neuron[\w-]{0,15}", "neuron-version-mismatch"),
-    (r"(?:torch[-_]|pytorch/)xla|libtpu|pjrt", "xla-version-mismatch"),
-    (r"(?:torch[-_])?tensorrt", "tensorrt-version-mismatch"),
-    (r"rocm|hip", "rocm-version-mismatch"),
+    *((f"(?x:{pack.family})", pack.mismatch) for pack in catalogue.packs().values() if pack.when and pack.mismatch),
     (r"torch(?:vision|audio|codec|text)", "torch-companion-mismatch"),
     (r"triton", "triton-torch-mismatch"),
     (r"gcc|g\+\+|clang|msvc|visual studio", "host-compiler"),
@@ -53,9 +51,9 @@ def _releases_differ(reading: Reading) -> Reading:
         if not any(_OBJECTS.search(words, max(0, each.start() - _REACH), each.end() + _REACH) for each in named):
             continue
         if cause in ("requirement-unmet", "toolkit-mismatch", "python-unsupported") and _BUILT.search(words):
-            cause = MISMATCH_OF.get(canonical_name(reading.value("importer")), "extension-abi")
+            cause = mismatch_of(canonical_name(reading.value("importer"))) or "extension-abi"
         elif cause == "requirement-unmet":
-            cause = MISMATCH_OF.get(canonical_name(reading.value("importer")), "package-mismatch")
+            cause = mismatch_of(canonical_name(reading.value("importer"))) or "package-mismatch"
         return reading.means(reading.meaning, cause)
     return reading.dismissed()
 

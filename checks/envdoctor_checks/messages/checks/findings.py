@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from envdoctor.sdk.checking import ANY_CAUSE, CAPABILITIES, Context, Finding, Severity
 from envdoctor.sdk.facts import ImportFailure, Imports, InstallFailure, Paste, Snapshot, known
+from envdoctor.sdk.messages import check_named
 from envdoctor_checks.messages.checks.complaints import GUESSES
 from envdoctor_checks.messages.checks.linking import uses_torch, wheel_of
 from envdoctor_checks.messages.checks.narrowing import read
@@ -12,27 +13,13 @@ from envdoctor_checks.messages.checks.remedies import remedies
 
 _MOST_QUOTED = 3
 _VAGUE = ("failed-build", "triton-pass", "ptxas-failed", "torch-sees-none")
-# A cause, and the causes that its further messages would suggest by themselves.
-_ALSO_CAUSES = {
-    "driver-library-mismatch": ("driver-missing", "gpu-not-exposed", "driver-too-old"),
-    "torch-wrong-vendor": ("driver-missing", "gpu-not-exposed"),
-    "torch-cpu-build": ("extension-abi", "toolkit-missing", "triton-missing"),
-    "gpu-arch-unsupported": ("triton-ptxas-arch", "triton-gpu-too-old"),
-    "triton-ptxas-arch": ("triton-ptx-version",),
-    "glibc-too-old": ("libstdcxx-too-old",),
-    "toolkit-missing": ("host-compiler",),
-    "neuron-wrong-chip": ("neuron-driver",),
-    "neuron-placeholder": ("xla-runtime",),
-    "neuron-driver": ("xla-runtime",),
-    "xla-version-mismatch": ("xla-runtime",),
-}
 
 
 def findings(context: Context) -> list[Finding]:
     snapshot = context.snapshot
     readings = [reading for reading in _readings(context) if not _failed_live(reading, snapshot)]
-    # A guess would hide a failed smoke test's own error, which says more.
-    readings = [r for r in readings if not r.symptom.test or (r.symptom.weight, _is_risk(r)) == ("failure", False)]
+    # A doubtful reading would hide a failed smoke test's own error, which says more.
+    readings = [reading for reading in readings if _is_certain(reading) or not reading.symptom.test]
     readings = _without_needless_guesses(readings, context)
     readings.sort(key=lambda reading: _precedence(reading, readings))
     groups: list[list[Reading]] = []
@@ -62,7 +49,7 @@ def _tells(reading: Reading, failure: ImportFailure | InstallFailure) -> bool:
     if isinstance(failure, InstallFailure):
         return symptom.breaks == "build" or symptom.weight == "failure"
     if symptom.signature in GUESSES:
-        # The gist knows the parts that are no distributions: the driver, the toolkit, a compiler.
+        # A guess knows the parts that are no distributions: the driver, the toolkit, a compiler.
         return bool(failure.doubt) and reading.causes[0] != "package-mismatch"
     return True
 
@@ -81,7 +68,7 @@ def _failed_live(reading: Reading, snapshot: Snapshot) -> bool:
 
 
 def _without_needless_guesses(readings: list[Reading], context: Context) -> list[Reading]:
-    """One guess at most, and only beside notices that the program went on after."""
+    """A guess is dropped when a known message shows a failure. Otherwise the likeliest guess is kept."""
     sure = [reading for reading in readings if reading.symptom.signature not in GUESSES]
     paste = context.snapshot.paste or Paste()
     failures: tuple[ImportFailure | InstallFailure, ...] = (*paste.failures, *paste.installs)
@@ -100,9 +87,18 @@ def _is_risk(reading: Reading) -> bool:
     return symptom.weight == "risk" or caught or reading.is_doubtful
 
 
+def _is_certain(reading: Reading) -> bool:
+    return reading.symptom.weight == "failure" and not _is_risk(reading)
+
+
 def _precedence(reading: Reading, all_readings: list[Reading]) -> tuple[bool, bool, bool, bool]:
-    follows = any(reading.causes[0] in _ALSO_CAUSES.get(other.causes[0], ()) for other in all_readings)
+    follows = any(reading.causes[0] in _led_to_by(other.causes[0]) for other in all_readings)
     return _is_risk(reading), reading.symptom.weight == "follow-on", follows, bool(reading.decide)
+
+
+def _led_to_by(cause: str) -> tuple[str, ...]:
+    check = check_named(cause)
+    return check.leads_to if check else ()
 
 
 def _accounts_for(cause: Reading, other: Reading) -> bool:
@@ -110,7 +106,7 @@ def _accounts_for(cause: Reading, other: Reading) -> bool:
     is_vague = other.symptom.weight == "follow-on" or other.symptom.signature in _VAGUE
     if is_vague and not _is_risk(cause):
         return True
-    return id in other.causes or other.causes[0] in _ALSO_CAUSES.get(id, ())
+    return id in other.causes or other.causes[0] in _led_to_by(id)
 
 
 def _severity(reading: Reading, snapshot: Snapshot) -> Severity:
@@ -128,7 +124,7 @@ def _finding(context: Context, group: list[Reading]) -> Finding:
     severity = _severity(lead, context.snapshot)
     quotes = list(dict.fromkeys(map(_quote, group)))[:_MOST_QUOTED]
     settled = any(reading.causes == (id,) for reading in group)
-    others = [f"less likely: {', '.join(lead.causes[1:])}"] * (len(lead.causes) > 1)
+    others = [f"less likely: {', '.join(lead.causes[1:])}"] if len(lead.causes) > 1 else []
     is_open = lead.decide and not (settled and others)
     return Finding(
         id,
@@ -140,7 +136,7 @@ def _finding(context: Context, group: list[Reading]) -> Finding:
         blocks=(symptom.breaks,) if severity == "error" else (),
         subjects=_subjects(lead, group, context.snapshot),
         predicts=tuple(dict.fromkeys(reading.symptom.test for reading in group if reading.symptom.test)),
-        could_be=(*lead.causes, *[ANY_CAUSE] * (symptom.weight == "follow-on" and severity == "error")),
+        could_be=(*lead.causes, *([ANY_CAUSE] if symptom.weight == "follow-on" and severity == "error" else [])),
     )
 
 

@@ -4,11 +4,10 @@ import re
 
 from envdoctor.sdk.checking import Fix, Manual
 from envdoctor.sdk.facts import Snapshot, known
-from envdoctor_checks.messages.checks.advice import JETPACK
 from envdoctor_checks.messages.checks.linking import is_cuda_library, uses_torch
-from envdoctor_checks.messages.checks.narrowing import backend, vendors
-from envdoctor_checks.messages.checks.reading import Reading
+from envdoctor_checks.messages.checks.reading import Reading, backend, vendors
 
+JETPACK = Fix("install NVIDIA's own wheels for this JetPack release: those of PyPI and of PyTorch are not made for it")
 _BY_JETPACK = (
     *("torch-cpu-build", "torch-wrong-vendor", "torch-missing", "torch-companion-mismatch", "gpu-arch-unsupported"),
     *("driver-too-old", "driver-missing", "driver-ptx-too-new"),

@@ -4,36 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from envdoctor.sdk.tables import in_stack
+from envdoctor.sdk.tables import catalogue, in_stack, mismatch_of, owner_of_binary
 from envdoctor.sdk.versions import canonical_name
 from envdoctor_checks.messages.checks.reading import Reading
 
 _IN_PACKAGE = re.compile(r"(?:site|dist)-packages/+(\w+)")
-# How a module's or library's name begins, and the distribution that it belongs to.
-_OWNERS = (
-    (r"_?XLAC|torch_xla", "torch-xla"),
-    (r"(lib)?torch_?(trt|tensorrt)", "torch-tensorrt"),
-    (r"(lib)?torch_?neuron|libneuronxla", "torch-neuronx"),
-    (r"_?(lib)?tor(chaudio|io)", "torchaudio"),
-    (r"(lib)?torchcodec", "torchcodec"),
-    (r"(lib)?torchvision", "torchvision"),
-    (r"flash_attn|fused_dense_lib|dropout_layer_norm", "flash-attn"),
-    (r"selective_scan", "mamba-ssm"),
-    (r"causal_conv1d", "causal-conv1d"),
-    (r"amp_C|fused_layer_norm_cuda|fused_adam_cuda", "apex"),
-    (r"(lib)?transformer_engine", "transformer-engine"),
-    (r"libtriton", "triton"),
-    (r"(lib)?(torch(_(cpu|cuda|hip|python|global)\w*)?|c10\w*|shm|caffe2\w*|fbgemm)(\.|$)", "torch"),
-)
-MISMATCH_OF = {
-    "torchvision": "torch-companion-mismatch",
-    "torchaudio": "torch-companion-mismatch",
-    "torchcodec": "torch-companion-mismatch",
-    "torchtext": "torch-companion-mismatch",
-    "torch-xla": "xla-version-mismatch",
-    "torch-tensorrt": "tensorrt-version-mismatch",
-    "torch-neuronx": "neuron-version-mismatch",
-}
 _TORCH_SYMBOL = re.compile(
     r"_Z\w*?(3c10|N?2at\d|5torch|6caffe2|8pybind11)|(c10|at|torch)::|aoti_torch|torch_|THP?[A-Z]"
 )
@@ -45,7 +20,7 @@ _CUDA_LIBRARY = re.compile(
 )
 _ROCM = re.compile(r"_*(lib)?(amdhip|hip|hsa|roc[a-z]|amd_?(smi|comgr)|rsmi|MIOpen|rccl)", re.I)
 _TORCH_LIBRARY = re.compile(r"lib(torch(_(cpu|cuda|hip|python|global)\w*)?|c10\w*|shm)\.")
-_WITHOUT_TORCH = re.compile(r"onnxruntime|tensorflow|tensorrt|jax|ctranslate2|cupy|cuda|nvidia|pynvml|amdsmi")
+_WITHOUT_TORCH = re.compile(r"onnxruntime|tensorflow|jax|ctranslate2|cupy|cuda|nvidia|pynvml|amdsmi")
 _FRAMEWORK = re.compile(r"onnxruntime|tensorflow|jax|ctranslate2|faster-whisper|cupy|paddle|mxnet")
 _WHEELS = {
     r"libcudnn\w*\.so\.[89]": "nvidia-cudnn-cu12",
@@ -65,19 +40,15 @@ def _name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _owner(name: str) -> str | None:
-    return next((owner for pattern, owner in _OWNERS if re.match(pattern, name)), None)
-
-
 def _package_of(path: str) -> str | None:
     if inside := _IN_PACKAGE.search(path):
-        return _owner(inside[1]) or canonical_name(inside[1])
-    return _owner(_name(path))
+        return owner_of_binary(inside[1]) or canonical_name(inside[1])
+    return owner_of_binary(_name(path))
 
 
 def _importer(reading: Reading, key: str = "importer") -> str | None:
     name = reading.value(key)
-    return (_owner(name) or canonical_name(name)) if name else None
+    return (owner_of_binary(name) or canonical_name(name)) if name else None
 
 
 def is_cuda_library(library: str) -> bool:
@@ -94,7 +65,11 @@ def uses_torch(reading: Reading) -> bool:
     package = reading.package
     if package is None or "torch" in (reading.value("frame") + package + reading.symptom.text):
         return True
-    return in_stack(package) and not _WITHOUT_TORCH.match(package) and package != "numpy"
+    return in_stack(package) and not _does_without_torch(package) and package != "numpy"
+
+
+def _does_without_torch(package: str) -> bool:
+    return bool(_WITHOUT_TORCH.match(package)) or catalogue.ships_a_library(package)
 
 
 def _is_python(reading: Reading, path: str) -> bool:
@@ -102,7 +77,7 @@ def _is_python(reading: Reading, path: str) -> bool:
 
 
 def _built_for_another(reading: Reading, package: str | None, what: str = "torch", *others: str) -> Reading:
-    cause = MISMATCH_OF.get(package or "", "extension-abi")
+    cause = mismatch_of(package) or "extension-abi"
     meaning = f"{package or 'a compiled extension'} was built for another {what} than the installed one"
     return replace(
         reading.means(meaning, cause, *others), package=package, built_against=None if what == "torch" else what
@@ -127,10 +102,8 @@ def missing_symbol(reading: Reading) -> Reading:
     if _ROCM.match(symbol) or _ROCM.match(_name(path)):
         meaning = "ROCm libraries of different releases were loaded together"
         return reading.means(meaning, "rocm-version-mismatch", "library-shadowed", decide=_PATH_DECIDES)
-    if re.match(r"_?nrt_", symbol):
-        return reading.means("the Neuron runtime is older than this package needs", "neuron-version-mismatch")
-    if "nvinfer" in symbol or re.match(r"createInfer|getInferLib", symbol):
-        return reading.means("another TensorRT was loaded than this was built for", "tensorrt-version-mismatch")
+    if (listed := catalogue.library_of_symbol(symbol)) and listed.mismatch:
+        return reading.means(f"another {listed.title} was loaded than this was built for", listed.mismatch)
     if _CUDA_SYMBOL.match(symbol) or _CUDA_LIBRARY.match(_name(path)):
         return _cuda_symbol(reading, path, asker)
     return _other_symbol(reading, path, asker)
@@ -183,8 +156,8 @@ def missing_version(reading: Reading) -> Reading:
         return reading.means(f"{needs}, and the C++ runtime that was loaded is older", "libstdcxx-too-old")
     if _ROCM.match(version) or _ROCM.match(library):
         return reading.means(f"{needs}, which the loaded ROCm lacks", "rocm-version-mismatch", "library-shadowed")
-    if version.startswith("NRT_"):
-        return reading.means(f"{needs}, which this Neuron runtime lacks", "neuron-version-mismatch")
+    if (listed := catalogue.library_of_symbol(version)) and listed.mismatch:
+        return reading.means(f"{needs}, which this {listed.title} lacks", listed.mismatch)
     return reading.means(f"{needs}, which the loaded copy lacks", "library-shadowed", "requirement-unmet")
 
 
@@ -203,13 +176,13 @@ def missing_library(reading: Reading) -> Reading:
         return reading.means(f"{lacks}, a part of the driver", "driver-missing", "gpu-not-exposed", decide=decide)
     if _TORCH_LIBRARY.match(library):
         return _torch_library(reading, library, asker)
-    if re.match(r"(lib)?nv(infer|onnx|parsers)", library):
-        decide = "`pip list | grep tensorrt`: another major version, or none on the loader's path"
-        reading = reading.means(lacks, "library-missing", "tensorrt-version-mismatch", decide=decide)
-        return reading.preferring("tensorrt-version-mismatch") if asker == "torch-tensorrt" else reading
+    if (listed := catalogue.library_of_file(library)) and listed.wheels and listed.mismatch:
+        decide = f"`pip list | grep {listed.title.lower()}`: another major version, or none on the loader's path"
+        reading = reading.means(lacks, "library-missing", listed.mismatch, decide=decide)
+        return reading.preferring(listed.mismatch) if mismatch_of(asker) == listed.mismatch else reading
     if library.startswith("libtpu"):
         return reading.means(lacks, "xla-runtime")
-    if asker in MISMATCH_OF and _CUDA_LIBRARY.match(library):
+    if mismatch_of(asker) and _CUDA_LIBRARY.match(library):
         return _built_for_another(reading, asker, "CUDA", "library-missing")
     framework = _FRAMEWORK.match(asker or "") or _FRAMEWORK.match(canonical_name(reading.value("framework")))
     if framework and _CUDA_LIBRARY.match(library):
@@ -232,7 +205,7 @@ def _torch_library(reading: Reading, library: str, asker: str | None) -> Reading
         )
     if reading.value("asker"):
         return reading.means(f"the program does not find libtorch's {library}", "libtorch-mismatch", "library-missing")
-    if re.search("cuda|hip", library) or asker in MISMATCH_OF:
+    if re.search("cuda|hip", library) or mismatch_of(asker):
         return _built_for_another(reading, asker, "variant of torch", "torch-cpu-build", "library-missing")
     return reading.means(f"{library} is not loaded: torch must be imported first", "library-missing", "extension-abi")
 
@@ -240,7 +213,7 @@ def _torch_library(reading: Reading, library: str, asker: str | None) -> Reading
 def failed_library(reading: Reading) -> Reading:
     """Windows, and torch's own wrapper, name the library that failed but not what it lacked."""
     path, module = _path(reading), reading.value("module")
-    package = _package_of(path) or _owner(module) or _importer(reading, "frame")
+    package = _package_of(path) or owner_of_binary(module) or _importer(reading, "frame")
     reading = replace(reading, library=_name(path) or None, package=package)
     if re.search("multiarray", module) or package == "numpy":
         return reading.means("NumPy's compiled core does not load", "install-damaged", "library-missing", "numpy-abi")
@@ -251,8 +224,8 @@ def failed_library(reading: Reading) -> Reading:
     if package == "torch" or (package is None and reading.causes[0] != "extension-abi"):
         others = tuple(cause for cause in reading.causes if cause != "extension-abi")
         return replace(reading, causes=(*others, "install-damaged"))
-    is_listed = package in (*(owner for _, owner in _OWNERS), *MISMATCH_OF)
-    is_torchs = is_listed or (package and in_stack(package) and not _WITHOUT_TORCH.match(package))
+    is_listed = any(each.name == package and (each.binaries or each.mismatch) for each in catalogue.packages().values())
+    is_torchs = is_listed or (package and in_stack(package) and not _does_without_torch(package))
     if is_torchs or module in ("_C", "_ext") or reading.symptom.signature in ("dll-procedure", "could-not-load"):
         return _built_for_another(reading, package, "torch", "library-missing")
     return reading
@@ -273,7 +246,7 @@ def stack_owner(reading: Reading) -> Reading:
 
 def missing_operator(reading: Reading) -> Reading:
     namespace = reading.value("namespace")
-    return _built_for_another(reading, _owner(namespace) or _importer(reading))
+    return _built_for_another(reading, owner_of_binary(namespace) or _importer(reading))
 
 
 READERS: dict[str, Callable[[Reading], Reading]] = {

@@ -1,8 +1,12 @@
 """What one message means, once its names and the snapshot's facts have been considered."""
 
 from dataclasses import replace
+from typing import Any, Literal
 
-from envdoctor.sdk.facts import Symptom, frozen
+from envdoctor.sdk.facts import Snapshot, Symptom, frozen, known
+from envdoctor.sdk.messages import SIGNATURE_BY_ID, Signature
+from envdoctor.sdk.tables import catalogue
+from envdoctor.sdk.versions import sm_number
 
 
 @frozen
@@ -30,6 +34,16 @@ class Reading:
         """For a cause that no known message gave, to have its advice."""
         return cls(Symptom("", ""), (cause,), "", package=package)
 
+    @property
+    def signature(self) -> Signature | None:
+        """None for one that only the envdoctor which stored a report had."""
+        return SIGNATURE_BY_ID.get(self.symptom.signature)
+
+    @property
+    def is_programs(self) -> bool:
+        """Whether the failing line is the program's own, or was handed its name."""
+        return any(map(self.value, ("script", "standard", "relayed")))
+
     def value(self, name: str) -> str:
         return self.symptom.values.get(name, "")
 
@@ -39,6 +53,10 @@ class Reading:
     def preferring(self, cause: str) -> "Reading":
         return replace(self, causes=tuple(dict.fromkeys((cause, *self.causes))))
 
+    def without(self, cause: str) -> "Reading":
+        """Unless no other cause would be left."""
+        return replace(self, causes=tuple(other for other in self.causes if other != cause) or self.causes)
+
     def doubted(self) -> "Reading":
         return replace(
             self, is_doubtful=True, decide="the name's spelling, and the release that the code was written for"
@@ -46,3 +64,31 @@ class Reading:
 
     def dismissed(self) -> "Reading":
         return replace(self, causes=())
+
+
+def from_packs(table: Literal["READERS", "REMEDIES", "FIXES"]) -> dict[str, Any]:
+    """What the packs' `messages.py` add: readers and fixes by signature, and remedies by cause."""
+    return {key: value for part in catalogue.parts("messages") for key, value in getattr(part, table, {}).items()}
+
+
+def values(snapshot: Snapshot, name: str) -> list[str]:
+    """What any message gave for this name."""
+    return [symptom.values[name] for symptom in snapshot.symptoms if name in symptom.values]
+
+
+def backend(snapshot: Snapshot) -> str | None:
+    torch = known(snapshot.torch)
+    return known(torch.backend) if torch else None
+
+
+def saw(snapshot: Snapshot, *signatures: str) -> bool:
+    return any(symptom.signature in signatures for symptom in snapshot.symptoms)
+
+
+def vendors(snapshot: Snapshot) -> set[str]:
+    found = {gpu.vendor for gpu in known(snapshot.gpus) or ()} | ({"nvidia"} if known(snapshot.driver) else set())
+    return found or ({"amd"} if saw(snapshot, "gfx-named", "amd-named", "amd-apu-named") else set())
+
+
+def oldest_gpu(snapshot: Snapshot) -> int | None:
+    return min(filter(None, (sm_number(gpu.arch) for gpu in known(snapshot.gpus) or ())), default=None)

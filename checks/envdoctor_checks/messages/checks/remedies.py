@@ -11,26 +11,26 @@ from envdoctor.sdk.checking import (
     InstallWithConda,
     Manual,
     MatchTorch,
-    Patch,
     Rebuild,
     SetVariable,
-    UnsetVariable,
 )
 from envdoctor.sdk.facts import known, setuptools_pin
-from envdoctor.sdk.tables import LAST_NUMPY_1, machine_of
-from envdoctor.sdk.versions import is_older, public, release
+from envdoctor.sdk.messages import advice_for
+from envdoctor.sdk.tables import LAST_NUMPY_1, catalogue
+from envdoctor.sdk.versions import public, release
 from envdoctor_checks.common.system_packages import debian_package_of, install_hint, library_hint
-from envdoctor_checks.messages.checks.advice import ADVICE, BY_SIGNATURE
 from envdoctor_checks.messages.checks.fitting import fitted
 from envdoctor_checks.messages.checks.linking import uses_torch, wheel_of
-from envdoctor_checks.messages.checks.narrowing import backend, values
-from envdoctor_checks.messages.checks.reading import Reading
-from envdoctor_checks.nvidia.checks.common import driver_floor
-from envdoctor_checks.nvidia.checks.drivers import install_driver
-from envdoctor_checks.rocm.builds import stand_in
-from envdoctor_checks.rocm.facts import OVERRIDE, override_for
+from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, values
 
-_Remedy = Callable[[Context, Reading], Iterator[Fix]]
+Remedy = Callable[[Context, Reading], Iterator[Fix]]
+# Messages that call for other steps than their cause usually does.
+_BY_SIGNATURE = {
+    "jax-on-cpu": (
+        Fix("install JAX with its CUDA plugin", (Manual('python -m pip install --upgrade "jax[cuda12]"'),)),
+    ),
+    "old-protobuf-code": (Fix("return to the last protobuf that runs such code", (Install(("protobuf==3.20.3",)),)),),
+}
 
 
 def remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
@@ -38,20 +38,25 @@ def remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
 
 
 def _usual_remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
-    id = reading.causes[0]
-    if (own := BY_SIGNATURE.get(reading.symptom.signature)) and id == reading.symptom.causes[0]:
-        return own
-    specific = tuple(_REMEDIES[id](context, reading)) if id in _REMEDIES else ()
-    return specific or (ADVICE.get(id) or Fix(f"see `envdoctor explain {id}`"),)
+    id, signature = reading.causes[0], reading.signature
+    if signature and id == reading.symptom.causes[0]:
+        steps = _BY_SIGNATURE | from_packs("FIXES")
+        if own := (Fix(signature.fix),) if signature.fix else steps.get(signature.id):
+            return own
+    remedy = (_REMEDIES | from_packs("REMEDIES")).get(id)
+    if remedy is None and _is_a_companions(id):
+        remedy = _matching_package
+    return (tuple(remedy(context, reading)) if remedy else ()) or (advice_for(id),)
 
 
-def _words(id: str) -> str:
-    return ADVICE[id].summary
+def _is_a_companions(id: str) -> bool:
+    """Whether the id is that of a package which PyPI or PyTorch's index has for each torch."""
+    return any(package.mismatch == id and not package.index_url for package in catalogue.packages().values())
 
 
 def _reinstall_torch(context: Context, summary: str, id: str) -> Iterator[Fix]:
     if backend(context.snapshot):
-        yield Fix(summary, (ChangeTorch(reinstall=True),), otherwise=_words(id))
+        yield Fix(summary, (ChangeTorch(reinstall=True),), otherwise=advice_for(id).summary)
 
 
 def _suitable_torch(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -67,34 +72,10 @@ def _suitable_torch(context: Context, reading: Reading) -> Iterator[Fix]:
                 f"if torch's own operators work, rebuild {reading.value('frame')} with this GPU in TORCH_CUDA_ARCH_LIST"
             )
             yield Fix(summary)
-        yield Fix("install a build of torch that supports this GPU", (ChangeTorch(),), otherwise=_words(id))
+        yield Fix("install a build of torch that supports this GPU", (ChangeTorch(),), otherwise=advice_for(id).summary)
     elif archs := values(snapshot, "sm") + [f"sm_{cc.replace('.', '')}" for cc in values(snapshot, "capability")]:
         arch = re.sub(r"\W", "", archs[0])
         yield Fix("get the pinned set for this GPU", (Manual(f"envdoctor recommend --target-gpu {arch}"),))
-
-
-def _newer_driver(context: Context, reading: Reading) -> Iterator[Fix]:
-    torch = known(context.snapshot.torch)
-    cuda = reading.value("cuda") or (torch.cuda if torch else None)
-    floor = driver_floor(context, cuda)
-    if cuda and (reading.value("cuda") or reading.causes[0] == "driver-ptx-too-new"):
-        toolkit = context.matrix.cuda_release(cuda)
-        on_windows = machine_of(context.snapshot).has_windows_driver
-        floor = (toolkit.driver_windows if on_windows else toolkit.driver_linux) if toolkit else None
-    driver = known(context.snapshot.driver)
-    if floor and (not driver or is_older(driver, floor)) and (fix := install_driver(context, floor)):
-        yield fix
-    if reading.causes[0] == "driver-too-old" and (branch := _branch_at_hand(context, reading)):
-        summary = f"update the driver, or install a torch that runs on driver {branch}; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend --target-driver {branch}"),))
-
-
-def _branch_at_hand(context: Context, reading: Reading) -> int | None:
-    """torch names the driver by the CUDA that it supports: 11040 for 11.4."""
-    if not (supports := reading.value("supports")):
-        return None
-    cuda = (int(supports) // 1000, int(supports) % 1000 // 10)
-    return min((row.branch for row in context.matrix.driver_branches() if release(row.cuda) == cuda), default=None)
 
 
 def _matching_package(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -135,7 +116,7 @@ def _newer(context: Context, reading: Reading) -> Iterator[Fix]:
     if least := reading.value("least"):
         summary = f"upgrade torch to {least} or later"
         yield Fix(summary, (ChangeTorch(at_least=least),) if backend(context.snapshot) else (), otherwise=summary)
-        yield ADVICE["package-mismatch"]
+        yield advice_for("package-mismatch")
     elif reading.package:
         summary = f"upgrade {reading.package}, if the model's page names no release"
         yield Fix(summary, (Manual(f"python -m pip install --upgrade {reading.package}"),))
@@ -177,16 +158,19 @@ def _library(context: Context, reading: Reading) -> Iterator[Fix]:
             yield from _reinstall_torch(context, "reinstall torch", "library-missing")
     elif reading.value("frame") == "torch":
         yield from _reinstall_torch(context, "reinstall torch with its libraries", "library-missing")
-    elif made_for := re.fullmatch(
-        r"lib(cudart|cublas|cublasLt|nvrtc|cudnn|nvinfer)(?:_\w+)?\.so\.(\d+)[.\d]*", library
-    ):
-        product = {"cudnn": "cuDNN", "nvinfer": "TensorRT"}.get(made_for[1], "CUDA")
-        yield Fix(f"put {product} {made_for[2]} on the loader's path, or install a build for the {product} at hand")
+    elif (made_for := re.fullmatch(r"lib\w+\.so\.(\d+)[.\d]*", library)) and (product := _product_of(library)):
+        yield Fix(f"put {product} {made_for[1]} on the loader's path, or install a build for the {product} at hand")
         yield from _nvidias_wheel(library)
     elif library:
         yield Fix(
             f"install what provides {library}, or a build of {reading.package or 'its user'} for the version at hand"
         )
+
+
+def _product_of(library: str) -> str | None:
+    """The product whose major release the library's name gives."""
+    listed = catalogue.library_of_file(library)
+    return listed.title if listed and not listed.system_package else None
 
 
 def _damage(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -197,37 +181,6 @@ def _damage(context: Context, reading: Reading) -> Iterator[Fix]:
         )
     elif reading.package in (None, "torch"):
         yield from _reinstall_torch(context, "reinstall torch", "install-damaged")
-
-
-def _ptx_version(context: Context, reading: Reading) -> Iterator[Fix]:
-    yield Fix("use the ptxas that ships with Triton", (UnsetVariable("TRITON_PTXAS_PATH"),))
-    asked = release(reading.value("asked"))
-    accepting = [cuda.version for cuda in context.matrix.cuda_releases() if asked and release(cuda.ptx) >= asked]
-    if reading.symptom.signature == "ptx-unmapped":
-        yield Fix("upgrade torch, and Triton with it, or give Triton the ptxas of an older CUDA")
-    elif accepting:
-        yield Fix(f"name the ptxas of CUDA {min(accepting, key=release)} or later in TRITON_PTXAS_PATH")
-    yield Fix("patch ptx_get_version (can be undone)", (Patch("triton-ptx-version"),))
-
-
-def _ptxas_arch(context: Context, reading: Reading) -> Iterator[Fix]:
-    arch = reading.value("sm")
-    knowing = [cuda.version for cuda in context.matrix.cuda_releases() if arch in cuda.archs]
-    if knowing and reading.symptom.signature != "llvm-arch":
-        span = f"{min(knowing, key=release)} to {max(knowing, key=release)}"
-        yield Fix(f"name a ptxas that knows {arch} (CUDA {span}) in TRITON_PTXAS_PATH")
-    if knowing:
-        summary = "install a torch whose Triton knows this GPU; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend --target-gpu {arch}"),))
-
-
-def _triton(context: Context, reading: Reading) -> Iterator[Fix]:
-    system = known(context.snapshot.system)
-    name = "triton-windows" if system and system.os == "windows" else "triton"
-    if backend(context.snapshot) == "cuda":
-        yield Fix(
-            f"install the {name} that is made for this torch", (MatchTorch(name),), otherwise=_words(reading.causes[0])
-        )
 
 
 def _build_tool(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -263,28 +216,11 @@ def _toolkit(context: Context, reading: Reading) -> Iterator[Fix]:
         yield Fix(f"install CUDA toolkit {cuda}, which torch was built with, and point CUDA_HOME at it")
 
 
-def _gfx(context: Context, reading: Reading) -> Iterator[Fix]:
-    targets = [reading.value("gfx"), *(gpu.arch or "" for gpu in known(context.snapshot.gpus) or ())]
-    rows = context.matrix.rows("gfx-targets")
-    others = (stand_in(rows, target) for target in targets + values(context.snapshot, "gfx"))
-    in_wheels = {arch for build in context.matrix.torch_builds() for arch in build.archs}
-    if nearest := next((other for other in others if other in in_wheels), None):
-        yield Fix("use the code for the nearest target", (SetVariable(OVERRIDE, override_for(nearest)),))
-    if target := next((target for target in targets if target in in_wheels), None):
-        summary = f"install a build of torch that has code for {target}; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend --target-gpu {target}"),))
-    else:
-        yield ADVICE["rocm-gfx-unsupported"]
-
-
-_REMEDIES: dict[str, _Remedy] = {
+_REMEDIES: dict[str, Remedy] = {
     **dict.fromkeys(
         ("gpu-arch-unsupported", "torch-cpu-build", "torch-wrong-vendor", "torch-missing"), _suitable_torch
     ),
-    **dict.fromkeys(("driver-too-old", "driver-ptx-too-new"), _newer_driver),
-    **dict.fromkeys(("torch-companion-mismatch", "extension-abi"), _matching_package),
-    **dict.fromkeys(("xla-version-mismatch", "tensorrt-version-mismatch"), _matching_package),
-    **dict.fromkeys(("triton-missing", "triton-torch-mismatch"), _triton),
+    "extension-abi": _matching_package,
     **dict.fromkeys(("triton-build-tools", "host-compiler"), _build_tool),
     **dict.fromkeys(("toolkit-missing", "toolkit-mismatch"), _toolkit),
     "numpy-abi": _numpy,
@@ -293,7 +229,4 @@ _REMEDIES: dict[str, _Remedy] = {
     "requirement-unmet": _requirement,
     "library-missing": _library,
     "install-damaged": _damage,
-    "triton-ptx-version": _ptx_version,
-    "triton-ptxas-arch": _ptxas_arch,
-    "rocm-gfx-unsupported": _gfx,
 }

@@ -29,7 +29,7 @@ def smoke_failed(context: Context) -> Iterator[Finding]:
             "observed",
             f"{results[0].action} failed" + (f", and {len(results) - 1} more with it" if results[1:] else ""),
             (error, *_last_frame(results[0].output), "none of the known causes accounts for it"),
-            (_LOOK_CLOSER, *[reinstall] * torch_itself),
+            (_LOOK_CLOSER, *([reinstall] if torch_itself else [])),
             blocks=CAPABILITIES if torch_itself else tuple(dict.fromkeys(result.capability for result in results)),
             predicts=tuple(result.key for result in results),
         )

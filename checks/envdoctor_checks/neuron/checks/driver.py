@@ -26,6 +26,7 @@ _ID, _DKMS = "neuron-driver", "aws-neuronx-dkms"
     what="The Neuron driver or runtime is absent, or the driver does not suit the chip or the runtime.",
     why="The runtime cannot start. A new driver serves older runtimes, but Inf1 needs 2.24 at most.",
     fix="Install aws-neuronx-dkms for the running kernel on the host, and aws-neuronx-runtime-lib beside torch.",
+    leads_to=("xla-runtime",),
     sources=(f"{SDK_SOURCE}/blob/master/neuron-runtime/nrt-troubleshoot.rst", f"{SDK_SOURCE}/issues/415"),
     outranks=("library-missing",),
 )

@@ -28,7 +28,8 @@ _BEFORE_NATIVE = ("inf1", "inf2", "trn1")
     "neuron-placeholder",
     what="PyPI's placeholder is installed in place of a Neuron package.",
     why="The real packages are only on AWS's index. The placeholder installs cleanly and fails at import.",
-    fix="Uninstall it, and install from pip.repos.neuron.amazonaws.com.",
+    fix="Uninstall it, and install version 2.* with --extra-index-url https://pip.repos.neuron.amazonaws.com.",
+    leads_to=("xla-runtime",),
     sources=("https://pypi.org/project/torch-neuronx",),
     outranks=(*LESS_SPECIFIC, "package-conflict", "install-damaged"),
 )
@@ -68,7 +69,8 @@ def _replacements(context: Context, names: tuple[str, ...]) -> tuple[Fix, ...]:
     what="The installed packages, or a compiled model, are not for this Neuron chip.",
     why="torch-neuron serves only Inf1, torch-neuronx the later chips, and its native releases only Trn2 and Trn3. "
     "torch alone serves none.",
-    fix="Install the stack for this chip, and compile again.",
+    fix="Compile for this instance's chip: torch-neuron is for Inf1, torch-neuronx for the later ones.",
+    leads_to=("neuron-driver",),
     sources=(NATIVE_SOURCE, SDK_SOURCE),
     outranks=("neuron-version-mismatch",),
 )

@@ -33,7 +33,7 @@ _ID = "neuron-version-mismatch"
     what="torch, torch-neuronx, torch-xla, libneuronxla, the compiler, the runtime and the collectives do not fit.",
     why="torch-neuronx is built for one minor of torch. pip does not keep the rest to one Neuron release, and a "
     "runtime may not load what a newer compiler made.",
-    fix="Install them all from one release.",
+    fix="Install torch-neuronx, neuronx-cc, libneuronxla and the runtime from one Neuron release.",
     sources=(f"{SDK_SOURCE}/issues/823", f"{SDK_SOURCE}/issues/1012", NATIVE_SOURCE),
     outranks=LESS_SPECIFIC,
 )

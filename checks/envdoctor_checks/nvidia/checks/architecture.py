@@ -10,6 +10,7 @@ from envdoctor.sdk.checking import (
     Finding,
     Fix,
     Install,
+    Manual,
     NotChecked,
     SetVariable,
     UnsetVariable,
@@ -76,6 +77,11 @@ def driver_is_unproven(snapshot: Snapshot) -> bool:
     why='Kernels fail with "no kernel image is available". Machine code also runs on later GPUs of its major version '
     "(sm_86 on sm_89), and PTX on any later GPU. cuDNN 9.11 and drivers after 580 need Turing or newer.",
     fix="Install a build of torch for this GPU. Maxwell, Pascal and Volta need a CUDA 12.6 build or older.",
+    leads_to=("triton-ptxas-arch", "triton-gpu-too-old"),
+    advice=Fix(
+        "install a build that was compiled for this GPU; on that machine, this gives the pins",
+        (Manual("envdoctor recommend"),),
+    ),
     sources=(
         "https://docs.nvidia.com/cuda/ada-compatibility-guide",
         "https://docs.nvidia.com/datacenter/tesla/drivers/cuda-toolkit-driver-and-architecture-matrix.html",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, NotChecked, check
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Manual, NotChecked, check
 from envdoctor.sdk.facts import NVML_VERSION_MISMATCH, Libcuda, Nvidia, Runtime, Snapshot, known
 from envdoctor.sdk.tables import first_driver
 from envdoctor.sdk.versions import is_older, minor
@@ -34,6 +34,10 @@ _OTHER_TORCH = Fix("use a torch that was built for an older CUDA")
     why="CUDA does not start. Within one major version an older driver is fine: a cu128 build runs on driver 535. "
     "On data-centre GPUs, cuda-compat bridges major versions too.",
     fix="Install a build of torch for the driver's CUDA, or a newer driver.",
+    advice=Fix(
+        "update the NVIDIA driver, or install a torch for an older CUDA; this gives the pins",
+        (Manual("envdoctor recommend"),),
+    ),
     sources=(_MINOR_COMPATIBILITY, FORWARD_COMPATIBILITY),
     guards=("device",),
 )
@@ -150,6 +154,7 @@ def _for_jetpack(context: Context, runtime: Runtime) -> Iterator[Finding]:
     why="Minor-version compatibility covers machine code, but not PTX: that needs the driver of torch's own CUDA "
     'version. Kernels fail with error 222, "the provided PTX was compiled with an unsupported toolchain".',
     fix="Install a build of torch with machine code for the GPU, or a newer driver.",
+    advice=Fix("update the driver to that of the CUDA that built the code, or build it with an older CUDA"),
     sources=(_MINOR_COMPATIBILITY,),
     guards=("device",),
 )

@@ -39,7 +39,8 @@ _WITH_COMPUTE = Fix(
     "an empty MIG layout, or the compute mode Prohibited.",
     why="torch sees no GPU, and many programs then run on the CPU without a word. Hiding the GPUs on purpose is "
     "only noted, unless `device` is required.",
-    fix="Give the GPU to the container, user or job, or correct the variable.",
+    fix="Pass the GPU in (`--gpus all`, with the NVIDIA Container Toolkit, or the scheduler's GPU option), and check "
+    "CUDA_VISIBLE_DEVICES.",
     sources=(
         "https://docs.nvidia.com/datacenter/cloud-native/container-toolkit/latest/docker-specialized.html",
         "https://docs.nvidia.com/cuda/cuda-programming-guide/05-appendices/environment-variables.html",

@@ -104,6 +104,10 @@ def _read_the_log(snapshot: Snapshot) -> Fix:
     why="CUDA then fails to start with error 802, though nvidia-smi looks fine. The service's version must be "
     "exactly the driver's, so it often stops after a driver upgrade.",
     fix="Install the Fabric Manager of the driver's own version on the host, and start it.",
+    advice=Fix(
+        "install the fabric manager of exactly the driver's version, and start it",
+        (Manual("sudo systemctl enable --now nvidia-fabricmanager"),),
+    ),
     sources=(
         "https://docs.nvidia.com/datacenter/tesla/fabric-manager-user-guide/",
         "https://github.com/NVIDIA/NVSentinel/issues/883",

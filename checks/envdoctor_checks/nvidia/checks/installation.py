@@ -21,7 +21,7 @@ _KERNEL_LOG = Manual("sudo dmesg | grep -i -e nvrm -e nvidia")
     "offer it for compute.",
     why="torch's wheels bring the CUDA libraries, but never the driver. Blackwell needs the open kernel modules, "
     "and GPUs before Turing need the proprietary ones.",
-    fix="Install a driver branch that supports the GPU, and reboot.",
+    fix="Install the NVIDIA driver for the running kernel and reboot; with Secure Boot, enrol its key.",
     sources=("https://github.com/NVIDIA/open-gpu-kernel-modules#compatible-gpus",),
     guards=("device",),
 )

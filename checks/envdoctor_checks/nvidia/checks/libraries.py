@@ -29,7 +29,8 @@ FORWARD_COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/forwa
     'mismatch", and CUDA errors 803 and 804.',
     why="The two halves of the driver must match. They part after an upgrade without a reboot, or when a stray "
     "libcuda comes first. A newer one from cuda-compat is allowed, but only on data-centre GPUs.",
-    fix="Reboot after an upgrade; otherwise take the stray library off the loader's path.",
+    fix="Reboot, if the driver was updated; in a container, take cuda/compat off the loader's path.",
+    leads_to=("driver-missing", "gpu-not-exposed", "driver-too-old"),
     sources=(FORWARD_COMPATIBILITY,),
     guards=("device",),
 )

@@ -24,7 +24,7 @@ _CUDA_MAJOR = re.compile(r"-cu(?:da)?(1\d)")
     "package-conflict",
     what="Two distributions claim the same files or the same module, with different content.",
     why="Installers let one wheel overwrite another without a word, and `pip check` passes afterwards.",
-    fix="Uninstall the intruder, then reinstall the other: removing either deletes the files that they share.",
+    fix="Uninstall all the packages that share these files, then install only the one needed.",
     sources=("https://packaging.python.org/en/latest/specifications/recording-installed-packages/",),
     guards=("import",),
     outranks=(

@@ -42,6 +42,7 @@ _METADATA_PROBLEMS = {
     what="Files that a distribution recorded are gone or cut short, or its metadata is corrupt.",
     why="A full disk, an interrupted install or removing an overlapping wheel leaves a package that looks whole.",
     fix="Reinstall the same version.",
+    advice=Fix("uninstall the package, delete what is left of its folder, and install it without the cache"),
     sources=("https://packaging.python.org/en/latest/specifications/recording-installed-packages/",),
     guards=("import",),
     outranks=SYMPTOMS,

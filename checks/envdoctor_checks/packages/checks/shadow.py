@@ -26,7 +26,7 @@ _BOUND_TO_TORCH = ("torchvision", "torchaudio", "xformers")
     "package-shadowed",
     what="A file, a folder or a second installation comes before an installed package on the import path.",
     why="Python imports the first match: from the script's folder, PYTHONPATH, the user site, then the environment.",
-    fix="Rename the file, or take its folder off the path.",
+    fix="Rename the file or folder that bears the package's name, or start Python elsewhere.",
     sources=("https://docs.python.org/3/library/sys_path_init.html",),
     guards=("import",),
     outranks=(*SYMPTOMS, "python-unsupported"),

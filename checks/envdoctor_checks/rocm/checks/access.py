@@ -40,6 +40,10 @@ _ON_PURPOSE = ("", "-1", "none")
     "a variable hides, is `gpu-not-exposed`; one without amdgpu is `driver-missing`.",
     why="HIP then sees no GPU, though rocm-smi may list it.",
     fix="Join the nodes' groups, usually render and video. In a container, add the host's numeric group ids.",
+    advice=Fix(
+        "join the device's groups and log in again; give a container /dev/kfd and /dev/dri",
+        (Manual('sudo usermod -a -G render,video "$LOGNAME"'),),
+    ),
     sources=("https://github.com/ROCm/ROCm-docker/issues/116", "https://github.com/ROCm/ROCm-docker/issues/90"),
     guards=("device",),
 )

@@ -21,7 +21,7 @@ def hidden_cards(snapshot: Snapshot) -> list[Gpu]:
     "rocm-igpu",
     what="An integrated AMD GPU comes before the discrete one, or is visible beside it without kernels.",
     why="Work goes to the first GPU, and most builds have no kernels for an integrated one.",
-    fix="Hide it with ROCR_VISIBLE_DEVICES, or turn it off in the firmware.",
+    fix="Hide the integrated GPU: set ROCR_VISIBLE_DEVICES to the discrete GPU's index.",
     sources=("https://github.com/ROCm/TheRock/issues/3392",),
 )
 def rocm_igpu(context: Context) -> Iterator[Finding]:

@@ -18,6 +18,7 @@ ID = "rocm-gfx-override"
     what="HSA_OVERRIDE_GFX_VERSION is malformed, needless, or names a target that the GPU or torch cannot run.",
     why="It applies to every GPU, and code for another generation faults or hangs.",
     fix="Unset it, or name a target of the GPU's own generation.",
+    advice=Fix("let the GPU report its own target", (UnsetVariable("HSA_OVERRIDE_GFX_VERSION"),)),
     sources=("https://github.com/ROCm/legacy-rocm-build/issues/5238",),
     guards=("device",),
 )

@@ -20,7 +20,7 @@ _DETECTS_UNASKED_FROM = (7, 13)
     what="Parts of different ROCm releases are used together, or under WSL the wheel's HSA runtime hides the "
     "system's. Wheels bring their own ROCm, so another in /opt/rocm matters only when `build` is required.",
     why="Symbols and code objects differ between releases.",
-    fix="Use one release throughout, and take others off LD_LIBRARY_PATH.",
+    fix="Use one ROCm release for torch and its extensions, and take others off LD_LIBRARY_PATH.",
     sources=(
         "https://github.com/ROCm/TheRock/blob/main/RELEASES.md",
         "https://github.com/ROCm/pytorch/issues/1340",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Finding, NotChecked, check
+from envdoctor.sdk.checking import Context, Finding, Fix, NotChecked, check
 from envdoctor.sdk.facts import Gpu, known
 from envdoctor_checks.common.devices import as_risk, names
 from envdoctor_checks.rocm.checks.integrated import hidden_cards
@@ -18,6 +18,7 @@ from envdoctor_checks.rocm.checks.override import is_harmful, reported_target
     "list gfx900 and gfx906 even where their rocBLAS has dropped them.",
     fix="Install a build or a device package for the target. For gfx1031, gfx1032 and gfx1034, set "
     "HSA_OVERRIDE_GFX_VERSION=10.3.0. Otherwise build torch with PYTORCH_ROCM_ARCH.",
+    advice=Fix("install a ROCm build of torch that lists this GPU's gfx target"),
     sources=("https://github.com/ROCm/rocBLAS/issues/1339", "https://github.com/pytorch/pytorch/issues/179865"),
     guards=("device",),
 )

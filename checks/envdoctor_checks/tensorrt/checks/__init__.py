@@ -19,7 +19,7 @@ _SUPPORT_MATRIX = "https://docs.nvidia.com/deeplearning/tensorrt/latest/getting-
     what="Torch-TensorRT, torch, TensorRT's distributions, the GPU or a saved engine are not of matching releases.",
     why="Each Torch-TensorRT is built for one torch, one CUDA major and one TensorRT. Each TensorRT supports a range "
     "of GPUs, and an engine is for one TensorRT and GPU.",
-    fix="Install the matching releases, or build the engine again.",
+    fix="Install the TensorRT that this was built for, or build the engine again here.",
     sources=("https://pypi.org/project/torch-tensorrt/", "https://github.com/NVIDIA/TensorRT/issues/3826"),
     outranks=("extension-abi", "library-missing", "requirement-unmet"),
 )

@@ -17,6 +17,8 @@ _CHOICES = {"PATH": "the first nvcc on PATH", "default": "the default location"}
     why="torch's wheels bring the CUDA libraries but no compiler. Packages that build CUDA code when they are "
     "installed or first used, such as flash-attn and DeepSpeed, need a toolkit.",
     fix="Install the toolkit of torch's CUDA version, or point CUDA_HOME at it.",
+    leads_to=("host-compiler",),
+    advice=Fix("install the CUDA toolkit, and point CUDA_HOME at it; an extension of torch needs torch's release"),
     sources=(CPP_EXTENSION,),
     guards=("build",),
 )

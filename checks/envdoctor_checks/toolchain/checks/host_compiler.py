@@ -31,6 +31,7 @@ _OVERRIDE = "allow-unsupported-compiler"
     why="Extensions are built with it, and so is the code that torch.compile makes for the CPU. nvcc refuses a "
     "compiler newer than itself, and torch one too old for its C++ standard.",
     fix="Install a compiler in the accepted range, and name it in CC and CXX.",
+    advice=Fix("build with a compiler that both CUDA and torch accept", (Manual("envdoctor matrix cuda"),)),
     sources=(
         CPP_EXTENSION,
         "https://gcc.gnu.org/projects/cxx-status.html",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, NotChecked, check
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Manual, NotChecked, check
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, known, source_build
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import BACKENDS, is_other_vendors
@@ -55,6 +55,10 @@ def no_accelerator(context: Context) -> Iterator[Finding]:
     why="`runtime.cuda.is_available()` is False, and code that asks for the GPU fails or quietly runs on the CPU. "
     "PyPI's torch is a CPU build on Windows, and on Linux aarch64 before 2.11.",
     fix="Install the build for this GPU and driver, from its own index.",
+    leads_to=("extension-abi", "toolkit-missing", "triton-missing"),
+    advice=Fix(
+        "install torch's build for this GPU; on that machine, this gives the pins", (Manual("envdoctor recommend"),)
+    ),
     sources=(_INSTALL_GUIDE,),
     guards=("device", "compile"),
     outranks=("triton-missing", *_NEEDING_A_GPU),
@@ -83,6 +87,8 @@ def _without_any_gpu(context: Context, runtime: Runtime) -> Iterator[Finding]:
     what="torch was built for one vendor's GPUs, and the machine has only another's.",
     why="A CUDA build cannot use an AMD GPU, nor a ROCm build an NVIDIA one. Plain `pip install torch` gives CUDA.",
     fix="Install the build for this vendor, from its own index.",
+    leads_to=("driver-missing", "gpu-not-exposed"),
+    advice=Fix("install torch from the index for this GPU's vendor", (Manual("envdoctor recommend"),)),
     sources=(_INSTALL_GUIDE,),
     guards=("device", "compile"),
 )

@@ -2,7 +2,18 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, MatchTorch, NotChecked, Rebuild, Uninstall, check
+from envdoctor.sdk.checking import (
+    ChangeTorch,
+    Context,
+    Finding,
+    Fix,
+    Manual,
+    MatchTorch,
+    NotChecked,
+    Rebuild,
+    Uninstall,
+    check,
+)
 from envdoctor.sdk.facts import Distribution, Unknown, known, tagged_torch
 from envdoctor.sdk.versions import minor, public
 from envdoctor_checks.packages.checks.common import requirers
@@ -22,6 +33,10 @@ _CONSEQUENCES = {"load": "will not load", "use": "will not work", "gpu": "will f
     what="torchvision, torchaudio, torchcodec or torchtext was built for another torch version, variant or C++ ABI.",
     why="It fails to import, as in `operator torchvision::nms does not exist`, or runs the wrong kernels.",
     fix="Install the release that is made for this torch, from the same index.",
+    advice=Fix(
+        "install torch and its companions together, from one index",
+        (Manual("envdoctor recommend torchvision torchaudio"),),
+    ),
     sources=(
         "https://github.com/pytorch/vision#installation",
         "https://github.com/pytorch/torchcodec#installing-torchcodec",
@@ -38,6 +53,7 @@ def companion_mismatch(context: Context) -> Iterator[Finding]:
     what="A compiled package that links to torch was built for another torch version, variant or C++ ABI.",
     why="It fails with `undefined symbol`, or loads and puts its kernels on the wrong device.",
     fix="Install the release that is made for this torch, or rebuild the package against it.",
+    advice=Fix("rebuild the extension against the installed torch, after deleting its cached build"),
     sources=("https://docs.pytorch.org/docs/stable/cpp_extension.html",),
     guards=("import",),
     outranks=("requirement-unmet", "library-missing"),

@@ -17,6 +17,7 @@ _ITS_PYTHONS = ((3, 9), (3, 12))
     "older than torch was compiled for.",
     why="`tensor.numpy()` and `torch.from_numpy` fail with `Numpy is not available`; other packages fail to import.",
     fix="Install NumPy 1.26.4, or a release of the package that is built for NumPy 2.",
+    advice=Fix("upgrade the failing package to a release that was built for NumPy 2 (torch: 2.3 or later)"),
     sources=(
         "https://numpy.org/doc/stable/dev/depending_on_numpy.html",
         "https://github.com/pytorch/pytorch/issues/107302",

@@ -4,7 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, NotChecked, Step, UnsetVariable, check
+from envdoctor.sdk.checking import (
+    ChangeTorch,
+    Context,
+    Finding,
+    Fix,
+    Install,
+    NotChecked,
+    SetVariable,
+    Step,
+    UnsetVariable,
+    check,
+)
 from envdoctor.sdk.facts import OLDEST_CAPABILITY, PtxasRoute, Triton, Unknown, known
 from envdoctor.sdk.tables import Matrix, TritonRelease
 from envdoctor.sdk.versions import minor, release, sm_number
@@ -30,7 +41,8 @@ ID = "triton-ptxas-arch"
     what="Triton finds a ptxas, and both know the GPU's architecture.",
     why="Triton 3.2 and older cannot generate code for Blackwell, the ptxas in Triton 3.4 and 3.5 does not know "
     "sm_121, CUDA 13's ptxas has dropped sm_70, and conda-forge's Triton brings no ptxas.",
-    fix="Move to a newer Triton (with torch, which pins it), or point Triton at a ptxas that knows the GPU.",
+    fix="Upgrade torch, and Triton with it, or name a ptxas that knows the GPU in TRITON_PTXAS_PATH.",
+    leads_to=("triton-ptx-version",),
     sources=("https://github.com/triton-lang/triton/issues/8539",),
     guards=("compile",),
 )
@@ -177,6 +189,11 @@ def _from_versions(context: Context, triton: Triton, archs: Sequence[str]) -> It
     what="The GPU is new enough for torch.compile.",
     why="torch uses Triton only from compute capability 7.0. Eager mode is not affected.",
     fix="Leave torch.compile off on this GPU.",
+    advice=Fix(
+        "run without torch.compile and Triton kernels",
+        (SetVariable("TORCHDYNAMO_DISABLE", "1"),),
+        gives_something_up=True,
+    ),
     sources=("https://github.com/pytorch/pytorch/blob/v2.5.1/torch/_inductor/scheduler.py",),
     guards=("compile",),
 )

@@ -16,7 +16,7 @@ ID = "triton-build-tools"
     what="Triton has setuptools, a C compiler, Python.h, a libcuda to link with, and its environment's ptxas on PATH.",
     why="Triton builds a small C module before it runs its first kernel, and slim images lack the tools. Up to 3.2 it "
     "also imports setuptools without declaring it. conda-forge's build takes its ptxas from PATH.",
-    fix="Install what is missing, or activate the environment.",
+    fix="Give Triton what it builds with: a C compiler, Python's headers, libcuda.so and ptxas.",
     sources=("https://github.com/triton-lang/triton/blob/v3.1.0/python/triton/runtime/build.py",),
     guards=("compile",),
 )

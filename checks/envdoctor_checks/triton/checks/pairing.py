@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Install, NotChecked, Step, Uninstall, check
+from envdoctor.sdk.checking import Context, Finding, Fix, Install, Manual, NotChecked, Step, Uninstall, check
 from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, Requirement, Torch, Triton
 from envdoctor.sdk.versions import minor, public, release, satisfies
 from envdoctor_checks.triton.checks.common import GPU_TESTS, has_wheel, installed_triton, on_windows
@@ -39,6 +39,7 @@ _EXACT = re.compile(r"(?:==|~=)(\d+(?:\.\d+){1,3}(?:\.post\d+)?(?:\+[a-z0-9.]+)?
     why="torch.compile uses Triton's internals, which change with most minor releases. `pip install -U triton`, or a "
     "package that asks for a newer one, breaks torch's pin.",
     fix="Install the Triton that torch pins.",
+    advice=Fix("install the Triton that this torch pins", (Manual("envdoctor matrix torch"),)),
     sources=("https://github.com/pytorch/pytorch/blob/v2.6.0/torch/_inductor/runtime/hints.py",),
     guards=("compile",),
     outranks=("requirement-unmet",),

@@ -1,0 +1,83 @@
+"""Triton's error messages, beside the GPU and the installed packages, and their fixes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from envdoctor.sdk.checking import Context, Fix, Manual, MatchTorch, Patch, UnsetVariable
+from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, Snapshot, known
+from envdoctor.sdk.messages import advice_for
+from envdoctor.sdk.tables import Matrix
+from envdoctor.sdk.versions import release
+from envdoctor_checks.messages.checks.reading import Reading, backend, oldest_gpu
+
+_AMPERE = 80
+
+
+def _triton_pass(reading: Reading, snapshot: Snapshot) -> Reading:
+    """On a newer GPU it is a fault of the kernel, or of Triton."""
+    oldest = oldest_gpu(snapshot)
+    is_likely = "map::at" in reading.symptom.text if oldest is None else oldest < _AMPERE
+    return reading if is_likely else reading.dismissed()
+
+
+def _triton_api(reading: Reading) -> Reading:
+    if reading.value("kernel"):
+        # The name stands in a kernel, whoever wrote that.
+        return reading.doubted()
+    if reading.value("frame") == "triton" and not reading.is_programs:
+        return reading.preferring("install-damaged").preferring("package-conflict")
+    return reading
+
+
+def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
+    match reading.symptom.signature:
+        case "triton-pass":
+            return _triton_pass(reading, snapshot)
+        case "no-working-triton" if snapshot.distribution("triton"):
+            return replace(reading, causes=reading.causes[1:], decide="")
+        case "hollow-triton" if any(map(snapshot.distribution, TRITON_DISTRIBUTIONS)):
+            # A bare folder cannot hide a package that has its files.
+            return reading.preferring("package-conflict")
+    return reading
+
+
+def _ptx_version(context: Context, reading: Reading) -> Iterator[Fix]:
+    yield Fix("use the ptxas that ships with Triton", (UnsetVariable("TRITON_PTXAS_PATH"),))
+    asked = release(reading.value("asked"))
+    accepting = [cuda.version for cuda in context.matrix.cuda_releases() if asked and release(cuda.ptx) >= asked]
+    if reading.symptom.signature == "ptx-unmapped":
+        yield Fix("upgrade torch, and Triton with it, or give Triton the ptxas of an older CUDA")
+    elif accepting:
+        yield Fix(f"name the ptxas of CUDA {min(accepting, key=release)} or later in TRITON_PTXAS_PATH")
+    yield Fix("patch ptx_get_version (can be undone)", (Patch("triton-ptx-version"),))
+
+
+def _ptxas_arch(context: Context, reading: Reading) -> Iterator[Fix]:
+    arch = reading.value("sm")
+    knowing = [cuda.version for cuda in context.matrix.cuda_releases() if arch in cuda.archs]
+    if knowing and reading.symptom.signature != "llvm-arch":
+        span = f"{min(knowing, key=release)} to {max(knowing, key=release)}"
+        yield Fix(f"name a ptxas that knows {arch} (CUDA {span}) in TRITON_PTXAS_PATH")
+    if knowing:
+        summary = "install a torch whose Triton knows this GPU; this gives the pins"
+        yield Fix(summary, (Manual(f"envdoctor recommend --target-gpu {arch}"),))
+
+
+def _triton(context: Context, reading: Reading) -> Iterator[Fix]:
+    system = known(context.snapshot.system)
+    name = "triton-windows" if system and system.os == "windows" else "triton"
+    if backend(context.snapshot) == "cuda":
+        yield Fix(
+            f"install the {name} that is made for this torch",
+            (MatchTorch(name),),
+            otherwise=advice_for(reading.causes[0]).summary,
+        )
+
+
+READERS = {"triton-api": _triton_api}
+REMEDIES = {
+    "triton-missing": _triton,
+    "triton-torch-mismatch": _triton,
+    "triton-ptx-version": _ptx_version,
+    "triton-ptxas-arch": _ptxas_arch,
+}
