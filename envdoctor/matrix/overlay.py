@@ -1,7 +1,7 @@
 """Reading and validating a user's rows."""
 
-import codecs
 import difflib
+import json
 import os
 import re
 import stat
@@ -58,9 +58,8 @@ def _read(path: str) -> bytes:
 
 
 def _parse(data: bytes) -> dict[str, Any]:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return parse_toml(data.decode(encoding))
+        return parse_toml(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError:
         raise MatrixError("not UTF-8 or UTF-16 text") from None
     except (ValueError, RecursionError) as error:
