@@ -78,8 +78,7 @@ class Constraints:
             if any(map(_TORCHS_BUILD.fullmatch, changes)) or removals.keys() & changes.keys():
                 return None
             if not (more := set(self._conflicting_with(changes)) - conflicting - removals.keys()):
-                # What was chosen comes first, as the reason for the rest.
-                return {**{name: changes[name] for name in moves if name in changes}, **removals, **changes}
+                return self._most_telling_first({**removals, **changes}, moves)
             conflicting |= more
 
     def newest_that_fits(self, name: str, specifier: str, moves: Changes, index: Index) -> str | None:
@@ -88,6 +87,11 @@ class Constraints:
         others = [f"{each}=={version}" for each, version in versions.items() if version and each != name]
         limits = [name + wanted for wanted in (*self.requirers(name).values(), self.limits_on(name)) if wanted]
         return (index.resolve([name + specifier], [*filter(_is_valid, others), *limits]) or {}).get(name)
+
+    def _most_telling_first(self, changes: Changes, chosen: Collection[str]) -> Changes:
+        """What was chosen, then what has to move for it, then what is new."""
+        names = sorted(changes, key=lambda name: (name not in chosen, name not in self.installed))
+        return {name: changes[name] for name in names}
 
     def _conflicting_with(self, changes: Changes) -> Iterator[str]:
         for name, version in changes.items():

@@ -201,7 +201,9 @@ class TrialPlanner:
             yield "No GPU took part in the trials, so they prove nothing about code that runs on one."
         if not self.options.until:
             yield 'An import does not prove every use. To prove yours, add --until "YOUR COMMAND".'
-        pins = [f"{name}=={version}" for name, version in changes.items() if version]
+        # An installer brings back by itself the new packages that these require.
+        lasting = (name for name in changes if name in search.best.moves or name in search.constraints.installed)
+        pins = [f"{name}=={changes[name]}" for name in lasting if changes[name]]
         if pins and self._writer.project is None:
             file = next((each.file for each in search.constraints.stated), "your requirements")
             yield f"To keep this when the environment is built again, put into {file}: {' '.join(pins)}"

@@ -60,7 +60,10 @@ class Releases:
         yield from _once_each(filter(None, (newest, *rest)))
 
     def between(self, low: str, high: str) -> str | None:
-        """One about halfway, in a line of releases that is neither's."""
+        """One about halfway, in a line of releases that is neither's.
+
+        After the last of a major comes the first of the next, since that is where names go as a rule.
+        """
         (low_major, low_minor), (high_major, high_minor) = _line(low), _line(high)
         above = f">={low_major}.{low_minor + 1}"
         top = self.newest(above, f"<{high_major}.{high_minor}")
@@ -68,9 +71,11 @@ class Releases:
             return None
         top_major, top_minor = _line(top)
         if top_major > low_major:
-            halfway = self.newest(above, f"<{(low_major + top_major) // 2 + 1}")
-            return halfway or self.newest(above, f"<{top_major}.{top_minor // 2 + 1}") or top
-        return self.newest(above, f"<{top_major}.{(low_minor + top_minor + 1) // 2 + 1}") or top
+            halfway_major = (low_major + top_major) // 2
+            ceilings = [f"{halfway_major + 1}", f"{low_major + 1}.1", f"{top_major}.{top_minor // 2 + 1}"]
+        else:
+            ceilings = [f"{top_major}.{(low_minor + top_minor + 1) // 2 + 1}"]
+        return next(filter(None, (self.newest(above, f"<{ceiling}") for ceiling in ceilings)), top)
 
 
 def _line(version: str) -> tuple[int, int]:

@@ -4,6 +4,7 @@ Python files are copied, since a write through a link would reach the original. 
 library in a linked folder would find the original's neighbours through `$ORIGIN`.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -15,6 +16,8 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.records import Records
 
 _LINKED = re.compile(r"\.(?:so(?:\.\d+)*|dll|pyd|dylib|a|lib|pyc)$")
+# Half of an environment's files, which nothing edits in place. A hard link is far quicker to make and to remove.
+_HARD_LINKED = (".pyc", ".pyi", ".h", ".hpp", ".cuh")
 _LARGE_PROGRAM = 1 << 20
 _SHEBANG = re.compile(rb"\A#!.*python[\d.t]*")
 _WHERE_PACKAGES_GO = "import sysconfig; print(sysconfig.get_path('platlib'))"
@@ -99,6 +102,10 @@ class ScratchCopy:
 
     def _place(self, source: str, path: str) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
+        if path.endswith(_HARD_LINKED):
+            with contextlib.suppress(OSError):
+                os.link(source, path)
+                return
         is_program = os.path.basename(os.path.dirname(path)) in ("bin", "Scripts")
         if _LINKED.search(path) or (is_program and os.path.getsize(source) > _LARGE_PROGRAM):
             # Windows keeps symbolic links for administrators.

@@ -135,22 +135,46 @@ class Search:
 
     def _nearer(self, name: str, candidate: Candidate) -> Candidate:
         """The release of its user's day is the one that was tested, so it gives way only to save other moves."""
-        move, index = candidate.moves[name], self.experiment.index
-        low, high = move.version, move.too_new
-        releases = Releases(index, name, self.constraints.limits_on(name))
+        if not candidate.moves[name].is_by_date:
+            return self._newest_that_works(name, candidate)
+        while (cheaper := self._oldest_that_moves_less(name, candidate)) and self._works_instead(cheaper, candidate):
+            candidate = cheaper
+        return candidate
+
+    def _newest_that_works(self, name: str, candidate: Candidate) -> Candidate:
+        low, high = candidate.moves[name].version, candidate.moves[name].too_new
         for _ in range(_MOST_HALVINGS):
-            is_least = move.is_by_date and self._moved(candidate) <= len(candidate.moves)
-            version = releases.between(low, high) if low and high and not is_least else None
-            if version is None:
+            if not (version := self._between(name, low, high)):
                 break
-            nearer = self._candidate({**candidate.moves, name: replace(move, version=version)})
-            if nearer and move.is_by_date and self._moved(nearer) == self._moved(candidate):
-                low = version
-            elif nearer and self._works_instead(nearer, candidate):
+            nearer = self._with_version(candidate, name, version)
+            if nearer and self._works_instead(nearer, candidate):
                 candidate, low = nearer, version
             else:
                 high = version
         return candidate
+
+    def _oldest_that_moves_less(self, name: str, candidate: Candidate) -> Candidate | None:
+        """Resolving finds it without a trial. If it does not work, a newer one will hardly do so."""
+        if self._moved(candidate) <= len(candidate.moves):
+            return None
+        low, high = candidate.moves[name].version, candidate.moves[name].too_new
+        found = None
+        while version := self._between(name, low, high):
+            nearer = self._with_version(candidate, name, version)
+            if nearer is None:
+                high = version
+            elif self._moved(nearer) < self._moved(candidate):
+                found, high = nearer, version
+            else:
+                low = version
+        return found
+
+    def _between(self, name: str, low: str | None, high: str | None) -> str | None:
+        releases = Releases(self.experiment.index, name, self.constraints.limits_on(name))
+        return releases.between(low, high) if low and high else None
+
+    def _with_version(self, candidate: Candidate, name: str, version: str) -> Candidate | None:
+        return self._candidate({**candidate.moves, name: replace(candidate.moves[name], version=version)})
 
     def _works_instead(self, candidate: Candidate, other: Candidate) -> bool:
         if self._moved(candidate) > self._moved(other) or self.experiment.is_nearly_spent:

@@ -1,5 +1,6 @@
 """`fix --trial` and `fix --until`, with real installers and small wheels."""
 
+import re
 import signal
 import socket
 import subprocess
@@ -204,3 +205,16 @@ def test_an_absent_companion_is_the_one_for_this_torch_and_not_the_newest(shop):
     result = shop.fix("--trial", *of_the_stand_in)
     assert [command.split()[-1] for command in result.json["commands"]] == ["torchvision==0.20.1"]
     assert result.json["basis"] == "observed"
+
+
+def test_one_trial_shows_that_a_whole_major_is_too_new_and_only_what_moves_is_pinned(shop):
+    shop.publish("helper-1")
+    shop.publish("hub-1.0", "old = 1", ["helper"])
+    for minor in range(9):
+        shop.publish(f"hub-2.{minor}")
+    shop.publish("app-1", "from hub import old", ["hub"])
+    shop.install("app")
+    result = shop.fix("--trial")
+    assert re.findall(r"trial \d+: hub ([\d.]+)", result.stderr) == ["2.7", "1.0", "2.0"]
+    assert moves(result) == ["helper==1", "hub==1.0"]
+    assert result.json["notes"][-1].endswith("your requirements: hub==1.0")
