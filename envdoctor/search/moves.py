@@ -11,8 +11,6 @@ from envdoctor.search.problems import Problem
 from envdoctor.search.releases import Releases
 
 _MOST_SUSPECTS = 4
-# No other release of a package changes these.
-_OF_THE_MACHINE = ("library", "needs-gpu", "needs-display", "needs-setup", "damaged", "shadowed")
 # Modules that Python dropped, and the distributions that carry them on: https://pypi.org/project/NAME/
 _CARRIED_ON_BY = {
     "distutils": "setuptools",
@@ -56,7 +54,7 @@ class Proposals:
         """In the order that breaks ties: a package that moves forward may change how the user's code must call it."""
         blame = self.problem.blame
         asker, provider = blame.asker, None if blame.provider == blame.asker else blame.provider
-        if blame.fault in _OF_THE_MACHINE:
+        if self.problem.is_of_the_machine:
             return []
         if blame.fault == "absent":
             return [self._added(provider), self._forward(asker)]

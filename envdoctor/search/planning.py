@@ -174,7 +174,9 @@ class TrialPlanner:
         left = [self._left(each, open_problems[each], search) for each in self._sought if each not in cured]
         advised = {each.title: each for each in self._advisor(self.report).report().findings}
         sought = {each.title for each in self._sought}
-        left += [advised.get(each.title, each) for each in ordinary.left if each.title not in sought]
+        removed = {name for name, version in changes.items() if version is None}
+        others = (each for each in ordinary.left if each.title not in sought and removed.isdisjoint(each.packages))
+        left += [advised.get(each.title, each) for each in others]
         summary = wording.summary(changes, search.best.moves, constraints)
         plan = replace(
             ordinary,

@@ -1,5 +1,6 @@
 """What is still wrong after a trial, in the terms that a search works with."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from envdoctor.frozen import frozen
@@ -36,6 +37,11 @@ class Problem:
         what = f"{blame.module}.{blame.name}" if blame.module or blame.name else blame.error.partition(":")[0]
         return blame.asker, blame.fault, what
 
+    @property
+    def is_of_the_machine(self) -> bool:
+        """No other release of a package would change it."""
+        return self.blame.fault in ("library", "needs-gpu", "needs-display", "needs-setup", "damaged", "shadowed")
+
     def __str__(self) -> str:
         return f"{self.broken or 'the program'} fails: {self.blame.error.partition(' (/')[0]}"
 
@@ -54,6 +60,7 @@ def problems_of(imports: Imports, must_import: Collection[str], smoke: Sequence[
         if not failure.doubt or failure.package in must_import:
             broken = failure.package if failure.reason in ("asked", "dependency") or failure.test else None
             yield Problem(failure.blame, broken, failure.through)
+            yield from (Problem(failure.blame, host, failure.through) for host in _taken_down_by(failure, smoke))
 
 
 def problem_of(finding: Finding) -> Problem:
@@ -61,6 +68,14 @@ def problem_of(finding: Finding) -> Problem:
     asker = next((name for name in finding.packages if name != "torch"), None)
     blame = Blame("library" if finding.id == "library-missing" else "unknown", f"{finding.id}: {finding.title}", asker)
     return Problem(blame, "torch" if "torch" in finding.packages else asker)
+
+
+def _taken_down_by(failure: ImportFailure, smoke: Sequence[SmokeResult]) -> Iterator[str]:
+    """The packages of the stack whose import failed inside this one, as torch's does in a backend's plugin."""
+    own_file = re.compile(rf'File "[^"]*[/\\]{re.escape(failure.module)}[/\\.]')
+    for result in smoke:
+        if result.test == "import" and result.outcome == "failed" and own_file.search(result.output):
+            yield result.subject
 
 
 def _own_failures(imports: Imports, smoke: Sequence[SmokeResult]) -> Iterator[ImportFailure]:

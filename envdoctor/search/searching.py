@@ -37,7 +37,9 @@ class Search:
     exhausted: list[Problem] = field(default_factory=list)
     # The packages that have failed in some trial.
     _watched: dict[str, None] = field(default_factory=dict)
-    _tried: set[frozenset[tuple[str, str | None]]] = field(default_factory=set)
+    # Those that were proposed for the present problem, and those that have failed a trial.
+    _proposed: list[Changes] = field(default_factory=list)
+    _failed: list[Changes] = field(default_factory=list)
 
     def run(self, problems: Sequence[Problem]) -> None:
         """Each problem is solved while the others are set aside, so that one without a cure holds up none."""
@@ -51,7 +53,7 @@ class Search:
         same = [each for each in self.unsolved if each.key == problem.key]
         ignored = {each.key for each in self.unsolved} - {problem.key}
         self._watch(same)
-        self._tried.clear()
+        self._proposed.clear()
         # A change that was made for another problem may have cured this one too.
         now = (
             self.experiment.run(self.best.changes, self._watched, ignored) if self.best.changes else Result(tuple(same))
@@ -78,6 +80,8 @@ class Search:
             candidates = islice(candidates, _MOST_TRIED_FURTHER_DOWN)
         for candidate in candidates:
             result = self.experiment.run(candidate.changes, self._watched, ignored)
+            if not result.works:
+                self._failed.append(candidate.changes)
             is_progress = not result.refused and not any(each.key in cured for each in result.problems)
             may_go_on = not result.problems or len(cured) < _LONGEST_CHAIN
             if is_progress and may_go_on and (found := self._follow(candidate, result.problems, ignored, cured)):
@@ -102,8 +106,8 @@ class Search:
         self.experiment.install({})
         for more in direction:
             candidate = self._candidate({**state.moves, **more})
-            if candidate and (key := frozenset(candidate.changes.items())) not in self._tried:
-                self._tried.add(key)
+            if candidate and candidate.changes not in self._proposed:
+                self._proposed.append(candidate.changes)
                 yield candidate
                 self.experiment.install({})
 
@@ -178,6 +182,8 @@ class Search:
 
     def _works_instead(self, candidate: Candidate, other: Candidate) -> bool:
         if self._moved(candidate) > self._moved(other) or self.experiment.is_nearly_spent:
+            return False
+        if candidate.changes in self._failed:
             return False
         ignored = {each.key for each in self.unsolved}
         is_same = candidate.changes == other.changes

@@ -38,6 +38,8 @@ def _move(name: str, old: str | None, new: str | None) -> str:
 
 def why_nothing_helps(problem: Problem, constraints: Constraints, allow_builds: bool) -> str:
     blame = problem.blame
+    if problem.is_of_the_machine:
+        return "no other release was tried, since the cause lies in this machine's files, devices or settings"
     names = list(dict.fromkeys(filter(None, (blame.asker, blame.provider, *problem.suspects))))
     movable = " or ".join(name for name in names if not constraints.why_held(name))
     if not movable:

@@ -218,3 +218,32 @@ def test_one_trial_shows_that_a_whole_major_is_too_new_and_only_what_moves_is_pi
     assert re.findall(r"trial \d+: hub ([\d.]+)", result.stderr) == ["2.7", "1.0", "2.0"]
     assert moves(result) == ["helper==1", "hub==1.0"]
     assert result.json["notes"][-1].endswith("your requirements: hub==1.0")
+
+
+@pytest.mark.parametrize("first", ["", "import torch"])
+def test_a_plugin_that_stops_torch_from_importing_is_removed(shop, first):
+    autoload = """
+import importlib.util
+if importlib.util.find_spec("plugin"):
+    try:
+        import plugin
+    except Exception as error:
+        raise RuntimeError("Failed to load the backend extension: plugin") from error
+"""
+    shop.environment.add_torch("2.5.1+cpu", init=autoload)
+    shop.publish("plugin-1", f"{first}\nimport ctypes\nctypes.CDLL('libvendor.so')")
+    shop.install("plugin")
+    result = shop.fix("--trial", "--ignore", "package-shadowed")
+    assert (moves(result), result.json["left"]) == (["-plugin"], [])
+
+
+def test_no_set_of_versions_is_tried_twice(shop):
+    shop.publish("base-1", "old = 1")
+    shop.publish("base-2")
+    shop.publish("hub-1", "from base import old", ["base"])
+    shop.publish("hub-2", "", ["base"])
+    shop.publish("app-1", "from hub import old", ["hub"])
+    shop.install("app")
+    result = shop.fix("--trial")
+    assert re.findall(r"trial \d+: (.*?):", result.stderr) == ["hub 1", "base 1, hub 1", "base 1"]
+    assert moves(result) == ["base==1", "hub==1"]
