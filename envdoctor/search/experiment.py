@@ -128,7 +128,8 @@ class Experiment:
             problems = _first_problems(stages, ignored)
         finally:
             self.progress(label, True)
-        self.say(f"{label}: {problems[0] if problems else 'works'}")
+        success = "works" if whole else "the failure is gone"
+        self.say(f"{label}: {problems[0] if problems else success}")
         return Result(problems)
 
     def command_problems(self) -> Iterator[Problem]:

@@ -9,6 +9,8 @@ from envdoctor.model.versions import public, release
 from envdoctor.search.index import Index
 
 _MOST_TRIED = 10
+# Such a major drops names on its way too.
+_MINORS_OF_A_LONG_MAJOR = 8
 _FLOOR = re.compile(r"(?:>=|~=)(\d[\d.]*)")
 
 
@@ -35,18 +37,20 @@ class Releases:
             yield self.newest(below, f"<{max(floors)[0]}.{max(floors)[1] + 1}")
         # Names go at a major release as a rule, so the ends of earlier majors come early, and ever further apart.
         yield self.newest(f"<{major}.{minor}")
-        last_major = self.newest(f"<{major}") if major else current
+        last_major = self.newest(f"<{major}") if major else None
         yield last_major
-        yield from self._within(last_major)
-        yield from (self.newest(f"<{major - stride}") for stride in (1, 2, 4) if major > stride)
-        yield from self._within(current)
+        majors = [_line(version) for version in (current, last_major) if version]
+        for long_major, last_minor in sorted(majors, key=lambda line: line[1], reverse=True):
+            if last_minor >= _MINORS_OF_A_LONG_MAJOR:
+                yield from (self.newest(f"<{long_major}.{last_minor * quarters // 4}") for quarters in (3, 2, 1))
+        yield from (self.newest(f"<{major - stride}") for stride in (1, 2, 3, 5, 8) if major > stride)
         previous: str | None = current
-        while previous := self.newest(f"<{public(previous or current)}"):
+        while previous := self._before(previous or current):
             yield previous
 
-    def _within(self, version: str | None) -> Iterator[str | None]:
-        major, minor = _line(version or "0")
-        yield from (self.newest(f"<{major}.{part}") for part in (minor * 3 // 4, minor // 2, minor // 4) if part)
+    def _before(self, version: str) -> str | None:
+        major, minor = _line(version)
+        return self.newest(f"<{major}.{minor}") or self.newest(f"<{public(version)}")
 
     def newer(self, current: str, too_new: str | None = None) -> Iterator[str]:
         """The newest first. Below one that is known to be `too_new`, the search halves what is left."""

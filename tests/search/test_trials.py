@@ -1,5 +1,6 @@
 """`fix --trial` and `fix --until`, with real installers and small wheels."""
 
+import itertools
 import re
 import signal
 import socket
@@ -247,3 +248,12 @@ def test_no_set_of_versions_is_tried_twice(shop):
     result = shop.fix("--trial")
     assert re.findall(r"trial \d+: (.*?):", result.stderr) == ["hub 1", "base 1, hub 1", "base 1"]
     assert moves(result) == ["base==1", "hub==1"]
+
+
+def test_a_name_that_went_several_majors_ago_is_reached(shop):
+    for major, minor in itertools.product(range(9, 14), range(4)):
+        shop.publish(f"hub-{major}.{minor}", "OLD = 1" if major == 9 else "")
+    shop.install("hub==13.0")
+    shop.write("main.py", "from hub import OLD")
+    result = shop.fix("--until", "python main.py", "--max-trials", "6")
+    assert moves(result) == ["hub==9.3"]
