@@ -67,18 +67,23 @@ class Constraints:
     def resolve(self, moves: Changes, index: Index) -> Changes | None:
         """All that has to change. The installer is also asked for the packages whose requirements a change violates."""
         pins = [f"{name}=={version}" for name, version in moves.items() if version]
-        removals: Changes = {name: None for name, version in moves.items() if version is None}
+        removed = {name for name, version in moves.items() if version is None}
         conflicting = set(self._conflicting_with(moves))
         while True:
             found = index.resolve([*pins, *sorted(conflicting)], self._constraint_lines()) if pins else {}
+            leftovers: set[str] = set()
+            if found is None and (leftovers := self._needed_only_by(conflicting | moves.keys()) & conflicting):
+                # Unasked, the installer takes only those of them that the other releases still need.
+                found = index.resolve([*pins, *sorted(conflicting - leftovers)], self._constraint_lines())
             if found is None:
                 return None
             # An installer would also mend requirements of torch that were violated before, and that work.
             changes = {name: new for name, new in found.items() if not (name in self.installed and self.why_held(name))}
-            if any(map(_TORCHS_BUILD.fullmatch, changes)) or removals.keys() & changes.keys():
+            if any(map(_TORCHS_BUILD.fullmatch, changes)) or removed & changes.keys():
                 return None
-            if not (more := set(self._conflicting_with(changes)) - conflicting - removals.keys()):
-                return self._most_telling_first({**removals, **changes}, moves)
+            if not (more := set(self._conflicting_with(changes)) - conflicting - removed):
+                removals: Changes = dict.fromkeys(sorted(removed | (leftovers - changes.keys())))
+                return self._most_telling_first({**changes, **removals}, moves)
             conflicting |= more
 
     def newest_that_fits(self, name: str, specifier: str, moves: Changes, index: Index) -> str | None:
@@ -87,6 +92,12 @@ class Constraints:
         others = [f"{each}=={version}" for each, version in versions.items() if version and each != name]
         limits = [name + wanted for wanted in (*self.requirers(name).values(), self.limits_on(name)) if wanted]
         return (index.resolve([name + specifier], [*filter(_is_valid, others), *limits]) or {}).get(name)
+
+    def _needed_only_by(self, holders: set[str]) -> set[str]:
+        """The packages that came with these, and that neither another nor the project asks for."""
+        stated = {each.name for each in self.stated}
+        theirs = (name for name, asking in self._requirements.items() if asking.keys() <= holders)
+        return {name for name in theirs if name not in stated and not self.why_held(name)}
 
     def _most_telling_first(self, changes: Changes, chosen: Collection[str]) -> Changes:
         """What was chosen, then what has to move for it, then what is new."""

@@ -257,3 +257,16 @@ def test_a_name_that_went_several_majors_ago_is_reached(shop):
     shop.write("main.py", "from hub import OLD")
     result = shop.fix("--until", "python main.py", "--max-trials", "6")
     assert moves(result) == ["hub==9.3"]
+
+
+@pytest.mark.parametrize("shop", ["uv", "pip"], indirect=True)
+def test_a_dependency_that_only_the_replaced_release_needed_does_not_stand_in_the_way(shop):
+    shop.publish("hub-1", "old = 1")
+    shop.publish("hub-2")
+    shop.publish("kernels-1", "", ["hub>=2"])
+    shop.publish("models-1", "", ["hub"])
+    shop.publish("models-2", "", ["hub>=2", "kernels"])
+    shop.publish("app-1", "from hub import old", ["hub", "models"])
+    shop.install("app")
+    assert moves(shop.fix("--trial")) == ["-kernels", "hub==1", "models==1"]
+    assert moves(shop.fix("--trial", "--keep", "kernels")) == []
