@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 
 # The largest real tables, libtorch_cpu's strings, are under a tenth of this.
@@ -25,7 +26,7 @@ class ForeignBinary(ElfError):
 
 
 class Malformed(ElfError):
-    """Truncated, or no ELF file: the loader gives up."""
+    """Truncated, or of another format: the loader gives up."""
 
 
 class OpenFile:
@@ -47,10 +48,16 @@ class OpenFile:
     def _read(self, offset: int, size: int) -> bytes:
         block, start = divmod(offset, _BLOCK)
         if start + size > _BLOCK or len(self._blocks) > _MOST_BLOCKS:
-            return os.pread(self._descriptor, size, offset)
+            return self._read_at(offset, size)
         if block not in self._blocks:
-            self._blocks[block] = os.pread(self._descriptor, _BLOCK, block * _BLOCK)
+            self._blocks[block] = self._read_at(block * _BLOCK, _BLOCK)
         return self._blocks[block][start : start + size]
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        if sys.platform == "win32":
+            os.lseek(self._descriptor, offset, os.SEEK_SET)
+            return os.read(self._descriptor, size)
+        return os.pread(self._descriptor, size, offset)
 
     def read_up_to(self, offset: int, size: int) -> bytes:
         return self.read(offset, max(0, min(size, self.size - offset)))
@@ -63,7 +70,7 @@ def open_file(path: str) -> Iterator[OpenFile]:
         # Opening a FIFO would block, and opening a device can have effects.
         if not stat.S_ISREG(status.st_mode):
             raise Malformed("is not a regular file")
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
     except (OSError, ValueError) as error:
         if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
             raise

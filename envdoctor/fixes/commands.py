@@ -100,7 +100,7 @@ class CommandWriter:
             command for step in steps if isinstance(step, PackageStep) for command in self.installer.commands(step)
         )
         if self.installer.lacks_pip and any(command[0] == self.installer.executable for command in commands):
-            return (self.shell.command([self.installer.executable, "-m", "ensurepip"]), *lines)
+            return (*map(self.shell.command, self.installer.bootstrap), *lines)
         return lines
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 
 from envdoctor.catalogue import own_index
+from envdoctor.errors import UsageError
 from envdoctor.fixes.conda import Conda
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
@@ -12,6 +13,7 @@ from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 
 _CONDA_CHANNELS = {CONDA_FORGE: ["-c", CONDA_FORGE], "pytorch": ["-c", "pytorch", "-c", "nvidia"]}
+_GET_PIP = "https://bootstrap.pypa.io/get-pip.py"
 
 PackageStep = Install | Uninstall | Rebuild
 # A program and its arguments. One that needs a variable begins with `env NAME=value`, whatever the system.
@@ -39,7 +41,32 @@ class Installer:
     @property
     def lacks_pip(self) -> bool:
         """pip is the one to use, and has to be bootstrapped first."""
-        return bool(self.python.executable) and not self.uses_uv and "pip" not in self.python.modules
+        python = self.python
+        return bool(python.executable) and not (self.uses_uv or python.pip_lender or "pip" in python.modules)
+
+    @property
+    def bootstrap(self) -> list[Command]:
+        if not self.lacks_pip:
+            return []
+        if self.python.embedded:
+            # In Windows PowerShell, `curl` alone is another command.
+            return [["curl.exe", "-fsSLO", _GET_PIP], [self.executable, "get-pip.py"]]
+        return [[self.executable, "-m", "ensurepip"]]
+
+    def require_pip_at_hand(self) -> None:
+        """envdoctor itself runs no script from the network."""
+        if self.lacks_pip and self.python.embedded:
+            raise UsageError(
+                f"{self.executable} is an embedded Python without pip; put uv on PATH, "
+                f"run envdoctor with a Python that has pip, or run {_GET_PIP} with this one first"
+            )
+
+    def pip(self, verb: str) -> Command:
+        if self.uses_uv:
+            return ["uv", "pip", verb, "--python", self.executable]
+        if lender := self.python.pip_lender:
+            return [lender, "-m", "pip", "--python", self.executable, verb]
+        return [self.executable, "-m", "pip", verb]
 
     def commands(self, step: PackageStep | InstallWithConda) -> list[Command]:
         match step:
@@ -82,10 +109,7 @@ class Installer:
         return [*(word for url in urls for word in ("--extra-index-url", url)), *strategy]
 
     def _pip(self, verb: str, options: list[str], packages: list[str]) -> list[Command]:
-        start = (
-            ["uv", "pip", verb, "--python", self.executable] if self.uses_uv else [self.executable, "-m", "pip", verb]
-        )
-        return [[*start, *options, *packages]] if packages else []
+        return [[*self.pip(verb), *options, *packages]] if packages else []
 
     def _conda_install(self, specs: list[str], channel: str | None, again: bool, cuda: str | None) -> list[Command]:
         if not specs:

@@ -1,5 +1,6 @@
 """How each shell writes a command and a variable. Every value is quoted, so that it stays a value."""
 
+import ntpath
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ from envdoctor.model.system import System
 _PLAIN_BYTES = (string.ascii_letters + string.digits + "/._:").encode()
 _OCTAL = "\\{:03o}"
 _FISH_BYTE = "\\X{:02x}"
+_CMD_REFUSAL = "echo envdoctor: cmd.exe cannot spell this step, so use PowerShell 1>&2 & cmd /c exit 1"
 
 
 class Posix:
@@ -95,6 +97,52 @@ class PowerShell(Posix):
         return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
 
+class Cmd(Posix):
+    """cmd.exe's prompt. A batch file would want each `%` doubled instead."""
+
+    def quote(self, word: str) -> str:
+        if re.fullmatch(r"[\w+=:./\\-]+", word, re.ASCII):
+            return word
+        # Quotes do not keep `%NAME%` from being expanded, and within them a caret escapes nothing.
+        parts = (re.sub(r"\\+$", r"\g<0>\g<0>", part) for part in word.split("%"))
+        return "^%".join(f'"{part}"' for part in parts)
+
+    def command(self, words: Sequence[str]) -> str:
+        if words[0] == "env":
+            name, _, value = words[1].partition("=")
+            return f"{self.set(name, value)} && {self.command(words[2:])}"
+        if any('"' in word or not word.isprintable() for word in words):
+            return _CMD_REFUSAL
+        # These end the name of a program, though not an argument.
+        program = f'"{words[0]}"' if re.fullmatch(r"[\w:.\\-]*[+=/][\w+=:./\\-]*", words[0]) else self.quote(words[0])
+        return " ".join((program, *map(self.quote, words[1:])))
+
+    def set(self, name: str, value: str) -> str:
+        if not value.isprintable():
+            return _CMD_REFUSAL
+        return f"set {name}={_with_carets(value)}" if re.search('[%"]', value) else f'set "{name}={value}"'
+
+    def unset(self, name: str) -> str:
+        return f'set "{name}="'
+
+    def rename(self, path: str, to: str) -> str:
+        # Always in quotes, since `ren` splits at `=` and `+`. It takes the new name without its folder.
+        names = (path, ntpath.basename(to))
+        if any(re.search('["*?]', name) or not name.isprintable() for name in names):
+            return _CMD_REFUSAL
+        return "ren " + " ".join(f'"{name}"' if "%" not in name else self.quote(name) for name in names)
+
+    def append(self, path: str, lines: Sequence[str]) -> str:
+        return "& ".join(f">>{self.quote(path)} echo({_with_carets(line)}" for line in lines)
+
+    def require_free(self, path: str) -> list[str]:
+        return []
+
+
+def _with_carets(text: str) -> str:
+    return re.sub(r'[\^&|<>()%"]', r"^\g<0>", text)
+
+
 class Dockerfile(Posix):
     """An instruction ends at a line break whatever the quotes. A step that it cannot express fails the build."""
 
@@ -143,6 +191,8 @@ def _escape_bytes(word: str, escape: str) -> str:
 def users_shell(system: System | None) -> Posix:
     if system is None:
         return Posix()
-    if system.shell == "pwsh" or (system.os == "windows" and system.shell is None):
+    if system.shell == "cmd":
+        return Cmd()
+    if system.shell in ("pwsh", "powershell") or (system.os == "windows" and system.shell is None):
         return PowerShell()
     return Fish() if system.shell == "fish" else Posix()

@@ -38,6 +38,10 @@ class Interpreter:
     conda_channel: str | None = None
     # The pyproject.toml that `uv sync` makes this environment match.
     uv_project: FilePath | None = None
+    # Windows' embeddable Python: a `._pth` file fixes its path, and it has no `venv` or `ensurepip`.
+    embedded: bool = field(default=False, metadata=INCIDENTAL)
+    # For an embedded Python without pip: another Python, whose pip can install into this one.
+    pip_lender: FilePath | None = field(default=None, metadata=INCIDENTAL)
     # Where the interpreter would import the stack's top-level modules from: a package's folder, or a file.
     modules: Mapping[str, FilePath] = field(default_factory=dict)
 

@@ -31,7 +31,7 @@ class System:
     user: UserName | None = field(default=None, metadata=HARMLESS)
     # The interpreter is built for musl, as on Alpine, and cannot load manylinux wheels.
     musl: bool = field(default=False, metadata=HARMLESS)
-    # The name of the user's shell, where SHELL gives one: `bash`, `fish`, `pwsh`.
+    # The name of the user's shell, where SHELL or, on Windows, a parent process gives one: `bash`, `pwsh`, `cmd`.
     shell: str | None = field(default=None, metadata=INCIDENTAL)
 
     @property

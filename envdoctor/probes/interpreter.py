@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -40,6 +41,7 @@ def _interpreter(host: Host, choice: Choice, said: dict[str, Json]) -> Interpret
     is_venv, is_conda = prefix != said["base_prefix"], host.is_dir(os.path.join(prefix, "conda-meta"))
     settings = host.read_text(os.path.join(prefix, "pyvenv.cfg")) or ""
     header = os.path.join(said["include"], "Python.h")
+    embedded = said["markers"]["sys_platform"] == "win32" and bool(host.list_dir(prefix, "python*._pth"))
     return Interpreter(
         version=said["markers"]["python_full_version"],
         executable=choice.executable,
@@ -60,8 +62,20 @@ def _interpreter(host: Host, choice: Choice, said: dict[str, Json]) -> Interpret
         installers=tuple(filter(host.which, ("uv", "conda", "mamba", "micromamba"))),
         conda_channel=_conda_channel(host, os.path.join(prefix, "conda-meta")),
         uv_project=_uv_project(host, prefix),
+        embedded=embedded,
+        pip_lender=_pip_lender() if embedded and not said["modules"].get("pip") else None,
         modules={name: path for name, path in said["modules"].items() if path},
     )
+
+
+def _pip_lender() -> str | None:
+    """envdoctor's own Python, if its pip has `--python`."""
+    from importlib import metadata
+
+    try:
+        return sys.executable if release(metadata.version("pip")) >= (22, 3) else None
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def _conda_channel(host: Host, records: str) -> str | None:

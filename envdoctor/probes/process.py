@@ -83,7 +83,15 @@ class _Pipe:
             os.close(self.descriptor)
 
     def text(self) -> str:
-        return bytes(self._head + self._tail).decode("utf-8", "replace").replace("\r\n", "\n")
+        return _decoded(bytes(self._head + self._tail)).replace("\r\n", "\n")
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        # On Windows, Python writes to a pipe in the system's legacy code page.
+        return data.decode("mbcs" if sys.platform == "win32" else "utf-8", "replace")
 
 
 def run(

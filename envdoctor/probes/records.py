@@ -14,10 +14,12 @@ from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import TEXT_LIMIT, Host
 from envdoctor.probes.metadata import Metadata
 from envdoctor.probes.packages import probe_packages
+from envdoctor.probes.system import operating_system
 
 # A line, and the lines after it that lie in the same top-level folder.
 _TOP_LEVEL_RUN = re.compile(r"\n([^/,\n]{1,255})[/,].*(?:\n\1/.*){0,200}")
 _SHARED_OBJECT = re.compile(r"\.so(?:\.\d+){0,6},")
+_DLL = re.compile(r"\.(?:dll|pyd),")
 _CONDA_LIST = re.compile(r'"(files|depends)":\s*\[([^\]]*)\]')
 _LONGEST_LINE = 8192
 
@@ -85,9 +87,6 @@ class Record:
         """The entries in whose lines a match ends. For speed, the pattern should start with plain text."""
         return filter(None, (self._entry_around(found.end() - 1) for found in pattern.finditer(self.text)))
 
-    def shared_objects(self) -> Iterator[RecordEntry]:
-        return self.matching(_SHARED_OBJECT)
-
     def _entry_around(self, at: int) -> RecordEntry | None:
         start = self.text.rfind("\n", max(at - _LONGEST_LINE, 0), at + 1)
         end = self.text.find("\n", at + 1, at + _LONGEST_LINE)
@@ -105,8 +104,11 @@ def _entry(line: str) -> RecordEntry | None:
 class Records:
     """Every distribution's record, in import order. Nothing is read until it is asked for."""
 
-    def __init__(self, host: Host, distributions: tuple[Distribution, ...], prefix: str | None) -> None:
+    def __init__(
+        self, host: Host, distributions: tuple[Distribution, ...], prefix: str | None, windows: bool = False
+    ) -> None:
         self._host, self._prefix = host, prefix
+        self._library = _DLL if windows else _SHARED_OBJECT
         self.all = tuple(Record(host, found, found.metadata) for found in distributions if found.metadata)
         self._by_distribution = {record.metadata: record for record in self.all}
         self._by_name = {record.distribution.name: record for record in reversed(self.all)}
@@ -133,15 +135,15 @@ class Records:
         return tuple(dict.fromkeys(names or (name for spelling in spellings for name in self._conda_owners(spelling))))
 
     def shared_objects(self, distribution: Distribution | str) -> tuple[str, ...]:
-        """The absolute paths of its recorded `.so` files, whether or not they are still there."""
+        """The absolute paths of its recorded `.so` files or DLLs, whether or not they are still there."""
         record = self.of(distribution)
         if record is None:
             return ()
         if record.text:
-            return tuple(record.absolute(entry.path) for entry in record.shared_objects())
+            return tuple(record.absolute(entry.path) for entry in record.matching(self._library))
         within = f'"{_relative(record.metadata, self._prefix)}'
         files = next((files for files in self._conda_files.values() if within in files), "")
-        libraries = (path for path in files.split('"') if _SHARED_OBJECT.search(f"{path},"))
+        libraries = (path for path in files.split('"') if self._library.search(f"{path},"))
         return tuple(os.path.join(self._prefix or "", path) for path in libraries)
 
     @cached_property
@@ -153,8 +155,11 @@ class Records:
         for spelling, root in self._roots.items():
             if inside := _relative(path, spelling):
                 candidates, listed = self.claims.get((root, inside.partition("/")[0]), []), inside
-            elif _relative(path, self._prefix):
-                candidates, listed = self.claims.get((root, ".."), []), os.path.relpath(path, spelling)
+            elif _relative(path, self._prefix) and os.path.splitdrive(path)[0] == os.path.splitdrive(spelling)[0]:
+                candidates, listed = (
+                    self.claims.get((root, ".."), []),
+                    os.path.relpath(path, spelling).replace(os.sep, "/"),
+                )
             else:
                 continue
             yield from (record for record in candidates if record.entry(listed))
@@ -201,4 +206,5 @@ def probe_records(examination: Examination) -> Records | Unknown:
     packages = examination.result(probe_packages)
     if isinstance(packages, Unknown):
         return packages
-    return Records(examination.host, packages.distributions, examination.python.prefix)
+    windows = operating_system(examination) == "windows"
+    return Records(examination.host, packages.distributions, examination.python.prefix, windows)

@@ -27,6 +27,7 @@ _CONTAINER_FILES = {
 }
 _CONTAINER_CGROUPS = {"kubepods": "kubernetes", "libpod": "podman", "docker": "docker", "/lxc": "lxc"}
 _ROOT_MOUNT = re.compile(r"^\S+ \S+ \S+ \S+ / .* - overlay .*/(docker|buildkit|containerd|containers)/", re.MULTILINE)
+_SHELLS = ("cmd", "powershell", "pwsh")
 _SMALL_FILE = 64 * 1024
 
 
@@ -48,7 +49,7 @@ def probe_system(examination: Examination) -> System:
         kernel=kernel,
         glibc=glibc,
         musl=not glibc and bool(host.list_dir(host.system_path("/lib"), "ld-musl-*")),
-        shell=host.environ.get("SHELL", "").rpartition("/")[2].removesuffix(".exe") or None,
+        shell=_shell(host, kind),
         cpu=_cpu(host, kind),
         container=_container(host),
         wsl=kind == "linux" and ("microsoft" in (kernel or "").lower() or host.exists(host.system_path("/dev/dxg"))),
@@ -61,6 +62,26 @@ def probe_system(examination: Examination) -> System:
 
 def _read(host: Host, path: str) -> str:
     return host.read_text(host.system_path(path), _SMALL_FILE) or ""
+
+
+def _shell(host: Host, kind: OperatingSystem) -> str | None:
+    if named := host.environ.get("SHELL"):
+        return _program_name(named)
+    if kind != "windows":
+        return None
+    from envdoctor.probes.relatives import ancestors
+
+    shells = [each.command for each in ancestors() if each.command and _program_name(each.command[0]) in _SHELLS]
+    # `cmd /c` runs a batch file, such as a launcher, for whichever shell started it.
+    prompts = [command for command in shells if "/c" not in map(str.lower, command[1:])]
+    if nearest := prompts or shells:
+        return _program_name(nearest[0][0])
+    # Only cmd.exe sets it.
+    return "cmd" if host.environ.get("PROMPT") else None
+
+
+def _program_name(path: str) -> str:
+    return re.split(r"[/\\]", path)[-1].lower().removesuffix(".exe")
 
 
 def _machine(reported: str, kind: OperatingSystem) -> str | None:

@@ -36,7 +36,7 @@ _SYSTEMS = """
     alma almalinux amzn suse sles opensuse arch alpine nixos docker podman kubernetes apptainer singularity enroot lxc
     nvidia intel apple geforce rtx gtx tesla quadro titan dgx jetson orin radeon instinct amdgpu nouveau vfio pci gpu
     cpu mps python cpython pypy py cp abi pip uv poetry bash zsh fish sh pwsh gcc cc cxx cpp clang llvm msvc cl
-    ccache sccache cmake ninja make ld ldconfig ccbin pthread localhost envdoctor forge eth ib lo mlx
+    cmd powershell ccache sccache cmake ninja make ld ldconfig ccbin pthread localhost envdoctor forge eth ib lo mlx
 """
 _STACK = """
     torch pytorch triton numpy cuda cu cudart cudnn cublas cublaslt cufft cufile curand cusolver cusparse cusparselt

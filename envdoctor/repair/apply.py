@@ -57,6 +57,8 @@ class Repairer:
                 except StepFailed as error:
                     raise UsageError(str(error)) from error
         names = _names(steps)
+        if names:
+            self.runner.installer.require_pip_at_hand()
         installed = Inventory(self.environment).packages if names else {}
         fragile = [installed[name] for name in names if name in installed and not is_installable(installed[name])]
         return [f"{package} is not from an index, so --undo could not bring it back" for package in fragile]

@@ -79,12 +79,18 @@ class Environment:
             try:
                 yield
             finally:
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
-                    os.rmdir(self.state_folder)
+                self._remove_lock(path)
         finally:
             self.held = ()
             os.close(descriptor)
+            if sys.platform == "win32":
+                # Windows removes no file that is open, whether by this run or by the next holder.
+                self._remove_lock(path)
+
+    def _remove_lock(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+            os.rmdir(self.state_folder)
 
 
 def _acquire(descriptor: int, path: str) -> bool:

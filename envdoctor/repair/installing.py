@@ -34,10 +34,11 @@ class Runner:
 
     @property
     def bootstrap(self) -> list[Command]:
-        return [[self.installer.executable, "-m", "ensurepip"]] if self.installer.lacks_pip else []
+        self.installer.require_pip_at_hand()
+        return self.installer.bootstrap
 
     def rehearse(self, command: Command) -> None:
-        if command[1:4] == ["-m", "pip", "uninstall"]:
+        if command[1:3] == ["-m", "pip"] and "uninstall" in command[3:6]:
             return
         self.say(f"dry run: {self.for_shell(command)}")
         status, output = self._complete([*command, "--dry-run"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

@@ -14,11 +14,12 @@ from envdoctor.model.extensions import (
     tagged_torch,
 )
 from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, FilePath, Json, Unknown, known
+from envdoctor.model.fix import WHEELS
 from envdoctor.model.gpu import Gpu, Target, source_build, without_spare_integrated
 from envdoctor.model.imports import ImportFailure, Imports
 from envdoctor.model.installs import InstallFailure, InstallReason
 from envdoctor.model.integrity import BadMetadata, Claimant, Copy, Damage, DamagedFile, Overlap, Shadow
-from envdoctor.model.loading import LibraryCopy, LoadFault
+from envdoctor.model.loading import LibraryCopy, LoadFault, Loading
 from envdoctor.model.nvidia import (
     NVML_GPU_IS_LOST,
     NVML_LIBRARY_NOT_FOUND,

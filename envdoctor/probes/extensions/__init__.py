@@ -2,10 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
 from functools import cache
 
-from envdoctor.binaries.faults import LoaderFault
 from envdoctor.model.extensions import AbsentBinary, Extensions
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.loading import LibraryCopy, LoadFault
@@ -14,14 +12,14 @@ from envdoctor.model.versions import minor, release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import linked_packages
-from envdoctor.probes.extensions.linking import LinkVerdict, without_driver
+from envdoctor.probes.extensions.loader import loader_of
 from envdoctor.probes.extensions.modules import unmet_imports
-from envdoctor.probes.extensions.package import ExaminedPackage, examine
+from envdoctor.probes.extensions.package import examine
 from envdoctor.probes.extensions.statements import BuildStatements, numpy_major
 from envdoctor.probes.host import Host
-from envdoctor.probes.loading import TorchProcess, explain_faults, probe_process
 from envdoctor.probes.packs import probe_torch
 from envdoctor.probes.records import Records, probe_records
+from envdoctor.probes.system import operating_system
 
 # The module that each compiled package of the stack imports first, for those that do not link to torch.
 _STANDALONE = re.compile(r"ctranslate2|onnxruntime(-\w+)?|(pytorch-)?triton(-\w+)?")
@@ -31,66 +29,47 @@ _BINARY = re.compile(r"libbitsandbytes_cuda(\d{3})\.(?:so|dll)")
 
 @probe("extensions")
 def probe_extensions(examination: Examination) -> Extensions | Unknown:
-    records, loaded = examination.result(probe_records), examination.result(probe_process)
+    records, loader = examination.result(probe_records), loader_of(examination)
     if isinstance(records, Unknown):
         return records
-    if isinstance(loaded, Unknown):
-        return loaded
+    if isinstance(loader, Unknown):
+        return loader
     torch, host = known(examination.result(probe_torch)), examination.host
     modules = _standalone_modules(records)
     numpy_builds = _numpy_builds(examination, records, torch, modules)
     triton_ops = absent_triton_ops(host, records)
     unmet = (*unmet_imports(examination, records), *filter(None, [triton_ops]))
-    if loaded.faults:
+    if loader.torch_fails:
         # Whatever fails next may only be following torch.
         return Extensions(faults=unmet, numpy_builds=numpy_builds)
-    examined = _examine_all(examination, records, loaded, torch) if torch and loaded.imported else []
+
+    @cache
+    def every_library() -> dict[str, str]:
+        paths = (path for record in records.all for path in records.shared_objects(record.distribution))
+        return {os.path.basename(path): path for path in paths}
+
+    def installed(name: str) -> str | None:
+        return every_library().get(name)
+
+    examined = []
+    if torch and loader.torch_imports:
+        for package in linked_packages(examination, records, loader.read):
+            examined.append(examine(package, BuildStatements(examination, package), loader, torch, installed))
     failures = {each.extension.name: each.failure for each in examined if each.failure}
-    for name, path in modules.items():
-        # Their symbols are many, and come from libraries of their own.
-        failures[name] = without_driver(path, loaded.process.load(path, check_symbols=False))
+    failures |= {name: loader.judge_standalone(path, installed) for name, path in modules.items()}
     return Extensions(
         packages=tuple(each.extension for each in examined),
-        faults=(*unmet, *(fault for item in failures.items() for fault in _explained(examination, loaded, *item))),
+        faults=(*unmet, *(fault for item in failures.items() for fault in loader.explain(*item))),
         ffmpeg=next((each.ffmpeg for each in examined if each.ffmpeg), None),
         bitsandbytes=absent_binary(host, records, torch) if torch and not triton_ops else None,
         numpy_builds=numpy_builds,
     )
 
 
-def _explained(
-    examination: Examination, loaded: TorchProcess, name: str, verdict: LinkVerdict
-) -> tuple[LoadFault, ...]:
-    def retry(changes: Mapping[str, str | None]) -> tuple[LoaderFault, ...]:
-        again = loaded.emulator.import_torch(changes)
-        return again.faults or without_driver(verdict.library, again.process.load(verdict.library)).outcome.faults
-
-    return explain_faults(examination, verdict.outcome, name, retry)
-
-
-def _examine_all(
-    examination: Examination, records: Records, loaded: TorchProcess, torch: Torch
-) -> list[ExaminedPackage]:
-    @cache
-    def every_library() -> dict[str, str]:
-        paths = (path for record in records.all for path in records.shared_objects(record.distribution))
-        return {os.path.basename(path): path for path in paths}
-
-    return [
-        examine(
-            package,
-            BuildStatements(examination, package),
-            loaded.process,
-            torch,
-            lambda name: every_library().get(name),
-        )
-        for package in linked_packages(examination, records, loaded.process)
-    ]
-
-
 def _standalone_modules(records: Records) -> dict[str, str]:
     names = (record.distribution.name for record in records.all if _STANDALONE.fullmatch(record.distribution.name))
-    return {name: path for name in names for path in records.shared_objects(name) if _STANDALONE_MODULE.search(path)}
+    paths = ((name, path) for name in names for path in records.shared_objects(name))
+    return {name: path for name, path in paths if _STANDALONE_MODULE.search(path.replace(os.sep, "/"))}
 
 
 def _numpy_builds(
@@ -99,7 +78,8 @@ def _numpy_builds(
     numpy = records.of("numpy")
     if numpy is None or release(numpy.distribution.version) < (2,):
         return {}
-    libraries = {"torch": f"{torch.folder}/lib/libtorch_python.so"} if torch else {}
+    bindings = "torch_python.dll" if operating_system(examination) == "windows" else "libtorch_python.so"
+    libraries = {"torch": f"{torch.folder}/lib/{bindings}"} if torch else {}
     libraries |= {name: path for name, path in modules.items() if name.startswith("onnxruntime")}
     return {name: major for name, path in libraries.items() if (major := numpy_major(examination.host, path))}
 

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Protocol
 from urllib.parse import unquote
 
-from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.process import Process
 from envdoctor.catalogue import in_stack
 from envdoctor.frozen import frozen
 from envdoctor.model.variants import BACKENDS
@@ -16,14 +15,24 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.records import Record, Records
 
 _TORCH_PARTS = "|".join(names.library for names in BACKENDS.values())
-TORCH_LIBRARY = re.compile(rf"lib(?:torch|c10)(?:_(?:{_TORCH_PARTS}|cuda\w+|python))?\.so")
+TORCH_LIBRARY = re.compile(rf"(?:lib)?(?:torch|c10)(?:_(?:{_TORCH_PARTS}|cuda\w+|python))?\.(?:so|dll)")
 _NEVER_LINKED = re.compile(r"torch|numpy|(pytorch-)?triton.*|nvidia-(cu|nv|nccl|npp).*|rocm-sdk-.*|amd-torch.*")
-_PYTHON_TAG = re.compile(r"\.cpython-(\d+t?)m?-")
-_TELLING_NAME = re.compile(r"torch|cuda|/_C\b|ops|kernel|_ext\b")
+_PYTHON_TAG = re.compile(r"\.(?:cpython-|cp)(\d+t?)m?-")
+_TELLING_NAME = re.compile(r"torch|cuda|[/\\]_C\b|ops|kernel|_ext\b")
+_OWN_LIBTORCH = re.compile(r"[/\\](?:lib)?torch_cpu")
 _CHECKOUT = re.compile(r'"url":\s*"file://([^"]+)"')
 # SciPy alone has over a hundred libraries. Of a package that does not ask for torch, the likeliest few are opened.
 _SAMPLE = 3
 _MOST_FOLDERS = 100
+
+
+class Binary(Protocol):
+    needed: tuple[str, ...]
+
+    def undefined_names(self) -> list[str]: ...
+
+
+Reader = Callable[[str], Binary | None]
 
 
 @frozen
@@ -34,7 +43,7 @@ class Linked:
     # The folder that its modules are imported from.
     root: str
     # Those that link to torch, by path.
-    libraries: dict[str, ElfFile]
+    libraries: dict[str, Binary]
     # Every shared object that it ships.
     shipped: tuple[str, ...]
 
@@ -43,7 +52,7 @@ class Linked:
         return self.record.distribution.name
 
 
-def linked_packages(examination: Examination, records: Records, process: Process) -> Iterator[Linked]:
+def linked_packages(examination: Examination, records: Records, read: Reader) -> Iterator[Linked]:
     tag = examination.python.tag.replace(".", "")
     for record in records.all:
         distribution = record.distribution
@@ -52,21 +61,17 @@ def linked_packages(examination: Examination, records: Records, process: Process
         root, shipped = record.root, records.shared_objects(distribution)
         if not shipped:
             root, shipped = _unrecorded(examination.host, record)
-        own = [path for path in shipped if ".libs/" not in path and _PYTHON_TAG.findall(path) in ([], [tag])]
+        own = [path for path in shipped if f".libs{os.sep}" not in path and _PYTHON_TAG.findall(path) in ([], [tag])]
         if not (distribution.requirement_on("torch") or in_stack(distribution.name)):
             sample = sorted(own, key=lambda path: not _TELLING_NAME.search(path, len(root)))[:_SAMPLE]
-            own = own if _linking(sample, process) else []
+            own = own if _linking(sample, read) else []
         # One that brings its own libtorch does not use the installed one.
-        if (libraries := _linking(own, process)) and not any("/libtorch_cpu" in path for path in shipped):
+        if (libraries := _linking(own, read)) and not any(map(_OWN_LIBTORCH.search, shipped)):
             yield Linked(record, root, libraries, shipped)
 
 
-def _linking(paths: list[str], process: Process) -> dict[str, ElfFile]:
-    return {
-        path: file
-        for path in paths
-        if isinstance(file := process.read(path), ElfFile) and any(map(TORCH_LIBRARY.fullmatch, file.needed))
-    }
+def _linking(paths: list[str], read: Reader) -> dict[str, Binary]:
+    return {path: file for path in paths if (file := read(path)) and any(map(TORCH_LIBRARY.fullmatch, file.needed))}
 
 
 def _unrecorded(host: Host, record: Record) -> tuple[str, tuple[str, ...]]:
@@ -98,7 +103,7 @@ def _libraries_of(host: Host, root: str, module: str, *, beside: bool) -> Iterat
     folders = [f"{root}/{module}"]
     for folder in islice(folders, _MOST_FOLDERS):
         for name in host.list_dir(folder):
-            if name.endswith(".so"):
+            if name.endswith((".so", ".pyd")):
                 yield os.path.join(folder, name)
             elif "." not in name and name not in ("__pycache__", "build", "tests"):
                 folders.append(os.path.join(folder, name))

@@ -2,11 +2,11 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from envdoctor.binaries.binding import Binder
-from envdoctor.binaries.faults import LibraryNotFound, UndefinedSymbols
+from envdoctor.binaries.faults import LibraryNotFound, LoaderFault, UndefinedSymbols
 from envdoctor.binaries.process import LoadOutcome, Process
 from envdoctor.binaries.reading import ElfError
 from envdoctor.frozen import frozen
@@ -15,12 +15,22 @@ from envdoctor.model.runtime import Torch
 from envdoctor.model.variants import BACKENDS, GPU_BACKENDS, Backend
 from envdoctor.probes.extensions.discovery import TORCH_LIBRARY
 
-TORCH_CXX_SYMBOL = re.compile(r"_Z(?:T[VIS]|GV|T[HW])?Z?N?K?[RO]?(?:3c10|4c10d|2at|5torch|6caffe2)|_ZN8pybind11.*N2at")
+# Gives the path of a library that the package can be expected to load beforehand.
+Provider = Callable[[str], str | None]
+
+# As GCC writes them, and as Visual C++ does.
+TORCH_CXX_SYMBOL = re.compile(
+    r"_Z(?:T[VIS]|GV|T[HW])?Z?N?K?[RO]?(?:3c10|4c10d|2at|5torch|6caffe2)|_ZN8pybind11.*N2at"
+    r"|\?.*@(?:c10d?|at|torch|caffe2)@@"
+)
 _TORCH_C_SYMBOL = re.compile(r"aoti_torch_|torch_|THP")
-_CUDA_RUNTIME = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)\.so\.(\d\d)")
+_CUDA_RUNTIME = re.compile(r"(?:lib)?(?:cudart|cublas|cublasLt|nvrtc)(?:\.so\.|64_)(\d\d)")
 _DRIVER = re.compile(r"libcuda\.so|libnvidia-")
 _BACKEND_LIBRARIES = {
-    backend: tuple(filter(None, (f"libtorch_{names.library}", f"libc10_{names.library}", names.runtime)))
+    backend: (
+        *(f"{part}_{names.library}" for part in ("libtorch", "libc10", "torch", "c10")),
+        *filter(None, [names.runtime]),
+    )
     for backend, names in BACKENDS.items()
     if backend in GPU_BACKENDS
 }
@@ -30,52 +40,49 @@ _BACKEND_LIBRARIES = {
 class LinkVerdict:
     library: str
     # An absent NVIDIA driver is not among its faults.
-    outcome: LoadOutcome
+    faults: tuple[LoaderFault, ...]
     unlinkable: Unlinkable | None = None
 
     @property
     def loads(self) -> bool:
-        return not (self.unlinkable or self.outcome.faults)
+        return not (self.unlinkable or self.faults)
 
 
 def backend_of(needed: tuple[str, ...]) -> tuple[Backend, str | None]:
-    """The backend and the CUDA major that these DT_NEEDED entries show."""
+    """The backend and the CUDA major that these needed libraries show."""
     backends = [kind for kind, starts in _BACKEND_LIBRARIES.items() if any(name.startswith(starts) for name in needed)]
     return backends[0] if backends else "cpu", next(
         (found[1] for found in map(_CUDA_RUNTIME.match, needed) if found), None
     )
 
 
-def judge_library(path: str, process: Process, torch: Torch, provider: Callable[[str], str | None]) -> LinkVerdict:
-    """`provider` gives the path of a library that the package can be expected to load beforehand."""
-    outcome = _load(path, process, provider, set())
-    absent = [fault.name for fault in outcome.faults if isinstance(fault, LibraryNotFound)]
+def unlinkable(path: str, faults: Iterable[LoaderFault], symbols: Sequence[str], torch: Torch) -> Unlinkable | None:
+    """`symbols` are those that it needs of torch, and does not get."""
+    absent = [fault.name for fault in faults if isinstance(fault, LibraryNotFound)]
     if foreign := [name for name in dict.fromkeys(absent) if _is_of_another_variant(name, torch)]:
-        return LinkVerdict(path, outcome, Unlinkable("variant", path, foreign[0], len(foreign) - 1))
+        return Unlinkable("variant", path, foreign[0], len(foreign) - 1)
     # Old releases split libtorch_cuda in two.
     if gone := [name for name in absent if TORCH_LIBRARY.fullmatch(name)]:
-        return LinkVerdict(path, outcome, Unlinkable("version", path, gone[0]))
-    if symbols := _undefined_in_torch(outcome):
-        other_abi = [name for name in symbols if _is_of_the_other_abi(name, torch)]
-        difference: AbiDifference = "cxx11-abi" if other_abi else "version"
-        return LinkVerdict(
-            path, outcome, Unlinkable(difference, path, (other_abi or symbols)[0][:300], len(symbols) - 1)
-        )
-    return without_driver(path, outcome)
+        return Unlinkable("version", path, gone[0])
+    if not symbols:
+        return None
+    other_abi = [name for name in symbols if _is_of_the_other_abi(name, torch)]
+    difference: AbiDifference = "cxx11-abi" if other_abi else "version"
+    return Unlinkable(difference, path, (other_abi or symbols)[0][:300], len(symbols) - 1)
 
 
-def without_driver(path: str, outcome: LoadOutcome) -> LinkVerdict:
+def without_driver(outcome: LoadOutcome) -> LoadOutcome:
     faults = [each for each in outcome.faults if not (isinstance(each, LibraryNotFound) and _DRIVER.match(each.name))]
-    return LinkVerdict(path, replace(outcome, faults=tuple(faults)))
+    return replace(outcome, faults=tuple(faults))
 
 
-def _load(path: str, process: Process, provider: Callable[[str], str | None], tried: set[str]) -> LoadOutcome:
+def load_with_provided(path: str, process: Process, provider: Provider, tried: set[str]) -> LoadOutcome:
     tried.add(path)
     outcome = process.load(path)
     for fault in outcome.faults:
         if isinstance(fault, LibraryNotFound) and (earlier := provider(fault.name)) and earlier not in tried:
-            first = _load(earlier, process, provider, tried)
-            return first if first.faults else _load(path, first.process, provider, tried)
+            first = load_with_provided(earlier, process, provider, tried)
+            return first if first.faults else load_with_provided(path, first.process, provider, tried)
     return outcome
 
 
@@ -86,7 +93,7 @@ def _is_of_another_variant(name: str, torch: Torch) -> bool:
     return backend not in ("cpu", torch.backend)
 
 
-def _undefined_in_torch(outcome: LoadOutcome) -> list[str]:
+def undefined_in_torch(outcome: LoadOutcome) -> list[str]:
     faults = [fault for fault in outcome.faults if isinstance(fault, UndefinedSymbols)]
     absent = [fault.name for fault in outcome.faults if isinstance(fault, LibraryNotFound)]
     # The loader stops at an absent driver or FFmpeg, but what it would meet next can be known all the same.

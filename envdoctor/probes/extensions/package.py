@@ -6,21 +6,21 @@ import re
 from collections.abc import Callable
 
 from envdoctor.binaries.faults import LibraryNotFound, UndefinedSymbols
-from envdoctor.binaries.process import Process
 from envdoctor.binaries.reading import ElfError
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbsentFfmpeg, Extension
 from envdoctor.model.runtime import Torch
 from envdoctor.probes.extensions.discovery import Linked
-from envdoctor.probes.extensions.linking import TORCH_CXX_SYMBOL, LinkVerdict, backend_of, judge_library
+from envdoctor.probes.extensions.linking import TORCH_CXX_SYMBOL, LinkVerdict, Provider, backend_of
+from envdoctor.probes.extensions.loader import Loader
 from envdoctor.probes.extensions.statements import BuildStatements
 
 # The libraries that a package cannot do without, by the names that torch's own packages made customary.
 _MAIN = re.compile(r"(_C|_C_stable|_ext|_XLAC|(lib|_)torch(audio|text)|libtorchcodec(_core|_decoder|_image)?\d*)\.")
 # These only warn when their main library fails, and then are of no use.
 _USELESS_WITHOUT = ("torchvision", "xformers")
-_FFMPEG_LIBRARY = re.compile(r"lib(?:av[a-z]+|sw[a-z]+)\.so")
-_REGISTERS_KERNELS = "_ZN5torch7Library"
+_FFMPEG_LIBRARY = re.compile(r"(?:lib)?(?:av|sw)[a-z]+(?:\.so|-\d+\.dll)")
+_REGISTERS_KERNELS = re.compile(r"_ZN5torch7Library|\?.*Library@torch@@")
 
 
 @frozen
@@ -32,7 +32,7 @@ class ExaminedPackage:
 
 
 def examine(
-    package: Linked, said: BuildStatements, process: Process, torch: Torch, installed: Callable[[str], str | None]
+    package: Linked, said: BuildStatements, loader: Loader, torch: Torch, installed: Provider
 ) -> ExaminedPackage:
     """`installed` finds a library by name in any distribution."""
     main = [path for path in package.libraries if _MAIN.match(os.path.basename(path))]
@@ -41,9 +41,7 @@ def examine(
     familiar = package.name in (*_USELESS_WITHOUT, "torchaudio", "torchcodec")
 
     def judge(path: str) -> LinkVerdict:
-        return judge_library(
-            path, process, torch, lambda name: siblings.get(name) or (None if familiar else installed(name))
-        )
+        return loader.judge(path, torch, lambda name: siblings.get(name) or (None if familiar else installed(name)))
 
     families = _families(main or list(package.libraries))
     failed = [verdicts for paths in families if (verdicts := _unless_one_loads(paths, judge))]
@@ -69,7 +67,7 @@ def examine(
         (tagged_cuda or cuda) if backend == "cuda" else None,
         said.cuda_check(),
         stable_abi=not any(map(TORCH_CXX_SYMBOL.match, symbols)),
-        registers_kernels=any(symbol.startswith(_REGISTERS_KERNELS) for symbol in symbols),
+        registers_kernels=any(map(_REGISTERS_KERNELS.match, symbols)),
         optional=optional,
     )
     if unlinkable or optional or not failed:
@@ -107,16 +105,18 @@ def _other_failure(
 ) -> ExaminedPackage:
     nearest = [verdict for verdict in verdicts if not verdict.unlinkable and not _absent_ffmpeg(verdict)]
     if extension.name == "torchcodec" and not nearest:
-        releases = tuple(number for each in reversed(verdicts) for number in re.findall(r"(\d+)\.so$", each.library))
+        releases = tuple(
+            number for each in reversed(verdicts) for number in re.findall(r"(\d+)\.(?:so|dll)$", each.library)
+        )
         missing = next(filter(None, map(_absent_ffmpeg, verdicts)), "")
         needed = "_FFMPEG_AVAILABLE" not in said.source("_core/ops.py")
         return ExaminedPackage(extension, ffmpeg=AbsentFfmpeg(releases, missing, needed) if releases else None)
     failure = next(each for each in (*nearest, *verdicts) if not each.unlinkable)
     # A library that the package loads globally beforehand could define them.
-    unsure = any(isinstance(fault, UndefinedSymbols) and not fault.version for fault in failure.outcome.faults)
+    unsure = any(isinstance(fault, UndefinedSymbols) and not (fault.version or fault.name) for fault in failure.faults)
     return ExaminedPackage(extension, None if unsure and not familiar else failure)
 
 
 def _absent_ffmpeg(verdict: LinkVerdict) -> str | None:
-    absent = (fault.name for fault in verdict.outcome.faults if isinstance(fault, LibraryNotFound))
+    absent = (fault.name for fault in verdict.faults if isinstance(fault, LibraryNotFound))
     return next(filter(_FFMPEG_LIBRARY.match, absent), None)

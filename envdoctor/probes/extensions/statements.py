@@ -27,7 +27,7 @@ class BuildStatements:
     def __init__(self, examination: Examination, package: Linked) -> None:
         self._host, self._prefix, self._package = examination.host, examination.python.prefix, package
         self._distribution = package.record.distribution
-        top = os.path.relpath(min(package.libraries, key=len), package.root).partition("/")[0]
+        top = os.path.relpath(min(package.libraries, key=len), package.root).partition(os.sep)[0]
         own = f"{package.root}/{package.name.replace('-', '_')}"
         self._folder = own if self._host.is_dir(own) else f"{package.root}/{top}"
         wheel = _WHEEL_VERSION.search(unquote(self._metadata("direct_url.json")))

@@ -8,7 +8,7 @@ from functools import partial
 
 from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.process import LoadOutcome
-from envdoctor.model.fact import Unknown
+from envdoctor.model.fact import Unknown, known
 from envdoctor.model.loading import LoadFault, Loading, Stage
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
@@ -17,6 +17,7 @@ from envdoctor.probes.loading.explanation import explain_faults
 from envdoctor.probes.loading.later import later_loads
 from envdoctor.probes.loading.mixtures import mixed_cudnn, mixed_torch
 from envdoctor.probes.loading.torch_import import TorchProcess, probe_process
+from envdoctor.probes.packs import probe_pack_loader
 
 __all__ = ["TorchProcess", "explain_faults", "probe_loading", "probe_process"]
 
@@ -29,7 +30,8 @@ _NOTABLE = re.compile(
 def probe_loading(examination: Examination) -> Loading | Unknown:
     torch = examination.result(probe_process)
     if isinstance(torch, Unknown):
-        return torch
+        other = known(examination.result(probe_pack_loader))
+        return other.loading() if other else torch
     if not torch.imported and torch.failure is None:
         return Loading()
     later, copies = list(later_loads(torch)), Copies(examination)

@@ -83,7 +83,7 @@ class TorchProcess:
 @probe("process")
 def probe_process(examination: Examination) -> TorchProcess | Unknown:
     if not examination.markers.get("glibc"):
-        return Unknown("the dynamic loader is followed only on Linux with glibc")
+        return Unknown("the dynamic loader is followed only on Windows, and on Linux with glibc")
     files, python = Files(), examination.python
     # What was named may be a script that starts the real one, as pyenv's are.
     for path in (python.base_executable, f"{python.base_prefix}/bin/python{python.tag}"):

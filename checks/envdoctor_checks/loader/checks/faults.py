@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from envdoctor.sdk.checking import CAPABILITIES, Context, Finding, Fix, NotChecked, SetVariable, UnsetVariable
-from envdoctor.sdk.facts import LibraryCopy, LoadFault, Snapshot, Unknown, known
+from envdoctor.sdk.facts import LibraryCopy, LoadFault, Snapshot, Unknown, frozen, known
+from envdoctor.sdk.tables import catalogue
 from envdoctor_checks.loader.checks.demands import Demand, demands
 
 _ROUTES = {
@@ -15,7 +16,7 @@ _ROUTES = {
     "ld.so.cache": "ld.so.cache lists it",
     "default": "it is in a system folder",
 }
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_FOLDERS = 3, 6
 T = TypeVar("T")
 
 _GLIBC = ("libc.so", "libm.so", "libmvec.so", "libpthread.so", "libdl.so", "librt.so", "ld-linux")
@@ -27,9 +28,25 @@ _FEATURES = {
 }
 
 
-def listed(names: Sequence[str], count: int = 0) -> str:
-    more = max(count, len(names)) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+@frozen
+class Cure:
+    """What a pack's `cures.py` knows of a fault, beyond what the loader shows."""
+
+    check_id: str
+    # Completes the title.
+    cause: str
+    evidence: tuple[str, ...]
+    fixes: tuple[Fix, ...]
+    subjects: tuple[str, ...]
+
+
+def cure_for(snapshot: Snapshot, fault: LoadFault) -> Cure | None:
+    return next(filter(None, (part.cure_for(snapshot, fault) for part in catalogue.parts("cures"))), None)
+
+
+def listed(names: Sequence[str], count: int = 0, most: int = _MOST_NAMED) -> str:
+    more = max(count, len(names)) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def describe(copy: LibraryCopy) -> str:
@@ -61,6 +78,10 @@ def evidence(fault: LoadFault) -> Iterator[str]:
         yield f"the loader takes {describe(winner)}" + (f", because {why}" if why else "")
     if fault.good_copy:
         yield f"a copy that works is {describe(fault.good_copy)}"
+
+
+def where_looked(fault: LoadFault) -> list[str]:
+    return [f"it looked in {listed(fault.searched, most=_MOST_FOLDERS)}"] if fault.searched else []
 
 
 def variable_fixes(fault: LoadFault) -> Iterator[Fix]:
@@ -99,6 +120,8 @@ def is_of_python(fault: LoadFault) -> bool:
 
 def _cause(snapshot: Snapshot, fault: LoadFault) -> str:
     library, winner = fault.library or "", fault.winner
+    if cure := cure_for(snapshot, fault):
+        return cure.check_id
     if is_of_python(fault):
         return "requirement-unmet"
     if fault.kind == "executable-stack":
@@ -168,6 +191,18 @@ def finding(
     tests = tuple(f"{test}:{package}" for package in packages for test in ("import", "load", "op"))
     title = f"{', '.join(packages)} will fail to load: {cause}"
     return Finding(check_id, "error", "inspected", title, lines, advice, ("import",), about, tests)
+
+
+def cured(snapshot: Snapshot, faults: Iterable[LoadFault]) -> Iterator[Finding]:
+    """One finding for each cause that a pack knows."""
+    by_cause: dict[tuple[str, ...], list[tuple[LoadFault, Cure]]] = {}
+    for fault in faults:
+        if cure := cure_for(snapshot, fault):
+            by_cause.setdefault(cure.subjects, []).append((fault, cure))
+    for group in by_cause.values():
+        cure, alike = group[0][1], [fault for fault, _ in group]
+        lines = [each.evidence[0] for _, each in group[:_MOST_NAMED]] + list(cure.evidence[1:])
+        yield finding(cure.check_id, snapshot, alike, cure.cause, lines, cure.fixes, cure.subjects)
 
 
 def _unique(items: Iterable[T]) -> tuple[T, ...]:

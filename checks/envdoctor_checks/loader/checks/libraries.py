@@ -9,6 +9,8 @@ from envdoctor.sdk.versions import release
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.loader.checks.demands import Demand, demand_for_library, demands
 from envdoctor_checks.loader.checks.faults import (
+    cure_for,
+    cured,
     describe,
     evidence,
     faults_of,
@@ -20,6 +22,7 @@ from envdoctor_checks.loader.checks.faults import (
     listed,
     need,
     variable_fixes,
+    where_looked,
 )
 from envdoctor_checks.loader.checks.modules import provider_of
 from envdoctor_checks.packages.checks.common import reinstall
@@ -44,7 +47,7 @@ _MOST_SHOWN = 4
 @check(
     "library-missing",
     what="The loader finds no usable copy of a library that torch or a compiled package needs.",
-    why="The import ends in `cannot open shared object file` or `undefined symbol`.",
+    why="The import ends in `cannot open shared object file` or `undefined symbol`; on Windows, in `WinError 126`.",
     fix="Install the wheel that ships the library, at the version that is required, or point the loader at a copy.",
     advice=Fix("reinstall the package together with its dependencies"),
     sources=(LD_SO, "https://github.com/pytorch/pytorch/issues/123097"),
@@ -62,8 +65,9 @@ def library_missing(context: Context) -> Iterator[Finding]:
     # With one part of another torch loaded, the installed parts miss symbols too.
     shadowed = (fault.library or "" for fault in faults_of(context, "library-shadowed") if fault.package == "torch")
     mixed = any(library.startswith(("libtorch", "libc10")) for library in shadowed)
-    own = (fault for fault in faults_of(context, "library-missing") if not (mixed and fault.kind == "symbols"))
-    for faults in grouped(own, same_cause):
+    own = [fault for fault in faults_of(context, "library-missing") if not (mixed and fault.kind == "symbols")]
+    yield from cured(snapshot, own)
+    for faults in grouped((fault for fault in own if not cure_for(snapshot, fault)), same_cause):
         yield (_not_found if faults[0].kind == "not-found" else _unfit)(snapshot, faults)
 
 
@@ -97,7 +101,7 @@ def _not_found(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
             modules = []
         fixes = [Fix(f"install what {first.package} requires", (Install(pins, reinstall=again),))]
     else:
-        lines += [f"it looked in {listed(first.searched)}"] if first.searched else []
+        lines += where_looked(first)
         fixes = []
     if first.good_copy:
         lines.append(f"a copy that it does not reach is {describe(first.good_copy)}")
@@ -138,8 +142,9 @@ def _from_elsewhere(snapshot: Snapshot, package: str, names: Sequence[str]) -> F
     if system and "debian" in system.family and all(name in _DEBIAN_PACKAGES for name in names):
         command = f"apt-get install -y {' '.join(_DEBIAN_PACKAGES[name] for name in names)}"
         return Fix("install the system's package for it", (as_root(system, command),))
+    variable = "PATH" if system and system.os == "windows" else "LD_LIBRARY_PATH"
     return Fix(
-        f"install what provides {listed(names)} and add its folder to LD_LIBRARY_PATH, "
+        f"install what provides {listed(names)} and add its folder to {variable}, "
         f"or use a build of {package} that is made for the libraries here"
     )
 

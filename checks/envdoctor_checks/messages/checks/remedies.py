@@ -20,7 +20,7 @@ from envdoctor.sdk.tables import LAST_NUMPY_1, catalogue
 from envdoctor.sdk.versions import public, release
 from envdoctor_checks.common.system_packages import debian_package_of, install_hint, library_hint
 from envdoctor_checks.messages.checks.fitting import fitted
-from envdoctor_checks.messages.checks.linking import uses_torch, wheel_of
+from envdoctor_checks.messages.checks.linking import wheel_of
 from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, values
 
 Remedy = Callable[[Context, Reading], Iterator[Fix]]
@@ -43,10 +43,11 @@ def _usual_remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
         steps = _BY_SIGNATURE | from_packs("FIXES")
         if own := (Fix(signature.fix),) if signature.fix else steps.get(signature.id):
             return own
-    remedy = (_REMEDIES | from_packs("REMEDIES")).get(id)
-    if remedy is None and _is_a_companions(id):
-        remedy = _matching_package
-    return (tuple(remedy(context, reading)) if remedy else ()) or (advice_for(id),)
+    usual = _REMEDIES.get(id, _matching_package if _is_a_companions(id) else None)
+    for remedy in filter(None, (from_packs("REMEDIES").get(id), usual)):
+        if fixes := tuple(remedy(context, reading)):
+            return fixes
+    return (advice_for(id),)
 
 
 def _is_a_companions(id: str) -> bool:
@@ -152,10 +153,6 @@ def _library(context: Context, reading: Reading) -> Iterator[Fix]:
     library = reading.library or ""
     if reading.symptom.signature == "torchcodec" or debian_package_of(library):
         yield library_hint(context.snapshot, "libavutil" if reading.symptom.signature == "torchcodec" else library)
-    elif reading.symptom.signature.startswith(("dll-", "visual-cpp")):
-        yield Fix("install the current Visual C++ runtime", (Manual("winget install Microsoft.VCRedist.2015+.x64"),))
-        if uses_torch(reading):
-            yield from _reinstall_torch(context, "reinstall torch", "library-missing")
     elif reading.value("frame") == "torch":
         yield from _reinstall_torch(context, "reinstall torch with its libraries", "library-missing")
     elif (made_for := re.fullmatch(r"lib\w+\.so\.(\d+)[.\d]*", library)) and (product := _product_of(library)):

@@ -37,6 +37,7 @@ def _no_ffmpeg(ffmpeg: AbsentFfmpeg, snapshot: Snapshot) -> Finding:
         steps = (InstallWithConda((f"ffmpeg={int(newest)}",)),)
     elif system and "debian" in system.family:
         steps = (as_root(system, "apt-get install ffmpeg"),)
+    variable = "PATH" if system and system.os == "windows" else "LD_LIBRARY_PATH"
     return Finding(
         "library-missing",
         "error" if ffmpeg.needed_to_import else "warning",
@@ -48,7 +49,7 @@ def _no_ffmpeg(ffmpeg: AbsentFfmpeg, snapshot: Snapshot) -> Finding:
         ),
         (
             Fix(f"install the shared libraries of FFmpeg {ffmpeg.releases[0]} to {newest}", steps),
-            Fix("if they are installed, add their folder to LD_LIBRARY_PATH"),
+            Fix(f"if they are installed, add their folder to {variable}"),
         ),
         blocks=("import",) if ffmpeg.needed_to_import else (),
         subjects=("ffmpeg",),
@@ -70,13 +71,15 @@ def _no_binary(binary: AbsentBinary, snapshot: Snapshot) -> Finding:
         fixes.append(Fix(f"use its binary for CUDA {nearest[:2]}.{nearest[2:]}", (SetVariable(_OVERRIDE, nearest),)))
     if nearest != own and (upgrade := bitsandbytes_upgrade(snapshot)):
         fixes.append(Fix("install a bitsandbytes that has a binary for this CUDA", (*unset, upgrade)))
+    system = known(snapshot.system)
+    suffix = "dll" if system and system.os == "windows" else "so"
     why = f"{_OVERRIDE}={override}" if override else f"torch's CUDA {cuda}"
     return Finding(
         "library-missing",
         "error" if known(snapshot.gpus) else "warning",
         "inspected",
         f"{package} will not work on a GPU: it has no binary for {why}",
-        (f"it will ask for libbitsandbytes_cuda{binary.wanted}.so, and has only {', '.join(binary.shipped)}",),
+        (f"it will ask for libbitsandbytes_cuda{binary.wanted}.{suffix}, and has only {', '.join(binary.shipped)}",),
         tuple(fixes) or (Fix(f"build bitsandbytes from source with CUDA {cuda}"),),
         subjects=("bitsandbytes",),
         predicts=("op:bitsandbytes",),
