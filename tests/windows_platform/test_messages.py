@@ -1,6 +1,6 @@
 import pytest
 
-from envdoctor.redaction import redact
+from envdoctor.redaction.snapshots import redact
 from support.dlls import dll
 from support.messages import findings
 from support.snapshots import judge
@@ -76,5 +76,5 @@ def test_a_report_keeps_the_names_of_public_dlls(tmp_path, monkeypatch):
     host = WindowsHost(tmp_path, monkeypatch)
     absent = ("libomp140.x86_64.dll", "VCRUNTIME140_1.dll", "cudnn64_9.dll", "nvToolsExt64_1.dll", "Zorblax.dll")
     host.install_torch("2.4.0+cpu", c10=c10(), fbgemm=dll({name: ["f"] for name in absent}))
-    said = str(judge(redact(host.snapshot())).findings).lower()
+    said = str(judge(redact(host.snapshot(), ())[0]).findings).lower()
     assert [name for name in (*absent, "fbgemm.dll", "System32") if name.lower() not in said] == ["Zorblax.dll"]
