@@ -1,4 +1,4 @@
-"""The sections of an ELF file, which the loader ignores, and the GPU code in them."""
+"""The sections of an ELF file or a DLL, and the GPU code in them."""
 
 import struct
 
@@ -14,7 +14,14 @@ _MOST_NAME_BYTES = 1024 * 1024
 def gpu_code_of(path: str) -> list[Unit]:
     """Raises `ElfError`."""
     with open_file(path) as file:
-        return [unit for name, place in _sections(file).items() for unit in units_in(name, file.read, *place)]
+        sections = _of_a_dll(path) if file.read_up_to(0, 2) == b"MZ" else _sections(file)
+        return [unit for name, place in sections.items() for unit in units_in(name, file.read, *place)]
+
+
+def _of_a_dll(path: str) -> dict[str, tuple[int, int]]:
+    from envdoctor.binaries.pe import PeFile
+
+    return {section.name: (section.offset, section.size) for section in PeFile(path).sections}
 
 
 def _sections(file: OpenFile) -> dict[str, tuple[int, int]]:

@@ -1,17 +1,8 @@
 """Looking at the machine. Checks may not import this."""
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import (
-    ExecutableStack,
-    LibraryNotFound,
-    LoaderFault,
-    MissingVersions,
-    UndefinedSymbols,
-    UnusableFile,
-)
-from envdoctor.binaries.pe import PeFile
+from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, LoaderFault
 from envdoctor.binaries.process import start
-from envdoctor.binaries.reading import ElfError, ForeignBinary
 from envdoctor.binaries.search import Files, LdCache
 from envdoctor.errors import UsageError
 from envdoctor.plugin import Probe, probe
@@ -25,10 +16,8 @@ from envdoctor.probes.devices import (
 )
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions import probe_extensions
-from envdoctor.probes.extensions.discovery import TORCH_LIBRARY
-from envdoctor.probes.extensions.linking import LinkVerdict, Provider, unlinkable, without_driver
+from envdoctor.probes.extensions.linking import without_driver
 from envdoctor.probes.host import Hindrances, Host
-from envdoctor.probes.loading.copies import Copies
 from envdoctor.probes.metadata import read_version_file
 from envdoctor.probes.packages import probe_packages
 from envdoctor.probes.packs import facts_probe, probe_nvidia, probe_torch, smoke_probe

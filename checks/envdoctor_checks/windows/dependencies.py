@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from envdoctor.sdk.probing import (
+from envdoctor.sdk.loading import (
     ElfError,
-    Examination,
     ForeignBinary,
     LibraryNotFound,
     LoaderFault,
@@ -16,6 +15,7 @@ from envdoctor.sdk.probing import (
     UndefinedSymbols,
     UnusableFile,
 )
+from envdoctor.sdk.probing import Examination
 from envdoctor.sdk.versions import release
 from envdoctor_checks.windows.names import CXX_LIBRARY, VISUAL_CPP
 from envdoctor_checks.windows.search import Search

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envdoctor.sdk.facts import LibraryCopy, LoadFault, Loading, Torch, known
-from envdoctor.sdk.probing import (
+from envdoctor.sdk.loading import (
     TORCH_LIBRARY,
     Copies,
     ElfError,
-    Examination,
     LibraryNotFound,
     LinkVerdict,
     LoaderFault,
@@ -19,9 +18,9 @@ from envdoctor.sdk.probing import (
     Provider,
     UndefinedSymbols,
     UnusableFile,
-    probe_torch,
     unlinkable,
 )
+from envdoctor.sdk.probing import Examination, probe_torch
 from envdoctor.sdk.versions import release
 from envdoctor_checks.windows.dependencies import Dlls, Load
 from envdoctor_checks.windows.names import CXX_LIBRARY, VISUAL_CPP

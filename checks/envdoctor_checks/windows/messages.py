@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Fix
+from envdoctor.sdk.checking import Context, Fix
 from envdoctor.sdk.facts import Snapshot, known
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import release
-from envdoctor_checks.messages.checks.linking import uses_torch
 from envdoctor_checks.messages.checks.reading import Reading, saw
 from envdoctor_checks.windows.cures import install_runtime, one_openmp, past_libomp140
 from envdoctor_checks.windows.names import LLVM_OPENMP
@@ -44,13 +43,12 @@ def _one_openmp(context: Context, _reading: Reading) -> Iterator[Fix]:
 
 
 def _absent_dll(context: Context, reading: Reading) -> Iterator[Fix]:
-    torch = known(context.snapshot.torch)
     if reading.library == LLVM_OPENMP:
         yield past_libomp140(context.snapshot)
     elif reading.symptom.signature.startswith(("dll-", "visual-cpp")):
         yield install_runtime(context.snapshot)
-        if uses_torch(reading) and torch and known(torch.backend):
-            yield Fix("reinstall torch", (ChangeTorch(reinstall=True),), otherwise="reinstall torch")
+        # In words, or a plan would prefer it to what only the user can do.
+        yield Fix(f"if the runtime is there, reinstall {reading.package or 'the package'}")
 
 
 REMEDIES = {"library-missing": _absent_dll, "visual-cpp-too-old": _newer_runtime, "openmp-duplicate": _one_openmp}

@@ -1,0 +1,8 @@
+"""For a pack that follows its system's loader. Checks may not import this."""
+
+from envdoctor.binaries.faults import LibraryNotFound, LoaderFault, MissingVersions, UndefinedSymbols, UnusableFile
+from envdoctor.binaries.pe import PeFile
+from envdoctor.binaries.reading import ElfError, ForeignBinary
+from envdoctor.probes.extensions.discovery import TORCH_LIBRARY
+from envdoctor.probes.extensions.linking import LinkVerdict, Provider, unlinkable
+from envdoctor.probes.loading.copies import Copies
