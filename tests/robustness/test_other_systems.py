@@ -35,7 +35,7 @@ def on(system, environment, tmp_path, *arguments):
 def test_what_does_not_apply_is_listed_as_not_checked(tmp_path, system, name):
     result = on(system, fake_environment(tmp_path, "2.13.0+cpu"), tmp_path, "check", "--require", "import")
     assert (result.json["snapshot"]["system"]["os"], result.returncode) == (name, 0)
-    assert "library-missing" in [gap["check"] for gap in result.json["not_checked"]]
+    assert ("library-missing" in [gap["check"] for gap in result.json["not_checked"]]) == (name == "macos")
 
 
 def test_windows_gets_cuda_from_the_index_since_pypi_has_none(tmp_path):

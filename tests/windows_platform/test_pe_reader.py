@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from envdoctor.binaries.pe import PeFile
 from envdoctor.binaries.reading import ElfError, ForeignBinary, Malformed
+from envdoctor.binaries.sections import gpu_code_of
 from support.dlls import ARM64, X86, dll
+from support.gpu_libraries import fatbin
 from support.pefile_oracle import assert_agrees_with_pefile
 
 NAMES = st.from_regex(r"[A-Za-z?][A-Za-z0-9_?@$]{0,60}", fullmatch=True)
@@ -60,6 +62,11 @@ def test_the_processor_and_the_linker(tmp_path):
 def test_why_a_file_is_unusable(tmp_path, data, kind, reason):
     with pytest.raises(kind, match=reason):
         read(tmp_path, data)
+
+
+def test_the_gpu_code_of_a_dll(tmp_path):
+    file = read(tmp_path, dll(sections={".nv_fatb": fatbin("sm_80 compute_90") + fatbin("sm_90a"), ".nvFatBi": b"x"}))
+    assert [[image.arch for image in unit] for unit in gpu_code_of(file.path)] == [["sm_80", "compute_90"], ["sm_90a"]]
 
 
 def test_tables_that_share_one_long_name_are_bounded(tmp_path):
