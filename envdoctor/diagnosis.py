@@ -56,6 +56,8 @@ class Doctor:
     policy: Policy = field(default_factory=Policy)
     # Whether a snapshot that comes without its request may put its paths into commands. A stored one may not.
     trusting: bool = False
+    # For a snapshot whose fixes go into a file, and not into an environment.
+    writer: "CommandWriter | None" = None
 
     def examine(self, request: Request, progress: Progress = lambda _name, _done: None) -> Snapshot:
         examination = replace(examination_of(request, self.matrix, progress), required=self.policy.require)
@@ -83,7 +85,9 @@ class Doctor:
             return self.examine(replace(request.with_variables(changes), depth="quick"))
 
         verifier = Verifier(self.matrix, self.judge, probe_again if request else None, keep)
-        if request:
+        if self.writer:
+            writer = self.writer
+        elif request:
             program = request.program
             flags = [("--import", name) for name in program.local_modules] + [
                 ("--source", path) for path in program.sources

@@ -8,7 +8,7 @@ import optparse
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal, NoReturn
@@ -17,10 +17,13 @@ from urllib.parse import unquote
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from envdoctor.frozen import frozen
+from envdoctor.model.lock import FileLine
 from envdoctor.model.versions import canonical_name
 
+PYPI = "https://pypi.org/simple"
 LARGEST_FILE = 8 << 20
 _MOST_FILES = 200
 _LONGEST_LINE = 100_000
@@ -56,13 +59,13 @@ _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no
 
 
 @frozen
-class FileLine:
-    file: str
-    # The first, where backslashes continue a line.
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+class CondaBuild:
+    channel: str
+    # None where the solver chooses.
+    backend: Literal["cpu", "cuda"] | None = None
+    cuda: str | None = None
+    # conda-forge's builds accept a later CUDA of their own major.
+    may_be_older: bool = False
 
 
 @frozen
@@ -79,6 +82,13 @@ class Entry:
     editable: bool = False
     # It limits a version, and installs nothing.
     constraint: bool = False
+    extras: tuple[str, ...] = ()
+    # Other formats can say more: the one index that it comes from, which may hold a password,
+    index: str | None = None
+    # the names of all its wheels, where it has no source archive,
+    wheels: tuple[str, ...] = ()
+    # and that it is conda's.
+    conda: CondaBuild | None = None
 
     @property
     def wheel(self) -> str | None:
@@ -137,6 +147,26 @@ def read_requirements(data: bytes, path: str | None, variables: Mapping[str, str
     return reader.found
 
 
+def read_lines(lines: Iterable[tuple[FileLine, str]]) -> Requirements:
+    """Requirements that stand inside a file of another format."""
+    reader = _Reader({})
+    for place, line in lines:
+        items = (replace(item, place=place) for item in parse_requirements(line, place.file, {}))
+        reader.take(items, (os.path.realpath(place.file),), constraint=False)
+    return reader.found
+
+
+def locked_entry(
+    place: FileLine, name: str, version: str | None, index: str | None, location: str | None, files: Iterable[str]
+) -> Entry:
+    """A package as a resolver recorded it. What is built from source may be anything, whatever its version."""
+    is_built = location is not None and _wheel_name(location) is None
+    specifier = "" if is_built or version is None else f"=={Version(version)}"
+    names = [_wheel_name(file) for file in files]
+    wheels = tuple(filter(None, names)) if all(names) else ()
+    return Entry(place, canonical_name(name), specifier, location=location, index=index, wheels=wheels)
+
+
 class _Reader:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.found = Requirements()
@@ -145,7 +175,10 @@ class _Reader:
 
     def add(self, data: bytes, path: str, ancestors: tuple[str, ...], *, constraint: bool) -> None:
         text = data.decode(json.detect_encoding(data), "replace")
-        for item in parse_requirements(text, path, self._variables):
+        self.take(parse_requirements(text, path, self._variables), ancestors, constraint=constraint)
+
+    def take(self, items: Iterable[Item], ancestors: tuple[str, ...], *, constraint: bool) -> None:
+        for item in items:
             if isinstance(item, Entry):
                 self.found.entries.append(replace(item, constraint=constraint))
             elif isinstance(item, Source):
@@ -228,9 +261,9 @@ def _parse_line(line: str, place: FileLine) -> Iterator[Item]:
     requirement, *rest = _FIRST_OPTION.split(line, maxsplit=1)
     options = _options(rest[0]) if rest else {}
     if requirement:
-        yield replace(_entry(requirement, place), hashes=tuple(options.get("hash", ())))
+        yield replace(parse_entry(requirement, place), hashes=tuple(options.get("hash", ())))
     elif "editable" in options:
-        entry = _entry(options["editable"][0], place, is_editable=True)
+        entry = parse_entry(options["editable"][0], place, is_editable=True)
         yield replace(entry, editable=True)
     elif "requirement" in options:
         yield Include(place, options["requirement"][0], constraint=False)
@@ -267,7 +300,7 @@ def _options(text: str) -> dict[str, list[str]]:
     return {name: value for name, value in vars(values).items() if value}
 
 
-def _entry(text: str, place: FileLine, *, is_editable: bool = False) -> Entry:
+def parse_entry(text: str, place: FileLine, *, is_editable: bool = False) -> Entry:
     """Raises ValueError for what pip would refuse. Whether a path exists is not asked: it may only exist in a build."""
     is_url = _URL.match(text) is not None
     # A URL may have a semicolon of its own.
@@ -281,6 +314,7 @@ def _entry(text: str, place: FileLine, *, is_editable: bool = False) -> Entry:
     else:
         parsed = Requirement(text)
         entry = Entry(place, canonical_name(parsed.name), str(parsed.specifier), marker, parsed.url)
+        entry = replace(entry, extras=tuple(sorted(parsed.extras)))
     if entry.wheel:
         name, version, _, _ = parse_wheel_filename(entry.wheel)
         if entry.name not in (None, name):

@@ -13,12 +13,13 @@ from pathlib import Path
 from benchmarks.check import imports, packages, speed
 from benchmarks.diff import diff
 from benchmarks.explain import explain
+from benchmarks.locks import locks
 from benchmarks.measuring import Bench, build_environment
 from benchmarks.scan import scan
 from benchmarks.trials import trials
 
 PINS = ["torch==2.5.1", "torchvision==0.20.1", "numpy==2.4.6", "setuptools==84.2.1", "pip"]
-SECTIONS = {section.__name__: section for section in (speed, imports, packages, explain, scan, diff, trials)}
+SECTIONS = {section.__name__: section for section in (speed, imports, packages, explain, locks, scan, diff, trials)}
 
 
 def main() -> int:

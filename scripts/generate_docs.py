@@ -84,6 +84,8 @@ def report_schema() -> Schema:
         fixes=array(record(summary=str, commands=texts)),
     )
     writer.definitions["Finding"]["properties"] |= {"targets": writer.of(texts), "nodes": writer.of(texts)}
+    # Only with --lock.
+    writer.definitions["Finding"]["properties"] |= {"file": writer.of(str), "line": writer.of(int)}
     capabilities = record(**{capability: {"$ref": "#/$defs/Verdict"} for capability in CAPABILITIES})
     not_checked = array(record(check=str, reason=str))
     report = record(

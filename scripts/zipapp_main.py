@@ -7,7 +7,7 @@ import os
 import sys
 
 ENVDOCTOR_ARCHIVE = os.path.dirname(os.path.abspath(__file__))
-BUNDLED = ("envdoctor", "envdoctor_checks", "packaging", "rich", "tomli")
+BUNDLED = ("envdoctor", "envdoctor_checks", "packaging", "rich", "tomli", "yaml")
 OLDEST = (3, 10)
 
 

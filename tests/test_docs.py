@@ -14,11 +14,15 @@ from support.environments import fake_environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# A launcher, a libtorch archive, or a real package.
-NEEDS_MORE_THAN_A_TEST_HAS = re.compile(r"srun|torchrun|--libtorch|--import diffusers|envdoctor (cluster|ops)")
+# A launcher, a libtorch archive, a real package or a package index.
+NEEDS_MORE_THAN_A_TEST_HAS = re.compile(
+    r"srun|torchrun|--libtorch|--import diffusers|envdoctor (cluster|ops|recommend -r)"
+)
 FILES = {
     "issue.txt": "RuntimeError: operator torchvision::nms does not exist\n",
     "requirements.txt": "torch==2.5.1\n",
+    "requirements.in": "torch>=2.4\n",
+    "uv.lock": (ROOT / "tests/locks/files/uv/uv.lock").read_text(),
     "target.txt": "GPU 0: NVIDIA H100 80GB HBM3\nNvidia driver version: 535.104.05\n",
     "train.py": "raise RuntimeError('CUDA out of memory.')\n",
     "src/model.py": "import torch\ntorch.ones(1).cuda()\n",
@@ -64,7 +68,9 @@ def test_a_command_in_the_docs_runs(command, desk, tmp_path):
         ["sh", "-c", prelude + command], cwd=tmp_path, env=clean_environment(), input="", capture_output=True, text=True
     )
     # With no terminal to ask on, --apply refuses.
-    assert done.returncode in (0, 1) or "--yes" in done.stderr or "--expect" in command, done.stderr
+    assert done.returncode in (0, 1) or "--yes" in done.stderr or re.search("--expect|requirements.in", command), (
+        done.stderr
+    )
     assert "Traceback" not in done.stderr
 
 

@@ -3,6 +3,7 @@
 import argparse
 
 from envdoctor.cli import options
+from envdoctor.cli.locks import add_lock_options, lock_report, wants_lock
 from envdoctor.cli.output import REPORT_FORMATS, add_output_options, emit_report
 from envdoctor.cli.progress import progress_display
 
@@ -12,12 +13,14 @@ EXAMPLES = """\
   envdoctor check --source train.py --import vllm
   envdoctor check --target-gpu "RTX 5090" --target-driver 570 --require device
   envdoctor check --target-from nvidia-smi.txt --require compile --format github
+  envdoctor check --lock uv.lock --target-gpu V100 --target-driver 535
   envdoctor check --format json -o report.json"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="also show the notes, and each test's output")
     options.add_environment_options(parser)
+    add_lock_options(parser)
     options.add_target_options(parser)
     options.add_policy_options(parser)
     add_output_options(parser, REPORT_FORMATS)
@@ -25,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     doctor = options.doctor_from(args)
+    if wants_lock(args):
+        return emit_report(args, lock_report(args, doctor, args.lock))
     request = options.request_from(args, doctor.matrix)
     with progress_display(wanted=not args.quick) as progress:
         report = options.report_from(args, doctor, doctor.examine(request, progress), request)

@@ -1,14 +1,19 @@
 """Plan one repair for all findings. Nothing is changed without --apply or --undo."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from envdoctor.cli import options
+from envdoctor.cli.locks import add_lock_options, lock_plans, wants_lock
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import progress_display
 from envdoctor.cli.trials import add_trial_options, plans_for, wants_trials
+from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.shells import Dockerfile, Posix, PowerShell
+from envdoctor.model.plan import Plan
+from envdoctor.model.report import Report
 from envdoctor.render.plan import (
     constraints_file,
     dockerfile_lines,
@@ -23,6 +28,7 @@ EXAMPLES = """\
   envdoctor fix --format sh -o fix.sh; . ./fix.sh
   envdoctor fix --trial --keep diffusers
   envdoctor fix --until "python train.py --steps 1"
+  envdoctor fix --lock uv.lock --target-gpu V100
   envdoctor fix --apply
   envdoctor fix --apply --patch triton-ptx-version
   envdoctor fix --undo"""
@@ -37,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     instead.add_argument("--undo", action="store_true", help="take back the latest --apply")
     add_trial_options(parser)
     options.add_environment_options(parser)
+    add_lock_options(parser)
     options.add_target_options(parser)
     options.add_policy_options(parser)
     add_output_options(parser, ("text", "json", "sh", "powershell", "dockerfile", "constraints"))
@@ -44,6 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     wants_trials(args)
+    if wants_lock(args):
+        return _show(args, *lock_plans(args, options.doctor_from(args)))
     if args.apply or args.undo or args.patch is not None:
         from envdoctor.cli import fix_changes
 
@@ -53,8 +62,10 @@ def run(args: argparse.Namespace) -> int:
     with progress_display(wanted=not args.quick) as progress:
         report = doctor.judge(doctor.examine(request, progress))
     report, plans = plans_for(args, doctor, request, report)
-    writer = doctor.advisor(report, request).writer
+    return _show(args, report, plans, doctor.advisor(report, request).writer)
 
+
+def _show(args: argparse.Namespace, report: Report, plans: Sequence[Plan], writer: CommandWriter) -> int:
     def commands_for(shell: Posix) -> tuple[str, ...]:
         return replace(writer, shell=shell, unattended=True).write(plans[0].steps)
 

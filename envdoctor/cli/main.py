@@ -20,6 +20,7 @@ from envdoctor.probes.limits import limit_reached
 # Each is a module of this package, imported only when it is asked for.
 COMMANDS = {
     "check": "diagnose an environment",
+    "check-locks": "gate several lock files, as a pre-commit hook does",
     "fix": "plan or make repairs",
     "recommend": "a pinned set of packages that will work",
     "explain": "diagnose pasted text or a saved report; describe a finding id",
@@ -100,7 +101,7 @@ def _run(arguments: list[str]) -> int:
     name = arguments[0] if arguments else ""
     if name not in COMMANDS:
         return _without_a_command(arguments)
-    command = importlib.import_module(f"envdoctor.cli.{name}")
+    command = importlib.import_module(f"envdoctor.cli.{name.replace('-', '_')}")
     parser = argparse.ArgumentParser(
         prog=f"envdoctor {name}",
         description=command.__doc__,
@@ -117,7 +118,7 @@ def _run(arguments: list[str]) -> int:
 def _without_a_command(arguments: list[str]) -> int:
     if arguments and not arguments[0].startswith("-"):
         raise UsageError(f"no command is named {arguments[0]!r}{did_you_mean(arguments[0], COMMANDS)}")
-    commands = "".join(f"  {name:<11}{purpose}\n" for name, purpose in COMMANDS.items())
+    commands = "".join(f"  {name:<13}{purpose}\n" for name, purpose in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="envdoctor",
         usage="envdoctor COMMAND [options]",

@@ -6,6 +6,7 @@ return emit_report(args, report_from(args, doctor, doctor.examine(request), requ
 """
 
 import argparse
+import re
 
 from envdoctor import catalogue
 from envdoctor.cli.progress import announce_wait
@@ -15,6 +16,7 @@ from envdoctor.engine.discovery import discover
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.gate import chosen_targets, gate_report
 from envdoctor.matrix import Matrix, MatrixError, load_matrix
+from envdoctor.matrix.schema import PLATFORMS
 from envdoctor.model.capability import CAPABILITIES
 from envdoctor.model.gpu import Target
 from envdoctor.model.report import Ignore, Policy, Report
@@ -79,6 +81,21 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
         "--target", metavar="NAME", action="append", default=[], help="only this target of the configuration"
     )
     add_configuration_options(parser)
+
+
+def add_destination_options(group: "argparse._ActionsContainer") -> None:
+    group.add_argument("--python-version", metavar="X.Y", type=_python, help="3.12, or 3.14t for free-threaded")
+    group.add_argument("--target-platform", metavar="P", choices=PLATFORMS, help=", ".join(PLATFORMS))
+    group.add_argument(
+        "--extra",
+        "--group",
+        "--environment",
+        dest="lock_options",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="the file's extra, dependency group or pixi environment; repeatable",
+    )
 
 
 def add_configuration_options(parser: argparse.ArgumentParser) -> None:
@@ -171,6 +188,12 @@ def report_from(args: argparse.Namespace, doctor: Doctor, snapshot: Snapshot, re
 
 def _libtorch_root(given: str) -> str:
     return str(catalogue.packs()["libtorch"].part("probe").locate(Host(), given))
+
+
+def _python(text: str) -> str:
+    if found := re.fullmatch(r"(3\.\d{1,2})(?:\.\d{1,3})?(t?)", text, re.ASCII):
+        return found[1] + found[2]
+    raise argparse.ArgumentTypeError(f"{text!r} is not a Python version such as 3.12 or 3.14t")
 
 
 def seconds(text: str) -> float:

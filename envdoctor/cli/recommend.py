@@ -10,11 +10,12 @@ from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import announce_wait
 from envdoctor.diagnosis import Request, survey
+from envdoctor.errors import UsageError
 from envdoctor.fixes.recommending import Destination, recommend
-from envdoctor.matrix.schema import PLATFORMS
 from envdoctor.probes.host import Host
 from envdoctor.render.lines import draw, width_of
 from envdoctor.render.recommendation import (
+    dockerfile_instruction,
     recommendation_document,
     recommendation_lines,
     requirements_file,
@@ -24,7 +25,8 @@ from envdoctor.render.recommendation import (
 EXAMPLES = """\
   envdoctor recommend torchvision torchaudio
   envdoctor recommend vllm --target-gpu H100 --target-driver 535 --python-version 3.12
-  envdoctor recommend 'torch<2.6' xformers --format requirements -o requirements.txt"""
+  envdoctor recommend 'torch<2.6' xformers --format requirements -o requirements.txt
+  envdoctor recommend -r requirements.in --target-gpu H100 --target-driver 580 --format dockerfile"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,26 +36,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         help=f"with any specifier and extras: torch, {', '.join(catalogue.released_packages())}",
     )
+    parser.add_argument(
+        "-r",
+        "--requirements",
+        metavar="FILE",
+        help="pin all that this requirements file or pyproject.toml needs; uv or pip asks your package index",
+    )
     parser.add_argument("--python", metavar="P", help="the interpreter, or environment folder, to install into")
     options.add_matrix_option(parser)
     options.add_target_options(parser)
     group = parser.add_argument_group("the target's software (default: as here)")
-    group.add_argument("--python-version", metavar="X.Y", type=_python, help="3.12, or 3.14t for free-threaded")
-    group.add_argument("--target-platform", metavar="P", choices=PLATFORMS, help=", ".join(PLATFORMS))
+    options.add_destination_options(group)
     group.add_argument("--target-glibc", metavar="X.Y", type=_glibc, help="2.28, as `ldd --version` gives it")
     options.add_timeout_option(parser)
-    add_output_options(parser, ("text", "requirements", "uv", "json"))
+    add_output_options(parser, ("text", "requirements", "uv", "dockerfile", "json"))
 
 
 def run(args: argparse.Namespace) -> int:
     matrix = options.matrix_from(args)
-    request = Request(
-        args.python, "quick", args.timeout, options.target_from(args, matrix), host=Host(on_slow=announce_wait)
-    )
+    host = Host(timeout=args.timeout, on_slow=announce_wait)
+    request = Request(args.python, "quick", args.timeout, options.target_from(args, matrix), host=host)
     snapshot = survey(request, matrix)
     destination = Destination(args.python_version, args.target_platform, args.target_glibc)
-    result = recommend(args.packages, snapshot, destination, matrix)
-    if result.collision and args.format in ("requirements", "uv"):
+    if args.requirements is not None:
+        from envdoctor.cli.locks import read_lock
+        from envdoctor.whole_project import recommend_project
+
+        # A `${VARIABLE}` stays as it is, so that no password gets into the result.
+        lock = read_lock(args.requirements, {})
+        result = recommend_project(lock, args.lock_options, args.packages, snapshot, destination, matrix, host)
+    elif args.lock_options:
+        raise UsageError("--extra chooses a file's entries: add -r FILE")
+    else:
+        result = recommend(args.packages, snapshot, destination, matrix)
+    if result.collision and args.format in ("requirements", "uv", "dockerfile"):
         # A file with no pins in it would install nothing, and succeed.
         draw(recommendation_lines(result, width_of(sys.stderr)), sys.stderr)
         return 1
@@ -62,15 +78,10 @@ def run(args: argparse.Namespace) -> int:
         partial(recommendation_lines, result),
         requirements=lambda: requirements_file(result),
         uv=lambda: uv_fragment(result),
+        dockerfile=lambda: dockerfile_instruction(result),
         json=lambda: recommendation_document(result),
     )
     return 1 if result.collision else 0
-
-
-def _python(text: str) -> str:
-    if found := re.fullmatch(r"(3\.\d{1,2})(?:\.\d{1,3})?(t?)", text, re.ASCII):
-        return found[1] + found[2]
-    raise argparse.ArgumentTypeError(f"{text!r} is not a Python version such as 3.12 or 3.14t")
 
 
 def _glibc(text: str) -> str:

@@ -15,6 +15,7 @@ from envdoctor.model.finding import SEVERITIES, Finding
 from envdoctor.model.fix import Fix, Run
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.imports import Imports
+from envdoctor.model.lock import BEYOND_A_LOCK, LockFacts
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.paste import Symptom
 from envdoctor.model.report import Gap, Policy, Report
@@ -31,11 +32,12 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
     checks = registry.checks_for(context.snapshot)
     crashes = list(snapshot.crashes)
     for check in checks:
+        before = len(found)
         try:
             for finding in check.rule(context) or ():
                 found.append(_validated(finding, check))
         except NotChecked as gap:
-            gaps.append(Gap(check.id, gap.reason, check.guards if gap.essential else ()))
+            gaps.append(_gap(check, gap, is_suspicious=len(found) > before))
         except (Exception, SystemExit) as error:
             crashes.append(Crash(f"check {check.id}", f"{type(error).__name__}: {error}"))
             gaps.append(Gap(check.id, "the check crashed", check.guards))
@@ -43,6 +45,8 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         gaps.append(Gap("all", "no checks were loaded", CAPABILITIES))
     ignored_ids = {ignore.id for ignore in policy.ignore}
     folded = [_with_packages(each, snapshot) for each in fold(found, snapshot.smoke, _outranks(checks))]
+    if snapshot.lock:
+        folded = [_in_the_lock(finding, snapshot.lock) for finding in folded]
     kept = [finding for finding in folded if finding.id not in ignored_ids]
     kept.sort(key=lambda finding: _importance(finding, policy, snapshot))
     return Report(
@@ -54,6 +58,19 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         not_checked=(*dict.fromkeys(gaps), *_tests_not_run(snapshot), *_not_imported(snapshot)),
         crashes=tuple(dict.fromkeys((*registry.crashes, *crashes))),
     )
+
+
+def _gap(check: Check, gap: NotChecked, *, is_suspicious: bool) -> Gap:
+    """A lock answers for what a lock can show, which is nothing of the tools that build extensions."""
+    if gap.reason.endswith(BEYOND_A_LOCK.reason) and not (is_suspicious and "compile" in check.guards):
+        return Gap(check.id, BEYOND_A_LOCK.reason, ("build",))
+    return Gap(check.id, gap.reason, check.guards if gap.essential else ())
+
+
+def _in_the_lock(finding: Finding, lock: LockFacts) -> Finding:
+    finding = replace(finding, evidence=(*finding.evidence, f"at {lock.place_of(finding.packages)}"))
+    is_excused = lock.has_sound_choice and finding.severity == "error"
+    return replace(finding, severity="warning", blocks=()) if is_excused else finding
 
 
 def _validated(finding: object, check: Check) -> Finding:

@@ -91,7 +91,7 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
             _describe(proof) + left_out + (_packages_imported(snapshot) if capability == "import" else ""),
         )
     if gap:
-        return "not-checked", None, gap.reason
+        return "not-checked", None, "the file leaves it open" if snapshot.lock and snapshot.unsettled else gap.reason
     if isinstance(snapshot.torch, Unknown):
         return "not-checked", None, snapshot.torch.reason
     if snapshot.origin == "pasted":

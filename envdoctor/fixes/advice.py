@@ -89,6 +89,8 @@ class Advisor:
         change = self.writer.project_change(merged.steps)
         if change and not change.has_commands:
             summary += f" ({change.sync_warning})"
+        if edits := self.writer.edits(merged.steps):
+            summary += f" ({'; '.join(edits)})"
         return Fix(summary, merged.steps, self.writer.write(merged.steps))
 
     def _plan(self, solution: Solution) -> Plan:
@@ -120,6 +122,7 @@ class Advisor:
             cost=describe_cost(steps, moves_torch),
             notes=(*self._notes(steps, changes_packages), *notes),
             pyproject=pyproject_lines(change) if change and change.project.manager == "uv" else None,
+            edits=self.writer.edits(steps),
             lasts=change is None or change.has_commands,
         )
 

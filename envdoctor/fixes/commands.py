@@ -86,6 +86,10 @@ class CommandWriter:
         before = [step for step in steps[:turn] if not change.replaces(step)]
         return (*self._directly(before), *self.manager_commands(change), *self._directly(steps[turn:]))
 
+    def edits(self, steps: Sequence[Step]) -> tuple[str, ...]:
+        """What no command does."""
+        return ()
+
     def manager_commands(self, change: ProjectChange) -> tuple[str, ...]:
         return tuple(map(self._action, manager_actions(change))) if change.has_commands else ()
 

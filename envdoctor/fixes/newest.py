@@ -66,7 +66,7 @@ class NewestSet:
     collision: str | None = None
 
 
-def newest_set(requested: Sequence[Requested], machine: Machine, matrix: Matrix) -> NewestSet:
+def newest_set(requested: Sequence[Requested], machine: Machine, matrix: Matrix, only_pypi: bool = False) -> NewestSet:
     """A working torch.compile counts most, then the newest of an application, then the newest torch."""
     pins = [Pin(wanted.name, wanted.specifier, "the command") for wanted in requested if wanted.specifier]
     solver = Solver(
@@ -75,6 +75,9 @@ def newest_set(requested: Sequence[Requested], machine: Machine, matrix: Matrix)
     if collision := driver_objection(machine, matrix) or _never_released(requested, solver):
         return NewestSet(collision=collision)
     outcomes = {build: solver.broken_pin(build) or solver.attempt(build) for build in solver.candidates()}
+    if only_pypi:
+        elsewhere = (build for build, each in outcomes.items() if isinstance(each, Selection) and not build.on_pypi)
+        outcomes |= dict.fromkeys(elsewhere, "is not on PyPI, and its own index did not serve")
     working = [outcome for outcome in outcomes.values() if isinstance(outcome, Selection)]
     if not working:
         return _collision(requested, solver, outcomes)

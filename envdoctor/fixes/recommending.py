@@ -31,6 +31,9 @@ class Destination:
     python: str | None = None
     platform: str | None = None
     glibc: str | None = None
+    # The set is the whole environment, so what is installed now does not join it.
+    is_empty: bool = False
+    only_pypi: bool = False
 
 
 def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destination, matrix: Matrix) -> Recommendation:
@@ -38,14 +41,14 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
     requested = parse_requested([*packages, *map(_with_chip_extras, machine.chip_packages)], machine.platform)
     if machine.backend == "cpu" and not machine.platform.startswith("macos") and any(map(_needs_cuda, requested)):
         machine = replace(machine, backend="cuda")
-    here = machine_of(snapshot)
-    if (machine.python, machine.platform) != (here.python, here.platform):
-        snapshot = _elsewhere(snapshot, machine, same_system=machine.platform == here.platform)
+    snapshot = elsewhere(snapshot, machine.python, machine.platform)
+    if destination.is_empty:
+        snapshot = replace(snapshot, packages=Packages(), torch=None)
     gpus = machine.gpus + machine.chips
     result = Recommendation(machine.python, machine.platform, machine.glibc, gpus, machine.driver)
     if machine.musl:
         return replace(result, collision="torch's wheels need glibc, and this Python is built for musl")
-    alone = newest_set(requested, machine, matrix)
+    alone = newest_set(requested, machine, matrix, destination.only_pypi)
     if alone.selection is None:
         notes = (*_chip_notes(machine), *ask_vendors(machine, "last_resorts", matrix))
         return replace(result, passed_over=alone.passed_over, collision=alone.collision, notes=notes)
@@ -127,12 +130,14 @@ def _needs_cuda(wanted: Requested) -> bool:
     return released_packages()[wanted.name].backends == ("cuda",)
 
 
-def _elsewhere(snapshot: Snapshot, machine: Machine, same_system: bool) -> Snapshot:
-    """An environment that is yet to be made: nothing that is installed here bears on it."""
-    program = "python" if machine.platform.startswith("windows") else f"python{machine.python or ''}"
-    python = Interpreter(machine.python or "", program, modules={"pip": ""})
-    empty = Snapshot(target=snapshot.target, python=python, torch=None)
-    return replace(empty, system=snapshot.system, pci=snapshot.pci) if same_system else empty
+def elsewhere(snapshot: Snapshot, python: str | None, platform: str) -> Snapshot:
+    """For another Python or platform the environment is yet to be made, and nothing installed here bears on it."""
+    here = machine_of(snapshot)
+    if (python, platform) == (here.python, here.platform):
+        return snapshot
+    program = "python" if platform.startswith("windows") else f"python{python or ''}"
+    empty = Snapshot(target=snapshot.target, python=Interpreter(python or "", program, modules={"pip": ""}), torch=None)
+    return replace(empty, system=snapshot.system, pci=snapshot.pci) if platform == here.platform else empty
 
 
 def _pinned(selection: Selection, requested: Sequence[Requested]) -> Iterator[Pinned]:

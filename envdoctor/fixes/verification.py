@@ -66,7 +66,7 @@ def project(snapshot: Snapshot, steps: Sequence[Step], matrix: Matrix, build: To
         imports=_NOT_INSTALLED_YET,
         smoke=(),
         symptoms=(),
-        paste=snapshot.paste and replace(snapshot.paste, failures=(), installs=()),
+        paste=snapshot.paste and replace(snapshot.paste, failures=(), installs=(), lock=None),
     )
 
 

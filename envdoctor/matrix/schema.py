@@ -206,6 +206,7 @@ def _shared_specs() -> dict[str, TableSpec]:
             {
                 "arch": TextField("|".join(vendor.archs for vendor in catalogue.vendors().values()), "sm_90"),
                 "datacenter": bool,
+                "platform": TextField("|".join(PLATFORMS), "linux-aarch64"),
                 "alias": _GPU_NAME,
             },
             required=("arch",),

@@ -9,6 +9,7 @@ from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Identifier
 from envdoctor.model.imports import ImportFailure
 from envdoctor.model.installs import InstallFailure
+from envdoctor.model.lock import LockFacts
 
 # failure: something failed because of the environment. follow-on: so did this, but any other failure says more.
 # risk: a warning that matters. harmless: a warning that healthy runs print. unrelated: a failure of the program itself.
@@ -79,6 +80,8 @@ class Paste:
     # The error that the text ends with: `slip` if it is known to be the program's own, and `failure` otherwise.
     slip: str = ""
     failure: str = ""
+    # Set by `--lock`.
+    lock: LockFacts | None = None
 
     @property
     def packages(self) -> tuple[str, ...]:

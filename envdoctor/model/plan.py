@@ -34,6 +34,8 @@ class Plan:
     pyproject: str | None = None
     # False when the commands leave a project's file as it is, and a person has to edit that.
     lasts: bool = True
+    # For a lock or requirements file that no command changes: what a person has to write, and where.
+    edits: tuple[str, ...] = ()
 
 
 @dataclass

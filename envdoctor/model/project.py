@@ -54,6 +54,8 @@ class Project:
     environment: str = "default"
     new_section: tuple[str, ...] = ()
     cuda: str | None = None
+    # Its lock file is to change, and nothing is to be installed.
+    locks_only: bool = False
 
     def declared(self, name: str) -> list[Dependency]:
         return [dependency for dependency in self.dependencies if dependency.name == name]

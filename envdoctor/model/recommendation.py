@@ -38,3 +38,6 @@ class Recommendation:
     passed_over: tuple[PassedOver, ...] = ()
     # Why nothing works.
     collision: str | None = None
+    # For a whole project: the tool that resolved it, and the index options of its file.
+    resolver: str | None = None
+    sources: tuple[str, ...] = ()

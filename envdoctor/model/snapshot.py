@@ -13,6 +13,7 @@ from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.imports import Imports
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
+from envdoctor.model.lock import LockFacts
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.paste import PATHS, Paste, Symptom
 from envdoctor.model.python import Distribution, Interpreter, Packages, Unreadable
@@ -179,6 +180,10 @@ class Snapshot:
     def unsettled(self) -> tuple[str, ...]:
         """Why the input was understood only in part."""
         return self.paste.unsettled if self.paste else ()
+
+    @property
+    def lock(self) -> LockFacts | None:
+        return self.paste.lock if self.paste else None
 
     @property
     def ran(self) -> tuple[SmokeResult, ...]:

@@ -30,6 +30,7 @@ VENDOR_TRITONS = tuple(name for names in BACKENDS.values() for name in names.tri
 # For larger patterns. It has no capturing group, and admits nothing that a shell would act on.
 VARIANT = r"(?:cpu|xpu|cu[0-9]{2,3}|rocm[0-9]{1,9}(?:\.[0-9]{1,9}){0,3})"
 _VARIANT = re.compile(VARIANT)
+_ONE_BUILD = re.compile(rf"\b{VARIANT}(/simple|/torch_stable\.html)?/?$")
 _OFFICIAL = re.compile(rf"[0-9.]+(\.post[0-9]+)?(\+{VARIANT})?")
 
 
@@ -58,6 +59,11 @@ def release_of_variant(name: str | None, backend: Backend) -> str | None:
     """`cu126` is 12.6 of CUDA, and no release of anything else."""
     variant = parse_variant(name)
     return variant.release if variant and variant.backend == backend else None
+
+
+def names_a_build(index_url: str) -> bool:
+    """Such an index has its own torch, which meets a pin that was meant for PyPI's."""
+    return _ONE_BUILD.search(index_url) is not None
 
 
 def is_official(version: str) -> bool:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from envdoctor.errors import UsageError
+from envdoctor.locks.lock import lock_of_requirements
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import Json
 from envdoctor.model.gpu import Target
@@ -19,7 +20,7 @@ from envdoctor.pasted.excerpt import Excerpt, excerpt_of
 from envdoctor.pasted.installers import KEYWORDS as INSTALLERS_WORDS
 from envdoctor.pasted.joining import in_the_snapshot, joined, on_this_machine, with_unmet
 from envdoctor.pasted.outcomes import with_outcomes
-from envdoctor.pasted.pins import notes_of
+from envdoctor.pasted.pins import notes_of, reading_of
 from envdoctor.pasted.prose import assemble, read_prose
 from envdoctor.pasted.reports import text_beside_reports
 from envdoctor.pasted.sorting import Likeness, is_more_than_pins, likeness_of, pasted_requirements
@@ -50,7 +51,8 @@ def read_source(source: str, matrix: Matrix, targets: Targets = tuple) -> ReadIn
 
 def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targets: Targets = tuple) -> ReadInput:
     def as_requirements(data: bytes, path: str | None) -> ReadInput:
-        return ReadInput(assemble(notes_of(read_requirements(data, path, os.environ), targets(), matrix), matrix))
+        lock = lock_of_requirements(read_requirements(data, path, os.environ), path or "-")
+        return ReadInput(assemble(notes_of(reading_of(lock, targets(), matrix), matrix), matrix))
 
     head, is_whole = _head_of(chunks)
     is_named = path is not None and has_usual_name(path)

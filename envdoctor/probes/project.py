@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from envdoctor.model.fact import known
+from envdoctor.model.lock import CONDA_PLATFORMS
 from envdoctor.model.project import Dependency, Project, ProjectIndex
 from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
@@ -19,13 +20,6 @@ from envdoctor.toml import parse_toml
 _Table = Mapping[str, Any]
 _CONDA_RECORD = re.compile(r"(.+)-([^-]+)-([^-]+)\.json")
 _LOCKED = re.compile(r'^\[\[package\]\]\r?\nname = "(.+)"\r?\nversion = "(.+)"', re.MULTILINE)
-_PIXI_PLATFORMS = {
-    "linux-x86_64": "linux-64",
-    "linux-aarch64": "linux-aarch64",
-    "windows-x86_64": "win-64",
-    "macos-arm64": "osx-arm64",
-    "macos-x86_64": "osx-64",
-}
 
 
 def conda_records(host: Host, python: Interpreter) -> dict[str, tuple[str, str]]:
@@ -50,10 +44,15 @@ def find_project(host: Host, snapshot: Snapshot) -> Project | None:
         project = Project("poetry", os.path.join(folder, "pyproject.toml"), can_add=False)
     else:
         return None
+    return read_project(host, project, platform)
+
+
+def read_project(host: Host, project: Project, platform: str) -> Project:
+    """What its manifest says. If that cannot be read, the project as it was given."""
     try:
         document = parse_toml(host.read_text(project.manifest) or "")
         if project.manager == "pixi":
-            return _pixi(host, project, document, _PIXI_PLATFORMS.get(platform, platform))
+            return _pixi(host, project, document, CONDA_PLATFORMS.get(platform, platform))
         return (_uv if project.manager == "uv" else _poetry)(host, project.manifest, document)
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         return project
@@ -102,7 +101,7 @@ def _requirements(lines: list[Any], section: tuple[str, ...] = (), fixed: bool =
         yield Dependency(canonical_name(each.name), section, str(each.specifier), extras, needs_editing=needs_editing)
 
 
-def standard_dependencies(document: _Table) -> Iterator[Dependency]:
+def _standard_dependencies(document: _Table) -> Iterator[Dependency]:
     """Those of a pyproject.toml's `[project]` and `[dependency-groups]`."""
     project = document.get("project", {})
     yield from _requirements(project.get("dependencies", []))
@@ -114,7 +113,7 @@ def standard_dependencies(document: _Table) -> Iterator[Dependency]:
 
 def _uv(host: Host, manifest: str, document: _Table) -> Project:
     settings = document.get("tool", {}).get("uv", {})
-    dependencies = [*standard_dependencies(document), *_requirements(settings.get("dev-dependencies", []), ("--dev",))]
+    dependencies = [*_standard_dependencies(document), *_requirements(settings.get("dev-dependencies", []), ("--dev",))]
     for key in ("constraint-dependencies", "override-dependencies"):
         dependencies += _requirements(settings.get(key, []), fixed=True)
     indexes = [
@@ -140,7 +139,7 @@ def _poetry(host: Host, manifest: str, document: _Table) -> Project:
     tables[("--group", "dev")] = settings.get("dev-dependencies", {})
     for group, table in settings.get("group", {}).items():
         tables["--group", group] = {**tables.get(("--group", group), {}), **table.get("dependencies", {})}
-    dependencies = list(standard_dependencies(document))
+    dependencies = list(_standard_dependencies(document))
     standard = {dependency.name for dependency in dependencies}
     sources = {}
     for section, table in tables.items():

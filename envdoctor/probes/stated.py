@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envdoctor.model.versions import canonical_name
+from envdoctor.errors import UsageError
 from envdoctor.probes.host import Host
 
 
@@ -29,30 +29,14 @@ def stated_requirements(host: Host) -> list[Stated]:
 def _in_pyproject(host: Host, path: str) -> Iterator[Stated]:
     if not (text := host.read_text(path)):
         return
-    from envdoctor.probes.project import standard_dependencies
-    from envdoctor.toml import parse_toml
+    from envdoctor.locks import pyproject
+    from envdoctor.locks.documents import TomlFile
+    from envdoctor.locks.lock import PYTHON
 
-    with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
-        document = parse_toml(text)
-        yield from (Stated(each.name, each.specifier, path) for each in standard_dependencies(document))
-        for name, wanted in document.get("tool", {}).get("poetry", {}).get("dependencies", {}).items():
-            written = wanted.get("version", "") if isinstance(wanted, dict) else wanted
-            yield Stated(canonical_name(name), _from_poetry(written) if isinstance(written, str) else "", path)
-
-
-def _from_poetry(constraint: str) -> str:
-    """https://python-poetry.org/docs/dependency-specification/#version-constraints. Alternatives give no limit."""
-    written = constraint.replace(" ", "")
-    if written in ("", "*") or "|" in written:
-        return ""
-    if written[0].isdigit():
-        return f"=={written}"
-    if written[0] not in "^~" or written.startswith("~="):
-        return written
-    numbers = written[1:].split(".")
-    first_not_zero = next((at for at, number in enumerate(numbers) if number != "0"), len(numbers) - 1)
-    fixed = numbers[: first_not_zero + 1] if written[0] == "^" else numbers[:2]
-    return f">={written[1:]},=={'.'.join(fixed)}.*"
+    with contextlib.suppress(UsageError, ValueError, TypeError, AttributeError, LookupError, RecursionError):
+        for entry in pyproject.read(TomlFile(path, text)).entries:
+            if entry.name and entry.name != PYTHON:
+                yield Stated(entry.name, entry.specifier, path, not entry.constraint)
 
 
 def _in_requirements(host: Host, path: str) -> Iterator[Stated]:

@@ -24,13 +24,19 @@ def annotations(report: Report) -> str:
 
 
 def _annotations(report: Report) -> Iterator[str]:
+    def place(packages: tuple[str, ...] = ()) -> dict[str, str]:
+        found = report.snapshot.lock and report.snapshot.lock.place_of(packages)
+        return {"file": found.file, "line": str(found.line)} if found else {}
+
     for finding in report.findings:
         if finding.severity != "info":
-            yield annotation(finding.severity, finding.id, list(finding_lines(finding, WIDEST)))
+            yield annotation(
+                finding.severity, finding.id, list(finding_lines(finding, WIDEST)), **place(finding.packages)
+            )
     for crash in report.crashes:
         yield annotation("error", "envdoctor itself failed", [[Span(f"{crash.part}: {crash.reason}")]])
     if report.incomplete:
-        yield annotation("error", "incomplete", [[Span(tally(report))]])
+        yield annotation("error", "incomplete", [[Span(tally(report))]], **place())
     for text in unused_ignores_of(report):
         yield annotation("info", "unused ignore", [[Span(text)]])
 

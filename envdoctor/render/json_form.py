@@ -55,6 +55,9 @@ def finding_document(finding: Finding) -> dict[str, Json]:
 def gate_document(report: Report) -> dict[str, Json]:
     """With its configuration file, and each target's own result."""
     document = report_document(report)
+    if lock := report.snapshot.lock:
+        for finding in document["findings"]:
+            finding |= encode(lock.place_of(finding["packages"]))
     if isinstance(report, GateReport) and report.configuration:
         document["configuration"] = report.configuration
     if isinstance(report, GateReport) and report.by_target:

@@ -16,7 +16,7 @@ def plan_lines(report: Report, plans: Sequence[Plan], width: int) -> Iterator[Li
     """`plans` holds the best one, then its alternatives."""
     best, *alternatives = plans
     for label, text in headline_facts(report.snapshot):
-        if label in ("python", "stack", "target"):
+        if label in ("lock", "python", "stack", "target"):
             yield from wrapped([Span(f"{label:<8}", "dim")], text, width)
     yield []
     if best.steps:
@@ -42,6 +42,7 @@ def _one_plan(label: str, plan: Plan, width: int) -> Iterator[Line]:
     if plan.trial:
         yield from wrapped([Span("  ")], f"{plan.basis}: {plan.trial}", width, "dim", hang=4)
     yield []
+    yield from ([Span("    "), Span(edit, "cyan")] for edit in plan.edits)
     yield from command_lines(plan.commands)
     if plan.pyproject and not plan.lasts:
         yield []
@@ -58,6 +59,7 @@ def _plan_document(plan: Plan) -> dict[str, Json]:
     return {
         "repairs": [{"id": repair.finding.id, "summary": repair.summary} for repair in plan.repairs],
         "commands": list(plan.commands),
+        "edits": list(plan.edits),
         "cost": plan.cost,
         "basis": plan.basis,
         "pyproject": plan.pyproject,
@@ -97,7 +99,7 @@ def _script(plan: Plan, heading: str, body: str) -> str:
     before = [heading, *(f"{repair.finding.id}: {repair.summary}" for repair in plan.repairs)]
     if not plan.steps:
         before.append("Nothing to change.")
-    after = list(plan.notes)
+    after = [*plan.edits, *plan.notes]
     if plan.pyproject and not plan.lasts:
         after += ["In pyproject.toml:", *plan.pyproject.splitlines()]
     for finding in plan.left:

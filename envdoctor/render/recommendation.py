@@ -1,10 +1,13 @@
-"""A recommendation as text, as JSON, as a requirements file and as part of a pyproject.toml."""
+"""A recommendation as text, as JSON, as a requirements file, and as part of a pyproject.toml or a Dockerfile."""
 
+import json
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
+from envdoctor.catalogue import released_packages
 from envdoctor.model.fact import Json
-from envdoctor.model.recommendation import Recommendation
+from envdoctor.model.recommendation import Pinned, Recommendation
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.model.versions import public
 from envdoctor.render.lines import Line, Span, command_lines, printable, wrapped
@@ -18,8 +21,7 @@ def recommendation_lines(result: Recommendation, width: int) -> Iterator[Line]:
     if result.collision:
         yield from wrapped([Span("nothing works: ", "bold red")], result.collision, width, hang=2)
     else:
-        versions = ", ".join(f"{each.name} {each.version}" for each in result.packages)
-        yield from wrapped([Span(f"{result.variant}: ", "bold green")], versions, width, "bold")
+        yield from wrapped([Span(f"{result.variant}: ", "bold green")], _versions(result), width, "bold")
         yield []
         yield from command_lines(result.commands)
     if result.notes:
@@ -30,6 +32,13 @@ def recommendation_lines(result: Recommendation, width: int) -> Iterator[Line]:
         yield from ([], [Span("passed over:", "bold")])
     for group in result.passed_over:
         yield from wrapped([Span("  ")], f"torch {_builds(group.builds)}: {group.reason}", width, hang=4)
+
+
+def _versions(result: Recommendation) -> str:
+    shown = [each for each in result.packages if not result.resolver or each.name in ("torch", *released_packages())]
+    versions = ", ".join(f"{each.name} {each.version}" for each in shown)
+    more = len(result.packages) - len(shown)
+    return f"{versions}, and {more} more that {result.resolver} resolved" if more else versions
 
 
 def _machine(result: Recommendation) -> str:
@@ -80,8 +89,23 @@ def requirements_file(result: Recommendation) -> str:
             lines.append(f"# pip may take PyPI's {', '.join(untagged)}: the commands of `recommend` rule that out.")
     if not indexes and result.variant != "cpu":
         lines.append("# An installed build of another variant (+cpu) satisfies these pins: uninstall it first.")
+    lines += result.sources
     lines += [f"{'--index-url' if untagged and one_source else '--extra-index-url'} {index}" for index in indexes]
     return "\n".join([*lines, *(each.requirement for each in result.packages)]) + "\n"
+
+
+def dockerfile_instruction(result: Recommendation) -> str:
+    """The same as the requirements file, as one instruction."""
+    lines = [line for line in requirements_file(result).splitlines() if not line.startswith("#")]
+    words = (" ".join(map(_quoted, line.split(" ", 1))) if line.startswith("--") else _quoted(line) for line in lines)
+    instruction = " \\\n    ".join(["RUN python -m pip install --no-cache-dir", *words])
+    return "\n".join([*_heading(result), instruction]) + "\n"
+
+
+def _quoted(word: str) -> str:
+    """A `${VARIABLE}` is left for the shell to fill in."""
+    pieces = re.split(r"(\$\{[A-Z0-9_]+\})", word)
+    return "".join(f'"{piece}"' if at % 2 else shlex.quote(piece) for at, piece in enumerate(pieces) if piece)
 
 
 def uv_fragment(result: Recommendation) -> str:
@@ -89,9 +113,12 @@ def uv_fragment(result: Recommendation) -> str:
     names = {url: f"pytorch-{result.variant}" if url == torch_index else _host(url) for url in _indexes(result)}
     lines = [*_heading(result), "[project]"]
     lines += [f'requires-python = "=={result.python.rstrip("t")}.*"'] if result.python else []
-    lines += ["dependencies = [", *(f'    "{public(each.requirement)}",' for each in result.packages), "]"]
-    if set(names) - {torch_index}:
-        lines += ["", "[tool.uv]", 'index-strategy = "unsafe-best-match"']
+    lines += ["dependencies = [", *(f"    {json.dumps(_untagged(each))}," for each in result.packages), "]"]
+    settings = list(_uv_settings(result.sources))
+    if set(names) - {torch_index} or any(line.startswith("--extra-index-url") for line in result.sources):
+        settings.append('index-strategy = "unsafe-best-match"')
+    if settings:
+        lines += ["", "[tool.uv]", *settings]
     if names:
         lines += ["", "[tool.uv.sources]"]
         lines += [
@@ -103,6 +130,20 @@ def uv_fragment(result: Recommendation) -> str:
         if url == torch_index and "rocm" not in name:
             lines.append("explicit = true")
     return "\n".join(lines) + "\n"
+
+
+def _untagged(package: Pinned) -> str:
+    """Its index decides the build."""
+    return public(package.requirement) if package.index_url else package.requirement
+
+
+def _uv_settings(sources: Sequence[str]) -> Iterator[str]:
+    """uv's settings bear the names of pip's options."""
+    values: dict[str, list[str]] = {}
+    for option, _, url in (line.removeprefix("--").partition(" ") for line in sources):
+        values.setdefault(option, []).append(url)
+    for option, urls in values.items():
+        yield f"{option} = {json.dumps({'index-url': urls[-1], 'no-index': True}.get(option, urls))}"
 
 
 def _indexes(result: Recommendation) -> list[str]:

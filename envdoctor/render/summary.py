@@ -33,6 +33,7 @@ def headline_facts(snapshot: Snapshot) -> list[tuple[str, str]]:
     if snapshot.torch is None:
         stack.append("no torch")
     lines = {
+        "lock": f"{snapshot.lock.path}, for {snapshot.lock.scope}" if snapshot.lock else "",
         "python": _interpreter(python),
         "stack": ", ".join(stack),
         **dict(each.headline for each in snapshot.runtimes if isinstance(each, Runtime) and each.headline),

@@ -46,7 +46,8 @@ def shown_findings(report: Report, verbose: bool) -> list[Finding]:
 
 def remarks_on(report: Report, verbose: bool) -> list[str]:
     """What the report leaves out, and how to get it."""
-    remarks = (_limits_of(report), masking_of(report.snapshot), "" if verbose else counted_notes(report))
+    of_the_lock = report.snapshot.lock.remarks if report.snapshot.lock else ()
+    remarks = (*of_the_lock, _limits_of(report), masking_of(report.snapshot), "" if verbose else counted_notes(report))
     return list(filter(None, remarks))
 
 

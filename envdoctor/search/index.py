@@ -65,9 +65,9 @@ class Index:
 
     def resolve(self, requirements: Sequence[str], constraints: Iterable[str]) -> dict[str, str] | None:
         """What the installer would add or replace to meet them. None if it cannot."""
-        arguments = ["install", "--dry-run", "-c", self._file("constraints.txt", constraints), *requirements]
+        arguments = ["install", "--dry-run", "-c", self.file("constraints.txt", constraints), *requirements]
         report = os.path.join(self.folder, "report.json")
-        done = self._ask(arguments if self.installer.uses_uv else [*arguments, "--report", report])
+        done = self.ask(arguments if self.installer.uses_uv else [*arguments, "--report", report])
         if done.failure:
             return None
         if self.installer.uses_uv:
@@ -79,7 +79,7 @@ class Index:
     def unpack(self, name: str, version: str) -> str | None:
         """The folder that holds this one release's files."""
         target = os.path.join(self.folder, f"{name}-{version}")
-        return None if self._ask(["install", "--no-deps", "--target", target, f"{name}=={version}"]).failure else target
+        return None if self.ask(["install", "--no-deps", "--target", target, f"{name}=={version}"]).failure else target
 
     def run(self, command: Sequence[str]) -> Completed:
         """One of the installer's commands."""
@@ -96,21 +96,21 @@ class Index:
         return done
 
     def _compile(self, requirement: str, options: list[str]) -> str:
-        file = self._file("requirements.in", [requirement])
+        file = self.file("requirements.in", [requirement])
         return self._remembered(["compile", "--no-deps", "--no-header", *options, file], requirement)
 
     def _remembered(self, arguments: list[str], *also_by: str) -> str:
         if (key := (*arguments, *also_by)) not in self._answers:
-            self._answers[key] = self._ask(arguments).stdout
+            self._answers[key] = self.ask(arguments).stdout
         return self._answers[key]
 
-    def _ask(self, arguments: list[str]) -> Completed:
+    def ask(self, arguments: list[str]) -> Completed:
         python = self.installer.executable
         if self.installer.uses_uv:
             return self.run(["uv", "pip", arguments[0], "--python", python, *arguments[1:]])
         return self.run([python, "-m", "pip", *arguments, "--retries", "1"])
 
-    def _file(self, name: str, lines: Iterable[str]) -> str:
+    def file(self, name: str, lines: Iterable[str]) -> str:
         with open(path := os.path.join(self.folder, name), "w", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
         return path

@@ -75,7 +75,7 @@ def test_uvx(built, tmp_path):
 
 def test_the_lowest_dependencies_on_the_oldest_python_beside_an_old_pynvml(built, tmp_path):
     floors = ["nvidia-ml-py==11.450.51", "packaging==22.0", "psutil==5.9.0", "rich==12.0.0", "tomli==1.1.0"]
-    command = installed(tmp_path, "3.10", built["whl"], *floors, "pynvml==11.4.1")
+    command = installed(tmp_path, "3.10", built["whl"], *floors, "pyyaml==5.1", "pynvml==11.4.1")
     assert_works([command, "check", "--python", tmp_path / "patient/venv"], tmp_path)
     assert "\x1b[" in run(command, "checks", env={"FORCE_COLOR": "1"})
 

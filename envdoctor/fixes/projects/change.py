@@ -11,9 +11,7 @@ from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
 from envdoctor.model.fix import Install, InstallWithConda, Step, Uninstall
 from envdoctor.model.project import Project, ProjectIndex
-from envdoctor.model.variants import VARIANT
 
-_ONE_BUILD = re.compile(rf"\b{VARIANT}(/simple|/torch_stable\.html)?/?$")
 _SYNC = {"uv": "uv sync", "poetry": "poetry sync", "pixi": "pixi install"}
 
 
@@ -138,11 +136,6 @@ class ProjectChange:
             label += "-2"
         # ROCm's and Intel's builds need a Triton that only their index has, and a maker's index has dependencies.
         return ProjectIndex(label, url, explicit=label.startswith(("pytorch-cpu", "pytorch-cu")))
-
-
-def serves_one_build(index: ProjectIndex) -> bool:
-    """Such an index has its own torch, which meets a pin that was meant for PyPI's."""
-    return _ONE_BUILD.search(index.url) is not None
 
 
 def grouped(wheels: Sequence[Wheel]) -> list[list[Wheel]]:

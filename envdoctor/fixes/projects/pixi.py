@@ -37,6 +37,9 @@ def actions(change: ProjectChange) -> Iterator[Action]:
             yield ["pixi", "add", *edit, *section, "--pypi", wheel.requirement]
     # Last, since pixi cannot read a file in which a feature has lost its only package.
     yield from (_removal(place, edit) for place in _unwanted(change))
+    if project.locks_only:
+        yield ["pixi", "lock", *manifest]
+        return
     override = None if change.conda.sees_driver else cuda or project.cuda
     yield with_cuda_override(["pixi", "install", *manifest, "--environment", project.environment], override)
 

@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterator
 
 from envdoctor.fixes.installers import Command
-from envdoctor.fixes.projects.change import ProjectChange, grouped, serves_one_build
+from envdoctor.fixes.projects.change import ProjectChange, grouped
+from envdoctor.model.variants import names_a_build
 
 
 def actions(change: ProjectChange) -> Iterator[Command]:
     project, groups = change.project, grouped(change.wheels)
     poetry = ["poetry", "--directory", os.path.dirname(project.manifest)]
+    only_lock = ["--lock"] if project.locks_only else []
     # Every `add` resolves, and would stumble over the old versions of those that are still to come.
     for name in (*change.removed, *(wheel.name for group in groups[1:] for wheel in group)):
         for place in project.declared(name):
@@ -22,12 +24,12 @@ def actions(change: ProjectChange) -> Iterator[Command]:
                 priority = "explicit" if index.explicit else "supplemental"
                 yield [*poetry, "source", "add", f"--priority={priority}", index.name, index.url]
             source = ["--source", index.name]
-        elif any(map(serves_one_build, project.indexes)):
+        elif any(names_a_build(each.url) for each in project.indexes):
             # Unless a source is named, a package keeps its old one.
             asked = [each for each in project.indexes if not each.explicit]
-            general = [each.name for each in asked if not serves_one_build(each)]
+            general = [each.name for each in asked if not names_a_build(each.url)]
             # Poetry leaves PyPI out once the project has a primary source.
             if asked and not general:
                 yield [*poetry, "source", "add", "PyPI"]
             source = ["--source", general[0] if general else "PyPI"]
-        yield [*poetry, "add", *group[0].section, *source, *(wheel.requirement for wheel in group)]
+        yield [*poetry, "add", *only_lock, *group[0].section, *source, *(wheel.requirement for wheel in group)]

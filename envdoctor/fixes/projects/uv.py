@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envdoctor.catalogue import own_index
-from envdoctor.fixes.projects.change import Action, Append, ProjectChange, Wheel, grouped, serves_one_build
+from envdoctor.fixes.projects.change import Action, Append, ProjectChange, Wheel, grouped
 from envdoctor.model.project import ProjectIndex
+from envdoctor.model.variants import names_a_build
 from envdoctor.model.versions import public
 
 _PYPI = ProjectIndex("pypi", "https://pypi.org/simple", explicit=True)
@@ -24,10 +25,11 @@ def actions(change: ProjectChange) -> Iterator[Action]:
         if index.explicit:
             yield Append(project.manifest, _table(index))
     groups = grouped(wheels)
+    last = ["--no-sync"] if project.locks_only else []
     for group in groups:
         own = group[0].index
         source = ["--index", f"{own.name}={own.url}"] if own else []
-        not_yet = [] if group is groups[-1] else ["--frozen"]
+        not_yet = last if group is groups[-1] else ["--frozen"]
         yield ["uv", "add", *folder, *not_yet, *group[0].section, *(wheel.requirement for wheel in group), *source]
     if not groups:
         yield ["uv", "lock", *folder]
@@ -54,9 +56,9 @@ def pyproject_lines(change: ProjectChange) -> str:
 def _with_indexes(change: ProjectChange) -> list[Wheel]:
     """PyPI, or what stands in for it, has to be named where an index of another build would be asked first."""
     indexes = change.project.indexes
-    if not any(serves_one_build(index) and not index.explicit for index in indexes):
+    if not any(names_a_build(index.url) and not index.explicit for index in indexes):
         return change.wheels
-    general = (index for index in indexes if index.name and not serves_one_build(index))
+    general = (index for index in indexes if index.name and not names_a_build(index.url))
     pypi = next((index for index in general if index.default or index.name == _PYPI.name), _PYPI)
     return [wheel if wheel.index else replace(wheel, index=pypi) for wheel in change.wheels]
 

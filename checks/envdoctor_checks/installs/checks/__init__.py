@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Finding, check
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, check
 
 _OWN = ("resolution-conflict", "build-failed")
 
@@ -26,7 +26,18 @@ def _findings(context: Context) -> list[Finding]:
 )
 def no_matching_wheel(context: Context) -> Iterator[Finding]:
     """A more specific cause bears its own id, and so does a torch that an install replaced."""
-    return (finding for finding in _findings(context) if finding.id not in _OWN)
+    yield from (finding for finding in _findings(context) if finding.id not in _OWN)
+    lock, torch = context.snapshot.lock, context.snapshot.distribution("torch")
+    if lock and torch and lock.lacks_wheel:
+        yield Finding(
+            "no-matching-wheel",
+            "error",
+            "documented",
+            f"{torch} has no wheel for {lock.scope}",
+            fixes=(Fix("take a torch that has one", (ChangeTorch(),)),),
+            blocks=("import", "device"),
+            subjects=("torch",),
+        )
 
 
 @check(

@@ -1,0 +1,105 @@
+"""The options of `--lock`, and the report and the plans for such a file."""
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from envdoctor.cli import options
+from envdoctor.cli.progress import announce_wait
+from envdoctor.diagnosis import Doctor, Request, markers_of, survey
+from envdoctor.errors import UsageError
+from envdoctor.gate import gate_report
+from envdoctor.model.fact import known
+from envdoctor.model.gpu import Gpu, Target
+from envdoctor.model.plan import Plan
+from envdoctor.model.report import Report
+from envdoctor.probes.host import Host
+
+if TYPE_CHECKING:
+    from envdoctor.fixes.commands import CommandWriter
+    from envdoctor.lock_gate import Choice
+    from envdoctor.locks.lock import Lock
+
+_LARGEST_LOCK = 64 << 20
+_NEED_AN_ENVIRONMENT = {
+    "modules": "--import",
+    "sources": "--source",
+    **{name: f"--{name}" for name in ("libtorch", "deep", "apply", "undo", "patch", "trial", "until")},
+}
+
+
+def add_lock_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("a lock file, in place of an environment")
+    group.add_argument(
+        "--lock",
+        metavar="FILE",
+        help="uv.lock, pylock.toml, poetry.lock, pixi.lock, environment.yml, pyproject.toml or requirements",
+    )
+    options.add_destination_options(group)
+
+
+def wants_lock(args: argparse.Namespace) -> bool:
+    if args.lock is None and (args.python_version or args.target_platform or args.lock_options):
+        raise UsageError("--python-version, --target-platform and --extra choose a file's entries: add --lock FILE")
+    for name, flag in _NEED_AN_ENVIRONMENT.items():
+        if args.lock is not None and getattr(args, name, None):
+            raise UsageError(f"{flag} needs an installed environment, so it cannot go with --lock")
+    return args.lock is not None
+
+
+def read_lock(path: str, variables: Mapping[str, str]) -> "Lock":
+    from envdoctor.locks.formats import parse_lock
+    from envdoctor.pasted.decoding import read_bytes
+
+    data = bytearray()
+    for chunk in read_bytes(path):
+        data += chunk
+        if len(data) > _LARGEST_LOCK:
+            raise UsageError(f"{path} is larger than the {_LARGEST_LOCK >> 20} MB that a lock file may have")
+    return parse_lock(bytes(data), path, variables)
+
+
+def lock_report(args: argparse.Namespace, doctor: Doctor, path: str) -> Report:
+    choice = _choice(args, doctor, path)
+    if any(fix.steps for finding in choice.report.findings for fix in finding.fixes):
+        doctor = replace(doctor, writer=_writer(choice))
+    return gate_report(doctor, choice.snapshot, choice.targets, None, options.configuration_from(args).path)
+
+
+def lock_plans(args: argparse.Namespace, doctor: Doctor) -> tuple[Report, Sequence[Plan], "CommandWriter"]:
+    """What may fail is planned for as if it did. What could not be judged is noted, lest it seem to be sound."""
+    from envdoctor.cli.trials import kept
+    from envdoctor.render.summary import tally
+
+    choice = _choice(args, doctor, args.lock)
+    report, writer = doctor.judge(replace(choice, doubt=None).snapshot), _writer(choice)
+    best, *others = replace(doctor, writer=writer).advisor(report, keep=kept(args, report)).plans()
+    if choice.report.status == "incomplete":
+        best = replace(best, notes=(*best.notes, tally(choice.report)))
+    return choice.report, [best, *others], writer
+
+
+def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> "Choice":
+    from envdoctor.lock_gate import deciding_choice
+
+    lock = read_lock(path, os.environ)
+    request = Request(args.python, "quick", args.timeout, host=Host(on_slow=announce_wait))
+    targets, platform = options.targets_from(args, doctor.matrix), args.target_platform
+    if not targets and not platform:
+        here = survey(request, doctor.matrix)
+        gpus = tuple(dict.fromkeys(Gpu(gpu.name, gpu.vendor, gpu.arch) for gpu in known(here.host_gpus) or ()))
+        if gpus and (system := known(here.system)):
+            targets, platform = (Target(gpus, known(here.driver)),), system.platform
+    python = args.python_version or (markers_of(request)["python_version"] if args.python else None)
+    choice = deciding_choice(lock, doctor, targets, platform, python, args.lock_options)
+    if targets:
+        return choice
+    return replace(choice, remarks=(*choice.remarks, "No GPU was judged: name one with --target-gpu and its driver."))
+
+
+def _writer(choice: "Choice") -> "CommandWriter":
+    from envdoctor.fixes.lock_edits import lock_writer
+
+    return lock_writer(choice.reading.lock, choice.reading.setting(), choice.snapshot, Host())

@@ -1,0 +1,111 @@
+"""Fixes for a lock or requirements file: its manager's commands, or else the lines that a person has to change."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field, replace
+
+from envdoctor.fixes.commands import CommandWriter
+from envdoctor.fixes.projects.change import ProjectChange
+from envdoctor.frozen import frozen
+from envdoctor.locks.lock import Lock, Setting
+from envdoctor.model.fix import Install, Manual, SetVariable, Step, Uninstall, UnsetVariable
+from envdoctor.model.lock import FileLine
+from envdoctor.model.project import Manager, Project
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.variants import names_a_build
+from envdoctor.probes.host import Host
+from envdoctor.probes.project import read_project
+
+_MANAGERS: Mapping[str, Manager] = {"uv.lock": "uv", "poetry.lock": "poetry", "pixi.lock": "pixi"}
+
+
+@frozen
+class LockWriter(CommandWriter):
+    lock: Lock = field(kw_only=True)
+    # Where the file names each package, for the platform and Python in question.
+    places: Mapping[str, FileLine] = field(kw_only=True)
+
+    def project_change(self, steps: Sequence[Step]) -> ProjectChange | None:
+        change = super().project_change([*_installs(steps), *(step for step in steps if isinstance(step, Uninstall))])
+        return change if change and change.has_commands else None
+
+    def write(self, steps: Sequence[Step]) -> tuple[str, ...]:
+        """Nothing is installed yet, so no installer has anything to do."""
+        change = self.project_change(steps)
+        elsewhere = [step for step in steps if isinstance(step, SetVariable | UnsetVariable | Manual)]
+        return (*(self.manager_commands(change) if change else ()), *self._directly(elsewhere))
+
+    def edits(self, steps: Sequence[Step]) -> tuple[str, ...]:
+        installs = _installs(steps)
+        if not installs or self.project_change(steps):
+            return ()
+        if self.lock.is_resolved:
+            origin = self.project.manifest if self.project else f"the file that {self.lock.path} is made from"
+            return (*(f"{origin}: ask for {self._wanted(step)}" for step in installs), "then lock again")
+        lines = [edit for step in installs for edit in self._changed_lines(step)]
+        if torch := next((step for step in installs if "torch" in step.versions), None):
+            lines += self._after_torch(torch)
+        return tuple(lines)
+
+    def _pins(self, step: Install) -> list[str]:
+        conda = self.installer.conda
+        wheels = [f"{name}=={version}" for name, version in step.versions.items() if not conda.installs(name, step)]
+        return [*conda.specs(step), *wheels]
+
+    def _wanted(self, step: Install) -> str:
+        return ", ".join(self._pins(step)) + (f" from {step.index}" if step.index else "")
+
+    def _changed_lines(self, step: Install) -> Iterator[str]:
+        for pin in self._pins(step):
+            name = re.split("[=<]", pin)[0]
+            place = self.places.get("torch" if name == "pytorch" else name)
+            if "==" in pin and name in self.installer.conda.distributions:
+                yield f"{place}: remove this line, and add {pin} under pip"
+            else:
+                yield f"{place}: change to {pin}" if place else f"{self.lock.path}: ask for {pin}"
+
+    def _after_torch(self, step: Install) -> Iterator[str]:
+        if self.installer.conda.installs("torch", step):
+            return
+        for source in self.lock.sources:
+            if names_a_build(source.url) and source.url.rstrip("/") != step.index:
+                yield f"{source.place}: remove this index"
+        if step.index and step.index not in (source.url.rstrip("/") for source in self.lock.sources):
+            is_pips = self.lock.format != "pyproject.toml"
+            yield f"{self.lock.path}: " + (f"add --extra-index-url {step.index}" if is_pips else f"use {step.index}")
+        if any(entry.hashes for entry in self.lock.entries) or any(name.startswith("nvidia-") for name in self.places):
+            yield "it pins what torch depends on too, so make the change where it is compiled from, and compile again"
+
+
+def _installs(steps: Sequence[Step]) -> list[Install]:
+    return [step for step in steps if isinstance(step, Install) and not step.reinstall]
+
+
+def lock_writer(lock: Lock, setting: Setting, snapshot: Snapshot, host: Host) -> LockWriter:
+    plain = CommandWriter.of(snapshot)
+    named = {entry.name: entry.place for entry in lock.select(setting) if entry.name}
+    places = named | {
+        name: place for name, place in (snapshot.lock.places if snapshot.lock else {}).items() if name in named
+    }
+    return LockWriter(plain.shell, plain.installer, project=_project(lock, setting, host), lock=lock, places=places)
+
+
+def _project(lock: Lock, setting: Setting, host: Host) -> Project | None:
+    """The one whose manifest lies beside the file. Its manager need not be installed where the file is judged."""
+    folder = os.path.dirname(lock.path) or os.curdir
+    manager = _MANAGERS.get(lock.format) if os.path.basename(lock.path) == lock.format else None
+    if lock.format == "pyproject.toml":
+        text = host.read_text(lock.path) or ""
+        for name in ("poetry", "uv"):
+            if f"[tool.{name}" in text or host.is_file(os.path.join(folder, f"{name}.lock")):
+                manager = manager or _MANAGERS[f"{name}.lock"]
+    names = ("pixi.toml", "pyproject.toml") if manager == "pixi" else ("pyproject.toml",)
+    manifest = next(filter(host.is_file, (os.path.join(folder, name) for name in names)), None)
+    if manager is None or manifest is None or os.path.basename(lock.path) not in (lock.format, *names):
+        return None
+    unread = Project(manager, manifest, environment=min(setting.options, default="default"), can_add=False)
+    project = read_project(host, unread, setting.platform)
+    # A lock file beside a manifest that is judged may be out of date.
+    locked = project.locked if lock.is_resolved else {}
+    return replace(project, can_add=project is not unread, locked=locked, locks_only=True)

@@ -1,0 +1,68 @@
+"""From a file to the reader of its format."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from envdoctor.errors import UsageError
+from envdoctor.locks import conda, poetry, pylock, pyproject, uv
+from envdoctor.locks.documents import TomlFile, parse_yaml
+from envdoctor.locks.lock import Lock, lock_of_requirements
+from envdoctor.requirements import read_requirements
+
+_TOML = re.compile(r"^[ \t]*\[(\[packages?\]|project\]|tool\.|dependency-groups\])", re.MULTILINE)
+_YAML = re.compile(r"^(environments|dependencies|channels):", re.MULTILINE)
+_FORMATS = "uv.lock, pylock.toml, poetry.lock, pixi.lock, environment.yml, pyproject.toml or a requirements file"
+
+
+def parse_lock(data: bytes, path: str, variables: Mapping[str, str]) -> Lock:
+    """The format is told from the content, and else from the name. Raises UsageError, with the line."""
+    text = data.decode(json.detect_encoding(data), "replace")
+    name = os.path.basename(path).lower()
+    if _TOML.search(text):
+        return _from_toml(path, text)
+    if _YAML.search(text) or name.endswith((".yml", ".yaml", "pixi.lock")):
+        return _from_yaml(path, text)
+    if text.lstrip().startswith("{"):
+        raise _unknown(path)
+    if name.endswith((".toml", "uv.lock", "poetry.lock")):
+        return _from_toml(path, text)
+    requirements = read_requirements(data, None if path == "-" else path, variables)
+    for problem in requirements.problems:
+        raise UsageError(f"{problem.place}: {problem.reason}")
+    return lock_of_requirements(requirements, path)
+
+
+def _from_toml(path: str, text: str) -> Lock:
+    file = TomlFile(path, text)
+    try:
+        return _toml_reader(path, file.document)(file)
+    except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        raise UsageError(f"{file.latest}: this entry is not as its tool writes it") from error
+
+
+def _toml_reader(path: str, document: Mapping[str, Any]) -> Callable[[TomlFile], Lock]:
+    if "lock-version" in document:
+        return pylock.read
+    if "content-hash" in document.get("metadata", {}):
+        return poetry.read
+    if "version" in document and "requires-python" in document:
+        return uv.read
+    if {"project", "tool", "dependency-groups"} & document.keys():
+        return pyproject.read
+    raise _unknown(path)
+
+
+def _from_yaml(path: str, text: str) -> Lock:
+    document = parse_yaml(path, text)
+    if document.get("environments"):
+        return conda.read_pixi_lock(document)
+    if document.get("dependencies"):
+        return conda.read_environment(document)
+    raise _unknown(path)
+
+
+def _unknown(path: str) -> UsageError:
+    return UsageError(f"{path}:1: it is not a whole {_FORMATS}")

@@ -1,0 +1,230 @@
+"""One pinned set for a whole project. The matrix chooses torch's build, and uv or pip resolves the rest."""
+
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from envdoctor.catalogue import released_packages
+from envdoctor.errors import UsageError
+from envdoctor.fixes.commands import CommandWriter
+from envdoctor.fixes.recommending import Destination, elsewhere, recommend
+from envdoctor.locks.lock import PYTHON, Lock, Setting, allows_python
+from envdoctor.matrix import Matrix
+from envdoctor.model.lock import FileLine
+from envdoctor.model.recommendation import Pinned, Recommendation
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.variants import VENDOR_TRITONS, names_a_build, variant_of
+from envdoctor.model.versions import minor, public, release
+from envdoctor.probes.host import Host
+from envdoctor.requirements import PYPI, Entry, parse_entry
+from envdoctor.search.resolver import NoSolution, Resolver, resolver_for
+
+_MOST_TORCHES = 8
+_TAG = re.compile(r"\+[\w.]+")
+_FOR_CUDA = re.compile(r"nvidia-.*|cuda-.*|triton")
+
+
+def recommend_project(
+    lock: Lock,
+    options: Sequence[str],
+    packages: Sequence[str],
+    snapshot: Snapshot,
+    destination: Destination,
+    matrix: Matrix,
+    host: Host,
+) -> Recommendation:
+    """`packages` are asked for beside the file's."""
+    for problem in lock.problems:
+        raise UsageError(f"{problem.place}: {problem.reason}")
+    destination = replace(destination, is_empty=True)
+    machine = recommend([], snapshot, destination, matrix)
+    python = minor(machine.python)
+    entries = lock.select(Setting(machine.platform, python, lock.chosen(options)))
+    for entry in entries:
+        if entry.name == PYTHON and not allows_python(entry.specifier, python):
+            raise UsageError(f"{entry.place}: it is for Python {entry.specifier}: choose one with --python-version")
+    entries = [entry for entry in entries if entry.name != PYTHON] + [_given(text, lock) for text in packages]
+    with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
+        resolver = resolver_for(snapshot, machine, host, folder)
+        return _Project(lock, entries, snapshot, destination, matrix, resolver).solved()
+
+
+def _given(text: str, lock: Lock) -> Entry:
+    try:
+        return parse_entry(text, FileLine(lock.path, 0))
+    except ValueError:
+        raise UsageError(f"{text!r} is not a package, such as torchvision or 'numpy<2'") from None
+
+
+def _line(entry: Entry) -> str:
+    """Without a build's tag, which the matrix decides on."""
+    name = entry.name or ""
+    extras = f"[{','.join(entry.extras)}]" if entry.extras and not entry.constraint else ""
+    if _is_of_the_matrix(name):
+        return name + extras + _TAG.sub("", entry.specifier)
+    return f"{name}{extras} @ {entry.location}" if entry.location else name + extras + entry.specifier
+
+
+def _is_of_the_matrix(name: str | None) -> bool:
+    return name == "torch" or name in released_packages()
+
+
+@dataclass
+class _Project:
+    lock: Lock
+    entries: list[Entry]
+    snapshot: Snapshot
+    destination: Destination
+    matrix: Matrix
+    resolver: Resolver
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def _wheels(self) -> list[Entry]:
+        """What a folder, an archive or a repository requires shows only when it is built."""
+        return [entry for entry in self.entries if entry.wheel or not entry.location]
+
+    @cached_property
+    def _asked(self) -> list[str]:
+        of_torch = [f"torch{entry.specifier}" for entry in self._wheels if entry.name == "torch"]
+        others = (entry for entry in self._wheels if entry.name in released_packages() and not entry.constraint)
+        return [*of_torch, *map(_line, others)]
+
+    @cached_property
+    def _sources(self) -> tuple[str, ...]:
+        """The file's own, but for those of one build of torch."""
+        sources = [(source.option, source.url) for source in self.lock.sources]
+        sources += [("--extra-index-url", entry.index) for entry in self._wheels if entry.index]
+        kept = ((option, url) for option, url in sources if url.rstrip("/") != PYPI and not names_a_build(url))
+        return tuple(dict.fromkeys(f"{option} {url}".strip() for option, url in kept))
+
+    def solved(self) -> Recommendation:
+        best = self._choose()
+        if best.collision:
+            return replace(best, notes=(*self._demands(), *best.notes))
+        releases = (each.version for each in self.matrix.torch_releases())
+        suiting = [version for version in releases if not self._choose(f"torch=={version}").collision]
+        # The matrix may have passed over newer ones for the sake of torch.compile.
+        preferred = [version for version in suiting if release(version) <= release(best.packages[0].version)]
+        refusal = None
+        for versions in dict.fromkeys((tuple(preferred), tuple(suiting))):
+            try:
+                return self._first_of(list(versions))
+            except NoSolution as error:
+                refusal = error
+        span = " to ".join(dict.fromkeys((suiting[-1], suiting[0])))
+        collision = f"the machines and the file's own pins take torch {span}, and {self.resolver.name} says: {refusal}"
+        return replace(best, variant=None, packages=(), commands=(), minimum_driver=None, notes=(), collision=collision)
+
+    def _choose(self, *more: str) -> Recommendation:
+        return recommend([*self._asked, *more], self.snapshot, self.destination, self.matrix)
+
+    def _demands(self) -> Iterator[str]:
+        for entry in self._wheels:
+            if _is_of_the_matrix(entry.name) and entry.specifier and entry.place.line:
+                yield f"{entry.place} asks for {entry.name}{entry.specifier}"
+
+    def _first_of(self, versions: list[str]) -> Recommendation:
+        """The resolver picks among these releases, and so shows which companions the other packages bring."""
+        refusal = NoSolution("no release is left")
+        for _ in range(min(_MOST_TORCHES, len(versions))):
+            plain = self._resolve([f"torch{self._only(versions)}"])
+            version = public(plain["torch"])
+            brought = [name for name in plain if name in released_packages() and not name.startswith("triton")]
+            choice = self._choose(f"torch=={version}", *(f"{name}=={public(plain[name])}" for name in brought))
+            if choice.collision:
+                choice = self._choose(f"torch=={version}", *brought)
+            try:
+                return self._completed(choice, plain)
+            except NoSolution as error:
+                refusal = error
+            if version not in versions:
+                break
+            versions.remove(version)
+        raise refusal
+
+    def _only(self, versions: Sequence[str]) -> str:
+        listed = (each.version for each in self.matrix.torch_releases() if each.version not in versions)
+        gaps = (version for version in listed if release(versions[-1]) < release(version) < release(versions[0]))
+        return ",".join([f">={versions[-1]}", f"<={versions[0]}", *(f"!={version}" for version in gaps)])
+
+    def _resolve(self, first: Sequence[str], indexes: Sequence[str] = ()) -> dict[str, str]:
+        sources = [*self._sources, *(f"--extra-index-url {index}" for index in indexes)]
+        lines = [_line(entry) for entry in self._wheels if not entry.constraint]
+        limits = [_line(entry) for entry in self._wheels if entry.constraint and entry.specifier]
+        return self.resolver.resolve([*sources, *first, *lines], limits)
+
+    def _completed(self, choice: Recommendation, plain: Mapping[str, str]) -> Recommendation:
+        """`plain` is the project with PyPI's build of this torch."""
+        if choice.collision:
+            raise NoSolution(choice.collision)
+        # What torch needs and does not declare is a ceiling.
+        pins = [
+            each.requirement if _is_of_the_matrix(each.name) or each.index_url else f"{each.name}<={each.version}"
+            for each in choice.packages
+        ]
+        index = choice.packages[0].index_url
+        try:
+            resolved = self._resolve(pins, list(dict.fromkeys(filter(None, (p.index_url for p in choice.packages)))))
+        except (NoSolution, UsageError) as error:
+            if index is None:
+                raise
+            # This fails too, unless the index is to blame.
+            plain = self._resolve([_TAG.sub("", pin) for pin in pins])
+            return self._without_the_index(choice, plain, f"{choice.packages[0].requirement} was not resolved: {error}")
+        if (tag := variant_of(resolved["torch"])) and tag.name != choice.variant:
+            raise NoSolution(f"an index puts torch {resolved['torch']} before the {choice.variant} build")
+        return self._result(choice, resolved)
+
+    def _without_the_index(self, choice: Recommendation, plain: Mapping[str, str], reason: str) -> Recommendation:
+        on_pypi = replace(self, destination=replace(self.destination, only_pypi=True), notes=[reason])
+        if not (result := on_pypi.solved()).collision:
+            return result
+        if pinned := [entry for entry in self._wheels if _FOR_CUDA.fullmatch(entry.name or "") and entry.specifier]:
+            raise NoSolution(f"{reason}; {pinned[0].place} pins {pinned[0].name}, which goes with one build of torch")
+        self.notes += [reason, "so the libraries of this build are not listed: the installer takes those that it pins"]
+        others = {name: version for name, version in plain.items() if not _FOR_CUDA.fullmatch(name)}
+        chosen = {each.name: each.requirement.partition("==")[2] for each in choice.packages if each.index_url}
+        return self._result(choice, others | chosen)
+
+    def _result(self, choice: Recommendation, resolved: Mapping[str, str]) -> Recommendation:
+        indexes = dict.fromkeys(VENDOR_TRITONS, choice.packages[0].index_url)
+        indexes |= {each.name: each.index_url for each in choice.packages}
+        urls = {entry.name: entry for entry in self._wheels if entry.wheel and not _is_of_the_matrix(entry.name)}
+        versions = {**resolved, **{name: entry.specifier[2:] for name, entry in urls.items() if name}}
+        packages = tuple(
+            Pinned(
+                name, public(version), _line(urls[name]) if name in urls else f"{name}=={version}", indexes.get(name)
+            )
+            for name, version in sorted(versions.items(), key=lambda item: (item[0] != "torch", item[0]))
+        )
+        left_out = (
+            f"{entry.place} has to be built, so it and what it requires are left out: install it afterwards"
+            for entry in self.entries
+            if entry not in self._wheels
+        )
+        result = replace(
+            choice,
+            packages=packages,
+            sources=self._sources,
+            resolver=self.resolver.name,
+            notes=(*self.notes, *left_out, *choice.notes),
+            passed_over=self._choose().passed_over,
+        )
+        if packages[0].version != (best := self._choose().packages[0].version):
+            result = replace(
+                result, notes=(f"torch {best} suits the machines, but not the other packages", *result.notes)
+            )
+        return replace(result, commands=self._commands(result))
+
+    def _commands(self, result: Recommendation) -> tuple[str, ...]:
+        writer = CommandWriter.of(elsewhere(self.snapshot, result.python, result.platform))
+        extra = dict.fromkeys(f"--extra-index-url {each.index_url}" for each in result.packages if each.index_url)
+        options = [word for line in (*result.sources, *extra) for word in shlex.split(line)]
+        if "--extra-index-url" in options and writer.installer.uses_uv:
+            options += ["--index-strategy", "unsafe-best-match"]
+        pins = (each.requirement for each in result.packages)
+        return (writer.shell.command([*writer.installer.pip("install"), *options, *pins]),)
