@@ -30,7 +30,8 @@ class Installer:
     def of(cls, snapshot: Snapshot, conda_records: Mapping[str, tuple[str, str]] | None = None) -> "Installer":
         python, torch = known(snapshot.python) or Interpreter(""), snapshot.distribution("torch")
         by_uv = python.made_by_uv or (torch is not None and torch.installer == "uv")
-        has_pip, has_uv = "pip" in python.modules, "uv" in python.installers
+        has_uv = "uv" in python.installers
+        has_pip = "pip" in python.modules or bool(python.pip_lender and not has_uv)
         uses_uv = (by_uv and (has_uv or not has_pip)) or (has_uv and not has_pip)
         return cls(python, uses_uv, Conda.of(snapshot, conda_records or {}))
 

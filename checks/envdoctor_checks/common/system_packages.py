@@ -62,6 +62,8 @@ def install_hint(snapshot: Snapshot, tool: BuildTool) -> Fix:
     if tool == "python-headers":
         if python and python.kind == "conda":
             return _from_conda(python, tool)
+        if python and python.embedded:
+            return Fix(f"copy `include` and `libs` from a full Python {minor(python.version)} into {python.prefix}")
         if python and python.base_prefix not in (None, "/usr"):
             return Fix("reinstall this Python with its headers: it does not come from the system's package manager")
     elif system.os == "macos":
