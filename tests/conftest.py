@@ -19,7 +19,8 @@ def pytest_runtest_setup(item):
 def uv_on_path(tmp_path_factory):
     """Test environments have no pip, so the spelling of their fixes would depend on whether this machine has uv."""
     folder = tmp_path_factory.mktemp("installer")
-    (folder / "uv").symlink_to(UV)
+    if os.name != "nt":
+        (folder / "uv").symlink_to(UV)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(folder), prepend=os.pathsep)
         yield

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor.attribution import PackageOwners, attribute
@@ -19,6 +19,8 @@ from envdoctor.search.problems import Problem
 from envdoctor.search.scratch_copy import ScratchCopy
 
 _PATH = re.compile(r"""[^\s"';&|()=]*[/\\](?:bin|Scripts)(?=[/\\])""")
+# conda's and an embedded one lie in no `Scripts`, and a path may have blanks.
+_PYTHON_EXE = re.compile(r""""[^"]*\\python(?:\.exe)?"|[^\s"&|()]*\\python(?:\.exe)?(?=\s)""", re.IGNORECASE)
 _ERROR_KEPT = 300
 
 
@@ -28,16 +30,27 @@ def run_command(command: str, copy: ScratchCopy, original: Interpreter, host: Ho
         is_original = original.kind != "system" and os.path.realpath(folder) == os.path.realpath(original.prefix or "")
         return copy.scripts if is_original else path[0]
 
+    def the_copys_python(program: re.Match[str]) -> str:
+        path = os.path.expandvars(program[0].strip('"'))
+        is_original = os.path.normcase(os.path.abspath(path)) == os.path.normcase(original.executable or "")
+        return f'"{copy.executable}"' if is_original else program[0]
+
     # A command that names the environment's own programs would otherwise test the original.
+    if os.name == "nt":
+        command = _PYTHON_EXE.sub(the_copys_python, command)
     command = _PATH.sub(in_the_copy, command)
-    shell = [host.environ.get("COMSPEC", "cmd.exe"), "/c"] if os.name == "nt" else ["/bin/sh", "-c"]
-    return process.run([*shell, command], timeout=host.timeout, env=_variables(copy, host.environ))
+    line: Sequence[str] = ["/bin/sh", "-c", command]
+    if os.name == "nt":
+        # As one text, since the quoting of a list of arguments is not cmd.exe's.
+        line = f'"{host.environ.get("COMSPEC", "cmd.exe")}" /d /s /c "{command}"'
+    return process.run(line, timeout=host.timeout, env=_variables(copy, host.environ))
 
 
 def _variables(copy: ScratchCopy, environ: Mapping[str, str]) -> dict[str, str]:
+    folders = dict.fromkeys((os.path.dirname(copy.executable), copy.scripts))
     return {
         **environ,
-        "PATH": os.pathsep.join((copy.scripts, environ.get("PATH", os.defpath))),
+        "PATH": os.pathsep.join((*folders, environ.get("PATH", os.defpath))),
         "VIRTUAL_ENV": copy.prefix,
         "UV_PROJECT_ENVIRONMENT": copy.prefix,
         "UV_NO_SYNC": "1",

@@ -83,7 +83,7 @@ class Index:
 
     def run(self, command: Sequence[str]) -> Completed:
         """One of the installer's commands."""
-        could_build = "pip" in command[:3] and "uninstall" not in command[:4]
+        could_build = "pip" in command[:3] and "uninstall" not in command[:6]
         if could_build and not self.allow_builds:
             command = [*command, *_ONLY_WHEELS]
         done = process.run(command, timeout=self.host.timeout, env={**self.host.environ, **_PLAIN})
@@ -105,10 +105,8 @@ class Index:
         return self._answers[key]
 
     def ask(self, arguments: list[str]) -> Completed:
-        python = self.installer.executable
-        if self.installer.uses_uv:
-            return self.run(["uv", "pip", arguments[0], "--python", python, *arguments[1:]])
-        return self.run([python, "-m", "pip", *arguments, "--retries", "1"])
+        retries = [] if self.installer.uses_uv else ["--retries", "1"]
+        return self.run([*self.installer.pip(arguments[0]), *arguments[1:], *retries])
 
     def file(self, name: str, lines: Iterable[str]) -> str:
         with open(path := os.path.join(self.folder, name), "w", encoding="utf-8") as file:

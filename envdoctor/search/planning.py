@@ -110,6 +110,7 @@ class TrialPlanner:
 
     def _experiment(self, folder: str, ordinary: Plan) -> Experiment:
         installer = replace(self._writer.installer, conda=Conda())
+        installer.require_pip_at_hand()
         host = replace(self.request.host, timeout=self.request.timeout)
         index = Index(installer, host, folder, self.options.allow_builds)
         # Before the slow work, so that a machine without an index is told at once.

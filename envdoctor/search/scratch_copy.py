@@ -5,6 +5,7 @@ library in a linked folder would find the original's neighbours through `$ORIGIN
 """
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -20,7 +21,7 @@ _LINKED = re.compile(r"\.(?:so(?:\.\d+)*|dll|pyd|dylib|a|lib|pyc)$")
 _HARD_LINKED = (".pyc", ".pyi", ".h", ".hpp", ".cuh")
 _LARGE_PROGRAM = 1 << 20
 _SHEBANG = re.compile(rb"\A#!.*python[\d.t]*")
-_WHERE_PACKAGES_GO = "import sysconfig; print(sysconfig.get_path('platlib'))"
+_WHERE_PACKAGES_GO = "import json, sysconfig; print(json.dumps(sysconfig.get_path('platlib')))"
 
 
 class ScratchCopy:
@@ -29,11 +30,14 @@ class ScratchCopy:
         self.prefix = os.path.join(os.path.realpath(folder), "environment")
         self.scripts = os.path.join(self.prefix, "Scripts" if os.name == "nt" else "bin")
         self.executable = os.path.join(self.scripts, "python.exe" if os.name == "nt" else "python")
-        self._run(original.executable or "python", "-m", "venv", "--without-pip", self.prefix)
-        self.site = self._run(self.executable, "-c", _WHERE_PACKAGES_GO).strip()
         # Where each file of the copy came from.
         self._sources: dict[str, str] = {}
         try:
+            if original.embedded:
+                self._copy_interpreter()
+            else:
+                self._run(original.executable or "python", "-m", "venv", "--without-pip", self.prefix)
+            self.site: str = json.loads(self._run(self.executable, "-c", _WHERE_PACKAGES_GO))
             self._fill(records)
         except OSError as error:
             raise UsageError(f"cannot copy the environment to {folder}: {error}; TMPDIR chooses the place") from error
@@ -66,6 +70,22 @@ class ScratchCopy:
             raise UsageError(f"cannot make a scratch environment: {executable} {done.failure}: {done.output[-300:]}")
         return done.stdout
 
+    def _copy_interpreter(self) -> None:
+        """An embedded Python has no `venv`, but is only a folder. Its `._pth` file may name folders beside it."""
+        home = self._original.prefix or ""
+        self.executable = os.path.join(self.prefix, "python.exe")
+        os.makedirs(self.prefix)
+        for name in self._host.list_dir(home):
+            source, path = os.path.join(home, name), os.path.join(self.prefix, name)
+            if name.endswith("._pth"):
+                lines = (self._host.read_text(source) or "").splitlines()
+                with open(path, "w", encoding="utf-8") as file:
+                    file.writelines(
+                        f"{os.path.join(home, line) if line.startswith('..') else line}\n" for line in lines
+                    )
+            else:
+                self._add(source, path)
+
     def _fill(self, records: Records) -> None:
         original, site = self._original, self._original.site_packages or ""
         for folder, _, names in os.walk(site, followlinks=True):
@@ -79,7 +99,9 @@ class ScratchCopy:
         for name in ("pip.conf", "pip.ini"):
             self._add(os.path.join(prefix, name), os.path.join(self.prefix, name))
         # conda's compiled modules find their libraries by a path relative to themselves.
-        for name in self._host.list_dir(os.path.join(prefix, "lib")) if original.kind == "conda" else ():
+        for name in (
+            self._host.list_dir(os.path.join(prefix, "lib")) if original.kind == "conda" and os.name != "nt" else ()
+        ):
             self._add(os.path.join(prefix, "lib", name), os.path.join(self.prefix, "lib", name))
         self._keep_other_folders(site)
 
@@ -102,14 +124,14 @@ class ScratchCopy:
 
     def _place(self, source: str, path: str) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        if path.endswith(_HARD_LINKED):
+        # Windows keeps symbolic links for administrators, so there a file on another drive is copied.
+        if path.endswith(_HARD_LINKED) or (os.name == "nt" and _LINKED.search(path)):
             with contextlib.suppress(OSError):
                 os.link(source, path)
                 return
         is_program = os.path.basename(os.path.dirname(path)) in ("bin", "Scripts")
-        if _LINKED.search(path) or (is_program and os.path.getsize(source) > _LARGE_PROGRAM):
-            # Windows keeps symbolic links for administrators.
-            (os.link if os.name == "nt" else os.symlink)(source, path)
+        if os.name != "nt" and (_LINKED.search(path) or (is_program and os.path.getsize(source) > _LARGE_PROGRAM)):
+            os.symlink(source, path)
             return
         shutil.copy2(source, path)
         os.chmod(path, os.stat(path).st_mode | 0o200)
@@ -121,7 +143,8 @@ class ScratchCopy:
         with open(script, "rb") as file:
             content = _SHEBANG.sub(lambda _: b"#!" + os.fsencode(self.executable), file.read())
         scripts = os.path.dirname(self._original.executable or "")
-        old, new = (os.fsencode(os.path.join(folder, "python")) for folder in (scripts, self.scripts))
+        folders = (scripts, os.path.dirname(self.executable))
+        old, new = (os.fsencode(os.path.join(folder, "python")) for folder in folders)
         with open(script, "wb") as file:
             file.write(content.replace(old, new))
 

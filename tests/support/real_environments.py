@@ -1,6 +1,6 @@
 """Virtual environments of real wheels, built with uv. Shared ones are kept between runs, and must not be changed."""
 
-import fcntl
+import getpass
 import hashlib
 import os
 import platform
@@ -14,7 +14,8 @@ import pytest
 from envdoctor.matrix import load_matrix
 from support.environments import FakeEnvironment
 
-CACHE = Path(os.environ.get("ENVDOCTOR_TEST_CACHE") or Path(tempfile.gettempdir(), f"envdoctor-tests-{os.getuid()}"))
+_USER = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+CACHE = Path(os.environ.get("ENVDOCTOR_TEST_CACHE") or Path(tempfile.gettempdir(), f"envdoctor-tests-{_USER}"))
 UV = Path(sys.executable).with_name("uv")
 # Every Triton from 2.2 to 3.9 has a wheel for these.
 PYTHONS = ">=3.11,<3.13"
@@ -61,6 +62,7 @@ def private_environment(folder, *pins, dependencies=False):
 
 def shared_environment(*pins):
     """Built once, by whichever process asks first."""
+    fcntl = pytest.importorskip("fcntl")
     folder = CACHE / hashlib.sha256(repr((_python(), sorted(pins))).encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     environment, finished = RealEnvironment(folder / "venv"), folder / "finished"

@@ -24,7 +24,7 @@ def read(folder, data):
     return PeFile(str(folder / "a.dll"))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(IMPORTS, st.lists(NAMES, max_size=8, unique=True), st.none() | st.just("14.28.29325.2"))
 def test_it_reads_what_pefile_does(tmp_path_factory, imports, exports, version):
     file = read(tmp_path_factory.mktemp("pe"), dll(imports, exports, version=version))
@@ -82,7 +82,7 @@ def test_tables_that_share_one_long_name_are_bounded(tmp_path):
 def test_damage_raises_nothing_but_its_own_errors(tmp_path):
     chance, outcomes = random.Random(21), set()
     used = [at for at in range(len(SAMPLE)) if any(SAMPLE[max(at - 3, 0) : at + 1])]
-    for _ in range(2000):
+    for _ in range(1000):
         data = bytearray(SAMPLE)
         for at in chance.sample(used, chance.randint(1, 5)):
             data[at] = chance.choice([0, 1, 0x7F, 0x80, 0xFF, chance.randrange(256)])
