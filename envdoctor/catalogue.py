@@ -22,6 +22,7 @@ Patterns = Literal[
     "public_hosts",
     "public_owners",
     "long_versions",
+    "gpu_is_optional",
 ]
 
 

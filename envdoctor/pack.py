@@ -95,6 +95,8 @@ class Package(NamedTuple):
     index_url: str | None = None
     releases: ReleaseTraits | None = None
     source: str = ""
+    # The variable that picks one of the builds that it ships, with `{}` for CUDA or ROCM.
+    build_variable: str | None = None
 
 
 class Library(NamedTuple):
@@ -146,6 +148,10 @@ class Pack:
     actions: Mapping[str, str] = field(default_factory=dict)
     # The id of the patch that its `patch.py` makes.
     patch: str | None = None
+    # A verbose pattern for the distributions that ship GPU code to all, though many use them on the CPU alone.
+    gpu_is_optional: str = ""
+    # Its probe follows the loader, and so runs beside the core's probes that do, whose work it shares.
+    reads_binaries: bool = False
 
     def is_woken_by(
         self, *, packages: Sequence[str], backend: str | None, system: str | None, vendors: Sequence[str] = ()

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _NAMES = (
     *("python", "packages", "loader", "torch", "nvidia", "triton", "toolchain", "system"),
-    *("rocm", "neuron", "xla", "xpu", "mps", "windows", "tensorrt", "libtorch"),
+    *("rocm", "neuron", "xla", "xpu", "mps", "windows", "tensorrt", "libtorch", "frameworks"),
     *("installs", "imports", "messages"),
 )
 PACKS = tuple(importlib.import_module(f"{__name__}.{name}").PACK for name in _NAMES)

@@ -55,7 +55,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         capabilities=verdicts(snapshot, folded, gaps, policy.require),
         findings=tuple(_required(finding, policy) for finding in kept),
         ignored=tuple(finding for finding in folded if finding.id in ignored_ids),
-        not_checked=(*dict.fromkeys(gaps), *_tests_not_run(snapshot), *_not_imported(snapshot)),
+        not_checked=(*dict.fromkeys(gaps), *_tests_not_run(snapshot), *_not_imported(snapshot), *_not_read(snapshot)),
         crashes=tuple(dict.fromkeys((*registry.crashes, *crashes))),
     )
 
@@ -149,6 +149,11 @@ def _tests_not_run(snapshot: Snapshot) -> list[Gap]:
 
 def _not_imported(snapshot: Snapshot) -> list[Gap]:
     return [Gap(f"import:{each.name}", each.reason) for each in (known(snapshot.imports) or Imports()).left_out]
+
+
+def _not_read(snapshot: Snapshot) -> list[Gap]:
+    unread = (code for code in known(snapshot.gpu_code) or () if code.unread)
+    return [Gap(f"gpu-code:{code.name}", f"a library of {code.name} {code.unread}") for code in unread]
 
 
 def with_named_facts(snapshot: Snapshot) -> Snapshot:

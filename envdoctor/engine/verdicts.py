@@ -68,7 +68,7 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
         return "not-checked", None, f"Python has no torch, so only the {others[0]} was examined"
     # Not so with `import`: a companion that cannot be imported keeps nothing else from working.
     if not blockers and "device" in _NEEDS[capability]:
-        blockers = [finding for finding in findings if finding.severity == "error" and "device" in finding.blocks]
+        blockers = [finding for finding in findings if _keeps_torch_from_the_device(finding, snapshot)]
     if blockers:
         worst = min(blockers, key=lambda finding: SEVERITIES.index(finding.severity))
         ids = dict.fromkeys(finding.id for finding in blockers if finding.severity == worst.severity)
@@ -97,6 +97,12 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
     if snapshot.origin == "pasted":
         return "works", "documented", "nothing in the input speaks against it"
     return "works", "inspected", _inspected(capability, snapshot)
+
+
+def _keeps_torch_from_the_device(finding: Finding, snapshot: Snapshot) -> bool:
+    others = {code.name for code in known(snapshot.gpu_code) or ()}
+    is_anothers = bool(finding.subjects) and finding.subjects[0] in others
+    return finding.severity == "error" and "device" in finding.blocks and not is_anothers
 
 
 def _busy_beside_working(smoke: Sequence[SmokeResult], capability: Capability) -> list[str]:

@@ -30,6 +30,7 @@ from envdoctor.model.variants import VARIANT
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
 _PIN = rf"{_NAME}==\d[\w.+!]{{0,99}}(\.\*)?"
+_ARCH_LIST = r"(TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH)=[\w.;]{1,200}"
 _VARIABLE = r"[A-Za-z_]\w{0,99}"
 
 
@@ -46,8 +47,8 @@ def is_valid(step: Step) -> bool:
             return all_match(rf"{_NAME}(=\d[\d.]{{0,40}})?", *specs)
         case Uninstall(names):
             return all_match(_NAME, *names)
-        case Rebuild(name, version):
-            return all_match(_PIN, f"{name}=={version}")
+        case Rebuild(name, version, archs):
+            return all_match(_PIN, f"{name}=={version}") and (not archs or all_match(_ARCH_LIST, archs))
         case SetVariable(name) | UnsetVariable(name):
             return all_match(_VARIABLE, name)
     return True

@@ -75,10 +75,11 @@ class Installer:
                 condas = [name for name in names if name in self.conda.distributions]
                 others = [name for name in names if name not in condas]
                 return self._conda("remove", ["--force"], self.conda.packages_of(condas)) + self._uninstall(others)
-            case Rebuild(name, version):
+            case Rebuild(name, version, archs):
                 afresh = ["--reinstall", "--no-cache"] if self.uses_uv else ["--force-reinstall", "--no-cache-dir"]
                 from_source = ["--no-deps", "--no-build-isolation", "--no-binary", name]
-                return self._pip("install", [*afresh, *from_source], [f"{name}=={version}"])
+                commands = self._pip("install", [*afresh, *from_source], [f"{name}=={version}"])
+                return [["env", archs, *command] for command in commands] if archs else commands
             case InstallWithConda(specs, channel, reinstall):
                 return self._conda_install(list(specs), channel, reinstall, self.conda.cuda_override())
             case Install():

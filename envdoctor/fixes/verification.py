@@ -64,6 +64,11 @@ def project(snapshot: Snapshot, steps: Sequence[Step], matrix: Matrix, build: To
         loading=_NOT_INSTALLED_YET,
         extensions=_NOT_INSTALLED_YET,
         imports=_NOT_INSTALLED_YET,
+        gpu_code=tuple(
+            code
+            for code in known(snapshot.gpu_code) or ()
+            if after.get(code.name) is packages.get(code.name) and not (build and code.follows_torch)
+        ),
         smoke=(),
         symptoms=(),
         paste=snapshot.paste and replace(snapshot.paste, failures=(), installs=(), lock=None),

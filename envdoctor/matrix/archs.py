@@ -14,6 +14,16 @@ _JETSON = {(5, 3), (6, 2), (7, 2), (8, 7)}
 _ORIN = (8, 7)
 _ORIN_RUNS_AMPERE_FROM_CUDA = (13, 2)
 _RENAMED = {(10, 1): (11, 0)}  # Thor, in CUDA 13
+# https://llvm.org/docs/AMDGPUUsage.html, "AMDGPU Generic Processors". SPIR-V is compiled when it is loaded.
+_GENERIC = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9[45].",
+    "gfx10-1-generic": "gfx101.",
+    "gfx10-3-generic": "gfx103.",
+    "gfx11-generic": "gfx11[05].",
+    "gfx12-generic": "gfx120.",
+    "amdgcnspirv": ".*",
+}
 
 
 class Sm(NamedTuple):
@@ -65,12 +75,14 @@ def expand_archs(words: Iterable[str]) -> tuple[str, ...]:
 def how_it_runs(compiled: Iterable[str], gpu_arch: str, cuda: str | None = None) -> Literal["cubin", "ptx"] | None:
     """How a build with the `compiled` architectures, made with CUDA `cuda`, runs on a GPU; None if it does not.
 
-    'ptx' also needs a driver as new as the build's CUDA. An AMD target runs, as 'cubin', on that target alone.
+    'ptx' also needs a driver as new as the build's CUDA. An AMD target runs, as 'cubin', on that target alone,
+    unless it is a generic one.
     """
     gpu = parse_sm(gpu_arch)
     if gpu is None:
         target = _gfx_target(gpu_arch)
-        return "cubin" if target.startswith("gfx") and target in map(_gfx_target, compiled) else None
+        runs = any(re.fullmatch(_GENERIC.get(code, re.escape(code)), target) for code in map(_gfx_target, compiled))
+        return "cubin" if target.startswith("gfx") and runs else None
     device = _RENAMED.get(gpu.capability, gpu.capability)
     running = [code for code in map(parse_sm, compiled) if code and _runs(code, device, cuda)]
     if not running:

@@ -89,6 +89,8 @@ class Rebuild:
     KIND: ClassVar[str] = "rebuild"
     name: str
     version: str
+    # The variable that names the GPUs to compile for, as `NAME=value`.
+    archs: str | None = None
 
 
 @frozen

@@ -26,6 +26,8 @@ class Runtime:
     gpu_tests: tuple[str, ...] = ()
     # For the head of a report: its language, and what it is.
     headline: tuple[str, str] | None = None
+    # The version of its PTX, where that was read. Otherwise it follows from `cuda`.
+    ptx: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

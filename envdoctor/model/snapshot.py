@@ -10,6 +10,7 @@ from envdoctor.model.codec import INLINE
 from envdoctor.model.extensions import Extensions
 from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, Identifier, Json, Unknown, known
 from envdoctor.model.gpu import Gpu, Target
+from envdoctor.model.gpu_code import GpuCode
 from envdoctor.model.imports import Imports
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
@@ -89,6 +90,7 @@ class Snapshot:
     imports: Imports | Unknown = field(default=NOT_PROBED, metadata=INCIDENTAL)
     # It is a short report's: what its findings do not rest on is left out, and proves no absence.
     abridged: bool = field(default=False, metadata=INCIDENTAL)
+    gpu_code: tuple[GpuCode, ...] | Unknown = field(default=NOT_PROBED, metadata=INCIDENTAL)
 
     if not TYPE_CHECKING:
 

@@ -13,6 +13,7 @@ from envdoctor import catalogue
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.imports import Program
 from envdoctor.model.snapshot import Crash, Depth, Snapshot, has_typed_facts
+from envdoctor.pack import Pack
 from envdoctor.plugin import Probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.forked import Forked
@@ -50,7 +51,7 @@ def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> 
         package_probes = _started(examination, _package_probes(examination))
         host_probes = _started(examination, _host_probes())
         extra_probes = _started(examination, [*plugin_probes, *_pack_probes(built_in=False)])
-        facts = _with_devices(_results(examination, host_probes))
+        facts = _results(examination, host_probes)
         binary = examination.result_unless_stuck(binary_probe)
         if isinstance(binary, Unknown):
             facts |= {probe.name: binary for probe in _binary_probes()}
@@ -65,7 +66,7 @@ def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> 
     finally:
         binaries.close()
         examination.close()
-    return _snapshot(examination, {**facts, "smoke": smoke, "plugins": plugins})
+    return _snapshot(examination, {**_with_devices(facts), "smoke": smoke, "plugins": plugins})
 
 
 def _snapshot(examination: Examination, facts: _Facts) -> Snapshot:
@@ -112,7 +113,7 @@ def _results(examination: Examination, probes: Sequence[Probe[Any]]) -> _Facts:
 
 def _pack_probes(*, built_in: bool) -> list[Probe[Any]]:
     packs = (pack for pack in catalogue.packs().values() if catalogue.is_built_in(pack) == built_in)
-    return [facts_probe(pack.name) for pack in packs if pack.has("probe")]
+    return [facts_probe(pack.name) for pack in packs if pack.has("probe") and not _reads_binaries(pack)]
 
 
 def _with_devices(facts: _Facts) -> _Facts:
@@ -145,10 +146,22 @@ def _read_binaries(examination: Examination) -> _Binaries:
 
 def _binary_probes() -> list[Probe[Any]]:
     from envdoctor.probes.extensions import probe_extensions
+    from envdoctor.probes.gpu_code import probe_gpu_code
     from envdoctor.probes.integrity import probe_integrity
     from envdoctor.probes.loading import probe_loading
 
-    return [probe_loading, probe_extensions, probe_integrity]
+    packs = (pack for pack in catalogue.packs().values() if _reads_binaries(pack))
+    return [
+        probe_loading,
+        probe_extensions,
+        probe_integrity,
+        probe_gpu_code,
+        *(facts_probe(pack.name) for pack in packs),
+    ]
+
+
+def _reads_binaries(pack: Pack) -> bool:
+    return pack.reads_binaries and has_typed_facts(pack)
 
 
 def _smoke_probes(depth: Depth) -> list[SmokeProbe]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.render.gpu_code import LEGEND, gpu_code_table
 from envdoctor.render.markdown_facts import fact_blocks
 from envdoctor.render.markdown_text import bullets, code, details, fenced, labelled_bullets, prose, table
 from envdoctor.render.summary import counted, headline_facts, tally
@@ -27,7 +28,7 @@ def report_markdown(report: Report, verbose: bool = False) -> str:
     optional = [
         *(("findings", finding_markdown(finding)) for finding in shown_findings(report, verbose)),
         *(("notes", block) for block in _omissions(report, verbose)),
-        *(("sections of facts", block) for block in fact_blocks(snapshot)),
+        *(("sections of facts", block) for block in (*_gpu_code(report), *fact_blocks(snapshot))),
     ]
     room, dropped = LIMIT - _size(*blocks, end) - 1000, []
     for what, block in optional:
@@ -64,6 +65,12 @@ def _head(report: Report, verbose: bool) -> Iterator[str]:
     yield table(["Capability", "State", "How we know"], rows)
     yield labelled_bullets((label, clipped(text, 200)) for label, text in headline_facts(report.snapshot))
     yield from map(prose, remarks_on(report, verbose))
+
+
+def _gpu_code(report: Report) -> Iterator[str]:
+    if rows := gpu_code_table(report):
+        legend = f"\n\n{prose(LEGEND)}" if len(rows[0]) > 3 else ""
+        yield details("GPU code", table(rows[0], rows[1:]) + legend)
 
 
 def _omissions(report: Report, verbose: bool) -> Iterator[str]:

@@ -33,6 +33,7 @@ _SHOWN_ELSEWHERE = (
     "loading",
     "integrity",
     "extensions",
+    "gpu_code",
     "imports",
     "abridged",
     "other_packages",

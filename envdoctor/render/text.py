@@ -7,6 +7,7 @@ from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.gpu import Target
 from envdoctor.model.report import GateReport, Report
+from envdoctor.render.gpu_code import LEGEND, gpu_code_table
 from envdoctor.render.lines import Line, Span, command_lines, wrapped
 from envdoctor.render.summary import headline_facts, tally
 from envdoctor.render.wording import (
@@ -50,6 +51,7 @@ def overview_lines(report: Report, width: int, verbose: bool = False) -> Iterato
     for verdict in report.capabilities:
         yield from _verdict(verdict, report, width)
     if verbose:
+        yield from _gpu_code(report, width)
         yield from _smoke_tests(report, width)
         yield from _imports(report, width)
     for finding in shown_findings(report, verbose):
@@ -98,6 +100,21 @@ def _verdict(verdict: Verdict, report: Report, width: int) -> Iterator[Line]:
     lead = [Span(f"{mark} ", style), Span(f"{verdict.capability:<13}", "bold"), Span(f"{state:<13}", style)]
     grounds = grounds_of(verdict, report)
     yield from wrapped(lead, f"{grounds} (required)" if verdict.required else grounds, width, "dim")
+
+
+def _gpu_code(report: Report, width: int) -> Iterator[Line]:
+    """The architectures come last, where they can wrap."""
+    rows = [[name, cuda, *marks, archs] for name, cuda, archs, *marks in gpu_code_table(report)]
+    if not rows:
+        return
+    yield from ([], [Span("GPU code:", "bold")])
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    for row in rows:
+        style = "dim" if row is rows[0] else ""
+        lead = "".join(cell.ljust(size) for cell, size in zip(row[:-1], widths, strict=False))
+        yield from wrapped([Span(f"  {lead}", style)], row[-1], width, style)
+    if len(rows[0]) > 3:
+        yield from wrapped([Span("  ")], LEGEND, width, "dim")
 
 
 def _smoke_tests(report: Report, width: int) -> Iterator[Line]:

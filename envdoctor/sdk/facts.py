@@ -16,6 +16,7 @@ from envdoctor.model.extensions import (
 from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, FilePath, Json, Unknown, known
 from envdoctor.model.fix import WHEELS
 from envdoctor.model.gpu import Gpu, Target, source_build, without_spare_integrated
+from envdoctor.model.gpu_code import GpuCode, in_order
 from envdoctor.model.imports import ImportFailure, Imports
 from envdoctor.model.installs import InstallFailure, InstallReason
 from envdoctor.model.integrity import BadMetadata, Claimant, Copy, Damage, DamagedFile, Overlap, Shadow

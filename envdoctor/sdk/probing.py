@@ -3,7 +3,9 @@
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, LoaderFault
 from envdoctor.binaries.process import start
+from envdoctor.binaries.reading import ElfError
 from envdoctor.binaries.search import Files, LdCache
+from envdoctor.binaries.sections import gpu_code_of
 from envdoctor.errors import UsageError
 from envdoctor.plugin import Probe, probe
 from envdoctor.probes.devices import (
@@ -22,5 +24,6 @@ from envdoctor.probes.metadata import read_version_file
 from envdoctor.probes.packages import probe_packages
 from envdoctor.probes.packs import facts_probe, probe_nvidia, probe_torch, smoke_probe
 from envdoctor.probes.process import Completed
+from envdoctor.probes.records import Record, probe_records
 from envdoctor.probes.system import operating_system, probe_system
 from envdoctor.probes.toolchain import probe_toolchain, torch_needs

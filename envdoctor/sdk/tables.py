@@ -5,6 +5,7 @@ from envdoctor.catalogue import in_stack, mismatch_of, owner_of_binary
 from envdoctor.compatibility.builds import Build, Objection, ObjectionKind, builds_for, objections
 from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
 from envdoctor.compatibility.drivers import driver_for_cuda, first_driver, has_dropped, last_branch
+from envdoctor.compatibility.gpu_code import groups_lacking, is_specialised
 from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.rows import CudaRelease, PackageRelease, TritonRelease

@@ -1,6 +1,6 @@
 """Versions, wheel variants and GPU architectures."""
 
-from envdoctor.matrix.archs import parse_sm, sm_number
+from envdoctor.matrix.archs import expand_archs, how_it_runs, parse_sm, sm_number
 from envdoctor.model.variants import (
     BACKENDS,
     VENDOR_TRITONS,

@@ -7,6 +7,7 @@ from envdoctor.sdk.checking import Context, Finding, NotChecked
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, System, known
 from envdoctor.sdk.tables import Build, Objection, ObjectionKind, catalogue, machine_of, objections
 from envdoctor.sdk.versions import Backend
+from envdoctor_checks.common.gpu_code import about_package, judged_code
 
 EAGER_TESTS = ("matmul:cuda:*", "convolution:cuda:*", "backward:cuda:*")
 COMPILED_TESTS = ("triton-run:cuda*", "torch-compile:cuda*")
@@ -39,17 +40,25 @@ def for_each_runtime(
     """The rule's findings on each runtime of this backend. One that cannot be judged does not stop the rest.
 
     A rule advises another torch. A pack whose `checks` has `adopt(context, finding)` puts its own advice there.
+    Each package with GPU code of this backend is a runtime too. Those that follow torch wait until it is sound.
     """
-    gaps = []
+    gaps, torch_is_at_fault = [], False
     for fact in context.snapshot.runtimes:
         try:
             runtime = context.need(fact)
             if backend in (None, context.need(runtime.backend)):
                 adopt = getattr(catalogue.packs()[runtime.name].part("checks"), "adopt", None)
                 for finding in rule(context, runtime):
+                    torch_is_at_fault |= runtime.name == "torch" and finding.severity != "info"
                     yield adopt(context, finding) if adopt else finding
         except NotChecked as gap:
             gaps.append(gap)
+    for code in judged_code(context.snapshot, backend):
+        try:
+            found = () if code.follows_torch and torch_is_at_fault else rule(context, code.runtime)
+            yield from filter(None, (about_package(context, code, finding) for finding in found))
+        except NotChecked as gap:
+            gaps.append(NotChecked(gap.reason, essential=False))
     if gaps:
         raise gaps[0]
 

@@ -51,26 +51,26 @@ PACK = Pack(
             releases=ReleaseTraits(follows_pypi_cuda=True, backends=("cuda",), application=True, oldest_arch="sm_70"),
             source="https://docs.vllm.ai/en/v0.14.0/getting_started/installation/gpu/; vllm-project/vllm#30435, #44335",
         ),
+        Package("bitsandbytes", build_variable="BNB_{}_VERSION"),
         Package("flash-attn", binaries=r"flash_attn|fused_dense_lib|dropout_layer_norm"),
         Package("mamba-ssm", binaries=r"selective_scan"),
         Package("causal-conv1d", binaries=r"causal_conv1d"),
         Package("apex", binaries=r"amp_C|fused_layer_norm_cuda|fused_adam_cuda"),
         Package("transformer-engine", binaries=r"(lib)?transformer_engine"),
-        Package("onnxruntime", rivals=r"(onnxruntime)(?:-gpu|-rocm|-directml|-openvino|-training)?"),
-        Package("cupy", rivals=r"(cupy)(?:-cuda\d+x?|-rocm-[\d-]+)?"),
     ),
     stack=r"""
         torch(data|ao|rec|tune|titan|-npu) | torch-(scatter|sparse|cluster|geometric|spline-conv) | pyg-lib | functorch
         | pytorch3d | mslk | flash-attn-\d | flashinfer(-python|-cubin|-jit-cache)? | sglang | sgl-kernel | bitsandbytes
-        | deepspeed | transformer-engine(-torch|-cu\d+) | mmcv(-full)? | detectron2 | ctranslate2 | fbgemm-gpu
-        | sageattention | natten | jax | jaxlib | jax-(cuda|rocm)\d+-(plugin|pjrt) | tensorflow(-cpu|-gpu)?
+        | deepspeed | transformer-engine(-torch|-cu\d+) | mmcv(-full)? | detectron2 | fbgemm-gpu
+        | sageattention | natten
     """,
     not_imported=r"torch(vision|audio|codec|-scatter)? | xformers | flash-attn(-\d)? | bitsandbytes",
     variables=r"""
         TORCH_(CUDA_ARCH_LIST|EXTENSIONS_DIR|COMPILE_DISABLE|DEVICE_BACKEND_AUTOLOAD|USE_RTLD_GLOBAL|DISTRIBUTED_DEBUG
             |NCCL_(ASYNC_ERROR_HANDLING|BLOCKING_WAIT)) | TORCHDYNAMO_DISABLE | TORCHINDUCTOR_CACHE_DIR
-        | PYTORCH_((CUDA_|HIP_)?ALLOC_CONF|NVML_BASED_CUDA_CHECK) | BNB_CUDA_VERSION
+        | PYTORCH_((CUDA_|HIP_)?ALLOC_CONF|NVML_BASED_CUDA_CHECK) | BNB_(CUDA|ROCM)_VERSION
     """,
+    gpu_is_optional=r"torchao | xgboost(-cu\d+)? | catboost | lightgbm | open3d | warp-lang",
     actions={
         "numpy": "the NumPy round trip",
         "devices": "initialising {subject}",

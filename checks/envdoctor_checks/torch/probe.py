@@ -1,10 +1,12 @@
 """torch's build, read from its files without importing it."""
 
+import contextlib
 import os
 import re
+from collections import Counter
 
-from envdoctor.sdk.facts import Torch, Unknown, known
-from envdoctor.sdk.probing import Examination, Host, probe_packages, read_version_file
+from envdoctor.sdk.facts import Torch, Unknown, in_order, known
+from envdoctor.sdk.probing import ElfError, Examination, Host, gpu_code_of, probe_packages, read_version_file
 from envdoctor.sdk.versions import BACKENDS, Backend, release, variant_of
 
 _GENCODE = re.compile(r"code=\W{0,3}((?:(?:sm|compute)_\d+[af]?,?)+)")
@@ -12,6 +14,8 @@ _ARCH_STRINGS = {
     "cuda": re.compile(rb"\0((?:sm|compute)_\d+[af]?(?: (?:sm|compute)_\d+[af]?)*) ?(?=\0)"),
     "rocm": re.compile(rb"\0(gfx[0-9a-f]{3,4}[\w:+-]*(?:[ ;]gfx[0-9a-f]{2,4}[\w:+-]*)*) ?(?=\0)"),
 }
+# Where its kernels have been over the years.
+_GPU_LIBRARIES = ("torch_cuda_cu", "torch_cuda", "torch_hip", "torch", "caffe2_gpu")
 _C_MODULE = re.compile(r"_C\.(?:cpython-|cp)3(\d+t?)\w*-.*\.(?:so|pyd)$")
 _COMPILE_LIMIT = re.compile(r"if sys\.version_info >= \(3, (\d+)\):\s+raise RuntimeError\(\s*.{0,50}torch\.compile")
 _ABI_FLAG = re.compile(r"_GLIBCXX_USE_CXX11_ABI=([01])")
@@ -79,7 +83,17 @@ def compiled_archs(host: Host, folder: str, backend: Backend) -> tuple[str, ...]
                 listed = re.split("[ ;]", max(found, key=len).decode())
                 if len(listed) > 1 or len(found) == 1:
                     return tuple(dict.fromkeys(arch.partition(":")[0] for arch in listed))
-    return Unknown("torch's files do not list its compiled architectures")
+    return _archs_of_its_code(folder) or Unknown("torch's files do not list its compiled architectures")
+
+
+def _archs_of_its_code(folder: str) -> tuple[str, ...]:
+    """Those of most source files: a few are compiled for further GPUs. It is the slowest way, and so the last."""
+    for name in (file for stem in _GPU_LIBRARIES for file in (f"lib{stem}.so", f"{stem}.dll")):
+        with contextlib.suppress(ElfError):
+            if units := gpu_code_of(os.path.join(folder, "lib", name)):
+                counts = Counter(arch for unit in units for arch in {image.arch for image in unit})
+                return in_order({arch for arch, count in counts.items() if 2 * count >= len(units)})
+    return ()
 
 
 def _compile_limit(host: Host, folder: str) -> str | None:

@@ -58,9 +58,7 @@ def linked_packages(examination: Examination, records: Records, read: Reader) ->
         distribution = record.distribution
         if _NEVER_LINKED.fullmatch(distribution.name) or records.of(distribution.name) is not record:
             continue
-        root, shipped = record.root, records.shared_objects(distribution)
-        if not shipped:
-            root, shipped = _unrecorded(examination.host, record)
+        root, shipped = libraries_of(examination.host, records, record)
         own = [path for path in shipped if f".libs{os.sep}" not in path and _PYTHON_TAG.findall(path) in ([], [tag])]
         if not (distribution.requirement_on("torch") or in_stack(distribution.name)):
             sample = sorted(own, key=lambda path: not _TELLING_NAME.search(path, len(root)))[:_SAMPLE]
@@ -68,6 +66,12 @@ def linked_packages(examination: Examination, records: Records, read: Reader) ->
         # One that brings its own libtorch does not use the installed one.
         if (libraries := _linking(own, read)) and not any(map(_OWN_LIBTORCH.search, shipped)):
             yield Linked(record, root, libraries, shipped)
+
+
+def libraries_of(host: Host, records: Records, record: Record) -> tuple[str, tuple[str, ...]]:
+    """The folder that its modules are imported from, and its shared objects."""
+    shipped = records.shared_objects(record.distribution)
+    return (record.root, shipped) if shipped else _unrecorded(host, record)
 
 
 def _linking(paths: list[str], read: Reader) -> dict[str, Binary]:
@@ -88,14 +92,14 @@ def _unrecorded(host: Host, record: Record) -> tuple[str, tuple[str, ...]]:
         found = [
             path
             for module in modules
-            for path in _libraries_of(host, root, module.replace("-", "_"), beside=not root.endswith("-packages"))
+            for path in _libraries_in(host, root, module.replace("-", "_"), beside=not root.endswith("-packages"))
         ]
         if found:
             return root, tuple(found)
     return record.root, ()
 
 
-def _libraries_of(host: Host, root: str, module: str, *, beside: bool) -> Iterator[str]:
+def _libraries_in(host: Host, root: str, module: str, *, beside: bool) -> Iterator[str]:
     if not module.isidentifier():
         return
     if beside:

@@ -13,7 +13,7 @@ from envdoctor.model.runtime import Torch
 from envdoctor.probes.extensions.discovery import Linked
 from envdoctor.probes.extensions.linking import TORCH_CXX_SYMBOL, LinkVerdict, Provider, backend_of
 from envdoctor.probes.extensions.loader import Loader
-from envdoctor.probes.extensions.statements import BuildStatements
+from envdoctor.probes.extensions.statements import BuildStatements, survives_a_failed_load
 
 # The libraries that a package cannot do without, by the names that torch's own packages made customary.
 _MAIN = re.compile(r"(_C|_C_stable|_ext|_XLAC|(lib|_)torch(audio|text)|libtorchcodec(_core|_decoder|_image)?\d*)\.")
@@ -58,7 +58,7 @@ def examine(
         None,
     )
     symbols = _symbols(package, main or list(package.libraries))
-    optional = not familiar and ((bool(failed) and not essential) or said.survives_a_failed_load())
+    optional = not familiar and ((bool(failed) and not essential) or survives_a_failed_load(said.source("__init__.py")))
     extension = Extension(
         package.name,
         unlinkable,

@@ -53,11 +53,6 @@ class BuildStatements:
             return None
         return "major" if said[1] else "minor"
 
-    def survives_a_failed_load(self) -> bool:
-        """Whether its `__init__.py` loads a library in a `try` whose handler raises nothing."""
-        blocks = _TRY.findall(self.source("__init__.py") + "\n")
-        return any(_LOADS_A_LIBRARY.search(body) and "raise" not in handler for _, body, handler in blocks)
-
     def source(self, path: str) -> str:
         return self._host.read_text(f"{self._folder}/{path}", 1 << 18) or ""
 
@@ -80,6 +75,12 @@ class BuildStatements:
         if requirement and (self._package.name in _PIN_AT_BUILD or "manylinux" in self._metadata("WHEEL")):
             return exact_pin(requirement.specifier, "its requirement")
         return None
+
+
+def survives_a_failed_load(source: str) -> bool:
+    """Whether it loads a library in a `try` whose handler raises nothing."""
+    blocks = _TRY.findall(source + "\n")
+    return any(_LOADS_A_LIBRARY.search(body) and "raise" not in handler for _, body, handler in blocks)
 
 
 def numpy_major(host: Host, path: str) -> int | None:

@@ -21,16 +21,4 @@ def error_messages(context: Context) -> Iterator[Finding]:
         yield from findings(context)
 
 
-@check(
-    "framework-cuda-mismatch",
-    what="A framework other than torch says that it is built for another CUDA or cuDNN than it finds, or for the CPU.",
-    why="ONNX Runtime, JAX and CTranslate2 then fail, or fall back to the CPU with no more than a notice.",
-    fix="Install the framework's build for the CUDA and cuDNN that are at hand.",
-    sources=("https://onnxruntime.ai/docs/execution-providers/CUDA-ExecutionProvider.html",),
-)
-def framework_cuda_mismatch(context: Context) -> Iterator[Finding]:
-    """Only messages show it so far."""
-    return iter(())
-
-
-CHECKS = (input_contradiction, cuda_unavailable, error_messages, framework_cuda_mismatch, smoke_failed)
+CHECKS = (input_contradiction, cuda_unavailable, error_messages, smoke_failed)

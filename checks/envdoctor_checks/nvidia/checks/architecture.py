@@ -20,6 +20,7 @@ from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, frozen, known
 from envdoctor.sdk.tables import ObjectionKind, has_dropped, last_branch
 from envdoctor.sdk.versions import release, sm_number
 from envdoctor_checks.common.devices import as_risk, for_each_runtime, names, objections_to, system_of
+from envdoctor_checks.common.gpu_code import judged_code, partly_lacking
 from envdoctor_checks.nvidia.checks import drivers
 from envdoctor_checks.nvidia.checks.common import device_fault, for_another_vendor, has_no_gpu, judged_gpus
 
@@ -73,10 +74,11 @@ def driver_is_unproven(snapshot: Snapshot) -> bool:
 
 @check(
     ID,
-    what="torch has neither machine code nor PTX that runs on the GPU, or cuDNN or the driver has dropped the GPU.",
+    what="torch or another package has neither machine code nor PTX that runs on the GPU, or cuDNN or the driver has "
+    "dropped the GPU.",
     why='Kernels fail with "no kernel image is available". Machine code also runs on later GPUs of its major version '
     "(sm_86 on sm_89), and PTX on any later GPU. cuDNN 9.11 and drivers after 580 need Turing or newer.",
-    fix="Install a build of torch for this GPU. Maxwell, Pascal and Volta need a CUDA 12.6 build or older.",
+    fix="Install a build for this GPU. Maxwell, Pascal and Volta need a CUDA 12.6 build or older.",
     leads_to=("triton-ptxas-arch", "triton-gpu-too-old"),
     advice=Fix(
         "install a build that was compiled for this GPU; on that machine, this gives the pins",
@@ -95,6 +97,8 @@ def gpu_arch_unsupported(context: Context) -> Iterator[Finding]:
     if has_no_gpu(snapshot) or for_another_vendor(snapshot):
         return
     yield from _dropped_by_driver(context)
+    for code in judged_code(snapshot, "cuda"):
+        yield from partly_lacking(context, ID, code, judged_gpus(snapshot))
     yield from for_each_runtime(context, _against_its_code, "cuda")
 
 
@@ -105,7 +109,7 @@ def _against_its_code(context: Context, runtime: Runtime) -> Iterator[Finding]:
     gpus = [gpu for gpu in judged_gpus(snapshot) if gpu.arch]
     if unsupported := code.gpus_with("no-code", context):
         yield _weighed(snapshot, _no_code(context, runtime, code, unsupported), unsupported)
-    else:
+    elif runtime in snapshot.runtimes:
         yield from _dropped_by_cudnn(snapshot, runtime, gpus)
     if not gpus or len(gpus) < len(judged_gpus(snapshot)):
         raise NotChecked("a GPU's architecture is not known")

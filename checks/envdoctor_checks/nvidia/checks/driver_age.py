@@ -29,8 +29,8 @@ _OTHER_TORCH = Fix("use a torch that was built for an older CUDA")
 
 @check(
     ID,
-    what="The driver is too old for torch's major version of CUDA, for the GPU, or for the image's "
-    "NVIDIA_REQUIRE_CUDA.",
+    what="The driver is too old for the major version of CUDA of torch or another package, for the GPU, or for the "
+    "image's NVIDIA_REQUIRE_CUDA.",
     why="CUDA does not start. Within one major version an older driver is fine: a cu128 build runs on driver 535. "
     "On data-centre GPUs, cuda-compat bridges major versions too.",
     fix="Install a build of torch for the driver's CUDA, or a newer driver.",
@@ -150,10 +150,10 @@ def _for_jetpack(context: Context, runtime: Runtime) -> Iterator[Finding]:
 
 @check(
     "driver-ptx-too-new",
-    what="torch has only PTX for this GPU, and the driver is too old to compile that PTX.",
-    why="Minor-version compatibility covers machine code, but not PTX: that needs the driver of torch's own CUDA "
+    what="torch or another package has only PTX for this GPU, and the driver is too old to compile that PTX.",
+    why="Minor-version compatibility covers machine code, but not PTX: that needs the driver of the code's own CUDA "
     'version. Kernels fail with error 222, "the provided PTX was compiled with an unsupported toolchain".',
-    fix="Install a build of torch with machine code for the GPU, or a newer driver.",
+    fix="Install a build with machine code for the GPU, or a newer driver.",
     advice=Fix("update the driver to that of the CUDA that built the code, or build it with an older CUDA"),
     sources=(_MINOR_COMPATIBILITY,),
     guards=("device",),
@@ -176,7 +176,7 @@ def _for_its_ptx(context: Context, runtime: Runtime) -> Iterator[Finding]:
         return
     newer = _newer_libcuda(snapshot, driver) if drivers.allows_compat(matrix, gpus) is not False else None
     cuda = (newer.cuda or _cuda_of(context, newer.version or "")) if newer else _cuda_of(context, driver)
-    if cuda and _knows_less_ptx(context, cuda, runtime.cuda):
+    if cuda and _knows_less_ptx(context, cuda, runtime):
         finding = device_fault(
             snapshot,
             "driver-ptx-too-new",
@@ -204,12 +204,13 @@ def _is_a_jetson(snapshot: Snapshot) -> bool:
     return bool(system_of(snapshot).jetson) and not snapshot.target
 
 
-def _knows_less_ptx(context: Context, cuda: str, other: str) -> bool:
+def _knows_less_ptx(context: Context, cuda: str, runtime: Runtime) -> bool:
     """CUDA 12.5 and 12.6 share one PTX version."""
-    ours, theirs = context.matrix.cuda_release(cuda), context.matrix.cuda_release(other)
-    if ours and theirs and ours.ptx and theirs.ptx:
-        return is_older(ours.ptx, theirs.ptx)
-    return is_older(cuda, other)
+    ours, theirs = context.matrix.cuda_release(cuda), context.matrix.cuda_release(runtime.cuda or "")
+    ptx = runtime.ptx or (theirs.ptx if theirs else None)
+    if ours and ours.ptx and ptx:
+        return is_older(ours.ptx, ptx)
+    return is_older(cuda, runtime.cuda or "")
 
 
 def _nvidia(snapshot: Snapshot) -> Nvidia:

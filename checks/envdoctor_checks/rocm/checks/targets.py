@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from envdoctor.sdk.checking import Context, Finding, Fix, NotChecked, check
 from envdoctor.sdk.facts import Gpu, known
+from envdoctor.sdk.versions import how_it_runs
 from envdoctor_checks.common.devices import as_risk, names
+from envdoctor_checks.common.gpu_code import about_package, judged_code, partly_lacking
 from envdoctor_checks.rocm.checks.integrated import hidden_cards
 from envdoctor_checks.rocm.checks.kernels import Kernels, fault, override_of, rocm_torch, use_only, working_gpus
 from envdoctor_checks.rocm.checks.override import is_harmful, reported_target
@@ -13,7 +15,7 @@ from envdoctor_checks.rocm.checks.override import is_harmful, reported_target
 
 @check(
     "rocm-gfx-unsupported",
-    what="torch, its rocBLAS or ROCm's device packages have no kernels for the AMD GPU's gfx target.",
+    what="torch, its rocBLAS, ROCm's device packages or another package have no kernels for the AMD GPU's gfx target.",
     why='Kernels fail with "invalid device function", or rocBLAS aborts for want of a TensileLibrary. Wheels '
     "list gfx900 and gfx906 even where their rocBLAS has dropped them.",
     fix="Install a build or a device package for the target. For gfx1031, gfx1032 and gfx1034, set "
@@ -45,10 +47,22 @@ def rocm_gfx_unsupported(context: Context) -> Iterator[Finding]:
             title = f"some kernels, such as fused attention, may fail on {names(group)}"
             finding = fault(snapshot, "rocm-gfx-unsupported", title, evidence, kernels.install(unmet))
             yield replace(as_risk(finding), subjects=("torch", *unmet))
+    yield from _other_packages(context, [replace(gpu, arch=reported_target(snapshot, gpu)) for gpu in others])
     if not all(gpu.arch for gpu in gpus):
         raise NotChecked("an AMD GPU's gfx target is not known")
     if gpus and not kernels.are_known:
         raise NotChecked(f"it is not known which GPUs torch {torch.version} was built for")
+
+
+def _other_packages(context: Context, gpus: list[Gpu]) -> Iterator[Finding]:
+    """`gpus` are those that torch runs on, each with the target that it reports."""
+    for code in judged_code(context.snapshot, "rocm"):
+        yield from partly_lacking(context, "rocm-gfx-unsupported", code, gpus)
+        if lacking := [gpu for gpu in gpus if not how_it_runs(code.archs, gpu.arch or "")]:
+            title, evidence = f"{code.name} has no kernels for {names(lacking)}", f"{code} was built for "
+            finding = fault(context.snapshot, "rocm-gfx-unsupported", title, [evidence + " ".join(code.archs)])
+            is_spare = not context.snapshot.target and gpus[0] not in lacking
+            yield from filter(None, [about_package(context, code, as_risk(finding) if is_spare else finding)])
 
 
 def _no_kernels(kernels: Kernels, gpus: list[Gpu], target: str, reason: str) -> Finding:

@@ -16,6 +16,7 @@ from envdoctor.sdk.checking import (
 )
 from envdoctor.sdk.facts import Distribution, Unknown, known, tagged_torch
 from envdoctor.sdk.versions import minor, public
+from envdoctor_checks.common.gpu_code import NO_SOURCE
 from envdoctor_checks.packages.checks.common import requirers
 from envdoctor_checks.torch.checks.mismatches import Mismatch, Pair
 
@@ -23,8 +24,6 @@ _COMPANIONS = ("torchvision", "torchaudio", "torchcodec", "torchtext")
 # The matrix lists them, so their versions alone show a mismatch.
 _LISTED = (*_COMPANIONS, "xformers", "vllm")
 _ENDED = ("torchtext",)
-# PyPI has no source of their current releases, so pip cannot rebuild them.
-_NO_SOURCE = ("torchao", "torchdata", "fbgemm-gpu", "pytorch3d", "kaolin", "sgl-kernel", "detectron2")
 _CONSEQUENCES = {"load": "will not load", "use": "will not work", "gpu": "will fail on the GPU"}
 
 
@@ -116,7 +115,7 @@ def _fixes(pair: Pair, mismatch: Mismatch) -> Iterator[Fix]:
         yield Fix(f"install {name} and torch from the same conda channel, in one command")
     elif pair.package.editable:
         yield Fix(f"delete the build folder in {name}'s checkout, and install it again with --no-build-isolation")
-    elif name in _NO_SOURCE:
+    elif name in NO_SOURCE:
         yield Fix(f"install the {name} that its makers list for torch {torch}, or build it from its repository")
     else:
         yield Fix(f"rebuild {name} against torch {torch}", (Rebuild(name, public(pair.package.version)),))

@@ -1,0 +1,149 @@
+"""The GPU code of every installed distribution but torch, whose own probe says what it is built for."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from envdoctor import catalogue
+from envdoctor.binaries.elf import ElfFile
+from envdoctor.binaries.gpu_code import Unit, UnreadableCode
+from envdoctor.binaries.reading import ElfError
+from envdoctor.binaries.sections import gpu_code_of
+from envdoctor.matrix import Matrix
+from envdoctor.model.fact import Unknown, known
+from envdoctor.model.gpu_code import GpuCode, KernelGroup, Use, in_order
+from envdoctor.model.variants import Backend
+from envdoctor.model.versions import release
+from envdoctor.plugin import probe
+from envdoctor.probes.examination import Examination
+from envdoctor.probes.extensions import probe_extensions
+from envdoctor.probes.extensions.discovery import TORCH_LIBRARY, libraries_of
+from envdoctor.probes.extensions.linking import backend_of
+from envdoctor.probes.extensions.statements import survives_a_failed_load
+from envdoctor.probes.gpu_code.choice import build_variable, chosen_builds, loaded_libraries, needed_by
+from envdoctor.probes.packs import probe_torch
+from envdoctor.probes.records import Record, probe_records
+
+# The vendors' own libraries keep most of their kernels in private forms, so what can be read of them would mislead.
+_VENDORS_PACKAGE = re.compile(r"torch|(pytorch-)?triton.*|nvidia-(?!dali).*|cutensor.*|rocm-sdk-.*|amd-torch.*")
+_VENDORS_LIBRARY = re.compile(
+    r"(lib)?(cu(blas|dnn|fft|rand|solver|sparse|tensor|dart)|n(ccl|pp|vjpeg|vrtc|vinfer|vshmem)|rccl|MIOpen"
+    r"|(roc|hip)(blas|fft|rand|solver|sparse)|torch_(cuda|hip))"
+)
+_MOST_LIBRARIES = 200
+_MOST_GROUPS = 24
+# A source file without kernels still leaves an image, of at most this size.
+_EMPTY_IMAGE = 2304
+
+
+@probe("gpu_code")
+def probe_gpu_code(examination: Examination) -> tuple[GpuCode, ...] | Unknown:
+    records = examination.result(probe_records)
+    if isinstance(records, Unknown):
+        return records
+    found = []
+    for record in records.all:
+        name = record.distribution.name
+        if records.of(name) is record and not _VENDORS_PACKAGE.fullmatch(name) and not catalogue.ships_a_library(name):
+            root, shipped = libraries_of(examination.host, records, record)
+            found.append(_describe(examination, record, root, shipped) if shipped else None)
+    return tuple(filter(None, found))
+
+
+def _describe(examination: Examination, record: Record, root: str, shipped: Sequence[str]) -> GpuCode | None:
+    host, name, torch = examination.host, record.distribution.name, known(examination.result(probe_torch))
+    own = [path for path in shipped if not _VENDORS_LIBRARY.match(os.path.basename(path))]
+    variable = build_variable(name, torch)
+    override = host.environ.get(variable) if variable else None
+    units, unread = _read(chosen_builds(own, root, torch, override, record.distribution.requirement_on("torch")))
+    if not units:
+        return GpuCode(name, record.distribution.version, unread=unread) if unread else None
+    needs = {path: needed_by(path) for path in units}
+    follows_torch = bool(variable) or any(TORCH_LIBRARY.fullmatch(each) for names in needs.values() for each in names)
+    backends = {path: _backend(units[path]) for path in units}
+    backend = torch.backend if torch and torch.backend in backends.values() else min(backends.values())
+    if isinstance(backend, Unknown) or (follows_torch and torch and torch.backend != backend):
+        return None
+    paths = [path for path in units if backends[path] == backend]
+    loaded = paths if catalogue.in_stack(name) else loaded_libraries(host, record, paths, own)
+    kept = {path: units[path] for path in loaded or paths}
+    versions = {image.ptx for each in kept.values() for unit in each for image in unit if image.ptx}
+    ptx = max(versions, key=release, default=None)
+    _, major = backend_of(tuple(needed for path in kept for needed in needs[path]))
+    groups = _groups(kept)
+    return GpuCode(
+        name,
+        record.distribution.version,
+        backend,
+        groups[:_MOST_GROUPS],
+        _cuda(examination.matrix, major, ptx),
+        ptx,
+        _use(examination, record, root, paths[0]) if loaded else "unused",
+        follows_torch,
+        variable if override else None,
+        from_index=record.about.installer != "conda" and _is_from_an_index(examination, record),
+        unread=unread or ("has too many kinds of GPU code to list" if groups[_MOST_GROUPS:] else None),
+    )
+
+
+def _read(paths: Sequence[str]) -> tuple[dict[str, list[Unit]], str | None]:
+    """The code of those that have any, and why some could not be read."""
+    units: dict[str, list[Unit]] = {}
+    unread = None
+    for path in paths:
+        if len(units) == _MOST_LIBRARIES:
+            return units, f"was left out, since {_MOST_LIBRARIES} had been read"
+        try:
+            if found := gpu_code_of(path):
+                units[path] = found
+        except UnreadableCode as error:
+            unread = str(error)
+        except ElfError:
+            # It is absent or damaged, which other probes report, or it is a linker's script.
+            continue
+    return units, unread
+
+
+def _backend(units: Sequence[Unit]) -> Backend:
+    return "cuda" if units[0][0].arch.startswith(("sm_", "compute_")) else "rocm"
+
+
+def _groups(units: Mapping[str, Sequence[Unit]]) -> tuple[KernelGroup, ...]:
+    """The largest first. Libraries whose names differ only in digits are alternatives, such as one for each GPU."""
+    families: dict[str, list[Sequence[Unit]]] = {}
+    for path, each in units.items():
+        with_kernels = [unit for unit in each if max(image.size for image in unit) > _EMPTY_IMAGE]
+        families.setdefault(re.sub(r"\d+[af]?", "", path), []).append(with_kernels or each)
+    counts: Counter[tuple[str, ...]] = Counter()
+    for first, *others in families.values():
+        if others:
+            archs = {image.arch for each in (first, *others) for unit in each for image in unit}
+            counts[in_order(archs)] += len(first)
+        else:
+            counts.update(in_order({image.arch for image in unit}) for unit in first)
+    return tuple(KernelGroup(*item) for item in counts.most_common())
+
+
+def _cuda(matrix: Matrix, major: str | None, ptx: str | None) -> str | None:
+    """Each release of nvcc writes its own version of PTX. Where the runtime is another major, that counts."""
+    rows = [row for row in matrix.cuda_releases() if ptx and row.ptx and release(row.ptx) <= release(ptx)]
+    exact = [row.version for row in rows if row.ptx == ptx]
+    by_ptx = exact[-1] if exact else next((row.version.partition(".")[0] for row in rows), None)
+    return by_ptx if by_ptx and major in (None, by_ptx.partition(".")[0]) else major
+
+
+def _use(examination: Examination, record: Record, root: str, library: str) -> Use:
+    name, extensions = record.distribution.name, known(examination.result(probe_extensions))
+    extension = extensions.get(name) if extensions else None
+    if extension and extension.unlinkable:
+        return "unused"
+    if catalogue.matches("gpu_is_optional", name) or (extension and extension.optional):
+        return "optional"
+    top = os.path.relpath(library, root).partition("/")[0]
+    source = "" if catalogue.in_stack(name) else examination.host.read_text(f"{root}/{top}/__init__.py", 1 << 18)
+    return "optional" if survives_a_failed_load(source or "") else "needed"
+
+
+def _is_from_an_index(examination: Examination, record: Record) -> bool:
+    return record.metadata.endswith(".dist-info") and not examination.host.exists(f"{record.metadata}/direct_url.json")
