@@ -34,7 +34,7 @@ def test_a_home_made_library_passes_for_its_gpu_and_fails_for_another(env, libra
 
 
 def test_an_extension_is_rebuilt_with_the_targets_list(env, libraries):
-    info = add(env, libraries, fatbin("sm_90"), init="from . import _C\n", name=f"_C{SUFFIX}", needs=["libc10.so"])
+    info = add(env, libraries, fatbin("sm_90"), init="from . import _C\n", name=f"_C{SUFFIX}", needs=["libc10_cuda.so"])
     (finding,) = findings(env, "acme")
     assert commands(finding).startswith("env TORCH_CUDA_ARCH_LIST=8.0 ")
     (info / "direct_url.json").write_text('{"url": "file:///src/acme", "dir_info": {}}')

@@ -32,7 +32,7 @@ class Libraries:
 
     def plain(self, name):
         path = self._folder / name
-        return path if path.exists() else build_library(path, versions={name: [f"in_{name.partition('.')[0]}"]})
+        return path if path.exists() else build_library(path, ["function"])
 
     def make(self, *units, needs=(), **options):
         options["needs"] = [self.plain(each) if isinstance(each, str) else each for each in needs]
@@ -50,8 +50,8 @@ def cuda_environment(folder, libraries, version="2.5.1+cu124", archs=CU124_ARCHS
     needs = [each for _, _, files in _WHEELS.values() for each in files if "nvrtc" not in each and "_" not in each]
     rpath = ":".join(["$ORIGIN/lib", *(f"$ORIGIN/../nvidia/{home}/lib" for _, home, _ in _WHEELS.values())])
     files = {
-        f"torch/_C{SUFFIX}": libraries.make(needs=[*needs, "libc10.so"], rpath=rpath),
-        "torch/lib/libc10.so": libraries.plain("libc10.so").read_bytes(),
+        f"torch/_C{SUFFIX}": libraries.make(needs=[*needs, "libc10_cuda.so"], rpath=rpath),
+        "torch/lib/libc10_cuda.so": libraries.plain("libc10_cuda.so").read_bytes(),
         "torch/lib/libtorch_global_deps.so": libraries.make(),
     }
     env.add_torch(version, archs, [f"{name}=={release}" for name, (release, _, _) in _WHEELS.items()], files=files)

@@ -70,7 +70,9 @@ PACK = Pack(
             |NCCL_(ASYNC_ERROR_HANDLING|BLOCKING_WAIT)) | TORCHDYNAMO_DISABLE | TORCHINDUCTOR_CACHE_DIR
         | PYTORCH_((CUDA_|HIP_)?ALLOC_CONF|NVML_BASED_CUDA_CHECK) | BNB_(CUDA|ROCM)_VERSION
     """,
-    gpu_is_optional=r"torchao | xgboost(-cu\d+)? | catboost | lightgbm | open3d | warp-lang",
+    gpu_is_optional=r"""
+        torchao | mslk | fbgemm-gpu-genai | nixl(-cu\d+)? | xgboost(-cu\d+)? | catboost | lightgbm | open3d | warp-lang
+    """,
     actions={
         "numpy": "the NumPy round trip",
         "devices": "initialising {subject}",

@@ -3,10 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from envdoctor import catalogue
-from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.gpu_code import Unit, UnreadableCode
 from envdoctor.binaries.reading import ElfError
 from envdoctor.binaries.sections import gpu_code_of
