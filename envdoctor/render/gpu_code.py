@@ -11,6 +11,9 @@ from envdoctor.model.gpu_code import GpuCode, KernelGroup
 from envdoctor.model.report import Report, reports_by_target
 
 LEGEND = "✓ runs, ~ through PTX, ! only some kernels, ✗ fails, - not used, ? not read"
+# These errors may be about another of the machine's GPUs.
+_OF_ONE_GPU = {"gpu-arch-unsupported", "rocm-gfx-unsupported"}
+_OF_PTX = "driver-ptx-too-new"
 
 
 def gpu_code_table(report: Report) -> list[list[str]]:
@@ -50,12 +53,9 @@ def _mark(code: GpuCode, gpu: Gpu, report: Report) -> str:
     if code.use == "unused" or vendor is None or vendor.backend != code.backend:
         return "-"
     errors = (each for each in report.findings if each.severity == "error" and "device" in each.blocks)
-    blamed = any(code.name in each.subjects for each in errors)
-    gpus = [each.arch for each in known(report.snapshot.gpus) or () if each.arch]
-    # Where another of its GPUs has no code, the error is that one's.
-    fails_anyway = blamed and all(how_it_runs(code.archs, each, code.cuda) for each in gpus)
+    causes = {each.id for each in errors if code.name in each.subjects} - _OF_ONE_GPU
     runs = how_it_runs(code.archs, arch, code.cuda)
-    if runs is None or fails_anyway:
+    if runs is None or causes - {_OF_PTX} or (causes and runs == "ptx"):
         return "✗"
     if groups_lacking(code, arch):
         return "!"
