@@ -247,6 +247,10 @@ def _is_obtainable(choice: Choice) -> bool:
     conda = next((entry.conda for entry in choice.reading.by_python[0]["torch"] if entry.conda), None)
     if conda and conda.channel == CONDA_FORGE and isinstance(torch.archs, Unknown):
         return False
+    # PyTorch's own channel has the variants that its wheels have.
+    variants = {build.variant for build in matrix.torch_builds(torch.version)}
+    if conda and conda.channel == "pytorch" and torch.variant not in variants:
+        return False
     limits = (each.requirement_on("torch") for each in (known(snapshot.packages) or Packages()).distributions)
     is_accepted = all(satisfies(torch.version, limit.specifier) for limit in limits if limit)
     return is_accepted and not any(unfit_ranges(choice.reading, torch.version, matrix))

@@ -216,7 +216,7 @@ class _Project:
         )
         if packages[0].version != (best := self._choose().packages[0].version):
             result = replace(
-                result, notes=(f"torch {best} suits the machines, but not the other packages", *result.notes)
+                result, notes=(f"torch {best} suits the machines, but the resolver could not take it", *result.notes)
             )
         return replace(result, commands=self._commands(result))
 

@@ -17,7 +17,7 @@ from envdoctor.model.variants import names_a_build
 from envdoctor.probes.host import Host
 from envdoctor.probes.project import read_project
 
-_MANAGERS: Mapping[str, Manager] = {"uv.lock": "uv", "poetry.lock": "poetry", "pixi.lock": "pixi"}
+_MANAGERS: tuple[Manager, ...] = ("poetry", "uv", "pixi")
 
 
 @frozen
@@ -84,28 +84,31 @@ def _installs(steps: Sequence[Step]) -> list[Install]:
 
 def lock_writer(lock: Lock, setting: Setting, snapshot: Snapshot, host: Host) -> LockWriter:
     plain = CommandWriter.of(snapshot)
-    named = {entry.name: entry.place for entry in lock.select(setting) if entry.name}
-    places = named | {
-        name: place for name, place in (snapshot.lock.places if snapshot.lock else {}).items() if name in named
-    }
+    # Of several entries for one package, the one that sets its version counts.
+    entries = sorted(lock.select(setting), key=lambda entry: bool(entry.specifier))
+    places = {entry.name: entry.place for entry in entries if entry.name}
     return LockWriter(plain.shell, plain.installer, project=_project(lock, setting, host), lock=lock, places=places)
 
 
 def _project(lock: Lock, setting: Setting, host: Host) -> Project | None:
-    """The one whose manifest lies beside the file. Its manager need not be installed where the file is judged."""
-    folder = os.path.dirname(lock.path) or os.curdir
-    manager = _MANAGERS.get(lock.format) if os.path.basename(lock.path) == lock.format else None
-    if lock.format == "pyproject.toml":
-        text = host.read_text(lock.path) or ""
-        for name in ("poetry", "uv"):
-            if f"[tool.{name}" in text or host.is_file(os.path.join(folder, f"{name}.lock")):
-                manager = manager or _MANAGERS[f"{name}.lock"]
-    names = ("pixi.toml", "pyproject.toml") if manager == "pixi" else ("pyproject.toml",)
-    manifest = next(filter(host.is_file, (os.path.join(folder, name) for name in names)), None)
-    if manager is None or manifest is None or os.path.basename(lock.path) not in (lock.format, *names):
-        return None
-    unread = Project(manager, manifest, environment=min(setting.options, default="default"), can_add=False)
-    project = read_project(host, unread, setting.platform)
-    # A lock file beside a manifest that is judged may be out of date.
-    locked = project.locked if lock.is_resolved else {}
-    return replace(project, can_add=project is not unread, locked=locked, locks_only=True)
+    """Its manager need not be installed where the file is judged."""
+    for manager, manifest in _owners(lock.path, host):
+        unread = Project(manager, manifest, environment=min(setting.options, default="default"), can_add=False)
+        project = read_project(host, unread, setting.platform)
+        # A lock file beside a manifest that is judged may be out of date.
+        locked = project.locked if lock.is_resolved else {}
+        return replace(project, can_add=project is not unread, locked=locked, locks_only=True)
+    return None
+
+
+def _owners(path: str, host: Host) -> Iterator[tuple[Manager, str]]:
+    """The managers that this file is the lock or the manifest of, each with its manifest."""
+    folder, name = os.path.dirname(path) or os.curdir, os.path.basename(path)
+    pixi, pyproject = os.path.join(folder, "pixi.toml"), os.path.join(folder, "pyproject.toml")
+    if name == "pixi.lock" and host.is_file(pixi):
+        yield "pixi", pixi
+    text = host.read_text(pyproject) or ""
+    for manager in _MANAGERS if text else ():
+        has_lock = manager != "pixi" and host.is_file(os.path.join(folder, f"{manager}.lock"))
+        if name in (f"{manager}.lock", "pyproject.toml") and (has_lock or f"[tool.{manager}" in text):
+            yield manager, pyproject

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from envdoctor.catalogue import in_stack
+from envdoctor.catalogue import in_stack, released_packages
 from envdoctor.errors import UsageError
 from envdoctor.locks.documents import YamlNode
 from envdoctor.locks.lock import Lock, Setting, by_markers
@@ -133,6 +133,8 @@ def _conda_entries(specs: Mapping[str, _Spec], channels: Sequence[str]) -> Itera
     for spec in specs.values():
         name = "torch" if spec in torches else _DISTRIBUTIONS.get(spec.name, canonical_name(spec.name))
         yield Entry(spec.place, name, spec.specifier or "", conda=build)
+        if not torches and name in released_packages() and name != "triton":
+            yield Entry(spec.place, "torch", conda=build)
 
 
 def _build(channel: str, build: str) -> CondaBuild:
@@ -147,7 +149,8 @@ def _selected(build: CondaBuild, specs: Mapping[str, _Spec]) -> CondaBuild:
         return build
     if "cpuonly" in specs or "pytorch-cpu" in specs:
         return replace(build, backend="cpu")
-    if "pytorch-gpu" in specs or "pytorch-cuda" in specs:
+    # Another channel's torch takes no notice of pytorch-cuda.
+    if "pytorch-gpu" in specs or ("pytorch-cuda" in specs and build.channel == "pytorch"):
         build = replace(build, backend="cuda")
     for name in filter(specs.__contains__, _CUDA_SELECTORS):
         if pin := re.fullmatch(r"==(\d+\.\d+)[\d.*]*", specs[name].specifier or ""):

@@ -85,6 +85,14 @@ def test_a_generated_file_is_changed_where_it_comes_from(desk):
     )
 
 
+def test_another_managers_manifest_is_left_alone(desk):
+    desk.copy("pixi-cuda")
+    desk.copy("uv")
+    (desk.folder / "pixi.toml").unlink()
+    assert desk.fix("pixi.lock", "H100", "535")["commands"] == []
+    assert desk.fix("pyproject.toml", "H100", "535")["commands"][-1].startswith("uv add --project . --no-sync torch==")
+
+
 def test_what_could_not_be_judged_is_not_called_sound(desk):
     result = desk.check(desk.write("requirements.txt", "requests\n"), command="fix")
     assert (result.returncode, "cannot tell" in result.json["notes"][0]) == (3, True)

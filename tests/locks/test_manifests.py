@@ -125,6 +125,9 @@ def environment(channel, *specs):
         (environment("conda-forge", "pytorch-gpu=2.7.1"), ("2.7.1", None), [3, 3]),
         (environment("pytorch", "python=3.10", "pytorch", "pytorch-cuda=12.1"), ("2.5.1", "12.1"), [0, 0]),
         (environment("conda-forge", "pytorch=2.14.1=cuda130*"), ("2.14.1", "13.0"), [3, 1]),
+        (environment("pytorch", "torchvision", "pytorch-cuda=11.7"), ("2.0.1", "11.7"), [1, 1]),
+        (environment("conda-forge", "torchvision=0.22.1"), ("2.7.1", None), [3, 3]),
+        (environment("conda-forge", "pytorch=2.5.1", "pytorch-cuda=12.1"), ("2.5.1", "12.0"), [3, 3]),
         (environment("pytorch", "pytorch=2.5.1", "cpuonly"), ("2.5.1", None), [1, 1]),
         (environment("conda-forge", "python=3.9", "pip", "pip:\n    - torch"), ("2.8.0", "12.8"), [0, 0]),
         (

@@ -49,7 +49,7 @@ def test_a_companion_that_another_package_brings_comes_from_torchs_index(recomme
 def test_another_package_may_hold_torch_back(recommend):
     result = recommend("elder\ntorchvision\n-c limits.txt\n", "H100").json
     assert (result["packages"]["torch"], result["packages"]["torchvision"]) == ("2.5.1", "0.20.1")
-    assert "torch 2.7.1 suits the machines, but not the other packages" in result["notes"]
+    assert "torch 2.7.1 suits the machines, but the resolver could not take it" in result["notes"]
 
 
 def test_the_demands_that_exclude_each_other_are_named(recommend):
@@ -64,6 +64,14 @@ def test_without_torchs_index_its_own_libraries_are_left_to_the_installer(recomm
     result = recommend("timm\n-c limits.txt\n", "RTX 5090", index="gone").json
     assert (result["variant"], sorted(result["packages"])) == ("cu128", ["requests", "timm", "torch", "torchvision"])
     assert "torch==2.7.1+cu128 was not resolved" in result["notes"][0]
+
+
+def test_without_torchs_index_a_build_on_pypi_is_taken_if_one_suits(recommend, desk, indexes):
+    publish(indexes[0] / "pypi", "torch", "2.14.1")
+    overlay = desk.write("gone.toml", f"format = 1\n[builds]\n'2.14.1+cu126' = {{index_url = '{indexes[1]}/gone'}}\n")
+    result = recommend("torch<2.15\n", "V100", "--matrix", overlay, "--format", "json").json
+    assert (result["packages"]["torch"], result["indexes"]) == ("2.7.1", {})
+    assert any("torch==2.14.1+cu126 was not resolved" in note for note in result["notes"])
 
 
 def test_each_form_has_the_whole_set_and_no_password(recommend, indexes, monkeypatch):
