@@ -4,6 +4,8 @@ import pefile
 
 # pefile cuts longer names.
 _LONGEST = 512
+# And it would give up on torch_python.dll's imports.
+pefile.MAX_IMPORT_SYMBOLS = 10**6
 
 
 def assert_agrees_with_pefile(file):

@@ -1,6 +1,7 @@
 """A Windows Python laid out in a folder of any system, and a stand-in for the child that asks Windows."""
 
 import json
+import os
 import sys
 from dataclasses import replace
 
@@ -50,7 +51,7 @@ class WindowsHost(FakeEnvironment):
         self.folder, self.system = folder, folder / "Windows" / "System32"
         # Windows' error codes by file name. Otherwise it loads any path, and no bare name.
         self.answers = {}
-        self.variables = {"SYSTEMROOT": self.system.parent, "PATH": folder / "tools", "SHELL": "pwsh"}
+        self.variables = {"SYSTEMROOT": os.environ.get("SYSTEMROOT", ""), "PATH": folder / "tools", "SHELL": "pwsh"}
         self.kind = "system"
         self.write(folder / "stand_in.py", _STAND_IN.encode())
         monkeypatch.setattr(dependencies, "_PAYLOAD", str(folder / "stand_in.py"))

@@ -189,7 +189,7 @@ def test_two_openmp_runtimes_are_a_risk_until_they_are_tried(with_mkl):
     with_mkl.add("numpy", "1.26.4", installer="conda")
     [found] = with_mkl.faults()
     assert (found.id, found.severity) == ("openmp-duplicate", "warning")
-    assert found.fixes[0].commands[-1].endswith("-m pip install numpy==1.26.4")
+    assert found.fixes[0].commands[0].endswith("-m pip install --force-reinstall --no-deps numpy==1.26.4")
     facts = with_mkl.snapshot()
     passed, failed = (SmokeResult("openmp", "numpy", "import", outcome) for outcome in ("passed", "failed"))
     assert "openmp-duplicate" not in ids(judge(replace(facts, smoke=(passed,))))

@@ -24,7 +24,8 @@ def visual_cpp_too_old(context: Context) -> Iterator[Finding]:
 @check(
     "openmp-duplicate",
     what="On Windows, torch and conda's NumPy each bring a copy of Intel's OpenMP runtime.",
-    why="When the second one starts, it ends the program with `OMP: Error #15`.",
+    why="When the second one starts, it ends the program with `OMP: Error #15`. If NumPy's is loaded first, torch may "
+    "lack a function in it.",
     fix="Take NumPy from its wheel, which has no OpenMP, or take torch from conda-forge too.",
     sources=("https://github.com/joblib/threadpoolctl/blob/master/multiple_openmp.md",),
 )

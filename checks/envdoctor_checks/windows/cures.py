@@ -35,7 +35,7 @@ def one_openmp(snapshot: Snapshot) -> Fix:
     summary = "replace conda's NumPy with its wheel, which has OpenBLAS in place of MKL and no OpenMP"
     if numpy is None or numpy.installer != "conda":
         return Fix("install torch, NumPy and MKL from one source, pip's or conda's, so that one OpenMP is left")
-    return Fix(summary, (Install((f"numpy=={public(numpy.version)}",), channel=WHEELS),))
+    return Fix(summary, (Install((f"numpy=={public(numpy.version)}",), reinstall=True, channel=WHEELS),))
 
 
 def cure_for(snapshot: Snapshot, fault: LoadFault) -> Cure | None:

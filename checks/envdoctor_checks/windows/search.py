@@ -17,7 +17,9 @@ class Search:
         # A virtual environment's python.exe only starts its base's.
         self.application = python.base_prefix or ""
         self.added = self._existing(self._added(examination, torch))
-        self.system = self._existing([os.path.join(self._variable("SystemRoot") or r"C:\Windows", "System32")])
+        simulated = self._variable("ENVDOCTOR_SYSROOT")
+        windows = os.path.join(simulated, "Windows") if simulated else self._variable("SystemRoot") or r"C:\Windows"
+        self.system = self._existing([os.path.join(windows, "System32")])
         # torch falls back on PATH, and so does conda's Python.
         self.path = self._existing(entry.strip('"') for entry in self._variable("PATH").split(os.pathsep))
 
