@@ -3,8 +3,10 @@ from dataclasses import replace
 import pytest
 
 from envdoctor.model.fix import InstallWithConda, Manual, Rename
+from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.smoke import SmokeResult
 from support.dlls import ARM64, X86, dll
+from support.gpu_libraries import fatbin
 from support.snapshots import ids, judge
 from support.windows_hosts import TENSOR, WindowsHost, c10, runtime
 
@@ -168,6 +170,15 @@ def test_a_package_may_bring_its_dlls_in_a_folder_of_its_own(host):
     module = dll({"c10.dll": [TENSOR], "zlib-1a2b.dll": ["inflate"]})
     host.add("acme", "1.0", ["torch"], {"acme/_C.cp311-win_amd64.pyd": module, "acme.libs/zlib-1a2b.dll": dll()})
     assert host.faults() == []
+
+
+@pytest.mark.parametrize(("arch", "expected"), [("sm_89", []), ("sm_70", ["gpu-arch-unsupported"])])
+def test_the_gpu_code_in_a_packages_dll_is_judged(host, arch, expected):
+    host.install_torch("2.5.1+cu124", c10_cuda=dll(exports=["f"]))
+    module = dll({"c10.dll": [TENSOR], "c10_cuda.dll": ["f"]}, sections={".nv_fatb": fatbin("sm_80 sm_90")})
+    host.add("acme", "1.0", ["torch"], {"acme/__init__.py": "from . import _C", "acme/_C.cp311-win_amd64.pyd": module})
+    facts = replace(host.snapshot(), target=Target((Gpu("GPU", "nvidia", arch),), "566.36"))
+    assert [found.id for found in judge(facts).findings if "acme" in found.subjects] == expected
 
 
 def test_onnxruntime_without_torch_lacks_the_runtime_too(host):

@@ -139,7 +139,7 @@ def _use(examination: Examination, record: Record, root: str, library: str) -> U
         return "unused"
     if catalogue.matches("gpu_is_optional", name) or (extension and extension.optional):
         return "optional"
-    top = os.path.relpath(library, root).partition("/")[0]
+    top = os.path.relpath(library, root).partition(os.sep)[0]
     source = "" if catalogue.in_stack(name) else examination.host.read_text(f"{root}/{top}/__init__.py", 1 << 18)
     return "optional" if survives_a_failed_load(source or "") else "needed"
 
