@@ -1,5 +1,9 @@
+import json
+import subprocess
 import sys
+from pathlib import Path
 
+import numpy
 import pytest
 
 from envdoctor.plugin import Probe
@@ -8,6 +12,7 @@ from envdoctor_checks.frameworks import PACK
 from support.environments import fake_environment
 from support.frameworks import SUFFIX, commands, findings, kinds, run
 from support.gpu_libraries import fatbin
+from support.nvidia_stand_in import A100, simulated_machine
 from support.probing import run_probe, write_files
 from support.real_environments import private_environment
 from support.shared_libraries import build_library
@@ -148,6 +153,21 @@ def test_the_smoke_test_says_which_device_ran_it(tmp_path, provider, serves_cpu,
     result, detail = smoke("onnxruntime", sys.executable, environ, serves_cpu)
     assert result == outcome
     assert detail.endswith(f"ran on {provider}ExecutionProvider")
+
+
+def test_on_a_machine_with_a_gpu_the_fall_back_is_observed_and_joins_its_cause(tmp_path, libraries):
+    env = fake_environment(tmp_path, torch=None)
+    add_onnxruntime(env, libraries, "1.18.1", ["libcublas.so.11"], ptx="7.8")
+    write_files(env.site, {"onnxruntime/__init__.py": STAND_IN})
+    for folder in Path(numpy.__file__).parents[1].glob("numpy*"):
+        (env.site / folder.name).symlink_to(folder)
+    machine = simulated_machine(tmp_path / "machine", [A100])
+    command = [sys.executable, "-m", "envdoctor", "check", "--format", "json", "--python", env.python]
+    environ = {**machine, "PROVIDER": "CPUExecutionProvider"}
+    report = json.loads(subprocess.run(command, env=environ, cwd=tmp_path, capture_output=True).stdout)
+    (finding,) = (each for each in report["findings"] if "onnxruntime-gpu" in each["packages"])
+    assert (finding["id"], finding["basis"]) == (ID, "observed")
+    assert finding["evidence"][-1].endswith("it fell back to the CPU, and ran on CPUExecutionProvider")
 
 
 @pytest.mark.heavy
