@@ -133,7 +133,7 @@ class Cmd(Posix):
         return "ren " + " ".join(f'"{name}"' if "%" not in name else self.quote(name) for name in names)
 
     def append(self, path: str, lines: Sequence[str]) -> str:
-        return "& ".join(f">>{self.quote(path)} echo({_with_carets(line)}" for line in lines)
+        return "& ".join(f">>{self.quote(path)} echo.{_with_carets(line)}" for line in lines)
 
     def require_free(self, path: str) -> list[str]:
         return []

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from envdoctor.comparison.view import section_of, view_of
 from envdoctor.model.fact import NOT_PROBED, known
 from envdoctor.model.imports import Imports
+from envdoctor.model.loading import LibraryCopy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown_text import details, fenced
 from envdoctor.render.truncation import MOST_TRACEBACKS, clipped
@@ -90,9 +91,7 @@ def _is_worth_a_line(label: str, text: str) -> bool:
 def _libraries(snapshot: Snapshot) -> list[str]:
     loading = known(snapshot.loading)
     copies = loading.libraries if loading else ()
-    return _aligned(
-        {each.name: f"{each.version or '?':<11} {_INSTALLED_IN.sub('', each.path)} ({each.route})" for each in copies}
-    )
+    return _aligned({each.name: _library(each) for each in copies})
 
 
 def _failed_imports(snapshot: Snapshot) -> list[str]:
@@ -114,3 +113,8 @@ def _smoke_tests(snapshot: Snapshot) -> list[str]:
 def _aligned(rows: dict[str, str]) -> list[str]:
     column = min(max(map(len, rows), default=0), _WIDEST_LABEL)
     return [f"{label:<{column}}  {clipped(text, _LONGEST_VALUE)}" for label, text in rows.items()]
+
+
+def _library(copy: LibraryCopy) -> str:
+    line = f"{copy.version or '?':<11} {_INSTALLED_IN.sub('', copy.path)}"
+    return f"{line} ({copy.route})" if copy.route else line

@@ -126,9 +126,9 @@ class Wine:
         where = ("--python", self.path(prefix), "--format", "json")
         return self.run("python", "-m", "envdoctor", command, *where, *arguments, **variables)
 
-    def paste(self, *lines):
-        """Into cmd.exe's prompt."""
-        return self.run("cmd", stdin="".join(f"{line}\r\n" for line in (*lines, "exit")))
+    def paste(self, line):
+        """Into cmd.exe's prompt. Wine's takes only one line from a pipe."""
+        return self.run("cmd", stdin=f"{line}\r\n")
 
     def arguments_after(self, line):
         """What a program is given, when cmd.exe gets this for its arguments."""

@@ -32,6 +32,10 @@ def test_steps_for_cmd(step, line):
     assert written(step, modules={"pip": "pip"}) == (line,)
 
 
+def test_cmd_appends_lines():
+    assert Cmd().append("a b.toml", ["", 'c = "d"']) == '>>"a b.toml" echo.& >>"a b.toml" echo.c = ^"d^"'
+
+
 def test_cmd_sets_a_variable_before_a_command():
     assert Cmd().command(["env", "A=1", "C:/conda.exe", "x>=1"]) == 'set "A=1" && "C:/conda.exe" "x>=1"'
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import select
 import shutil
 import subprocess
@@ -199,7 +198,7 @@ def on_a_console(wine, *words, until=lambda: False):
 def test_a_legacy_console_shows_colours_and_awkward_names(wine):
     prefix = wine.venv("Ünï")
     _, shown = on_a_console(wine, "python", "-m", "envdoctor", "check", "--quick", "--python", wine.path(prefix))
-    assert re.search(r"\x1b\[[39]1m", shown)
+    assert "\x1b[33m" in shown
     assert ("Ünï" in shown, "torch-missing" in shown, "Traceback" in shown) == (True, True, False)
 
 
