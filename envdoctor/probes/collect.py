@@ -52,6 +52,7 @@ def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> 
         host_probes = _started(examination, _host_probes())
         extra_probes = _started(examination, [*plugin_probes, *_pack_probes(built_in=False)])
         facts = _results(examination, host_probes)
+        _import_checks()
         binary = examination.result_unless_stuck(binary_probe)
         if isinstance(binary, Unknown):
             facts |= {probe.name: binary for probe in _binary_probes()}
@@ -129,6 +130,13 @@ def import_probes() -> None:
     """Something to do while the examined interpreter starts."""
     _binary_probes()
     catalogue.packs()["torch"].part("probe")
+
+
+def _import_checks() -> None:
+    """Something to do while the fork reads the binaries."""
+    for pack in catalogue.packs().values():
+        if pack.when is None and catalogue.is_built_in(pack):
+            pack.part("checks")
 
 
 class _Binaries(NamedTuple):
