@@ -58,7 +58,7 @@ ImportError                               Traceback (most recent call last)
 """,
     "rich": f"""\
 ╭──────── Traceback (most recent call last) ────────╮
-│ /work/run.py:1 in <module>                        │
+│ /code/run.py:1 in <module>                        │
 │                                                   │
 │ ❱ 1 import loop                                   │
 │                                                   │
