@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from envdoctor.distributions import is_public, provider_of
 from envdoctor.frozen import frozen
+from envdoctor.model.imports import Blame, Fault, Frame, Raised
 from envdoctor.model.python import STANDARD_MODULES
-from envdoctor.model.tracebacks import Blame, Fault, Frame, Raised
 from envdoctor.model.variants import GPU_BACKENDS
 from envdoctor.model.versions import canonical_name
 

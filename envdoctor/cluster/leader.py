@@ -11,9 +11,9 @@ from envdoctor.comparison.drift import Judged, loaded_nccl
 from envdoctor.comparison.overview import overview
 from envdoctor.errors import UsageError
 from envdoctor.model.cluster import Absence, ClusterReport
-from envdoctor.model.ranges import name_ranges
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.phrases import name_ranges
 from envdoctor.probes.all_reduce import AFTER_A_FAILURE, CollectiveBackend, RankResult, backend_for, conclude
 
 # For a leader that takes over late to hear from the others.

@@ -11,9 +11,9 @@ from envdoctor.model.cluster import Deviation, Group
 from envdoctor.model.fact import known
 from envdoctor.model.finding import SEVERITIES, Finding, Severity
 from envdoctor.model.fix import Fix
-from envdoctor.model.ranges import name_ranges
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.phrases import name_ranges
 
 _LOADED_NCCL = re.compile(r"loading\.libraries\[lib[nr]ccl[^]]*\]\.version")
 _DRIVER = re.compile(r"nvidia\.(driver|nvml_version|(module|libcuda|compat)\.version)")

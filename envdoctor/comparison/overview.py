@@ -9,9 +9,9 @@ from envdoctor.model.capability import State, Verdict
 from envdoctor.model.cluster import Absence, ClusterReport
 from envdoctor.model.finding import SEVERITIES, Finding
 from envdoctor.model.fix import Fix
-from envdoctor.model.ranges import name_ranges
 from envdoctor.model.report import Gap
 from envdoctor.model.smoke import SmokeResult
+from envdoctor.phrases import name_ranges
 
 _Concern = tuple[Finding, tuple[str, ...]]
 _WORST_FIRST = (*get_args(State)[1:], "works")

@@ -1,7 +1,7 @@
 """How much of a package's GPU code runs on a GPU."""
 
 from envdoctor.matrix.archs import how_it_runs, parse_sm
-from envdoctor.model.gpu_code import GpuCode, KernelGroup
+from envdoctor.model.runtime import GpuCode, KernelGroup
 
 
 def groups_lacking(code: GpuCode, arch: str) -> list[KernelGroup]:

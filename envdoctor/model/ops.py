@@ -10,7 +10,7 @@ PLACEMENTS: tuple[Placement, ...] = ("unsupported", "fallback", "unknown", "devi
 
 
 @frozen
-class Site:
+class CallSite:
     path: str | None
     line: int | None
     # The submodule's name, as `named_modules` gives it.
@@ -24,7 +24,7 @@ class Op:
     name: str
     placement: Placement
     count: int
-    sites: tuple[Site, ...]
+    sites: tuple[CallSite, ...]
     note: str = ""
 
 
@@ -53,7 +53,7 @@ class Output:
 
 
 @frozen
-class Run:
+class TimedRun:
     device: str
     first_seconds: float
     steady_seconds: float
@@ -64,7 +64,7 @@ class Run:
 @frozen
 class Event:
     reason: str
-    site: Site
+    site: CallSite
 
 
 @frozen
@@ -74,7 +74,7 @@ class CompiledPath:
     graph_breaks: tuple[Event, ...] = ()
     fallbacks: tuple[str, ...] = ()
     lowering_failures: tuple[Event, ...] = ()
-    run: Run | None = None
+    run: TimedRun | None = None
 
 
 @frozen
@@ -90,7 +90,7 @@ class OpsReport:
     path: str = "eager"
     ops: tuple[Op, ...] = ()
     segments: tuple[Segment, ...] = ()
-    eager: Run | None = None
+    eager: TimedRun | None = None
     compiled: CompiledPath | None = None
     # Why the study did not finish.
     problems: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What pasted text was made of, and the error messages that were recognised in it or in a failed smoke test."""
+"""What pasted text was made of, and the failures in it: an installer's, and error messages that were recognised."""
 
 from collections.abc import Mapping
 from dataclasses import field
@@ -6,10 +6,56 @@ from typing import Literal
 
 from envdoctor.frozen import frozen
 from envdoctor.model.capability import Capability
-from envdoctor.model.fact import Identifier
+from envdoctor.model.fact import Identifier, PackageName
 from envdoctor.model.imports import ImportFailure
-from envdoctor.model.installs import InstallFailure
 from envdoctor.model.lock import LockFacts
+
+Tool = Literal["pip", "uv", "poetry", "conda", "compiler"]
+InstallFailureKind = Literal["no-wheel", "conflict", "build", "replaced"]
+InstallReason = Literal[
+    "other",
+    # No release suits this Python, system or glibc; `detail` has what would. Also a build that fails on this Python.
+    "python",
+    "platform",
+    "glibc",
+    # The index lacks the pin's local tag, has only empty releases, lacks that version, or did not answer.
+    "tag",
+    "placeholder",
+    "version",
+    "unreachable",
+    # The build lacked this; `detail` names the header, library, program or module.
+    "compiler",
+    "python-headers",
+    "header",
+    "program",
+    "module",
+    "isolation",
+    "sources",
+    "memory",
+    # The text has the installer's verdict on a build, and none of the build's own errors.
+    "unshown",
+]
+
+
+@frozen
+class InstallFailure:
+    kind: InstallFailureKind
+    tool: Tool
+    # The one that failed comes first.
+    packages: tuple[PackageName, ...] = ()
+    reason: InstallReason = "other"
+    detail: str = ""
+    # The first package's specifier. For `replaced`, the version that was there before.
+    wanted: str = ""
+    # The nearest release that the index offered. For `replaced`, the version that was installed.
+    offered: str = ""
+    # The installer's or the compiler's own words.
+    quotes: tuple[str, ...] = ()
+    # The known messages in its output, which may name a more specific cause.
+    signatures: tuple[Identifier, ...] = ()
+    # Whether the package that failed to build is known to have been asked for by its name.
+    is_from_an_index: bool = False
+
 
 # failure: something failed because of the environment. follow-on: so did this, but any other failure says more.
 # risk: a warning that matters. harmless: a warning that healthy runs print. unrelated: a failure of the program itself.

@@ -10,7 +10,6 @@ from envdoctor.model.codec import INLINE
 from envdoctor.model.extensions import Extensions
 from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, Identifier, Json, Unknown, known
 from envdoctor.model.gpu import Gpu, Target
-from envdoctor.model.gpu_code import GpuCode
 from envdoctor.model.imports import Imports
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
@@ -18,7 +17,7 @@ from envdoctor.model.lock import LockFacts
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.paste import PATHS, Paste, Symptom
 from envdoctor.model.python import Distribution, Interpreter, Packages, Unreadable
-from envdoctor.model.runtime import Runtime, Torch
+from envdoctor.model.runtime import GpuCode, Runtime, Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.system import PciDevice, Resources, System
 from envdoctor.model.toolchain import Toolchain

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from envdoctor.attribution import is_deliberate, is_import_error, is_lookup
 from envdoctor.distributions import is_generic
 from envdoctor.model.dated_names import is_dated
-from envdoctor.model.tracebacks import Blame, Frame, Raised
+from envdoctor.model.imports import Blame, Frame, Raised
 from envdoctor.signatures.frames import misspelling
 
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from envdoctor.attribution import PackageOwners, attribute, is_lookup, is_standard
 from envdoctor.distributions import is_generic, is_public
-from envdoctor.model.imports import ImportFailure
+from envdoctor.model.imports import Blame, Frame, ImportFailure, Raised, Unmet
 from envdoctor.model.paste import Symptom
-from envdoctor.model.tracebacks import Blame, Frame, Raised, Unmet
 from envdoctor.model.versions import canonical_name, release
 from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Authorship, importing, verdict_on
 from envdoctor.pasted.owners import (

@@ -7,11 +7,10 @@ from typing import TypeVar
 
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import NOT_PROBED, known
-from envdoctor.model.imports import ImportFailure
+from envdoctor.model.imports import ImportFailure, Unmet
 from envdoctor.model.paste import PATHS, REPORT, Paste
 from envdoctor.model.python import Distribution, Requirement
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.tracebacks import Unmet
 from envdoctor.model.versions import satisfies
 from envdoctor.pasted.notes import Authority, Notes
 from envdoctor.pasted.outcomes import with_outcomes

@@ -5,8 +5,7 @@ from collections import deque
 from dataclasses import replace
 
 from envdoctor.model.fact import known
-from envdoctor.model.installs import InstallFailure
-from envdoctor.model.paste import Paste, Symptom
+from envdoctor.model.paste import InstallFailure, Paste, Symptom
 from envdoctor.model.python import Distribution, Packages
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.failures import Failures, read_failures

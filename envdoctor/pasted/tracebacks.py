@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from envdoctor.model.tracebacks import Frame, Raised
+from envdoctor.model.imports import Frame, Raised
 from envdoctor.pasted.cleaning import bare_text, plain_lines
 
 OwnerOfPath = Callable[[str], str | None]

@@ -10,8 +10,8 @@ from typing import Literal, get_args
 
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Json, Unknown, known
-from envdoctor.model.ranges import rank_ranges
 from envdoctor.model.smoke import SmokeOutcome, SmokeResult
+from envdoctor.phrases import rank_ranges
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host

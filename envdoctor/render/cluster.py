@@ -7,14 +7,13 @@ from dataclasses import asdict, replace
 from envdoctor.model.cluster import ClusterReport, Group
 from envdoctor.model.fact import Json
 from envdoctor.model.finding import Finding
-from envdoctor.model.ranges import name_ranges
+from envdoctor.phrases import clipped, counted, name_ranges
 from envdoctor.render.json_form import report_document
 from envdoctor.render.lines import Line, Span, plain, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, prose, table
-from envdoctor.render.summary import counted, headline_facts, problem_counts, summary
+from envdoctor.render.summary import headline_facts, problem_counts, summary
 from envdoctor.render.text import finding_lines
-from envdoctor.render.truncation import clipped
 
 _MOST_GROUPS = 5
 _MOST_NOTES = 4

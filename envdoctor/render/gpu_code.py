@@ -7,8 +7,8 @@ from envdoctor.compatibility.gpu_code import groups_lacking
 from envdoctor.matrix.archs import how_it_runs
 from envdoctor.model.fact import known
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.gpu_code import GpuCode, KernelGroup
 from envdoctor.model.report import Report, reports_by_target
+from envdoctor.model.runtime import GpuCode, KernelGroup
 
 LEGEND = "✓ runs, ~ through PTX, ! only some kernels, ✗ fails, - not used, ? not read"
 # These errors may be about another of the machine's GPUs.

@@ -6,11 +6,12 @@ from dataclasses import replace
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.phrases import clipped, counted
 from envdoctor.render.gpu_code import LEGEND, gpu_code_table
 from envdoctor.render.markdown_facts import fact_blocks
 from envdoctor.render.markdown_text import bullets, code, details, fenced, labelled_bullets, prose, table
-from envdoctor.render.summary import counted, headline_facts, tally
-from envdoctor.render.truncation import clipped, smaller_snapshots
+from envdoctor.render.summary import headline_facts, tally
+from envdoctor.render.truncation import smaller_snapshots
 from envdoctor.render.wording import evidence_of, grounds_of, omissions_of, remarks_on, shown_findings, state_of
 from envdoctor.stored import MARKDOWN_MARKER, stored_line
 

@@ -9,8 +9,9 @@ from envdoctor.model.fact import NOT_PROBED, known
 from envdoctor.model.imports import Imports
 from envdoctor.model.loading import LibraryCopy
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.phrases import clipped
 from envdoctor.render.markdown_text import details, fenced
-from envdoctor.render.truncation import MOST_TRACEBACKS, clipped
+from envdoctor.render.truncation import MOST_TRACEBACKS
 
 # Whatever is not named here goes with the machine.
 _TITLES = {

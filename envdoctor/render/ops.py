@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 from envdoctor import __version__
 from envdoctor.model.fact import Json
-from envdoctor.model.ops import PLACEMENTS, CompiledPath, Op, OpsReport, Output, Run, Site
+from envdoctor.model.ops import PLACEMENTS, CallSite, CompiledPath, Op, OpsReport, Output, TimedRun
 from envdoctor.model.report import SCHEMA_VERSION
+from envdoctor.phrases import counted, first_few
 from envdoctor.render.lines import Line, Span, wrapped
-from envdoctor.render.summary import counted, first_few
 
 _STYLES = {"device": "green", "fallback": "bold yellow", "unsupported": "bold red", "unknown": "cyan"}
 _SEGMENTS_SHOWN, _NAMES_SHOWN, _SITES_SHOWN, _WIDEST_NAME = 12, 4, 3, 44
@@ -36,7 +36,7 @@ def _basis(op: Op, report: OpsReport) -> str:
     return "unknown" if op.placement == "unknown" else report.basis
 
 
-def location(site: Site) -> str:
+def location(site: CallSite) -> str:
     return f"{site.path}:{site.line}" if site.path else ""
 
 
@@ -120,7 +120,7 @@ def _compiled(path: CompiledPath, width: int) -> Iterator[Line]:
     yield from _run(path.run, width)
 
 
-def _run(run: Run | None, width: int) -> Iterator[Line]:
+def _run(run: TimedRun | None, width: int) -> Iterator[Line]:
     if run is None:
         return
     times = f"first call {_duration(run.first_seconds)}, then {_duration(run.steady_seconds)}, on {run.device}"

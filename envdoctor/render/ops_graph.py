@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterable
 
 from envdoctor.model.ops import OpsReport, Segment
+from envdoctor.phrases import counted
 from envdoctor.render.lines import printable
 from envdoctor.render.ops import headline, location
-from envdoctor.render.summary import counted
 
 _LOOKS = {
     "device": 'style="rounded,filled", fillcolor="#f0f9f0", color="#1b5e20"',

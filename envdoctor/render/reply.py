@@ -10,10 +10,11 @@ from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.finding import Finding
 from envdoctor.model.paste import REPORT, REQUIREMENTS, Paste
 from envdoctor.model.report import Report
+from envdoctor.phrases import counted
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, fenced, labelled_bullets, prose
-from envdoctor.render.summary import counted, headline_facts, tally
+from envdoctor.render.summary import headline_facts, tally
 from envdoctor.render.text import STATUS_STYLES, overview_lines, problem_lines, report_lines
 
 _MOST_FINDINGS = 10

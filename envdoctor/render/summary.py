@@ -1,12 +1,11 @@
 """The few facts that head every report."""
 
-from collections.abc import Sequence
-
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.python import Interpreter
 from envdoctor.model.report import Report, reports_by_target
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.phrases import counted
 
 
 def summary(snapshot: Snapshot) -> dict[str, Json]:
@@ -56,15 +55,6 @@ def tally(report: Report) -> str:
 
 def problem_counts(report: Report) -> list[str]:
     return [counted(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)]
-
-
-def counted(count: int, noun: str, number_format: str = "d") -> str:
-    return f"1 {noun}" if count == 1 else f"{count:{number_format}} {noun}s"
-
-
-def first_few(names: Sequence[str], most: int) -> str:
-    shown = ", ".join(names[:most])
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def _what_is_missing(report: Report) -> str:

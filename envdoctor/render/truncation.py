@@ -7,15 +7,10 @@ from typing import Any
 from envdoctor.catalogue import in_stack
 from envdoctor.model.fact import known
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.phrases import clipped
 from envdoctor.redaction.snapshots import without_unrelated_packages
 
 MOST_TRACEBACKS = 5
-
-
-def clipped(text: str, longest: int) -> str:
-    """Keeps both ends: a traceback's cause is at its end, and a search path's winner at its start."""
-    half = longest // 2
-    return text if len(text) <= longest else f"{text[:half]} [cut] {text[-half:]}"
 
 
 def smaller_snapshots(snapshot: Snapshot) -> Iterator[tuple[Snapshot, list[str]]]:

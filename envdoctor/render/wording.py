@@ -10,7 +10,7 @@ from envdoctor.model.imports import Imports
 from envdoctor.model.python import Packages
 from envdoctor.model.report import Gap, Report
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.render.summary import counted, first_few
+from envdoctor.phrases import counted, listed
 
 SHOULD_WORK = "should work"
 # In the Itanium ABI's or Microsoft's mangling.
@@ -110,9 +110,7 @@ def _gaps(gaps: Sequence[Gap], verbose: bool) -> list[str]:
     for gap in gaps:
         reason = "--verbose says why for each" if gap in imports else gap.reason
         checks_by_reason.setdefault(reason, []).append(gap.check)
-    return [f"{', '.join(checks) if verbose else listed(checks)}: {why}" for why, checks in checks_by_reason.items()]
-
-
-def listed(names: Sequence[str], most: int = _MOST_NAMED) -> str:
-    """A single name more takes less room than its count would."""
-    return ", ".join(names) if len(names) == most + 1 else first_few(names, most)
+    return [
+        f"{', '.join(checks) if verbose else listed(checks, _MOST_NAMED)}: {why}"
+        for why, checks in checks_by_reason.items()
+    ]

@@ -16,9 +16,7 @@ from envdoctor.model.extensions import (
 from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, FilePath, Json, Unknown, known
 from envdoctor.model.fix import WHEELS
 from envdoctor.model.gpu import Gpu, Target, source_build, without_spare_integrated
-from envdoctor.model.gpu_code import GpuCode, in_order
-from envdoctor.model.imports import ImportFailure, Imports
-from envdoctor.model.installs import InstallFailure, InstallReason
+from envdoctor.model.imports import Blame, ImportFailure, Imports, Unmet
 from envdoctor.model.integrity import BadMetadata, Claimant, Copy, Damage, DamagedFile, Overlap, Shadow
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading
 from envdoctor.model.nvidia import (
@@ -35,14 +33,13 @@ from envdoctor.model.nvidia import (
     Nvidia,
     NvidiaSource,
 )
-from envdoctor.model.paste import Paste, Symptom
+from envdoctor.model.paste import InstallFailure, InstallReason, Paste, Symptom
 from envdoctor.model.python import STANDARD_MODULES, Distribution, Interpreter, Packages, Requirement
-from envdoctor.model.runtime import Runtime, Torch
+from envdoctor.model.runtime import GpuCode, Runtime, Torch, in_order
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import DeviceFile, PciDevice, System, closed_files
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
-from envdoctor.model.tracebacks import Blame, Unmet
 from envdoctor.model.triton import (
     OLDEST_CAPABILITY,
     TRITON_DISTRIBUTIONS,

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor.attribution import PackageOwners, attribute
-from envdoctor.model.imports import Program
+from envdoctor.model.imports import Blame, Program
 from envdoctor.model.python import Interpreter
-from envdoctor.model.tracebacks import Blame
 from envdoctor.pasted.tracebacks import last_traceback
 from envdoctor.probes import process
 from envdoctor.probes.excerpts import start_of

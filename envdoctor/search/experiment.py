@@ -10,10 +10,9 @@ from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Install, Uninstall
-from envdoctor.model.imports import Imports
+from envdoctor.model.imports import Blame, Imports
 from envdoctor.model.python import Interpreter
 from envdoctor.model.report import Report
-from envdoctor.model.tracebacks import Blame
 from envdoctor.probes.examination import Progress
 from envdoctor.probes.imports import probe_imports
 from envdoctor.probes.imports.providers import Providers

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 
 from envdoctor.matrix import Matrix
-from envdoctor.model.tracebacks import Blame
+from envdoctor.model.imports import Blame
 from envdoctor.model.versions import release, satisfies
 from envdoctor.probes.host import Host
 from envdoctor.search.constraints import Constraints

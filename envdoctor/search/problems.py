@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.imports import ImportFailure, Imports
+from envdoctor.model.imports import Blame, ImportFailure, Imports
 from envdoctor.model.report import Report
 from envdoctor.model.smoke import SmokeResult
-from envdoctor.model.tracebacks import Blame
 
 # The causes that another release of some package may cure.
 _OF_VERSIONS = (

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from envdoctor.cluster.environments import Environments
 from envdoctor.cluster.files import report_on_files
-from envdoctor.model.ranges import name_ranges
+from envdoctor.phrases import name_ranges
 from envdoctor.render.cluster import cluster_lines, cluster_markdown
 from envdoctor.render.lines import plain
 from support.cli import check_quickly, run_envdoctor

@@ -4,8 +4,7 @@ import pytest
 
 from envdoctor.matrix.archs import how_it_runs
 from envdoctor.model.gpu import Gpu, Target
-from envdoctor.model.gpu_code import GpuCode, KernelGroup
-from envdoctor.model.runtime import Torch
+from envdoctor.model.runtime import GpuCode, KernelGroup, Torch
 from envdoctor.probes.host import Host
 from envdoctor_checks.torch.probe import compiled_archs
 from support.frameworks import SUFFIX, commands, cuda_environment, findings, kinds, run

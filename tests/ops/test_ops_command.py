@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from envdoctor.model.ops import Op, OpsReport, Segment, Site
+from envdoctor.model.ops import CallSite, Op, OpsReport, Segment
 from envdoctor.portability.ops.graphviz import picture
 from envdoctor.probes.host import Host
 from envdoctor.render.lines import plain
@@ -107,7 +107,7 @@ def test_bad_usage(tmp_path, arguments, words):
 
 
 def report_naming(name):
-    op = Op(name, "fallback", 1, (Site(name, 1, name),), name)
+    op = Op(name, "fallback", 1, (CallSite(name, 1, name),), name)
     return OpsReport(name, "xla", "python", ops=(op,), segments=(Segment("fallback", (op,)),))
 
 

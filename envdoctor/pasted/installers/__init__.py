@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from envdoctor.model.installs import InstallFailure
+from envdoctor.model.paste import InstallFailure
 from envdoctor.model.versions import canonical_name
 from envdoctor.pasted.installers import builds, replacements, solvers, wheels
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.model.installs import InstallFailure, InstallReason, Tool
+from envdoctor.model.paste import InstallFailure, InstallReason, Tool
 from envdoctor.pasted.installers.words import NAME, first_few, line_at
 from envdoctor.pasted.quoting import quoted
 from envdoctor.signatures import scan

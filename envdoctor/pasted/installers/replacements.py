@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from envdoctor.model.installs import InstallFailure, Tool
+from envdoctor.model.paste import InstallFailure, Tool
 from envdoctor.pasted.notes import VERSION
 
 _CHANGES: dict[Tool, tuple[re.Pattern[str], re.Pattern[str]]] = {

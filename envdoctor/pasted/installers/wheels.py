@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.model.installs import InstallFailure, InstallReason, Tool
+from envdoctor.model.paste import InstallFailure, InstallReason, Tool
 from envdoctor.model.versions import public, release, satisfies
 from envdoctor.pasted.installers.words import EXTRAS, NAME, SPECIFIER, first_few, line_at
 from envdoctor.pasted.quoting import quoted

@@ -12,7 +12,18 @@ from typing import NamedTuple
 from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Json
-from envdoctor.model.ops import PLACEMENTS, CompiledPath, Event, Op, OpsReport, Output, Placement, Run, Segment, Site
+from envdoctor.model.ops import (
+    PLACEMENTS,
+    CallSite,
+    CompiledPath,
+    Event,
+    Op,
+    OpsReport,
+    Output,
+    Placement,
+    Segment,
+    TimedRun,
+)
 from envdoctor.probes.host import Answer, Host
 from envdoctor.probes.scratch import scratch_folder
 
@@ -100,7 +111,7 @@ class _OpCall(NamedTuple):
     name: str
     placement: Placement
     note: str
-    site: Site
+    site: CallSite
 
 
 def read_answer(report: OpsReport, facts: dict[str, Json]) -> OpsReport:
@@ -152,12 +163,12 @@ def _shown_path(path: str) -> str:
     return path
 
 
-def _site(place: Json, module: str = "") -> Site:
-    return Site(_shown_path(place[0]), place[1], module) if place else Site(None, None, module)
+def _site(place: Json, module: str = "") -> CallSite:
+    return CallSite(_shown_path(place[0]), place[1], module) if place else CallSite(None, None, module)
 
 
-def _run(sent: Json) -> Run | None:
-    return Run(**{**sent, "outputs": tuple(Output(**row) for row in sent["outputs"])}) if sent else None
+def _run(sent: Json) -> TimedRun | None:
+    return TimedRun(**{**sent, "outputs": tuple(Output(**row) for row in sent["outputs"])}) if sent else None
 
 
 def _events(sent: Iterable[Json]) -> tuple[Event, ...]:

@@ -11,7 +11,7 @@ from envdoctor.binaries.reading import ElfError
 from envdoctor.binaries.sections import gpu_code_of
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import Unknown, known
-from envdoctor.model.gpu_code import GpuCode, KernelGroup, Use, in_order
+from envdoctor.model.runtime import GpuCode, KernelGroup, Use, in_order
 from envdoctor.model.variants import Backend
 from envdoctor.model.versions import release
 from envdoctor.plugin import probe

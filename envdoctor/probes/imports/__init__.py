@@ -8,8 +8,7 @@ from envdoctor.attribution import is_standard
 from envdoctor.distributions import provider_of
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Unknown, known
-from envdoctor.model.imports import ImportFailure, Imports, LeftOut
-from envdoctor.model.tracebacks import Blame
+from envdoctor.model.imports import Blame, ImportFailure, Imports, LeftOut
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.imports.child import Attempt, Importing

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from envdoctor.attribution import PackageOwners, attribute, is_standard
 from envdoctor.model.fact import Json
-from envdoctor.model.imports import ImportFailure, LeftOut
-from envdoctor.model.tracebacks import Blame, Frame, Raised, Unmet
+from envdoctor.model.imports import Blame, Frame, ImportFailure, LeftOut, Raised, Unmet
 from envdoctor.model.versions import canonical_name, satisfies
 from envdoctor.probes.excerpts import end_of, start_of
 from envdoctor.probes.host import Host

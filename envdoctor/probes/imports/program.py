@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from envdoctor.attribution import is_standard
 from envdoctor.distributions import provider_of
-from envdoctor.model.imports import ImportFailure, Program
-from envdoctor.model.tracebacks import Blame
+from envdoctor.model.imports import Blame, ImportFailure, Program
 from envdoctor.probes.host import Host
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted

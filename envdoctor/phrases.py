@@ -1,15 +1,35 @@
-"""Many names in few characters, as Slurm writes them: `node[001-063,070]`."""
+"""Counts, lists and long texts, in few characters."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
 _MOST_PARTS = 8
 
 
+def counted(count: int, noun: str, number_format: str = "d") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:{number_format}} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """As `first_few`, but a single name more is shown: it takes less room than its count would."""
+    return ", ".join(names) if len(names) == most + 1 else first_few(names, most)
+
+
+def clipped(text: str, longest: int) -> str:
+    """Keeps both ends: a traceback's cause is at its end, and a search path's winner at its start."""
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]} [cut] {text[-half:]}"
+
+
 def name_ranges(names: Iterable[str]) -> str:
-    """It stays short: what does not fit is counted."""
+    """As Slurm writes them: `node[001-063,070]`. What does not fit is counted."""
     families: dict[tuple[str, str], list[str]] = {}
     for name in names:
         found = _NUMBERED.fullmatch(name)
