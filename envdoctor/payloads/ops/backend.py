@@ -10,7 +10,7 @@ import torch
 from .sources import Place
 
 
-class Call(NamedTuple):
+class OpCall(NamedTuple):
     name: str
     placement: str
     note: str
@@ -43,7 +43,7 @@ class Backend:
         """The placement of an op that ran and did not fall back, with a note."""
         return "device", ""
 
-    def lower(self, _model: Any) -> tuple[list[Call], Callable[[], Any] | None] | None:
+    def lower(self, _model: Any) -> tuple[list[OpCall], Callable[[], Any] | None] | None:
         """For a backend that takes whole graphs: the graph's calls and, with a device, what builds the module."""
         return None
 

@@ -16,10 +16,10 @@ _DECLARATIONS = "torchgen/packaged/ATen/native/native_functions.yaml"
 
 
 def open_backend() -> Backend:
-    return Gpu() if torch.cuda.is_available() else KernelTable()
+    return CudaBackend() if torch.cuda.is_available() else KernelTable()
 
 
-class Gpu(Backend):
+class CudaBackend(Backend):
     device = "cuda"
     # Convolutions use TF32.
     tolerance = 1e-2

@@ -16,7 +16,7 @@ _IMPORTABLE = {"torch", "numpy", "packaging", "collections", "dataclasses", "enu
 _IMPORTABLE |= {"contextlib", "math", "operator", "sympy", "typing", "warnings"}
 
 
-class Package:
+class UnimportedPackage:
     def __init__(self, folder: str, replaced: dict[str, Any]) -> None:
         self.folder, self.name, self.replaced = folder, os.path.basename(folder), replaced
         self._modules: dict[str, Excerpts] = {}
@@ -32,7 +32,7 @@ class Package:
 class Excerpts(Dict[str, Any]):
     """A module's globals, each defined when it is first used."""
 
-    def __init__(self, package: Package, name: str, path: str) -> None:
+    def __init__(self, package: UnimportedPackage, name: str, path: str) -> None:
         super().__init__(__name__=name, __builtins__={**vars(builtins), "__import__": self._import})
         self._package, self._path = package, path
         self._parent = name if path.endswith("__init__.py") else name.rpartition(".")[0]
@@ -65,7 +65,7 @@ class Excerpts(Dict[str, Any]):
         if isinstance(statement, ast.ClassDef):
             # A class's body reads globals directly, without `__missing__`.
             for node in ast.walk(statement):
-                if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id != statement.name:
+                if isinstance(node, ast.OpCall) and isinstance(node.func, ast.Name) and node.func.id != statement.name:
                     with contextlib.suppress(KeyError, ImportError):
                         self[node.func.id] = self[node.func.id]
         flags = __future__.annotations.compiler_flag
@@ -82,7 +82,7 @@ class Excerpts(Dict[str, Any]):
 
 
 class _Attributes:
-    def __init__(self, package: Package, name: str) -> None:
+    def __init__(self, package: UnimportedPackage, name: str) -> None:
         self._package, self._name = package, name
 
     def __getattr__(self, name: str) -> Any:

@@ -11,27 +11,27 @@ from typing import Any, Iterator
 import torch
 
 from .backend import Absent, Backend
-from .xla import Xla
+from .xla import XlaBackend
 
 
 def open_backend() -> Backend:
     has_xla = importlib.util.find_spec("torch_xla") is not None
     if not hasattr(torch, "neuron") and has_xla:
         os.environ["PJRT_DEVICE"] = "NEURON" if glob.glob("/dev/neuron[0-9]*") else "CPU"
-        return OnXla()
+        return NeuronOnXla()
     if importlib.util.find_spec("torch_neuronx") is None:
         return Absent("torch-neuronx is not installed")
-    return Native()
+    return NativeNeuron()
 
 
-class OnXla(Xla):
+class NeuronOnXla(XlaBackend):
     def judge(self, _op: Any) -> tuple[str, str]:
         if self.kind == "NEURON":
             return "device", ""
         return "unknown", "torch_xla lowers it, but with no chip Neuron's compiler was not asked"
 
 
-class Native(Backend):
+class NativeNeuron(Backend):
     device = "neuron"
     runs_on = "neuron"
     compiler = "neuron"

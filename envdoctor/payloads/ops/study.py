@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import torch
 
-from .backend import Absent, Backend, Call
+from .backend import Absent, Backend, OpCall
 from .loading import load_model
 from .measuring import Measurement, compare, measure
 from .sources import BadModel, describe_error, place_of_error, summarise_error
@@ -118,9 +118,9 @@ class Study:
             compilation.failures.append(_event(error))
         self._send({"compiled": {**path, "graphs": compilation.graphs, "breaks": compilation.breaks()}})
 
-    def _send_calls(self, calls: list[Call], path: str) -> None:
+    def _send_calls(self, calls: list[OpCall], path: str) -> None:
         """Each kind of call once, since a loop can make a great many."""
-        kinds: dict[Call, int] = {}
+        kinds: dict[OpCall, int] = {}
         order = [kinds.setdefault(call, len(kinds)) for call in calls]
         backend = self._backend
         self._send({"calls": list(kinds), "order": order, "path": path, "basis": backend.basis, "how": backend.method})
@@ -154,7 +154,7 @@ def _open(name: str) -> Backend:
     return backend
 
 
-def _cleared(call: Call) -> Call:
+def _cleared(call: OpCall) -> OpCall:
     """In a model that ran, no op is unsupported."""
     if call.placement != "unsupported":
         return call

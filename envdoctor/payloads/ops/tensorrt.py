@@ -12,8 +12,8 @@ from unittest import mock
 
 import torch
 
-from .backend import Absent, Backend, Call
-from .cuda import Gpu
+from .backend import Absent, Backend, OpCall
+from .cuda import CudaBackend
 from .loading import Model
 from .sources import place_in_text
 from .tensorrt_files import Installation
@@ -27,7 +27,7 @@ def open_backend() -> Backend:
     return DryRun() if torch.cuda.is_available() else FromFiles(os.path.dirname(spec.origin))
 
 
-class DryRun(Gpu):
+class DryRun(CudaBackend):
     def __init__(self) -> None:
         super().__init__()
         # With it, the import may download a wheel.
@@ -37,7 +37,7 @@ class DryRun(Gpu):
         self._compile = torch_tensorrt.dynamo.compile
         self.method = f"Torch-TensorRT {torch_tensorrt.__version__}'s dry run on {self.runs_on}, with min_block_size=1"
 
-    def lower(self, model: Model) -> tuple[list[Call], Callable[[], Any]]:
+    def lower(self, model: Model) -> tuple[list[OpCall], Callable[[], Any]]:
         def build(**options: Any) -> Any:
             inputs = model.inputs(self.device)
             program = _export(model.module.to(self.device), inputs)
@@ -46,7 +46,7 @@ class DryRun(Gpu):
         return partitioned_calls(build(dryrun=True), model), build
 
 
-def partitioned_calls(graph: Any, model: Model, accelerated: bool = False) -> list[Call]:
+def partitioned_calls(graph: Any, model: Model, accelerated: bool = False) -> list[OpCall]:
     """A dry run leaves each planned engine as a submodule named `_run_on_acc_N`."""
     verdict = ("device", "") if accelerated else ("fallback", "the dry run leaves it in PyTorch")
     calls = []
@@ -73,7 +73,7 @@ class FromFiles(Backend):
         if version and version.split(".")[:2] != str(torch.__version__).split(".")[:2]:
             self.method += "; that release is for another torch, whose graphs may hold other ops"
 
-    def lower(self, model: Model) -> tuple[list[Call], None]:
+    def lower(self, model: Model) -> tuple[list[OpCall], None]:
         graph = self._installation.lower(_export(model.module, model.inputs())).graph
         verdicts = {node: self._installation.judge(node) for node in _computed(graph) if _is_op(node)}
         return [_call(node, verdicts[node], model) for node in _in_fewest_segments(graph, verdicts)], None
@@ -119,8 +119,8 @@ def _in_fewest_segments(graph: Any, verdicts: dict[Any, tuple[str, str]]) -> lis
     return min(order(True), order(False), key=operator.itemgetter(0))[1]
 
 
-def _call(node: Any, verdict: tuple[str, str], model: Model) -> Call:
+def _call(node: Any, verdict: tuple[str, str], model: Model) -> OpCall:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path in model.made_at]
     module = paths[-1] if paths else ""
     place = place_in_text(node.meta.get("stack_trace") or "") or model.made_at[module]
-    return Call(name_of(node.target), *verdict, place, module)
+    return OpCall(name_of(node.target), *verdict, place, module)

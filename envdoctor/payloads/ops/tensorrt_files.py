@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from .excerpts import Excerpts, Package
+from .excerpts import Excerpts, UnimportedPackage
 from .sources import summarise_error
 
 _DYNAMO = "torch_tensorrt.dynamo"
@@ -36,7 +36,7 @@ class Installation:
         features = types.SimpleNamespace(tensorrt_rtx=is_rtx)
         # Validators ask whether a value is a TRTTensor, and before conversion none is.
         replaced = {**on_the_cpu, "ENABLED_FEATURES": features, "TRTTensor": type("TRTTensor", (), {})}
-        self._package = Package(folder, replaced)
+        self._package = UnimportedPackage(folder, replaced)
         self._converters: dict[str, list[tuple[Excerpts, ast.expr | None]]] = {}
         for path in sorted(glob.glob(os.path.join(glob.escape(folder), "dynamo", "conversion", "*.py"))):
             self._read_converters(self._package.module(f"{_DYNAMO}.conversion.{os.path.basename(path)[:-3]}"))
@@ -49,7 +49,7 @@ class Installation:
     def _read_converters(self, module: Excerpts) -> None:
         for function in ast.walk(module.tree):
             for call in getattr(function, "decorator_list", ()):
-                if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "dynamo_tensorrt_converter":
+                if isinstance(call, ast.OpCall) and getattr(call.func, "id", "") == "dynamo_tensorrt_converter":
                     options = {keyword.arg: keyword.value for keyword in call.keywords}
                     if getattr(options.get("enabled"), "value", True) is not False:
                         entry = module, options.get("capability_validator")

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 
-from .backend import Backend, Call
+from .backend import Backend, OpCall
 from .loading import Model
 from .sources import current_place, summarise_error
 
@@ -38,7 +38,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self._model, self._backend = model, backend
         self._kind = torch.device(backend.device).type
         self._modules = [""]
-        self.calls: list[Call] = []
+        self.calls: list[OpCall] = []
 
     def trace(self) -> None:
         try:
@@ -107,7 +107,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def _record(self, op: Any, placement: str, note: str) -> None:
         module = self._modules[-1]
-        self.calls.append(Call(name_of(op), placement, note, current_place() or self._model.made_at[module], module))
+        self.calls.append(OpCall(name_of(op), placement, note, current_place() or self._model.made_at[module], module))
 
     def _on_the_cpu(self, op: Any, args: Any, kwargs: Any) -> Any:
         """So that one unsupported op does not hide those after it."""

@@ -22,7 +22,7 @@ def open_backend() -> Backend:
     # With no chip to find, libtpu must not be started: it may ask the cloud metadata service.
     if os.environ.get("PJRT_DEVICE", "").upper()[:3] in ("", "TPU") and not _has_tpu():
         os.environ["PJRT_DEVICE"] = "CPU"
-    return Xla()
+    return XlaBackend()
 
 
 def _has_tpu() -> bool:
@@ -30,7 +30,7 @@ def _has_tpu() -> bool:
     return bool(glob.glob("/dev/accel[0-9]*") + glob.glob("/dev/vfio/[0-9]*")) and _GOOGLE in vendors
 
 
-class Xla(Backend):
+class XlaBackend(Backend):
     compiler = "openxla"
     # torch_xla's functionalised tensors fail in inference mode.
     without_gradients = torch.no_grad

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from envdoctor.frozen import frozen
 from envdoctor.model.finding import SEVERITIES
-from envdoctor.portability.scan.rules import GROUPS, Backend, Rule, table
+from envdoctor.portability.scan.rules import GROUPS, BackendProfile, Rule, table
 from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, OPTIONAL, FileReading, Site, Tie
 
 _PLACEMENT, _, _LIBRARIES = GROUPS
@@ -23,7 +23,7 @@ class ScanFinding:
 
 
 def judge(
-    readings: Mapping[str, FileReading], backend: Backend, ignored: Collection[str]
+    readings: Mapping[str, FileReading], backend: BackendProfile, ignored: Collection[str]
 ) -> tuple[list[ScanFinding], int]:
     """The findings, and how many were ignored."""
     causes: dict[object, list[tuple[Rule, Tie]]] = {}
@@ -40,7 +40,7 @@ def judge(
     return findings, len(causes) - len(findings)
 
 
-def _rule_for(tie: Tie, backend: Backend, readings: Mapping[str, FileReading]) -> Rule | None:
+def _rule_for(tie: Tie, backend: BackendProfile, readings: Mapping[str, FileReading]) -> Rule | None:
     rules = table().rules
     rule = rules[tie.rule]
     guard = tie.guard & ~(AVAILABLE | CHOSEN) if backend.answers_as_cuda else tie.guard
@@ -75,7 +75,7 @@ def _is_ignored(rule: Rule, tie: Tie, readings: Mapping[str, FileReading]) -> bo
     return False
 
 
-def _finding(judged: list[tuple[Rule, Tie]], backend: Backend) -> ScanFinding:
+def _finding(judged: list[tuple[Rule, Tie]], backend: BackendProfile) -> ScanFinding:
     rule, tie = min(
         judged, key=lambda each: (SEVERITIES.index(each[0].severity_on(backend)), each[1].origin, each[1].use)
     )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envdoctor.portability.scan.rules import Backend
+from envdoctor.portability.scan.rules import BackendProfile
 from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, UNGUARDED, Guard, Site, Tie
 
 # A dotted mnemonic, a special register or a predicate: host assembly has none of them.
@@ -38,14 +38,14 @@ _DENIAL = re.compile(
 _LEAVES = re.compile(r"\b(?:return|continue|break)\b")
 
 
-def native_ties(path: str, source: str, backend: Backend) -> Iterator[Tie]:
+def native_ties(path: str, source: str, backend: BackendProfile) -> Iterator[Tie]:
     is_cuda_file = path.endswith((".cu", ".cuh"))
     if is_cuda_file:
         yield Tie("source", "this CUDA source file", Site(path, 0, 1, 1), Site(path, 0, 1, 1))
     if not any(word in source for word in ("cuda", "CUDA", "asm", "cublas", "cudnn", "nccl")):
         return
     starts = [0, *(found.end() for found in re.finditer("\n", source))]
-    for rule, subject, offset, guard in _Reader(source, backend).ties():
+    for rule, subject, offset, guard in _NativeReader(source, backend).ties():
         if rule == "ptx" or not is_cuda_file:
             line = bisect.bisect_right(starts, offset)
             site = Site(path, 0, line, offset - starts[line - 1] + 1)
@@ -68,8 +68,8 @@ class _Block:
     leaves: bool = False
 
 
-class _Reader:
-    def __init__(self, source: str, backend: Backend) -> None:
+class _NativeReader:
+    def __init__(self, source: str, backend: BackendProfile) -> None:
         self.source = source
         self.code = _COMMENT_OR_STRING.sub(_blanked, source)
         self.backend = backend

@@ -14,9 +14,9 @@ from envdoctor.portability.scan.python import siblings
 from envdoctor.portability.scan.python.module import Module
 from envdoctor.portability.scan.python.prefilter import could_matter
 from envdoctor.portability.scan.python.state import Unit
-from envdoctor.portability.scan.python.values import Record
+from envdoctor.portability.scan.python.values import Compound
 from envdoctor.portability.scan.requirements import Found
-from envdoctor.portability.scan.rules import Backend, table
+from envdoctor.portability.scan.rules import BackendProfile, table
 from envdoctor.portability.scan.ties import FileReading, Site, Tie
 from envdoctor.requirements import Include
 from envdoctor.source_files.notebooks import LARGEST_NOTEBOOK, Cell, code_cells
@@ -31,7 +31,7 @@ _IGNORE = re.compile(r"(?:#|//|/\*)\s*envdoctor:\s*ignore(-file)?(?:\[([\w, -]*)
 class Task(NamedTuple):
     file: File
     # The project's own that it imports, by name.
-    modules: Mapping[str, Record] = {}
+    modules: Mapping[str, Compound] = {}
     # Those of its functions and classes to which another file hands a device.
     receivers: frozenset[str] = frozenset()
 
@@ -39,7 +39,7 @@ class Task(NamedTuple):
 @dataclass
 class Examined:
     reading: FileReading
-    exports: Record = field(default_factory=Record)
+    exports: Compound = field(default_factory=Compound)
     imports: frozenset[str] = frozenset()
     # The dotted names of the imported things to which it hands a device.
     handed_to: frozenset[str] = frozenset()
@@ -83,7 +83,7 @@ def _read(task: Task, text: str, examined: Examined, backend: str) -> None:
         check_syntax(text)
 
 
-def _read_other(file: File, text: str, backend: Backend) -> Iterator[Found]:
+def _read_other(file: File, text: str, backend: BackendProfile) -> Iterator[Found]:
     if file.kind == "native":
         yield from native_ties(file.path, text, backend)
     elif file.kind == "requirements":
@@ -104,7 +104,7 @@ def _keep(found: Iterator[Found], examined: Examined) -> None:
             examined.includes.append(each)
 
 
-def _walk(units: list[Unit], examined: Examined, backend: str, modules: Mapping[str, Record]) -> Module:
+def _walk(units: list[Unit], examined: Examined, backend: str, modules: Mapping[str, Compound]) -> Module:
     module = Module(examined.reading.path, backend, modules)
     module.walk(units, examined.reading)
     examined.handed_to = frozenset(module.handed_to)
@@ -125,7 +125,7 @@ def _cells(text: str, examined: Examined, backend: str) -> list[Unit]:
     return units
 
 
-def _read_commands(path: str, cell: Cell, backend: Backend) -> Iterator[Found]:
+def _read_commands(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Found]:
     in_python = installs.commands_in(cell.tree) if cell.tree and "install" in cell.source else ()
     for command in (*cell.commands, *in_python):
         for words in installs.simple_commands(command):
@@ -137,7 +137,7 @@ def _read_commands(path: str, cell: Cell, backend: Backend) -> Iterator[Found]:
                 yield from requirements.requirement_ties(word, Site(path, cell.number, line, 1), backend)
 
 
-def _read_written(path: str, cell: Cell, backend: Backend) -> Iterator[Found]:
+def _read_written(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Found]:
     """A cell that `%%writefile` saves is read as the file that it becomes."""
     folder, name = os.path.split(cell.writes)
     kind = kind_of(os.path.basename(folder), name)

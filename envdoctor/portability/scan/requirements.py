@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envdoctor.model.versions import canonical_name
-from envdoctor.portability.scan.rules import Backend, table
+from envdoctor.portability.scan.rules import BackendProfile, table
 from envdoctor.portability.scan.ties import NEVER, UNGUARDED, Guard, Site, Tie
 from envdoctor.requirements import Entry, Include, Item, Source, UnreadLine, parse_requirements
 from envdoctor.source_files import Unparsed
@@ -32,19 +32,19 @@ _PLAIN_IN_A_BLOCK, _PLAIN_IN_BRACKETS = re.compile(r".*"), re.compile(r"[^,\]}\n
 _TOML_STRING_OR_KEY = re.compile(r""""(?:\\.|[^"\\])*"?|'[^']*'?|^\s*[\w.-]+""")
 
 
-def requirement_ties(text: str, site: Site, backend: Backend) -> Iterator[Tie]:
+def requirement_ties(text: str, site: Site, backend: BackendProfile) -> Iterator[Tie]:
     """Of one requirement, as pip or conda writes it."""
     return (found for found in _read_one(text, site, backend) if isinstance(found, Tie))
 
 
-def read_listed(path: str, source: str, backend: Backend) -> Iterator[Found]:
+def read_listed(path: str, source: str, backend: BackendProfile) -> Iterator[Found]:
     _refuse_too_many(source)
     lines = source.splitlines()
     for item in parse_requirements(source, path, {}):
         yield from _judged(item, lines[item.place.line - 1], Site(path, 0, item.place.line, 1), backend)
 
 
-def read_environment(path: str, source: str, backend: Backend) -> Iterator[Found]:
+def read_environment(path: str, source: str, backend: BackendProfile) -> Iterator[Found]:
     _refuse_too_many(source)
     if key := _DEPENDENCIES.search(source):
         following = _NEXT_KEY.search(source, key.end())
@@ -73,7 +73,7 @@ def _yaml_scalars(block: str, line: int) -> Iterator[tuple[int, str]]:
         position = piece.end()
 
 
-def read_project(path: str, source: str, backend: Backend) -> Iterator[Found]:
+def read_project(path: str, source: str, backend: BackendProfile) -> Iterator[Found]:
     """Extras are the user's choice, so only what every install brings is read."""
     document = parse_toml(source)
     required = [each for each in _at(document, "project", "dependencies") if isinstance(each, str)]
@@ -103,12 +103,12 @@ def _at(value: object, *keys: str) -> list[object] | dict[str, object]:
     return [value] if value else []
 
 
-def _read_one(text: str, site: Site, backend: Backend) -> Iterator[Found]:
+def _read_one(text: str, site: Site, backend: BackendProfile) -> Iterator[Found]:
     for item in parse_requirements(text, site.path, {}):
         yield from _judged(replace(item, place=replace(item.place, line=site.line)), text, site, backend)
 
 
-def _judged(item: Item, written: str, site: Site, backend: Backend) -> Iterator[Found]:
+def _judged(item: Item, written: str, site: Site, backend: BackendProfile) -> Iterator[Found]:
     if isinstance(item, Include):
         yield item
     elif isinstance(item, Source):
@@ -133,7 +133,7 @@ def _ties(name: str | None, written: str, site: Site, guard: Guard) -> Iterator[
         yield Tie("wheel", re.sub(r"://[^/\s]*@", "://", written[:1000])[:100], site, site, guard)
 
 
-def _guard_of(entry: Entry, backend: Backend) -> Guard:
+def _guard_of(entry: Entry, backend: BackendProfile) -> Guard:
     """Only a marker that is about the operating system alone is judged."""
     found = re.fullmatch(r'(?:sys_platform|platform_system) ([=!])= "(\w+)"', str(entry.marker))
     return NEVER if found and (found[2].lower() == backend.system.lower()) != (found[1] == "=") else UNGUARDED

@@ -14,7 +14,7 @@ GROUPS = ("device placement", "device-specific operations", "outside libraries")
 
 
 @frozen
-class Backend:
+class BackendProfile:
     name: str
     title: str
     device: str
@@ -46,11 +46,11 @@ class Rule:
     distributions: str = ""
     message_on: Mapping[str, str] = field(default_factory=dict)
 
-    def severity_on(self, backend: Backend) -> str | None:
+    def severity_on(self, backend: BackendProfile) -> str | None:
         severity = self.severity.get(backend.name, self.severity.get("default", "none"))
         return None if severity == "none" else severity
 
-    def wording(self, backend: Backend, subject: str) -> tuple[str, str]:
+    def wording(self, backend: BackendProfile, subject: str) -> tuple[str, str]:
         """The message and the replacement."""
         message = self.message_on.get(backend.name, self.message)
         replacement = self.replacement.get(backend.name) or self.replacement["default"]
@@ -60,7 +60,7 @@ class Rule:
 
 @frozen
 class RuleTable:
-    backends: Mapping[str, Backend]
+    backends: Mapping[str, BackendProfile]
     rules: Mapping[str, Rule]
 
     @cached_property
@@ -107,6 +107,6 @@ def table() -> RuleTable:
     with open(os.path.join(os.path.dirname(__file__), "rules.toml"), encoding="utf-8") as file:
         document = parse_toml(file.read())
     return RuleTable(
-        {name: Backend(name, **row) for name, row in document["backend"].items()},
+        {name: BackendProfile(name, **row) for name, row in document["backend"].items()},
         {key: Rule(key, **row) for key, row in document["rule"].items()},
     )

@@ -8,16 +8,16 @@ from envdoctor.frozen import frozen
 from envdoctor.portability.scan.files import File, find_files
 from envdoctor.portability.scan.findings import ScanFinding, judge
 from envdoctor.portability.scan.python import siblings
-from envdoctor.portability.scan.python.values import Record
+from envdoctor.portability.scan.python.values import Compound
 from envdoctor.portability.scan.readers import Examined, Task
-from envdoctor.portability.scan.rules import Backend, table
+from envdoctor.portability.scan.rules import BackendProfile, table
 from envdoctor.portability.scan.workers import examine_all
 from envdoctor.source_files import Unparsed
 
 
 @frozen
 class Scan:
-    backend: Backend
+    backend: BackendProfile
     findings: Sequence[ScanFinding]
     unparsed: Sequence[Unparsed]
     ignored: int
@@ -84,7 +84,7 @@ def _receivers(files: Sequence[File], examined: Mapping[str, Examined]) -> Itera
 
 
 def _importers(files: Sequence[File], examined: Mapping[str, Examined]) -> Iterator[Task]:
-    exporters: dict[str, list[tuple[list[str], Record]]] = {}
+    exporters: dict[str, list[tuple[list[str], Compound]]] = {}
     for path, each in sorted(examined.items()):
         if each.exports.fields:
             parts = siblings.module_parts(path)

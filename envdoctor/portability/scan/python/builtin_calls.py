@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from envdoctor.portability.scan.python.expressions import Expressions
 from envdoctor.portability.scan.python.values import (
+    Compound,
     Flag,
     Imported,
-    Record,
     Text,
     Values,
     formatted,
@@ -23,7 +23,7 @@ _OF_STRINGS = ("format", "join", "lower", "strip")
 BUILTIN_NAMES = {*_CONTAINERS, *_TRANSPARENT, *_LOOK_UPS, *_OPTIONS, *_OF_STRINGS, "setattr", "__import__"}
 
 
-class Call(NamedTuple):
+class EvaluatedCall(NamedTuple):
     node: ast.Call
     name: str
     receiver: Values
@@ -38,11 +38,11 @@ class BuiltinCalls(Expressions):
     def library(self, dotted: str, node: ast.expr | ast.stmt) -> None:
         raise NotImplementedError
 
-    def _builtin(self, call: Call) -> Values | None:
+    def _builtin(self, call: EvaluatedCall) -> Values | None:
         """The result of a call that only passes values on."""
         name = call.name
         if name in _CONTAINERS:
-            return (Record(call.keywords),)
+            return (Compound(call.keywords),)
         if name in _TRANSPARENT and isinstance(call.node.func, ast.Name):
             return call.argument(0)
         if name in _LOOK_UPS and call.arguments:
@@ -63,25 +63,25 @@ class BuiltinCalls(Expressions):
             return ()
         return self._string_method(call) if call.receiver and texts_of(call.receiver) else None
 
-    def _string_method(self, call: Call) -> Values | None:
+    def _string_method(self, call: EvaluatedCall) -> Values | None:
         if call.name == "format":
             return formatted(call.receiver, r"\{[^{}]*\}", [*call.arguments, *call.keywords.values()])
         if call.name == "join":
-            parts = [list(value.fields.values()) for value in call.argument(0) if isinstance(value, Record)]
+            parts = [list(value.fields.values()) for value in call.argument(0) if isinstance(value, Compound)]
             template = texts_of(call.receiver)[0].join(["{}"] * 2)
             return formatted((Text(template),), "{}", parts[0]) if parts and len(parts[0]) < 3 else ()
         if call.name == "lower":
             return tuple(v._replace(text=v.text.lower()) if isinstance(v, Text) else v for v in call.receiver)
         return call.receiver if call.name == "strip" else None
 
-    def _option(self, call: Call) -> None:
+    def _option(self, call: EvaluatedCall) -> None:
         flags = texts_of(call.keywords.get("dest", ())) or texts_of(union(call.arguments))
         if flags and (default := call.keywords.get("default")):
             name = max(flags, key=len).lstrip("-").replace("-", "_")
             self.options[name] = tuple(value for value in default if not isinstance(value, Flag))
             self.store(name, default)
 
-    def _import(self, call: Call) -> Values:
+    def _import(self, call: EvaluatedCall) -> Values:
         modules = texts_of(call.argument(0))
         for module in modules:
             self.library(module, call.node)

@@ -5,15 +5,15 @@ import re
 from dataclasses import replace
 from itertools import chain
 
-from envdoctor.portability.scan.python.builtin_calls import BUILTIN_NAMES, Call
+from envdoctor.portability.scan.python.builtin_calls import BUILTIN_NAMES, EvaluatedCall
 from envdoctor.portability.scan.python.conditions import last_name
 from envdoctor.portability.scan.python.library_calls import APPLY, LibraryCalls
 from envdoctor.portability.scan.python.values import (
+    Compound,
     Function,
     Imported,
     Number,
     Parameter,
-    Record,
     Text,
     Values,
     guarded,
@@ -36,13 +36,13 @@ _OPTIMIZER = re.compile(
 )
 
 
-def _only_talks(call: Call) -> bool:
+def _only_talks(call: EvaluatedCall) -> bool:
     """`log(device="cuda")`, `partial(skip_on, device="cuda")`"""
     name = last_name(call.node.args[0]) if call.name == "partial" and call.node.args else call.name
     return name in _TALK or name.startswith("skip")
 
 
-def _is_device_number(call: Call) -> bool:
+def _is_device_number(call: EvaluatedCall) -> bool:
     """`model.to(local_rank)`, where nothing says that it is anything but a number."""
     is_named = bool(call.node.args) and last_name(call.node.args[0]).lower() in _DEVICE_NUMBERS
     return is_named and not any(isinstance(value, Text | Number) for value in call.argument(0))
@@ -76,8 +76,8 @@ class Calls(LibraryCalls):
         if not (callees or keywords or name in _NOTABLE):
             # Most calls end here.
             return ()
-        call = Call(node, name, receiver, arguments, keywords)
-        results = [self._own(call, callee) for callee in callees if isinstance(callee, Function | Record)]
+        call = EvaluatedCall(node, name, receiver, arguments, keywords)
+        results = [self._own(call, callee) for callee in callees if isinstance(callee, Function | Compound)]
         is_own = bool(results)
         if not is_own and (known := self._builtin(call)) is not None:
             return known
@@ -94,7 +94,7 @@ class Calls(LibraryCalls):
         return union(results) if results else ()
 
     def _note_escapes(self, callees: Values, arguments: list[Values]) -> None:
-        if not self.frame.guard and all(isinstance(callee, Imported) for callee in callees):
+        if not self.scope.guard and all(isinstance(callee, Imported) for callee in callees):
             self.escaped.update(each.site for each in chain(*arguments) if isinstance(each, Text) and not each.guard)
 
     def _keywords(self, node: ast.Call) -> dict[str, Values]:
@@ -103,14 +103,14 @@ class Calls(LibraryCalls):
             values = self.value(keyword.value)
             if keyword.arg:
                 keywords[keyword.arg] = values
-            for record in () if keyword.arg else values:
-                keywords |= record.fields if isinstance(record, Record) else {}
+            for compound in () if keyword.arg else values:
+                keywords |= compound.fields if isinstance(compound, Compound) else {}
         return keywords
 
-    def _own(self, call: Call, callee: Function | Record) -> Values:
-        if isinstance(callee, Record):
+    def _own(self, call: EvaluatedCall, callee: Function | Compound) -> Values:
+        if isinstance(callee, Compound):
             return self._instance(call, callee)
-        self.called(callee, self.frame.guard)
+        self.called(callee, self.scope.guard)
         results = self.result_of(callee)
         self.function.trains |= callee.trains
         self.function.ends_step |= callee.ends_step
@@ -123,7 +123,7 @@ class Calls(LibraryCalls):
                     # The function says better than the keyword's name what becomes of it.
                     call.keywords.pop(name, None)
             elif any(map(is_cuda, values)):
-                self.pending.append((Parameter(callee, name), values, call.node, replace(self.frame)))
+                self.pending.append((Parameter(callee, name), values, call.node, replace(self.scope)))
         return results and union(
             guarded(given.get(value.name, ()), value.guard)
             if isinstance(value, Parameter) and value.function is callee
@@ -131,16 +131,16 @@ class Calls(LibraryCalls):
             for value in results
         )
 
-    def _instance(self, call: Call, kind: Record) -> Values:
+    def _instance(self, call: EvaluatedCall, kind: Compound) -> Values:
         """A class with no `__init__` is taken for a dataclass."""
         given = {} if "__init__" in kind.fields else dict(zip(kind.fields, call.arguments, strict=False))
         for initialiser in kind.fields.get("__init__", ()):
             if isinstance(initialiser, Function):
                 self._own(call, initialiser)
         overrides = {name: values for name, values in (given | call.keywords).items() if name in kind.fields}
-        return (Record(kind.fields | overrides, is_class=True),) if overrides else (kind,)
+        return (Compound(kind.fields | overrides, is_class=True),) if overrides else (kind,)
 
-    def _take_keywords(self, call: Call, imports: list[Imported]) -> None:
+    def _take_keywords(self, call: EvaluatedCall, imports: list[Imported]) -> None:
         keywords, node = call.keywords, call.node
         is_torch = any(each.dotted.startswith(("torch.", "transformers.")) for each in imports)
         if any(each.dotted.startswith("torch.cuda.") for each in imports):
@@ -152,7 +152,7 @@ class Calls(LibraryCalls):
             if is_amp:
                 self.sink("autocast", values, node, self._switch(keywords.get("enabled")))
             elif name != "device_type" or "mesh" in call.name.lower():
-                mapped = [value.contents() for value in values if isinstance(value, Record) and not value.is_class]
+                mapped = [value.contents() for value in values if isinstance(value, Compound) and not value.is_class]
                 self._place(union([values, *mapped]), node, numbered=is_torch)
         for name in keywords.keys() & {"backend", "dist_backend", "ddp_backend", "process_group_backend"}:
             self.sink("nccl", keywords[name], node)
@@ -164,7 +164,7 @@ class Calls(LibraryCalls):
         if is_torch and any(each.arg == "dtype" and getattr(each.value, "id", "") == "float" for each in node.keywords):
             self._double(call, (Imported("torch.float64"),))
 
-    def _method(self, call: Call, method: ast.Attribute, callees: Values) -> None:
+    def _method(self, call: EvaluatedCall, method: ast.Attribute, callees: Values) -> None:
         name = call.name
         if name == "cuda":
             if len(call.arguments) < 3 and call.keywords.keys() <= _KEYWORDS_OF_CUDA:
@@ -184,7 +184,7 @@ class Calls(LibraryCalls):
             made = any(isinstance(v, Imported) and re.match(r"torch\.optim\.[A-Z]", v.dotted) for v in call.receiver)
             if made or _OPTIMIZER.fullmatch(last_name(method.value)):
                 self.report("step", f"{last_name(method.value)}.step()", call.node)
-                if self.frame.open_loops:
+                if self.scope.open_loops:
                     self.looped_steps.add(self.site(call.node))
 
     def _cuda(self, method: ast.Attribute, callees: Values) -> None:
@@ -197,7 +197,7 @@ class Calls(LibraryCalls):
         line, column = method.end_lineno or method.lineno, (method.end_col_offset or 0) - len(".cuda")
         self.report("method", ".cuda()", ast.Name("cuda", lineno=line, col_offset=max(column, 0)))
 
-    def _double(self, call: Call, dtypes: Values) -> None:
+    def _double(self, call: EvaluatedCall, dtypes: Values) -> None:
         if not any(isinstance(value, Imported) for value in dtypes):
             return
         before = _last_move(call.node)

@@ -9,11 +9,11 @@ from envdoctor.portability.scan.native import PTX
 from envdoctor.portability.scan.python import conditions
 from envdoctor.portability.scan.python.state import State
 from envdoctor.portability.scan.python.values import (
+    Compound,
     Flag,
     Function,
     Imported,
     Number,
-    Record,
     Text,
     Values,
     choice,
@@ -68,10 +68,10 @@ class Expressions(State):
         return ()
 
     def value_under(self, guard: Guard, node: ast.AST) -> Values:
-        before = self.frame.guard
-        self.frame.guard |= guard
+        before = self.scope.guard
+        self.scope.guard |= guard
         values = self.value(node)
-        self.frame.guard = before
+        self.scope.guard = before
         return guarded(values, guard)
 
     def result_of(self, function: Function) -> Values:
@@ -85,7 +85,7 @@ class Expressions(State):
         for owner in owners:
             if isinstance(owner, Imported) and len(owner.dotted) < _LONGEST_DOTTED:
                 found += self.imported(f"{owner.dotted}.{name}", self.site(node), owner.guard)
-            elif isinstance(owner, Record):
+            elif isinstance(owner, Compound):
                 for value in owner.fields.get(name, ()):
                     found += self.result_of(value) if isinstance(value, Function) and value.is_property else (value,)
             elif isinstance(owner, Text) and name in ("type", "value"):
@@ -98,11 +98,11 @@ class Expressions(State):
             if len(constant) > _LONGEST_TEXT:
                 return (Text(found[0]),) if "asm" in constant and (found := PTX.search(constant)) else ()
             is_notable = _NOTABLE.search(constant)
-            return (Text(constant, self.site(node), self.frame.guard),) if is_notable else (Text(constant),)
+            return (Text(constant, self.site(node), self.scope.guard),) if is_notable else (Text(constant),)
         if isinstance(constant, bool):
-            return (Flag(constant, self.frame.guard),)
+            return (Flag(constant, self.scope.guard),)
         if isinstance(constant, int) and constant <= _HIGHEST_DEVICE:
-            return (Number(constant, self.site(node), self.frame.guard),)
+            return (Number(constant, self.site(node), self.scope.guard),)
         return ()
 
     def _Name(self, node: ast.Name) -> Values:
@@ -131,20 +131,22 @@ class Expressions(State):
             return values
         owners, keys = self.value(node.value), self.value(node.slice)
         if owners and keys and conditions.truth(node.slice, keys, self.backend).then == AVAILABLE:
-            return choice([owner.contents() for owner in owners if isinstance(owner, Record)], AVAILABLE)
+            return choice([owner.contents() for owner in owners if isinstance(owner, Compound)], AVAILABLE)
         return self.item(owners, keys)
 
     def item(self, owners: Values, keys: Values) -> Values:
-        records = [owner for owner in owners if isinstance(owner, Record)]
-        if not records:
+        compounds = [owner for owner in owners if isinstance(owner, Compound)]
+        if not compounds:
             return ()
         names = texts_of(keys) or [str(key.number) for key in keys if isinstance(key, Number) and key.number >= 0]
         if names:
-            return union(record.fields.get(name) or record.fields.get("#", ()) for record in records for name in names)
-        return choice([record.contents() for record in records])
+            return union(
+                compound.fields.get(name) or compound.fields.get("#", ()) for compound in compounds for name in names
+            )
+        return choice([compound.contents() for compound in compounds])
 
     def _Dict(self, node: ast.Dict) -> Values:
-        record = Record()
+        compound = Compound()
         for position, (key, item) in enumerate(zip(node.keys, node.values, strict=True)):
             names = texts_of(self.value(key))
             # A table by device: {"cuda": torch.cuda.synchronize, "xpu": ...}
@@ -152,14 +154,14 @@ class Expressions(State):
             values = self.value_under(guard, item)
             if key is None:
                 for other in values:
-                    record.fields |= other.fields if isinstance(other, Record) else {}
+                    compound.fields |= other.fields if isinstance(other, Compound) else {}
             elif values:
-                record.fields[names[0] if names else f"#{position}"] = values
-        return (record,)
+                compound.fields[names[0] if names else f"#{position}"] = values
+        return (compound,)
 
     def _Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Values:
         fields = {str(position): values for position, item in enumerate(node.elts) if (values := self.value(item))}
-        return (Record(fields, is_sequence=True),) if fields else ()
+        return (Compound(fields, is_sequence=True),) if fields else ()
 
     _List = _Set = _Tuple
 
@@ -172,7 +174,7 @@ class Expressions(State):
         if not (left and texts_of(left)):
             return ()
         if isinstance(node.op, ast.Mod):
-            items = [value for value in right if isinstance(value, Record)]
+            items = [value for value in right if isinstance(value, Compound)]
             return formatted(left, r"%(?:\(\w+\))?\w", list(items[0].fields.values()) if items else [right])
         return joined([left, right]) if isinstance(node.op, ast.Add) else ()
 
@@ -191,7 +193,7 @@ class Expressions(State):
             guard |= tests[-1].then if is_and else tests[-1].otherwise
         whole = (conditions.all_of if is_and else conditions.any_of)(tests)
         results = union(alternatives[-1:] if is_and else alternatives)
-        return (whole, *(value for value in results if isinstance(value, Text | Record)))
+        return (whole, *(value for value in results if isinstance(value, Text | Compound)))
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Values:
         values = self.value(node.operand)
@@ -210,7 +212,7 @@ class Expressions(State):
         items = node.elts if isinstance(node, ast.Tuple | ast.List | ast.Set) else [node]
         if any(isinstance(item, ast.Call) and conditions.last_name(item) == "device" for item in items):
             for found, known in ((self.ties, ties), (self.stored, stored)):
-                found[known:] = [each for each in found[known:] if each[1] is not self.frame.function]
+                found[known:] = [each for each in found[known:] if each[1] is not self.scope.function]
         return values
 
     def _NamedExpr(self, node: ast.NamedExpr) -> Values:
@@ -223,24 +225,24 @@ class Expressions(State):
         positional = [*node.args.posonlyargs, *node.args.args]
         for parameter, default in zip(reversed(positional), reversed(node.args.defaults), strict=False):
             names[parameter.arg] = self.value(default)
-        self.frame.layers.append(names)
+        self.scope.layers.append(names)
         function = Function([], returns=self.value(node.body))
-        self.frame.layers.pop()
+        self.scope.layers.pop()
         return (function,)
 
     def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Values:
-        before = self.frame.guard
-        self.frame.layers.append({})
+        before = self.scope.guard
+        self.scope.layers.append({})
         for generator in node.generators:
-            self.frame.guard |= self.iterate(generator.target, generator.iter)
+            self.scope.guard |= self.iterate(generator.target, generator.iter)
             for test in generator.ifs:
-                self.frame.guard |= self.test(test, self.value(test)).then
+                self.scope.guard |= self.test(test, self.value(test)).then
         values = [
             self.value(part) for part in ((node.key, node.value) if isinstance(node, ast.DictComp) else [node.elt])
         ]
-        self.frame.layers.pop()
-        self.frame.guard = before
-        return (Record({"#": values[-1]}, is_sequence=not isinstance(node, ast.DictComp)),)
+        self.scope.layers.pop()
+        self.scope.guard = before
+        return (Compound({"#": values[-1]}, is_sequence=not isinstance(node, ast.DictComp)),)
 
     _SetComp = _GeneratorExp = _DictComp = _ListComp
 

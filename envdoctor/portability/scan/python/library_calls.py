@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 
 from envdoctor.portability.scan.native import PTX
-from envdoctor.portability.scan.python.builtin_calls import BuiltinCalls, Call
+from envdoctor.portability.scan.python.builtin_calls import BuiltinCalls, EvaluatedCall
 from envdoctor.portability.scan.python.values import (
     Flag,
     Imported,
@@ -67,7 +67,7 @@ def _meaning(dotted: str) -> tuple[str, str]:
 
 
 class LibraryCalls(BuiltinCalls):
-    def _library_call(self, call: Call, callee: Imported) -> Values:
+    def _library_call(self, call: EvaluatedCall, callee: Imported) -> Values:
         dotted = callee.dotted
         switch = {"enabled": call.argument(0)} if dotted == "torch.cuda.amp.autocast" else {}
         self.use(callee, call.node, switch | call.keywords)
@@ -108,7 +108,7 @@ class LibraryCalls(BuiltinCalls):
         elif meaning:
             self._report_call(meaning, callee._replace(dotted=name), node, keywords)
 
-    def _apply(self, call: Call) -> None:
+    def _apply(self, call: EvaluatedCall) -> None:
         for value in call.argument(0):
             if isinstance(value, Imported) and table().calls.get(value.dotted) == "method":
                 self.use(value, call.node, {})
@@ -129,7 +129,7 @@ class LibraryCalls(BuiltinCalls):
         if numbered:
             self.sink("index", values, node)
 
-    def _make_device(self, call: Call, values: Values) -> None:
+    def _make_device(self, call: EvaluatedCall, values: Values) -> None:
         """`torch.device("cuda")` itself works anywhere, so what matters is where the result goes."""
         if call.node.args and isinstance(call.node.args[0], ast.Constant | ast.JoinedStr):
             self.keep(values)
@@ -144,7 +144,7 @@ class LibraryCalls(BuiltinCalls):
                 ties = requirement_ties(item.value, self.site(item), table().backends[self.backend])
                 self.ties += [(tie, None) for tie in ties]
 
-    def _build(self, call: Call, dotted: str) -> None:
+    def _build(self, call: EvaluatedCall, dotted: str) -> None:
         sources = texts_of(elements(call.argument(1, "sources")))
         if "cuda_sources" in call.keywords or any(source.endswith(".cu") for source in sources):
             self.report("extension", dotted, call.node)

@@ -6,9 +6,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from envdoctor.portability.scan.python import conditions
-from envdoctor.portability.scan.python.state import Frame, Names, Unit
+from envdoctor.portability.scan.python.state import Names, Scope, Unit
 from envdoctor.portability.scan.python.statements import Statements
-from envdoctor.portability.scan.python.values import Function, Imported, Parameter, Record, Values, choice
+from envdoctor.portability.scan.python.values import Compound, Function, Imported, Parameter, Values, choice
 from envdoctor.portability.scan.ties import CHOSEN, UNGUARDED, FileReading, Guard, Tie, either
 
 _DEEPEST_CALL = 12
@@ -16,28 +16,28 @@ _DEEPEST_CALL = 12
 
 class _Body(NamedTuple):
     statements: list[ast.stmt]
-    frame: Frame
+    scope: Scope
 
 
 class Module(Statements):
-    def __init__(self, path: str, backend: str, siblings: Mapping[str, Record]) -> None:
+    def __init__(self, path: str, backend: str, siblings: Mapping[str, Compound]) -> None:
         super().__init__(path, backend, siblings)
         self._waiting: dict[Function, _Body] = {}
         self._defined: list[Function] = []
         self._callers: dict[Function, list[tuple[Guard, Function | None]]] = {}
         self._depth = 0
         # The class whose body is being walked, and the names that its methods see.
-        self._class: tuple[Record, list[Names]] | None = None
+        self._class: tuple[Compound, list[Names]] | None = None
 
     def walk(self, units: Sequence[Unit], reading: FileReading) -> None:
         for unit in units:
-            self.frame = Frame(unit, [self.module])
+            self.scope = Scope(unit, [self.module])
             self.block(unit.tree.body)
         self._leave_scope(self.module)
         for function in self._defined:
             self.result_of(function)
-        for parameter, values, node, frame in self.pending:
-            self.frame = frame
+        for parameter, values, node, scope in self.pending:
+            self.scope = scope
             if sink := parameter.function.sinks.get(parameter.name):
                 self.sink(sink[0], values, node, sink[1])
         inherited = self._inherited_guards()
@@ -64,17 +64,17 @@ class Module(Statements):
         return guards
 
     def called(self, function: Function, guard: Guard) -> None:
-        self._callers.setdefault(function, []).append((guard, self.frame.function))
+        self._callers.setdefault(function, []).append((guard, self.scope.function))
 
     def result_of(self, function: Function) -> Values:
         if self._depth < _DEEPEST_CALL and (body := self._waiting.pop(function, None)):
-            outer = self.frame, self._class
-            self.frame, self._class, own = body.frame, None, body.frame.layers[-1]
+            outer = self.scope, self._class
+            self.scope, self._class, own = body.scope, None, body.scope.layers[-1]
             self._depth += 1
             self.block(body.statements)
             self._depth -= 1
             self._leave_scope(own)
-            self.frame, self._class = outer
+            self.scope, self._class = outer
         return function.returns
 
     def _leave_scope(self, names: Names) -> None:
@@ -82,15 +82,15 @@ class Module(Statements):
         for name, values in names.items():
             self.store(name, values)
             owner, _, attribute = name.partition(".")
-            for record in names.get(owner, ()) if attribute and values else ():
-                if isinstance(record, Record) and record.is_class:
-                    record.fields[attribute] = choice([record.fields.get(attribute, ()), values])
+            for compound in names.get(owner, ()) if attribute and values else ():
+                if isinstance(compound, Compound) and compound.is_class:
+                    compound.fields[attribute] = choice([compound.fields.get(attribute, ()), values])
 
     def _FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         decorators = set(map(conditions.last_name, node.decorator_list))
-        guard = self.frame.guard | self._decorate(node.decorator_list)
+        guard = self.scope.guard | self._decorate(node.decorator_list)
         positional = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
-        owner, layers = self._class or (None, self.frame.layers)
+        owner, layers = self._class or (None, self.scope.layers)
         takes_self = bool(owner and positional and "staticmethod" not in decorators)
         function = Function(positional[takes_self:], is_property=bool(decorators & {"property", "cached_property"}))
         function.returns = self.declared(node.returns)
@@ -102,10 +102,10 @@ class Module(Statements):
             function.uses_cuda = any(map(_moves_to_cuda, ast.walk(node)))
             self.has_own_cuda |= not function.uses_cuda
             guard |= CHOSEN
-        frame = Frame(self.frame.unit, [*layers, names], guard, function)
-        self._waiting[function] = _Body(node.body, frame)
+        scope = Scope(self.scope.unit, [*layers, names], guard, function)
+        self._waiting[function] = _Body(node.body, scope)
         self._defined.append(function)
-        self.frame.layers[-1][node.name] = (function,)
+        self.scope.layers[-1][node.name] = (function,)
 
     _AsyncFunctionDef = _FunctionDef
 
@@ -138,19 +138,19 @@ class Module(Statements):
         return guard
 
     def _ClassDef(self, node: ast.ClassDef) -> None:
-        record = Record(is_class=True)
+        compound = Compound(is_class=True)
         for base in reversed(node.bases):
             for value in self.value(base):
-                record.fields |= value.fields if isinstance(value, Record) else {}
+                compound.fields |= value.fields if isinstance(value, Compound) else {}
         outer = self._class
-        self._class = (record, outer[1] if outer else list(self.frame.layers))
+        self._class = (compound, outer[1] if outer else list(self.scope.layers))
         first = len(self._defined)
         body = self.branch(node.body, self._decorate(node.decorator_list))
         self._class = outer
-        record.fields |= body.names
+        compound.fields |= body.names
         for name, values in body.names.items():
             self.store(name, values)
-        self.frame.layers[-1][node.name] = (record,)
+        self.scope.layers[-1][node.name] = (compound,)
         # Those that set attributes are walked before those that read them.
         setters = [body.names.get(name, ()) for name in ("__init__", "__post_init__", "setup", "setUp")]
         self._defined[first:] = sorted(self._defined[first:], key=lambda function: (function,) not in setters)

@@ -7,21 +7,30 @@ from functools import lru_cache
 from itertools import accumulate, takewhile
 
 from envdoctor.portability.scan.python.conditions import NEUTRAL, named
-from envdoctor.portability.scan.python.values import Condition, Function, Imported, Record, Text, Value, Values, is_cuda
+from envdoctor.portability.scan.python.values import (
+    Compound,
+    Condition,
+    Function,
+    Imported,
+    Text,
+    Value,
+    Values,
+    is_cuda,
+)
 from envdoctor.portability.scan.ties import AVAILABLE
 
 _IMPORT = re.compile(r"\n[ \t]*(?:from +([\w.]+) +)?import\b *(\([^()]*|(?:\\\n|[^\n#])*)")
-_DEEPEST_RECORD = 3
+_DEEPEST_COMPOUND = 3
 
 
-def exports(names: Mapping[str, Values], backend: str, receivers: Collection[str]) -> Record:
+def exports(names: Mapping[str, Values], backend: str, receivers: Collection[str]) -> Compound:
     """A test whose name already tells what it is, as `HAS_CUDA` does, need not travel."""
     kept = {}
     for name, values in names.items():
         tests = _tests(values) if named(name, backend) == NEUTRAL else ()
-        if "." not in name and (notable := tests or _notable(values, _DEEPEST_RECORD, name in receivers)):
+        if "." not in name and (notable := tests or _notable(values, _DEEPEST_COMPOUND, name in receivers)):
             kept[name] = notable
-    return Record(kept)
+    return Compound(kept)
 
 
 def _tests(values: Values) -> Values:
@@ -44,18 +53,18 @@ def _notable(values: Values, depth: int, receives: bool = False) -> Values:
             returns, sinks = _notable(value.returns, 0), value.sinks if receives else {}
             if returns or sinks:
                 kept.append(Function(value.parameters, sinks, returns, is_property=value.is_property))
-        elif isinstance(value, Record) and depth and not value.is_sequence:
-            kept += _notable_record(value, depth, receives)
+        elif isinstance(value, Compound) and depth and not value.is_sequence:
+            kept += _notable_compound(value, depth, receives)
     return tuple(kept)
 
 
 @lru_cache(maxsize=1024)
-def _notable_record(record: Record, depth: int, receives: bool) -> Values:
-    """Cached, since records may hold each other many times over."""
-    fields = {name: found for name, each in record.fields.items() if (found := _notable(each, depth - 1, receives))}
-    if any(isinstance(each, Function) and not each.uses_cuda for each in record.fields.get("cuda", ())):
+def _notable_compound(compound: Compound, depth: int, receives: bool) -> Values:
+    """Cached, since compounds may hold each other many times over."""
+    fields = {name: found for name, each in compound.fields.items() if (found := _notable(each, depth - 1, receives))}
+    if any(isinstance(each, Function) and not each.uses_cuda for each in compound.fields.get("cuda", ())):
         fields["cuda"] = (Function([]),)
-    return (Record(fields, record.is_class),) if fields else ()
+    return (Compound(fields, compound.is_class),) if fields else ()
 
 
 def imported_names(source: str) -> frozenset[str]:
@@ -71,7 +80,7 @@ def _inside(module: str, name: str) -> str:
     return f"{module}.{name}" if module.strip(".") else module + name
 
 
-def draws_on(imports: frozenset[str], module: str, exported: Record) -> bool:
+def draws_on(imports: frozenset[str], module: str, exported: Compound) -> bool:
     """Whether those take the module, a package above it, or something that it exports."""
     above = accumulate(module.split("."), "{}.{}".format)
     within = (_inside(module, name) for name in ("*", *exported.fields))

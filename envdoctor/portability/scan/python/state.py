@@ -10,12 +10,12 @@ from envdoctor.portability.scan.python import conditions
 from envdoctor.portability.scan.python.values import (
     CUDA_DEVICE,
     HOLE,
+    Compound,
     Condition,
     Function,
     Imported,
     Number,
     Parameter,
-    Record,
     Text,
     Value,
     Values,
@@ -42,7 +42,7 @@ class Unit(NamedTuple):
 
 
 @dataclass
-class Frame:
+class Scope:
     unit: Unit
     # Outermost first. Each open branch has a layer too, so that a branch costs only what it binds.
     layers: list[Names]
@@ -55,9 +55,9 @@ class Frame:
 
 
 class State:
-    frame: Frame
+    scope: Scope
 
-    def __init__(self, path: str, backend: str, siblings: Mapping[str, Record]) -> None:
+    def __init__(self, path: str, backend: str, siblings: Mapping[str, Compound]) -> None:
         self.path = path
         self.backend = backend
         self.siblings = siblings
@@ -68,7 +68,7 @@ class State:
         self.ties: list[tuple[Tie, Function | None]] = []
         self.stored: list[tuple[Tie, Function | None]] = []
         # Devices given to a parameter that is not yet seen to go anywhere, as in `self.device = device`.
-        self.pending: list[tuple[Parameter, Values, ast.Call, Frame]] = []
+        self.pending: list[tuple[Parameter, Values, ast.Call, Scope]] = []
         self.followed: set[Site] = set()
         # Handed, unguarded, to code that is not known.
         self.escaped: set[Site | None] = set()
@@ -88,17 +88,17 @@ class State:
 
     @property
     def function(self) -> Function:
-        return self.frame.function or self.top
+        return self.scope.function or self.top
 
     def site(self, node: Located) -> Site:
-        unit, column = self.frame.unit, node.col_offset
+        unit, column = self.scope.unit, node.col_offset
         line = unit.lines[node.lineno - 1]
         if not line.isascii() and column < _LONGEST_MEASURED_LINE:
             column = len(line[:column].encode(errors="replace")[:column].decode(errors="ignore"))
         return Site(self.path, unit.cell, node.lineno, column + 1)
 
     def bound(self, name: str) -> Values | None:
-        for layer in reversed(self.frame.layers):
+        for layer in reversed(self.scope.layers):
             if name in layer:
                 return layer[name]
         return None
@@ -121,19 +121,19 @@ class State:
     def report(
         self, rule: str, subject: str, node: Located, origin: Site | None = None, guard: Guard = UNGUARDED
     ) -> None:
-        use, function = self.site(node), self.frame.function
-        self.ties.append((Tie(rule, subject, origin or use, use, guard | self.frame.guard), function))
+        use, function = self.site(node), self.scope.function
+        self.ties.append((Tie(rule, subject, origin or use, use, guard | self.scope.guard), function))
 
     def sink(self, rule: str, values: Values, node: Located, guard: Guard = UNGUARDED) -> None:
         """These values reach a place that takes a device, a number of one, a collective backend or a dtype."""
         for value in values:
             if isinstance(value, Parameter):
                 if rule in ("device", "nccl", "autocast"):
-                    _note_sink(value, rule, guard | value.guard | self.frame.guard)
+                    _note_sink(value, rule, guard | value.guard | self.scope.guard)
             elif isinstance(value, Text | Number | Imported) and (subject := _offence(rule, value)):
                 self.report(rule, subject, node, value.site, value.guard | guard)
                 # `if device == "cuda"` is no protection when that is all that it can be.
-                if value.site and (value.guard or self.frame.guard | guard != CHOSEN):
+                if value.site and (value.guard or self.scope.guard | guard != CHOSEN):
                     self.followed.add(value.site)
 
     def store(self, name: str, values: Values) -> None:
@@ -143,8 +143,8 @@ class State:
     def keep(self, values: Values) -> None:
         for value in values:
             if isinstance(value, Text) and value.site and is_cuda(value):
-                tie = Tie("device", _quoted(value), value.site, value.site, value.guard | self.frame.guard)
-                self.stored.append((tie, self.frame.function))
+                tie = Tie("device", _quoted(value), value.site, value.site, value.guard | self.scope.guard)
+                self.stored.append((tie, self.scope.function))
 
 
 def _note_sink(parameter: Parameter, rule: str, guard: Guard) -> None:

@@ -12,8 +12,8 @@ from envdoctor.portability.scan.python.calls import Calls
 from envdoctor.portability.scan.python.expressions import slot
 from envdoctor.portability.scan.python.state import Names
 from envdoctor.portability.scan.python.values import (
+    Compound,
     Imported,
-    Record,
     Values,
     choice,
     guarded,
@@ -45,12 +45,12 @@ class Statements(Calls):
         return leaves
 
     def branch(self, body: Sequence[ast.stmt], guard: Guard) -> Branch:
-        frame, before = self.frame, self.frame.guard
-        frame.guard |= guard
-        frame.layers.append({})
+        scope, before = self.scope, self.scope.guard
+        scope.guard |= guard
+        scope.layers.append({})
         leaves = self.block(body)
-        branch = Branch(frame.layers.pop(), frame.guard, leaves)
-        frame.guard = before
+        branch = Branch(scope.layers.pop(), scope.guard, leaves)
+        scope.guard = before
         return branch
 
     def merge(self, branches: Sequence[Branch], by: Guard = CHOSEN) -> bool:
@@ -59,19 +59,19 @@ class Statements(Calls):
         for name in dict.fromkeys(name for branch in open_ones for name in branch.names):
             earlier = self.bound(name) or ()
             alternatives = [guarded(branch.names.get(name, earlier), branch.guard) for branch in open_ones]
-            self.frame.layers[-1][name] = choice(alternatives, by)
-        self.frame.guard |= reduce(either, (branch.guard for branch in open_ones))
+            self.scope.layers[-1][name] = choice(alternatives, by)
+        self.scope.guard |= reduce(either, (branch.guard for branch in open_ones))
         return False
 
     def assign(self, target: ast.AST, values: Values) -> None:
         if isinstance(target, ast.Name):
-            self.frame.layers[-1][target.id] = values
-            if target.id in self.frame.global_names:
+            self.scope.layers[-1][target.id] = values
+            if target.id in self.scope.global_names:
                 self.module[target.id] = choice([self.module.get(target.id, ()), values])
         elif isinstance(target, ast.Tuple | ast.List):
-            records = [value for value in values if isinstance(value, Record)]
+            compounds = [value for value in values if isinstance(value, Compound)]
             for position, item in enumerate(target.elts):
-                self.assign(item, union(record.fields.get(str(position), ()) for record in records))
+                self.assign(item, union(compound.fields.get(str(position), ()) for compound in compounds))
         elif isinstance(target, ast.Starred):
             self.assign(target.value, ())
         elif isinstance(target, ast.Attribute | ast.Subscript):
@@ -87,12 +87,12 @@ class Statements(Calls):
                 elif names[0] == "CUDA_VISIBLE_DEVICES" and texts_of(values) not in ([""], ["-1"]):
                     self.report("setting", names[0], target)
                 return
-            if isinstance(owner, Record) and not owner.is_class:
+            if isinstance(owner, Compound) and not owner.is_class:
                 owner.fields[names[0]] = values
         if isinstance(target, ast.Attribute):
             self.store(target.attr, values)
         if name := slot(target):
-            self.frame.layers[-1][name] = values
+            self.scope.layers[-1][name] = values
 
     def _Assign(self, node: ast.Assign) -> None:
         values = self.value(node.value)
@@ -112,21 +112,21 @@ class Statements(Calls):
         if isinstance(annotation, ast.Subscript):
             inner, kind = self.declared(annotation.slice), conditions.last_name(annotation.value).lower()
             if inner and kind in ("list", "sequence", "iterable", "set"):
-                return (Record({"#": inner}, is_sequence=True),)
+                return (Compound({"#": inner}, is_sequence=True),)
             return inner if kind == "optional" else ()
         name = annotation.id if isinstance(annotation, ast.Name) else getattr(annotation, "value", None)
         found = self.bound(name) if isinstance(name, str) else None
-        return tuple(value for value in found if isinstance(value, Record) and value.is_class) if found else ()
+        return tuple(value for value in found if isinstance(value, Compound) and value.is_class) if found else ()
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         earlier, added = self.value(node.target), self.value(node.value)
         if texts_of(earlier):
             self.assign(node.target, joined([earlier, added]))
-        elif not any(isinstance(value, Record) for value in earlier):
+        elif not any(isinstance(value, Compound) for value in earlier):
             self.assign(node.target, ())
 
     def _Global(self, node: ast.Global) -> None:
-        self.frame.global_names.update(node.names)
+        self.scope.global_names.update(node.names)
 
     def _Expr(self, node: ast.Expr) -> bool:
         if isinstance(node.value, ast.Constant):
@@ -135,8 +135,8 @@ class Statements(Calls):
         return isinstance(node.value, ast.Call) and conditions.last_name(node.value) in _EXITS
 
     def _Return(self, node: ast.Return) -> bool:
-        values = guarded(self.value(node.value), self.frame.guard)
-        if function := self.frame.function:
+        values = guarded(self.value(node.value), self.scope.guard)
+        if function := self.scope.function:
             function.returns = choice([function.returns, values])
         return True
 
@@ -154,7 +154,7 @@ class Statements(Calls):
         if guard & AVAILABLE or conditions.last_name(node.test) == "is_cuda":
             self.report("required", "assert", node)
         else:
-            self.frame.guard |= guard & ~CHOSEN
+            self.scope.guard |= guard & ~CHOSEN
 
     def _If(self, node: ast.If) -> bool:
         probes = self.probes
@@ -166,9 +166,9 @@ class Statements(Calls):
                 self.branch(body, UNGUARDED)
                 return self.block(other)
         is_main = isinstance(node.test, ast.Compare) and conditions.last_name(node.test.left) == "__name__"
-        self.frame.open_tests += not is_main
+        self.scope.open_tests += not is_main
         branches = [self.branch(body, guard) for body, guard in sides]
-        self.frame.open_tests -= not is_main
+        self.scope.open_tests -= not is_main
         return self.merge(branches, by)
 
     def _For(self, node: ast.For | ast.AsyncFor) -> None:
@@ -180,10 +180,10 @@ class Statements(Calls):
         self._loop(node, self.test(node.test, self.value(node.test)).then)
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While, guard: Guard) -> None:
-        self.frame.open_loops += 1
+        self.scope.open_loops += 1
         inside = self.branch(node.body, guard)
-        self.frame.open_loops -= 1
-        self.merge([Branch(inside.names, self.frame.guard | guard), Branch({}, self.frame.guard)])
+        self.scope.open_loops -= 1
+        self.merge([Branch(inside.names, self.scope.guard | guard), Branch({}, self.scope.guard)])
         self.branch(node.orelse, UNGUARDED)
 
     def _With(self, node: ast.With | ast.AsyncWith) -> bool:
@@ -194,7 +194,7 @@ class Statements(Calls):
         first = node.items[0].context_expr
         if isinstance(first, ast.Call) and conditions.last_name(first) == "suppress":
             guard = _attempt(node.body, set(map(conditions.last_name, first.args)))
-            return self.merge([self.branch(node.body, guard), Branch({}, self.frame.guard)])
+            return self.merge([self.branch(node.body, guard), Branch({}, self.scope.guard)])
         return self.block(node.body)
 
     _AsyncWith = _With
@@ -209,7 +209,7 @@ class Statements(Calls):
 
     def _Match(self, node: ast.Match) -> bool:
         self.value(node.subject)
-        branches = [Branch({}, self.frame.guard)]
+        branches = [Branch({}, self.scope.guard)]
         for case in node.cases:
             names = [each.value for each in ast.walk(case.pattern) if isinstance(each, ast.Constant)]
             tests = [conditions.named(name, self.backend) for name in names if isinstance(name, str)]
@@ -227,7 +227,7 @@ class Statements(Calls):
 
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
         module = "." * node.level + (node.module or "")
-        sibling = self.siblings.get(module, Record())
+        sibling = self.siblings.get(module, Compound())
         for alias in node.names:
             dotted = f"{module}.{alias.name}" if node.module else module + alias.name
             if not node.level:
@@ -235,24 +235,24 @@ class Statements(Calls):
             if alias.name == "*":
                 if module not in self.star_imports and module.startswith(("torch", "tri")):
                     self.star_imports.append(module)
-                self.frame.layers[-1].update(sibling.fields)
+                self.scope.layers[-1].update(sibling.fields)
             elif alias.name in sibling.fields:
-                self.frame.layers[-1][alias.asname or alias.name] = sibling.fields[alias.name]
+                self.scope.layers[-1][alias.asname or alias.name] = sibling.fields[alias.name]
             else:
                 self._bind_import(alias.asname or alias.name, dotted)
 
     def _bind_import(self, name: str, dotted: str) -> None:
         is_library = longest_match(table().modules, dotted)
         if is_library and self._is_own(dotted):
-            self.frame.layers[-1][name] = ()
+            self.scope.layers[-1][name] = ()
         else:
-            self.frame.layers[-1][name] = self.imported(dotted, None, self.frame.guard if is_library else UNGUARDED)
+            self.scope.layers[-1][name] = self.imported(dotted, None, self.scope.guard if is_library else UNGUARDED)
 
     def library(self, dotted: str, node: ast.expr | ast.stmt) -> None:
         self.imports_torch |= dotted.partition(".")[0] == "torch"
         if (module := longest_match(table().modules, dotted)) and not self._is_own(dotted):
             self.libraries.add(module)
-            is_optional = self.frame.open_tests and not self.frame.guard
+            is_optional = self.scope.open_tests and not self.scope.guard
             self.report(table().modules[module], module, node, guard=OPTIONAL if is_optional else UNGUARDED)
 
     def _is_own(self, dotted: str) -> bool:

@@ -54,7 +54,7 @@ class Condition:
 
 
 @dataclass(eq=False)
-class Record:
+class Compound:
     """A dict, sequence, namespace or module; or a class, which stands for its instances too."""
 
     fields: dict[str, "Values"] = field(default_factory=dict)
@@ -84,7 +84,7 @@ class Parameter(NamedTuple):
     guard: Guard = UNGUARDED
 
 
-Value = Text | Number | Imported | Flag | Condition | Record | Function | Parameter
+Value = Text | Number | Imported | Flag | Condition | Compound | Function | Parameter
 Values = tuple[Value, ...]
 
 
@@ -102,7 +102,7 @@ def guarded(values: Values, guard: Guard) -> Values:
     if not guard:
         return values
     return tuple(
-        value if isinstance(value, Condition | Record | Function) else value._replace(guard=value.guard | guard)
+        value if isinstance(value, Condition | Compound | Function) else value._replace(guard=value.guard | guard)
         for value in values
     )
 
@@ -162,4 +162,4 @@ def texts_of(values: Values) -> list[str]:
 
 
 def elements(values: Values) -> Values:
-    return union(value.contents() for value in values if isinstance(value, Record) and value.is_sequence)
+    return union(value.contents() for value in values if isinstance(value, Compound) and value.is_sequence)
