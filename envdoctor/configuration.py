@@ -1,23 +1,37 @@
 """`[tool.envdoctor]` in the nearest pyproject.toml, or a file given by name. It is data: no key names code."""
 
-import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import field
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
-from envdoctor.errors import UsageError, did_you_mean
+from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
 from envdoctor.model.capability import CAPABILITIES, Capability
 from envdoctor.model.report import FailOn
+from envdoctor.validation import FieldKind, OneOf, OneOrMore, TableOf, TextField, UserFile, items, validate
 
-T = TypeVar("T")
 _Table = dict[str, Any]
 
 _LARGEST = 4 * 1024 * 1024
-_KEYS = ("targets", "require", "fail-on", "ignore", "matrix", "import", "source", "include", "keep")
-_TARGET_KEYS = ("gpu", "driver", "from")
+_ANY_TEXT = r"(?s).*"
+_TARGET: dict[str, FieldKind] = {
+    "gpu": OneOrMore(TextField(_ANY_TEXT, "H100")),
+    "driver": OneOrMore(TextField(_ANY_TEXT, "535.104", "a version in quotes", takes_a_whole_number=True)),
+    "from": OneOrMore(TextField(_ANY_TEXT, "nvidia-smi.txt")),
+}
+_SCHEMA: dict[str, FieldKind] = {
+    "targets": TableOf(_TARGET, '{ training = { gpu = "H100", driver = "535" } }'),
+    "require": OneOrMore(OneOf(CAPABILITIES)),
+    "fail-on": OneOf(get_args(FailOn)),
+    "ignore": TableOf(TextField(r"(?s)\s*\S.*", "it trains on one GPU", "a reason"), '{ shm-too-small = "why" }'),
+    "matrix": OneOrMore(TextField(_ANY_TEXT, "overlay.toml")),
+    "import": OneOrMore(TextField(_ANY_TEXT, "jax.scipy")),
+    "source": OneOrMore(TextField(_ANY_TEXT, "train.py")),
+    "include": OneOrMore(TextField(_ANY_TEXT, "my-package")),
+    "keep": OneOrMore(TextField(_ANY_TEXT, "torch")),
+}
 # How a file that does not parse is known to have been meant for us.
 _OUR_TABLE = r"""(?m)^[ \t\[]*["']?tool["']?[ \t]*\.[ \t]*["']?envdoctor\b|^[ \t]*\[tool\][^\[]*^[ \t]*envdoctor\b"""
 
@@ -72,101 +86,68 @@ def _nearest_pyproject() -> str | None:
 
 def _found_table(path: str) -> _Table | None:
     """A file that holds nothing for us must not stop a check, whatever else is wrong with it."""
-    text, whole = _read(path)
-    if "envdoctor" not in text:
+    file = UserFile(path, _LARGEST)
+    if "envdoctor" not in file.text:
         return None
     try:
-        return _our_table(_parse(text, whole))
+        return _our_table(file.parse())
     except UsageError:
-        if re.search(_OUR_TABLE, text):
+        if re.search(_OUR_TABLE, file.text):
             raise
         return None
 
 
 def _named_table(path: str) -> _Table:
-    document = _parse(*_read(path))
+    document = UserFile(path, _LARGEST).parse()
     if not document:
         # Or a file that failed to be written would open the gate.
         raise UsageError("it is empty (to read no configuration, pass --no-config)")
     table = _our_table(document)
     if table is None and document.keys() & {"tool", "project", "build-system"}:
         raise UsageError("it has no [tool.envdoctor] table")
-    if table is not None and (stray := document.keys() & _KEYS):
+    if table is not None and (stray := document.keys() & _SCHEMA):
         raise UsageError(f"{min(stray)} stands outside the [tool.envdoctor] table")
     return document if table is None else table
 
 
 def _our_table(document: _Table) -> _Table | None:
     tools = document.get("tool")
-    return _table(tools["envdoctor"], "tool.envdoctor") if isinstance(tools, dict) and "envdoctor" in tools else None
-
-
-def _read(path: str) -> tuple[str, bool]:
-    """The text, and whether that is all of it."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_LARGEST + 1)
-    except OSError as error:
-        raise UsageError(f"cannot be read: {error.strerror}") from error
-    return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace")), len(data) <= _LARGEST
-
-
-def _parse(text: str, whole: bool) -> _Table:
-    from envdoctor.toml import parse_toml
-
-    if not whole:
-        raise UsageError(f"it is larger than {_LARGEST >> 20} MiB")
-    try:
-        return parse_toml(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"it is not valid TOML: {error}") from error
+    table = tools.get("envdoctor") if isinstance(tools, dict) else None
+    if table is not None and not isinstance(table, dict):
+        raise UsageError("tool.envdoctor must be a table")
+    return table
 
 
 def _configuration(path: str, table: _Table, found: bool) -> Configuration:
     if "python" in table:
         raise UsageError("python is not a key, because configuration never chooses what runs; pass --python")
-    _only(table, _KEYS, "")
+    validate(table, _SCHEMA)
     folder = os.path.dirname(path)
-    targets = _table(table.get("targets", {}), "targets")
     return Configuration(
         path=path,
-        targets={name: _target(each, f"targets.{name}", folder, found) for name, each in targets.items()},
-        require=tuple(_one_of(each, CAPABILITIES, "require") for each in _texts(table.get("require", []), "require")),
-        fail_on=_one_of(table.get("fail-on", "error"), get_args(FailOn), "fail-on"),
-        ignore=_ignores(table.get("ignore", {})),
-        matrix=tuple(_file(each, folder, found) for each in _texts(table.get("matrix", []), "matrix")),
-        include=_texts(table.get("include", []), "include"),
-        keep=_texts(table.get("keep", []), "keep"),
-        modules=_texts(table.get("import", []), "import"),
-        sources=tuple(_source(each, folder) for each in _texts(table.get("source", []), "source")),
+        targets={name: _target(name, each, folder, found) for name, each in table.get("targets", {}).items()},
+        require=items(table, "require"),
+        fail_on=table.get("fail-on", "error"),
+        ignore=table.get("ignore", {}),
+        matrix=tuple(_file(name, folder, found) for name in items(table, "matrix")),
+        include=items(table, "include"),
+        keep=items(table, "keep"),
+        modules=items(table, "import"),
+        sources=tuple(_source(name, folder) for name in items(table, "source")),
     )
 
 
-def _target(value: object, where: str, folder: str, found: bool) -> TargetSpec:
-    table = _table(value, where, '{ gpu = "H100", driver = "535" }')
-    _only(table, _TARGET_KEYS, f"{where}.")
-    written = table.get("driver", [])
-    drivers = written if isinstance(written, list) else [written]
-    if any(type(driver) not in (str, int) for driver in drivers):
-        raise UsageError(f'{where}.driver must be in quotes, such as "535.104" or ["535", "580"]')
-    if "driver" in table and not drivers:
-        raise UsageError(f"{where}.driver is an empty list")
+def _target(name: str, table: _Table, folder: str, found: bool) -> TargetSpec:
+    if table.get("driver") == []:
+        raise UsageError(f"targets.{name}.driver is an empty list")
     spec = TargetSpec(
-        gpus=_texts(table.get("gpu", []), f"{where}.gpu"),
-        drivers=tuple(map(str, drivers)),
-        files=tuple(_file(name, folder, found) for name in _texts(table.get("from", []), f"{where}.from")),
+        gpus=items(table, "gpu"),
+        drivers=items(table, "driver"),
+        files=tuple(_file(file, folder, found) for file in items(table, "from")),
     )
     if spec == TargetSpec():
-        raise UsageError(f"{where} needs one of {', '.join(_TARGET_KEYS)}")
+        raise UsageError(f"targets.{name} needs one of {', '.join(_TARGET)}")
     return spec
-
-
-def _ignores(value: object) -> dict[str, str]:
-    table = _table(value, "ignore", '{ shm-too-small = "the reason" }')
-    for name, reason in table.items():
-        if not (isinstance(reason, str) and reason.strip()):
-            raise UsageError(f'ignore.{name} needs a reason: {name} = "why it does not matter here"')
-    return table
 
 
 def _file(name: str, folder: str, found: bool) -> str:
@@ -182,33 +163,3 @@ def _source(name: str, folder: str) -> str:
     if not os.path.exists(path):
         raise UsageError(f"source: there is no {name}")
     return path
-
-
-def _table(value: object, where: str, example: str = "") -> _Table:
-    if not isinstance(value, dict):
-        raise UsageError(f"{where} must be a table, such as {example}" if example else f"{where} must be a table")
-    return value
-
-
-def _texts(value: object, where: str) -> tuple[str, ...]:
-    items: list[Any] = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str) for item in items):
-        raise UsageError(f"{where} must be a string, or a list of strings")
-    return tuple(items)
-
-
-def _only(table: _Table, keys: Sequence[str], prefix: str) -> None:
-    for key in table:
-        if key not in keys:
-            raise UsageError(f"unknown key {prefix}{key}{_nearest(key, keys)}")
-
-
-def _one_of(value: object, choices: Sequence[T], where: str) -> T:
-    for choice in choices:
-        if choice == value:
-            return choice
-    raise UsageError(f"{where} cannot be {value!r}{_nearest(str(value), list(map(str, choices)))}")
-
-
-def _nearest(word: str, choices: Sequence[str]) -> str:
-    return did_you_mean(word.lower(), choices) or f"; there are {', '.join(choices)}"

@@ -8,7 +8,7 @@ from envdoctor.configuration import Configuration, TargetSpec
 from envdoctor.diagnosis import Doctor, Request
 from envdoctor.engine.several_targets import cause_of, merged, name_of, narrowed
 from envdoctor.engine.verdicts import despite_ignores, unproven
-from envdoctor.errors import UsageError, did_you_mean
+from envdoctor.errors import UsageError, hint_among
 from envdoctor.matrix import Matrix
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
@@ -25,8 +25,8 @@ def chosen_targets(
     configured = configuration.targets
     for name in names:
         if name not in configured:
-            others = f"; there are {', '.join(configured)}" if configured else "; no configuration names any"
-            raise UsageError(f"--target {name}: no target has this name{did_you_mean(name, configured) or others}")
+            hint = hint_among(name, configured) if configured else "; no configuration names any"
+            raise UsageError(f"--target {name}: no target has this name{hint}")
     flagged = _machines(flags, matrix)
     if flagged and not names:
         return _named([_with_a_gpu(target, flags) for target in flagged], None)

@@ -5,7 +5,7 @@ from functools import partial
 
 from envdoctor.cli.options import add_matrix_option, matrix_from
 from envdoctor.cli.output import add_output_options, emit
-from envdoctor.errors import UsageError, did_you_mean
+from envdoctor.errors import UsageError, hint_among
 from envdoctor.render.tables import index_lines, table_lines
 
 EXAMPLES = """\
@@ -29,7 +29,6 @@ def run(args: argparse.Namespace) -> int:
         return 0
     chosen = matrix.table(args.name.lower())
     if chosen is None:
-        hint = did_you_mean(args.name, matrix.table_names()) or f"; there are {', '.join(matrix.table_names())}"
-        raise UsageError(f"no table is named {args.name!r}{hint}")
+        raise UsageError(f"no table is named {args.name!r}{hint_among(args.name, matrix.table_names())}")
     emit(args, partial(table_lines, chosen), json=lambda: chosen._asdict())
     return 0

@@ -15,7 +15,7 @@ from envdoctor.diagnosis import Doctor, Request, program_of
 from envdoctor.engine.discovery import discover
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.gate import chosen_targets, gate_report
-from envdoctor.matrix import Matrix, MatrixError, load_matrix
+from envdoctor.matrix import Matrix, load_matrix
 from envdoctor.matrix.schema import PLATFORMS
 from envdoctor.model.capability import CAPABILITIES
 from envdoctor.model.gpu import Target
@@ -133,10 +133,7 @@ def configuration_from(args: argparse.Namespace) -> Configuration:
 
 
 def matrix_from(args: argparse.Namespace) -> Matrix:
-    try:
-        return load_matrix([*configuration_from(args).matrix, *args.matrix])
-    except MatrixError as error:
-        raise UsageError(str(error)) from error
+    return load_matrix([*configuration_from(args).matrix, *args.matrix])
 
 
 def doctor_from(args: argparse.Namespace) -> Doctor:

@@ -26,15 +26,16 @@ from envdoctor.matrix.rows import (
     TritonRelease,
 )
 from envdoctor.matrix.schema import table_specs
-from envdoctor.matrix.store import Row, Store, words
+from envdoctor.matrix.store import Row, Store
 from envdoctor.model.versions import major, minor, release, release_order, release_satisfies
+from envdoctor.validation import words
 
 # Branches are numbered in fives; Windows drivers take the numbers in between (551.61 is R550).
 _BRANCH_WIDTH = 5
 
 
 def load_matrix(overlays: Sequence[str] = ()) -> "Matrix":
-    """The built-in tables under the given overlay files, later ones on top. Raises MatrixError for a bad file."""
+    """The built-in tables under the given overlay files, later ones on top. Raises UsageError for a bad file."""
     store = Store()
     if overlays:
         from envdoctor.matrix.overlay import apply_overlay

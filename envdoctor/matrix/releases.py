@@ -7,10 +7,11 @@ from envdoctor import catalogue
 from envdoctor.matrix.archs import expand_archs
 from envdoctor.matrix.rows import PackageRelease, TorchBuild, TorchRelease
 from envdoctor.matrix.schema import PLATFORMS
-from envdoctor.matrix.store import Row, Rows, words
+from envdoctor.matrix.store import Row, Rows
 from envdoctor.model.fix import CONDA_FORGE, TORCH_INDEX
 from envdoctor.model.variants import release_of_variant
 from envdoctor.model.versions import base_version, minor, release, release_satisfies
+from envdoctor.validation import words
 
 # pytorch/pytorch#107302 and #132179
 _NUMPY2_FROM = (2, 3)

@@ -10,25 +10,7 @@ from typing import Any, NamedTuple
 from envdoctor import catalogue
 from envdoctor.matrix.store import read_table, table_files
 from envdoctor.model.variants import VARIANT
-
-
-class TextField(NamedTuple):
-    pattern: str
-    example: str
-
-
-class Words(NamedTuple):
-    """A list, written as one string with spaces or as an array."""
-
-    word: TextField
-
-
-class Map(NamedTuple):
-    keys: tuple[str, ...]
-    value: TextField | Words
-
-
-FieldKind = TextField | Words | Map | type[bool]
+from envdoctor.validation import FieldKind, TextField, Words
 
 
 class TableSpec(NamedTuple):
@@ -39,21 +21,18 @@ class TableSpec(NamedTuple):
     required: tuple[str, ...] = ()
 
 
-FORMAT = 1
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64", "macos-x86_64")
-
-
-class MatrixError(Exception):
-    """An overlay cannot be used. The message names the file and the place in it."""
 
 
 _N = "[0-9]{1,9}"
 _DOTTED = rf"{_N}(\.{_N}){{0,3}}"
-_CLAUSE = rf"(==|!=|~=|<=|>=|<|>) ?{_DOTTED}(\.\*|\.?(post|dev|rc|a|b){_N})?"
+# As PEP 440 has it, `~=` needs two numbers, and only `==` and `!=` take a `.*`.
+_RANGE = rf"((==|!=|<=|>=|<|>) ?{_DOTTED}|~= ?{_N}(\.{_N}){{1,3}})(\.?(post|dev|rc|a|b){_N})?"
+_CLAUSE = rf"({_RANGE}|(==|!=) ?{_DOTTED}\.\*)"
 _GFX = "gfx[0-9a-f]{3,4}"
 
 PROSE = TextField(r"[^\x00-\x1f\x7f-\x9f]{1,500}", "one line of text")
-SPECIFIER = TextField(rf"{_CLAUSE}(, ?{_CLAUSE})*", ">=2.5,<2.7")
+_SPECIFIER = TextField(rf"{_CLAUSE}(, ?{_CLAUSE})*", ">=2.5,<2.7")
 _MAJOR = TextField(_N, "13")
 _MINOR = TextField(rf"{_N}\.{_N}", "12.6")
 _DRIVER = TextField(_DOTTED, "560.28.03")
@@ -64,16 +43,16 @@ _ARCHS = Words(
     TextField(rf"([1-9][0-9]?\.[0-9]|(sm|compute)_[1-9][0-9]{{1,2}})[af]?(\+PTX)?|{_GFX}", "8.6 sm_90 12.0+PTX")
 )
 _WHEELS: dict[str, FieldKind] = {
-    "pythons": Map(PLATFORMS, Words(TextField(rf"3\.{_N}[t+]?", "3.12 3.13t"))),
-    "glibc": Map(PLATFORMS, _MINOR),
+    "pythons": dict.fromkeys(PLATFORMS, Words(TextField(rf"3\.{_N}[t+]?", "3.12 3.13t"))),
+    "glibc": dict.fromkeys(PLATFORMS, _MINOR),
 }
 
 
 def _package(name: str) -> TableSpec:
     fields: dict[str, FieldKind] = {
-        "torch": SPECIFIER,
-        "pins": Map(tuple(catalogue.released_packages()), SPECIFIER),
-        "requires_python": SPECIFIER,
+        "torch": _SPECIFIER,
+        "pins": dict.fromkeys(catalogue.released_packages(), _SPECIFIER),
+        "requires_python": _SPECIFIER,
     }
     fields |= {"cuda": TextField(_DOTTED, "13"), "released_with": Words(_PIN), "any_build": bool}
     if driven := [vendor.archs for vendor in catalogue.vendors().values() if vendor.package == name]:
@@ -114,7 +93,7 @@ def _shared_specs() -> dict[str, TableSpec]:
             "torch releases on PyPI, with their Pythons, CUDA and triton",
             "version",
             TextField(rf"{_N}\.{_N}\.{_N}", "2.5.1"),
-            {"cuda": _MINOR, "triton": SPECIFIER, "triton_pythons": SPECIFIER, **_WHEELS},
+            {"cuda": _MINOR, "triton": _SPECIFIER, "triton_pythons": _SPECIFIER, **_WHEELS},
             required=("pythons",),
         ),
         "builds": TableSpec(
@@ -124,7 +103,7 @@ def _shared_specs() -> dict[str, TableSpec]:
             {
                 **dict.fromkeys(PLATFORMS, _ARCHS),
                 "unverified": Words(TextField("|".join(PLATFORMS), "windows-x86_64")),
-                "pythons": SPECIFIER,
+                "pythons": _SPECIFIER,
                 "glibc": _MINOR,
                 "index_url": TextField(
                     r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126"
@@ -148,7 +127,7 @@ def _shared_specs() -> dict[str, TableSpec]:
             "release",
             TextField(rf"({'|'.join(packages)}) {_DOTTED}", "torchcodec 0.2"),
             {
-                "torch": SPECIFIER,
+                "torch": _SPECIFIER,
                 "built_with": TextField(_DOTTED, "2.15"),
                 "cuda": _MINOR,
                 "exact_cuda": bool,

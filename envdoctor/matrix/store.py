@@ -12,14 +12,7 @@ from envdoctor.pack import Pack
 from envdoctor.toml import parse_toml
 
 Row = dict[str, Any]
-
-
 Rows = dict[str, Row]
-
-
-def words(value: str | list[str] | None) -> tuple[str, ...]:
-    """The items of a `Words` field."""
-    return tuple(value.split() if isinstance(value, str) else value or ())
 
 
 @cache

@@ -9,4 +9,4 @@ from envdoctor.compatibility.gpu_code import groups_lacking, is_specialised
 from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.rows import CudaRelease, PackageRelease, TritonRelease
-from envdoctor.matrix.store import words
+from envdoctor.validation import words

@@ -79,12 +79,16 @@ def test_unknown_names_are_usage_errors(environment, tmp_path, text, arguments, 
         ("fail_on = 'error'", "did you mean fail-on"),
         ("fail-on = 'warn'", "did you mean warning"),
         ("require = ['devcie']", "did you mean device"),
-        ("require = 3", "must be a string"),
+        ("require = 3", "require: expected a string, not 3"),
         ("python = './evil'", "never chooses what runs"),
-        ("ignore = ['numpy-abi']", "must be a table"),
-        ("ignore.numpy-abi = ''", "needs a reason"),
+        ("ignore = ['numpy-abi']", "ignore: expected a table"),
+        ("ignore.numpy-abi = ''", "ignore.numpy-abi: expected a reason"),
         ("targets.a.gpus = ['T4']", "did you mean gpu"),
         ("targets.a.driver = 535.10", "in quotes"),
+        ("targets.a.driver = true", "in quotes"),
+        ("targets.a.driver = []", "an empty list"),
+        ("targets.a = 'T4'", "targets.a: expected a table"),
+        ("keep = [1]", "keep: expected a string"),
         ("targets.a = {}", "needs one of"),
         ("[project]\nname = 'x'", "has no .tool.envdoctor. table"),
         ("require = 'device'\n[tool.envdoctor]", "outside"),
@@ -97,6 +101,11 @@ def test_a_mistake_is_named(tmp_path, text, said):
     (tmp_path / "gate.toml").write_text(text)
     with pytest.raises(UsageError, match=said):
         load_configuration(str(tmp_path / "gate.toml"))
+
+
+def test_a_driver_branch_needs_no_quotes(tmp_path):
+    (tmp_path / "gate.toml").write_text("targets.a.driver = [535, '580.65']")
+    assert load_configuration(str(tmp_path / "gate.toml")).targets["a"].drivers == ("535", "580.65")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from envdoctor.matrix import MatrixError, load_matrix
+from envdoctor.errors import UsageError
+from envdoctor.matrix import load_matrix
 from envdoctor.matrix.overlay import MAX_BYTES
 
 NEW_GPU = '[gpus."Z 9000"]\narch = "sm_130"\n'
@@ -69,36 +70,37 @@ def test_files_written_on_windows(load, encoding):
         pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
         (b"\xff\x00\xfe", "not UTF-8"),
         pytest.param("#" * (MAX_BYTES + 1), "larger than 1 MiB", id="large"),
-        ("[gpu.X]", "unknown table 'gpu'; did you mean 'gpus'?"),
+        ("[gpu.X]", "unknown table 'gpu'; did you mean gpus or tpus?"),
         ("[[gpus]]", "gpus must be a table of rows"),
-        ("[cuda.12.6]", "row '12': a row is a table named by its version, in quotes"),
-        ('[cuda."12.6"]\nmax_gc = "14"', "row '12.6': unknown field 'max_gc'; did you mean 'max_gcc'?"),
-        ('[cuda."12.6"]\nptx = 8.5', "row '12.6', field ptx: expected a string such as '8.5', not 8.5"),
-        ('[cuda."12.6"]\narchs = [90]', "field archs: expected a string"),
-        ('[cuda."12.6"]\nptxas_wheel = "a==1; reboot"', "field ptxas_wheel"),
-        ('[torch."2.5.1"]\ntriton = "~=3"', "field triton"),
-        ('[torch."2.5.1"]\npythons = "3.12"', "field pythons: expected a table"),
-        ('[torch."2.5.1"]\nglibc = {linux-x86 = "2.28"}', "did you mean 'linux-x86_64'?"),
+        ("[cuda.12.6]", 'cuda."12": a row is a table named by its version, in quotes'),
+        ('[cuda."12.6"]\nmax_gc = "14"', 'unknown key cuda."12.6".max_gc; did you mean max_gcc or max_clang?'),
+        ('[cuda."12.6"]\nptx = 8.5', "cuda.\"12.6\".ptx: expected a string such as '8.5', not 8.5"),
+        ('[cuda."12.6"]\narchs = [90]', ".archs: expected a string"),
+        ('[cuda."12.6"]\nptxas_wheel = "a==1; reboot"', ".ptxas_wheel: expected"),
+        ('[torch."2.5.1"]\ntriton = "~=3"', ".triton: expected"),
+        ('[torch."2.5.1"]\ntriton = ">=3.*"', ".triton: expected"),
+        ('[torch."2.5.1"]\npythons = "3.12"', ".pythons: expected a table"),
+        ('[torch."2.5.1"]\nglibc = {linux-x86 = "2.28"}', "did you mean linux-x86_64 or"),
         ('[gpus.H100]\ndatacenter = "yes"', "expected true or false"),
-        ('[gpus.H100]\nsource = "\\u001b[2J"', "field source"),
-        ("[gpus.H10]\ndatacenter = true", "a new row needs arch; or did you mean the row 'H100'?"),
-        ('[instances.x1]\ngpu = "RTX5090"', "field gpu: unknown GPU 'RTX5090'; did you mean 'RTX 5090'?"),
+        ('[gpus.H100]\nsource = "\\u001b[2J"', ".source: expected"),
+        ("[gpus.H10]\ndatacenter = true", "a new row needs arch; did you mean H100 or"),
+        ('[instances.x1]\ngpu = "RTX5090"', ".gpu: unknown GPU 'RTX5090'; did you mean RTX 5090 or"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(load, content, message):
-    with pytest.raises(MatrixError, match=rf"site0\.toml: .*{re.escape(message)}"):
+    with pytest.raises(UsageError, match=rf"site0\.toml: .*{re.escape(message)}"):
         load(content)
 
 
 def test_a_missing_file_and_a_folder(tmp_path):
-    with pytest.raises(MatrixError, match="cannot be read"):
+    with pytest.raises(UsageError, match="cannot be read"):
         load_matrix([str(tmp_path / "absent.toml")])
-    with pytest.raises(MatrixError, match="not a regular file"):
+    with pytest.raises(UsageError, match="not a regular file"):
         load_matrix([str(tmp_path)])
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no FIFOs on this platform")
 def test_a_fifo_is_refused_without_waiting_for_a_writer(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(MatrixError, match="not a regular file"):
+    with pytest.raises(UsageError, match="not a regular file"):
         load_matrix([str(tmp_path / "pipe")])
