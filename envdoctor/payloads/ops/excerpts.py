@@ -65,7 +65,7 @@ class Excerpts(Dict[str, Any]):
         if isinstance(statement, ast.ClassDef):
             # A class's body reads globals directly, without `__missing__`.
             for node in ast.walk(statement):
-                if isinstance(node, ast.OpCall) and isinstance(node.func, ast.Name) and node.func.id != statement.name:
+                if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id != statement.name:
                     with contextlib.suppress(KeyError, ImportError):
                         self[node.func.id] = self[node.func.id]
         flags = __future__.annotations.compiler_flag

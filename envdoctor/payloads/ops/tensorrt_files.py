@@ -49,7 +49,7 @@ class Installation:
     def _read_converters(self, module: Excerpts) -> None:
         for function in ast.walk(module.tree):
             for call in getattr(function, "decorator_list", ()):
-                if isinstance(call, ast.OpCall) and getattr(call.func, "id", "") == "dynamo_tensorrt_converter":
+                if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "dynamo_tensorrt_converter":
                     options = {keyword.arg: keyword.value for keyword in call.keywords}
                     if getattr(options.get("enabled"), "value", True) is not False:
                         entry = module, options.get("capability_validator")
