@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from envdoctor.binaries.dynamic import VersionNeed
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import MissingVersions, UndefinedSymbols
-from envdoctor.binaries.reading import ElfError
+from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import FoundLibrary
 from envdoctor.binaries.symbols import Reference, gnu_hash
 
@@ -30,7 +30,7 @@ class Binder:
         self._settled: set[tuple[bytes, VersionNeed | None]] = set()
 
     def undefined(self, library: FoundLibrary, assumed: tuple[bytes, ...]) -> Iterator[UndefinedSymbols]:
-        """Raises `ElfError` if the library's own tables are malformed."""
+        """Raises `BinaryError` if the library's own tables are malformed."""
         wanted: dict[VersionNeed | None, dict[bytes, Reference]] = {}
         for reference in library.file.symbols.undefined_except(assumed):
             if not reference.weak and reference[:2] not in self._settled:
@@ -50,7 +50,7 @@ class Binder:
         for file in self._likeliest_first(library, need):
             try:
                 pending = file.symbols.lacking(pending)
-            except ElfError:
+            except BinaryError:
                 # That file has a fault of its own, and may well have been meant to define these.
                 return []
             if not pending:

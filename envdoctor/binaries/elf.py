@@ -14,7 +14,7 @@ _DF_BIND_NOW, _DF_1_NOW, _DF_1_NODEFLIB = 0x8, 0x1, 0x800
 
 
 class ElfFile:
-    """Raises `ElfError`, and so may `symbols` and `bound_at_load`, which read the file again. Holds nothing open."""
+    """Raises `BinaryError`, and so may `symbols` and `bound_at_load`, which read the file again. Holds nothing open."""
 
     def __init__(self, path: str) -> None:
         self.path = path

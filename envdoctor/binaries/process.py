@@ -8,7 +8,7 @@ from dataclasses import field, replace
 from envdoctor.binaries.binding import Binder, missing_versions
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import ExecutableStack, LoaderFault, UnusableFile
-from envdoctor.binaries.reading import ElfError
+from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import Files, FoundLibrary, LdCache, LibrarySearch
 from envdoctor.frozen import frozen
 
@@ -26,9 +26,6 @@ class LoadOutcome:
     # The library and all that it needs, breadth first, as far as they were found. Also after a failure.
     scope: tuple[FoundLibrary, ...] = ()
 
-    def library(self, name: str) -> FoundLibrary | None:
-        return next((library for library in self.scope if name in (library.name, library.file.soname)), None)
-
 
 @frozen
 class Process:
@@ -40,7 +37,7 @@ class Process:
     global_scope: tuple[FoundLibrary, ...] = ()
     refuses_executable_stack: bool = False
 
-    def read(self, path: str) -> ElfFile | ElfError:
+    def read(self, path: str) -> ElfFile | BinaryError:
         """Any file, loaded or not."""
         return self.search.files.read(path)
 
@@ -58,27 +55,27 @@ class Process:
 
         Symbols that start with one of `assumed` are taken to exist.
         """
-        mapping = Mapper(self)
-        root = mapping.add(name, caller or self.search.program, None)
-        scope = mapping.closure([root] if root else [])
-        faults: list[LoaderFault] = mapping.faults or [
-            fault for library in mapping.added for fault in missing_versions(library, mapping.by_name)
+        mapper = Mapper(self)
+        root = mapper.add(name, caller or self.search.program, None)
+        scope = mapper.closure([root] if root else [])
+        faults: list[LoaderFault] = mapper.faults or [
+            fault for library in mapper.added for fault in missing_versions(library, mapper.by_name)
         ]
         if check_symbols and not faults:
-            faults = self._bind(mapping, scope, lazy, assumed)
+            faults = self._bind(mapper, scope, lazy, assumed)
         if faults:
             return LoadOutcome(self, tuple(faults), scope)
-        return LoadOutcome(mapping.process(scope if make_global else ()), (), scope)
+        return LoadOutcome(mapper.process(scope if make_global else ()), (), scope)
 
     def _bind(
-        self, mapping: "Mapper", scope: Sequence[FoundLibrary], lazy: bool, assumed: tuple[bytes, ...]
+        self, mapper: "Mapper", scope: Sequence[FoundLibrary], lazy: bool, assumed: tuple[bytes, ...]
     ) -> list[LoaderFault]:
-        binder = Binder([*self.global_scope, *scope], mapping.by_name, lazy=lazy)
+        binder = Binder([*self.global_scope, *scope], mapper.by_name, lazy=lazy)
         faults: list[LoaderFault] = []
-        for library in reversed(mapping.added):
+        for library in reversed(mapper.added):
             try:
                 faults += binder.undefined(library, assumed)
-            except ElfError as error:
+            except BinaryError as error:
                 return [UnusableFile(library.name, library.needed_by, library.path, str(error))]
         return faults
 
@@ -140,7 +137,7 @@ def start(
     cache: LdCache,
     preloads: str = "",
     last_resort: Sequence[str] = (),
-) -> LoadOutcome:
+) -> Process:
     """`preloads` is the text of /etc/ld.so.preload. Symbols are not bound: the program is known to run."""
     main = FoundLibrary(program.path, os.path.realpath(program.path), program)
     loader_folder = os.path.dirname(os.path.realpath(program.interpreter or "/lib64/ld.so"))
@@ -157,8 +154,7 @@ def start(
         mapper.adopt(FoundLibrary(program.interpreter, program.interpreter, loader))
     scope = mapper.closure(roots)
     executable = _forces_executable_stack(environ) or any(library.file.executable_stack for library in scope)
-    process = replace(mapper.process(scope), refuses_executable_stack=glibc >= _STRICT_STACK_SINCE and not executable)
-    return LoadOutcome(process, tuple(mapper.faults), scope)
+    return replace(mapper.process(scope), refuses_executable_stack=glibc >= _STRICT_STACK_SINCE and not executable)
 
 
 def preload_entries(value: str) -> list[str]:

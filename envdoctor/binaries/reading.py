@@ -13,19 +13,19 @@ _BLOCK = 32768
 _MOST_BLOCKS = 64
 
 
-class ElfError(Exception):
+class BinaryError(Exception):
     """The file cannot be used. The message completes "the file ..."."""
 
 
-class Unopenable(ElfError):
+class Unopenable(BinaryError):
     """Absent or forbidden: the loader goes on searching."""
 
 
-class ForeignBinary(ElfError):
+class ForeignBinary(BinaryError):
     """For another kind of machine: the loader goes on searching."""
 
 
-class Malformed(ElfError):
+class Malformed(BinaryError):
     """Truncated, or of another format: the loader gives up."""
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import LibraryNotFound, UnusableFile
-from envdoctor.binaries.reading import ElfError, ForeignBinary, Malformed, open_file
+from envdoctor.binaries.reading import BinaryError, ForeignBinary, Malformed, open_file
 from envdoctor.frozen import frozen
 from envdoctor.model.loading import Route
 
@@ -27,7 +27,7 @@ class LdCache:
         try:
             with open_file(path) as file:
                 data = file.read_up_to(0, _LARGEST)
-        except ElfError:
+        except BinaryError:
             data = b""
         # Before glibc 2.32, a table in an older format comes first.
         self._data = data[data.find(_MAGIC) :] if _MAGIC in data else b""
@@ -71,15 +71,15 @@ class Files:
     """Reads each file once. Threads may share it: at worst, two of them read the same file."""
 
     def __init__(self) -> None:
-        self._by_path: dict[str, ElfFile | ElfError] = {}
+        self._by_path: dict[str, ElfFile | BinaryError] = {}
         self._by_identity: dict[tuple[int, int], ElfFile] = {}
 
-    def read(self, path: str) -> ElfFile | ElfError:
+    def read(self, path: str) -> ElfFile | BinaryError:
         if path not in self._by_path:
             try:
                 file = ElfFile(path)
                 self._by_path[path] = self._by_identity.setdefault(file.identity, file)
-            except ElfError as error:
+            except BinaryError as error:
                 self._by_path[path] = error.with_traceback(None)
         return self._by_path[path]
 

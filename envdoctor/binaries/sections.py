@@ -12,7 +12,7 @@ _MOST_NAME_BYTES = 1024 * 1024
 
 
 def gpu_code_of(path: str) -> list[Unit]:
-    """Raises `ElfError`."""
+    """Raises `BinaryError`."""
     with open_file(path) as file:
         sections = _of_a_dll(path) if file.read_up_to(0, 2) == b"MZ" else _sections(file)
         return [unit for name, place in sections.items() for unit in units_in(name, file.read, *place)]

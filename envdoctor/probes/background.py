@@ -1,6 +1,5 @@
 """What `torch.utils.collect_env` tells and no check needs. Only `report` spends the time on it."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,15 +7,15 @@ from dataclasses import replace
 from envdoctor.model.fact import known
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.host import Host
+from envdoctor.probes.metadata import conda_packages
 
 _TOOLS = {"GCC version": "gcc", "Clang version": "clang", "CMake version": "cmake"}
-_CONDA_RECORD = re.compile(
+_OF_INTEREST = re.compile(
     r"""
-    ( pytorch(-(cuda|mutex|gpu|cpu))? | libtorch | torch(vision|audio|triton) | triton | numpy(-base)?
+    pytorch(-(cuda|mutex|gpu|cpu))? | libtorch | torch(vision|audio|triton) | triton | numpy(-base)?
     | (lib)?magma(-cuda\d+)? | lib(cu(blas|dnn|fft|rand|solver|sparse)|nvjitlink)
     | mkl(-include|-service|_fft|_random)? | intel-openmp | tbb | cudatoolkit | cudnn | nccl | optree
     | cuda-(cudart|cupti|libraries|opencl|nvrtc|nvtx|runtime|version)
-    ) - (?P<version>[^-]+) - (?P<build>[^-]+) \.json
     """,
     re.VERBOSE,
 )
@@ -51,9 +50,9 @@ def _tools(host: Host) -> Iterator[tuple[str, str]]:
 
 def _conda(host: Host, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     python = known(snapshot.python)
-    records = host.list_dir(os.path.join(python.prefix, "conda-meta")) if python and python.prefix else []
-    for found in filter(None, map(_CONDA_RECORD.fullmatch, records)):
-        yield f"conda {found[1]} version", f"{found['version']} {found['build']}"
+    for package in conda_packages(host, python.prefix if python else None):
+        if _OF_INTEREST.fullmatch(package.name):
+            yield f"conda {package.name} version", f"{package.version} {package.build}"
 
 
 def _processor(host: Host) -> Iterator[tuple[str, str]]:

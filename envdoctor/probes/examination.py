@@ -25,6 +25,11 @@ T = TypeVar("T")
 Progress = Callable[[str, bool], None]
 
 
+class _FactUnknownError(Exception):
+    def __init__(self, fact: Unknown) -> None:
+        self.fact = fact
+
+
 class _Job(Generic[T]):
     def __init__(self, probe: Probe[T], examination: "Examination") -> None:
         self._probe, self._examination = probe, examination
@@ -37,6 +42,8 @@ class _Job(Generic[T]):
         examination.progress(name, False)
         try:
             self.result = self._probe.collect(examination)
+        except _FactUnknownError as needed:
+            self.result = needed.fact
         except (Exception, SystemExit) as error:
             limit = limit_reached(error)
             if limit and examination.side_by_side:
@@ -93,15 +100,22 @@ class Examination:
         self._wait(job, lambda: True)
         return job.result
 
+    def need(self, probe: Probe[T]) -> T:
+        """The same, for a probe that cannot do without it: if that fact is unknown, so is its own."""
+        fact = self.result(probe)
+        if isinstance(fact, Unknown):
+            raise _FactUnknownError(fact)
+        return fact
+
     def result_within(self, probe: Probe[T], seconds: float) -> T | Unknown:
-        """The same, but a probe that takes longer is given up as crashed."""
+        """A probe that takes longer is given up as crashed."""
         job = self._job(probe)
         if not self._wait(job, lambda: time.monotonic() < job.began + seconds):
             self.crashes.append(Crash(f"probe {probe.name}", f"no answer in {seconds:g} s"))
         return job.result
 
     def result_unless_stuck(self, probe: Probe[T]) -> T | Unknown:
-        """The same, but one that is stuck, on a dead network mount perhaps, is a time-out.
+        """A probe that is stuck, on a dead network mount perhaps, is a time-out.
 
         The time that it may have spent waiting for a child does not count, since each has a deadline of its own.
         """

@@ -1,4 +1,4 @@
-"""What a .dist-info or .egg-info says of its distribution. `records` reads its list of files."""
+"""What a .dist-info, an .egg-info or conda-meta says of a package. `records` reads its list of files."""
 
 import os
 import re
@@ -16,6 +16,8 @@ _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[([^\]]*)\])?([^;]*)(?:;(
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)""")
 _VALID_NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 _EDITABLE = re.compile(r'"editable"\s*:\s*true')
+_CONDA_RECORD = re.compile(r"(.+)-([^-]+)-([^-]+)\.json")
+_ASSIGNMENT = re.compile(r"""^(\w+)(?:\s*:[^=\n]*)?\s*=\s*(?:['"]([^'"\n]*)['"]|(True|False))""", re.MULTILINE)
 _COMPARISON = re.compile(r"""(\w+) ?(==|!=|<=|>=|<|>) ?(["'])([\w.-]*)\3""")
 _WORDS = ("extra", "os_name", "platform_machine", "platform_system", "sys_platform")
 
@@ -94,7 +96,20 @@ class Metadata:
         return (each for each in self.declared if each.applies(markers, extra))
 
 
-_ASSIGNMENT = re.compile(r"""^(\w+)(?:\s*:[^=\n]*)?\s*=\s*(?:['"]([^'"\n]*)['"]|(True|False))""", re.MULTILINE)
+class CondaPackage(NamedTuple):
+    name: str
+    version: str
+    build: str
+    # Its JSON file.
+    record: str
+
+
+def conda_packages(host: Host, prefix: str | None) -> list[CondaPackage]:
+    if not prefix:
+        return []
+    folder = os.path.join(prefix, "conda-meta")
+    records = filter(None, map(_CONDA_RECORD.fullmatch, host.list_dir(folder)))
+    return [CondaPackage(found[1], found[2], found[3], os.path.join(folder, found[0])) for found in records]
 
 
 def read_version_file(host: Host, path: str) -> dict[str, str]:

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 
 from envdoctor.catalogue import in_stack
-from envdoctor.model.python import Distribution, Packages, Requirement
+from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
+from envdoctor.probes.host import Host
 from envdoctor.probes.metadata import Declared, Metadata
 
 
@@ -15,15 +16,22 @@ def probe_packages(examination: Examination) -> Packages:
     host = examination.host
     # Python leaves it off its path if a folder above it is closed, and that must be noted.
     host.is_denied(examination.python.site_packages or "")
-    folders = {host.real_path(folder): folder for folder in reversed(examination.python.sys_path)}
     found = [
         Metadata(host, os.path.join(folder, name))
-        for folder in reversed(folders.values())
+        for folder in import_folders(host, examination.python)
         for name in host.list_dir(folder)
         if name.endswith((".dist-info", ".egg-info")) or (name == "EGG-INFO" and folder.endswith(".egg"))
     ]
     by_name = {metadata.name: metadata for metadata in reversed(found)}
     return Packages(tuple(_distribution(each, _on_the_stack(each, by_name, examination.markers)) for each in found))
+
+
+def import_folders(host: Host, python: Interpreter) -> list[str]:
+    """Its path, without the folders that it has reached already under another name, as lib64 leads to lib."""
+    folders: dict[str, str] = {}
+    for folder in python.sys_path:
+        folders.setdefault(host.real_path(folder), folder)
+    return list(folders.values())
 
 
 def _distribution(metadata: Metadata, requires: tuple[Requirement, ...]) -> Distribution:

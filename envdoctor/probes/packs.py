@@ -60,13 +60,6 @@ probe_nvidia: Probe[Nvidia] = facts_probe("nvidia")
 smoke_torch = smoke_probe("torch", "tests")
 
 
-@probe("loader")
-def probe_pack_loader(examination: Examination) -> Any:
-    """For a system without glibc: the `Loader` of a pack's `loading.py`, which also has `loading()`. Or else None."""
-    packs = (pack for pack in catalogue.packs().values() if pack.has("loading") and is_awake(examination, pack))
-    return next((pack.part("loading").start(examination) for pack in packs), None)
-
-
 def is_awake(examination: Examination, pack: Pack) -> bool:
     return pack.when is None or pack.name in (known(examination.result(_probe_awake)) or ())
 

@@ -15,17 +15,16 @@ from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.host import Host
+from envdoctor.probes.metadata import conda_packages
 from envdoctor.toml import parse_toml
 
 _Table = Mapping[str, Any]
-_CONDA_RECORD = re.compile(r"(.+)-([^-]+)-([^-]+)\.json")
 _LOCKED = re.compile(r'^\[\[package\]\]\r?\nname = "(.+)"\r?\nversion = "(.+)"', re.MULTILINE)
 
 
 def conda_records(host: Host, python: Interpreter) -> dict[str, tuple[str, str]]:
     """The version and build of each package that conda installed."""
-    names = host.list_dir(os.path.join(python.prefix, "conda-meta")) if python.prefix else []
-    return {found[1]: (found[2], found[3]) for found in map(_CONDA_RECORD.fullmatch, names) if found}
+    return {each.name: (each.version, each.build) for each in conda_packages(host, python.prefix)}
 
 
 def find_project(host: Host, snapshot: Snapshot) -> Project | None:

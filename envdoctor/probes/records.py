@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from envdoctor.model.fact import Unknown
+from envdoctor.catalogue import in_stack
 from envdoctor.model.python import Distribution
 from envdoctor.model.versions import canonical_name
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import TEXT_LIMIT, Host
-from envdoctor.probes.metadata import Metadata
+from envdoctor.probes.metadata import Metadata, conda_packages
 from envdoctor.probes.packages import probe_packages
 from envdoctor.probes.system import operating_system
 
@@ -37,6 +37,7 @@ class Record:
 
     def __init__(self, host: Host, distribution: Distribution, metadata: str) -> None:
         self._host, self.distribution, self.metadata = host, distribution, metadata
+        self.name, self.version = distribution.name, distribution.version
         self.root = os.path.dirname(metadata)
 
     @cached_property
@@ -57,12 +58,22 @@ class Record:
             text = text.replace("\r", "")
         if "\\" in text:
             text = text.replace("\\", "/")
-        return f"\n{text}\n" if is_wheel else f"\n{text}\n".replace("\n", ",,\n").replace("\n../", "\n")[2:]
+        if not is_wheel:
+            # An egg lists bare paths, relative to its own folder.
+            text = "\n".join(f"{line.removeprefix('../')},," for line in text.split("\n"))
+        return f"\n{text}\n"
 
     @cached_property
     def top_level(self) -> frozenset[str]:
         """The files and folders that it put directly into its root."""
         return frozenset(_TOP_LEVEL_RUN.findall(self.text))
+
+    @cached_property
+    def own_modules(self) -> tuple[str, ...]:
+        """The top-level modules that it exists to provide, as opposed to a stray `tests` or `examples`."""
+        stem = module_of(self.name).partition("_")[0].lower()
+        modules = filter(str.isidentifier, sorted({entry.removesuffix(".py") for entry in self.top_level}))
+        return tuple(each for each in modules if each.lower().startswith(stem) or in_stack(canonical_name(each)))
 
     def packages_on_its_paths(self) -> list[str]:
         """The packages in the folders that its .pth files name, as an editable install's do."""
@@ -93,12 +104,24 @@ class Record:
         return _entry(self.text[start + 1 : end]) if start >= 0 and end >= 0 else None
 
 
+def module_of(name: str) -> str:
+    """The module that a distribution of this name provides, by custom."""
+    return "PIL" if name == "pillow" else name.replace("-", "_")
+
+
 def _entry(line: str) -> RecordEntry | None:
     fields = line.rsplit(",", 2)
     if len(fields) < 3 or "\0" in fields[0]:
         return None
     path, digest, size = fields
     return RecordEntry(path.strip('"'), digest, int(size) if size.isdecimal() and len(size) < 20 else None)
+
+
+class _CondaLists(NamedTuple):
+    """The JSON text of two lists in a conda package's record."""
+
+    files: str = ""
+    depends: str = ""
 
 
 class Records:
@@ -110,14 +133,17 @@ class Records:
         self._host, self._prefix = host, prefix
         self._library = _DLL if windows else _SHARED_OBJECT
         self.all = tuple(Record(host, found, found.metadata) for found in distributions if found.metadata)
-        self._by_distribution = {record.metadata: record for record in self.all}
-        self._by_name = {record.distribution.name: record for record in reversed(self.all)}
+        # Of several with one name, the one that is imported.
+        self.by_name: dict[str, Record] = {}
+        for record in self.all:
+            self.by_name.setdefault(record.name, record)
 
-    def of(self, distribution: Distribution | str) -> Record | None:
-        """For a name, the record of the first distribution that has it."""
-        if isinstance(distribution, str):
-            return self._by_name.get(distribution)
-        return self._by_distribution.get(distribution.metadata or "")
+    def of(self, name: str) -> Record | None:
+        return self.by_name.get(name)
+
+    @cached_property
+    def stack(self) -> list[Record]:
+        return [record for record in self.all if in_stack(record.name)]
 
     @cached_property
     def claims(self) -> dict[tuple[str, str], list[Record]]:
@@ -131,18 +157,18 @@ class Records:
     def owners(self, path: str) -> tuple[str, ...]:
         """The names of the distributions, or else of the conda packages, that list this file."""
         spellings = dict.fromkeys((os.path.normpath(path), self._host.real_path(path)))
-        names = [record.distribution.name for spelling in spellings for record in self._listing(spelling)]
+        names = [record.name for spelling in spellings for record in self._listing(spelling)]
         return tuple(dict.fromkeys(names or (name for spelling in spellings for name in self._conda_owners(spelling))))
 
-    def shared_objects(self, distribution: Distribution | str) -> tuple[str, ...]:
+    def shared_objects(self, name: str) -> tuple[str, ...]:
         """The absolute paths of its recorded `.so` files or DLLs, whether or not they are still there."""
-        record = self.of(distribution)
+        record = self.of(name)
         if record is None:
             return ()
         if record.text:
             return tuple(record.absolute(entry.path) for entry in record.matching(self._library))
-        within = f'"{_relative(record.metadata, self._prefix)}'
-        files = next((files for files in self._conda_files.values() if within in files), "")
+        owner = self._conda_installer(record)
+        files = self._conda[owner].files if owner else ""
         libraries = (path for path in files.split('"') if self._library.search(f"{path},"))
         return tuple(os.path.join(self._prefix or "", path) for path in libraries)
 
@@ -154,45 +180,36 @@ class Records:
     def _listing(self, path: str) -> Iterator[Record]:
         for spelling, root in self._roots.items():
             if inside := _relative(path, spelling):
-                candidates, listed = self.claims.get((root, inside.partition("/")[0]), []), inside
+                listed = inside
             elif _relative(path, self._prefix) and os.path.splitdrive(path)[0] == os.path.splitdrive(spelling)[0]:
-                candidates, listed = (
-                    self.claims.get((root, ".."), []),
-                    os.path.relpath(path, spelling).replace(os.sep, "/"),
-                )
+                listed = os.path.relpath(path, spelling).replace(os.sep, "/")
             else:
                 continue
+            candidates = self.claims.get((root, listed.partition("/")[0]), [])
             yield from (record for record in candidates if record.entry(listed))
 
     def is_conda_dependency(self, record: Record) -> bool:
         """Whether the conda package that installed it is one that another depends on."""
-        within = f'"{_relative(record.metadata, self._prefix)}'
-        owner = next((name for name, files in self._conda_files.items() if within in files), None)
-        return owner in self._conda_dependencies
+        return self._conda_installer(record) in self._conda_dependencies
 
     @cached_property
-    def _conda_lists(self) -> dict[str, dict[str, str]]:
-        """The JSON text of each conda package's `files` and `depends`."""
-        if self._prefix is None:
-            return {}
-        folder = os.path.join(self._prefix, "conda-meta")
-        texts = (
-            (name, self._host.read_text(os.path.join(folder, name))) for name in self._host.list_dir(folder, "*.json")
-        )
-        return {canonical_name(name.rsplit("-", 2)[0]): dict(_CONDA_LIST.findall(text or "")) for name, text in texts}
-
-    @cached_property
-    def _conda_files(self) -> dict[str, str]:
-        return {name: lists.get("files", "") for name, lists in self._conda_lists.items()}
+    def _conda(self) -> dict[str, _CondaLists]:
+        packages = conda_packages(self._host, self._prefix)
+        texts = {canonical_name(each.name): self._host.read_text(each.record) or "" for each in packages}
+        return {name: _CondaLists(**dict(_CONDA_LIST.findall(text))) for name, text in texts.items()}
 
     @cached_property
     def _conda_dependencies(self) -> set[str]:
-        depends = " ".join(lists.get("depends", "") for lists in self._conda_lists.values())
+        depends = " ".join(lists.depends for lists in self._conda.values())
         return set(map(canonical_name, re.findall(r'"([\w.-]+)', depends)))
+
+    def _conda_installer(self, record: Record) -> str | None:
+        within = f'"{_relative(record.metadata, self._prefix)}'
+        return next((name for name, lists in self._conda.items() if within in lists.files), None)
 
     def _conda_owners(self, path: str) -> list[str]:
         inside = self._prefix and (_relative(path, self._prefix) or _relative(path, self._host.real_path(self._prefix)))
-        return [name for name, files in self._conda_files.items() if f'"{inside}"' in files] if inside else []
+        return [name for name, lists in self._conda.items() if f'"{inside}"' in lists.files] if inside else []
 
 
 def _relative(path: str, folder: str | None) -> str | None:
@@ -202,9 +219,6 @@ def _relative(path: str, folder: str | None) -> str | None:
 
 
 @probe("records")
-def probe_records(examination: Examination) -> Records | Unknown:
-    packages = examination.result(probe_packages)
-    if isinstance(packages, Unknown):
-        return packages
-    windows = operating_system(examination) == "windows"
-    return Records(examination.host, packages.distributions, examination.python.prefix, windows)
+def probe_records(examination: Examination) -> Records:
+    distributions, windows = examination.need(probe_packages).distributions, operating_system(examination) == "windows"
+    return Records(examination.host, distributions, examination.python.prefix, windows)

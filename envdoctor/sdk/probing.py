@@ -3,7 +3,7 @@
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, LoaderFault
 from envdoctor.binaries.process import start
-from envdoctor.binaries.reading import ElfError
+from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import Files, LdCache
 from envdoctor.binaries.sections import gpu_code_of
 from envdoctor.errors import UsageError
@@ -18,8 +18,8 @@ from envdoctor.probes.devices import (
 )
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions import probe_extensions
-from envdoctor.probes.extensions.linking import without_driver
 from envdoctor.probes.host import Hindrances, Host
+from envdoctor.probes.loading.glibc import without_driver
 from envdoctor.probes.metadata import read_version_file
 from envdoctor.probes.packages import probe_packages
 from envdoctor.probes.packs import facts_probe, probe_nvidia, probe_torch, smoke_probe

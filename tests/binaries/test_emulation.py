@@ -61,7 +61,7 @@ def exports(name, versioned, age):
 
 def emulated(opener, environ, glibc=GLIBC):
     files = Files()
-    return start(files.read(str(opener)), environ, glibc=glibc, files=files, cache=CACHE).process
+    return start(files.read(str(opener)), environ, glibc=glibc, files=files, cache=CACHE)
 
 
 def compare(opener, root, environ, requests):

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envdoctor.binaries.gpu_code import UnreadableCode, units_in
-from envdoctor.binaries.reading import ElfError
+from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.sections import gpu_code_of
 from support.gpu_libraries import bundle, compiled_fatbin, cuda_tool, fatbin, gpu_library
 from support.real_environments import shared_environment
@@ -133,7 +133,7 @@ def test_a_damaged_file_is_read_or_refused_within_bounds(tmp_path_factory, small
     damaged.write_bytes(data)
     tracemalloc.start()
     try:
-        with contextlib.suppress(ElfError):
+        with contextlib.suppress(BinaryError):
             gpu_code_of(str(damaged))
         assert tracemalloc.get_traced_memory()[1] < 16 * 1024 * 1024
     finally:

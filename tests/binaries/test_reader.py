@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.reading import ElfError, Malformed, Unopenable
+from envdoctor.binaries.reading import BinaryError, Malformed, Unopenable
 from envdoctor.binaries.search import LdCache
 from envdoctor.binaries.symbols import gnu_hash
 from support.shared_libraries import build_library
@@ -113,7 +113,7 @@ def test_a_damaged_file_is_read_or_refused_within_bounds(small, edits):
     damaged.write_bytes(data)
     tracemalloc.start()
     try:
-        with contextlib.suppress(ElfError):
+        with contextlib.suppress(BinaryError):
             file = ElfFile(str(damaged))
             file.undefined_names(), file.symbols.exported(), defines(file, "one"), file.bound_at_load(lazy=False)
         assert tracemalloc.get_traced_memory()[1] < 16 * 1024 * 1024

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envdoctor.binaries.pe import PeFile
-from envdoctor.binaries.reading import ElfError, ForeignBinary, Malformed
+from envdoctor.binaries.reading import BinaryError, ForeignBinary, Malformed
 from envdoctor.binaries.sections import gpu_code_of
 from support.dlls import ARM64, X86, dll
 from support.gpu_libraries import fatbin
@@ -89,6 +89,6 @@ def test_damage_raises_nothing_but_its_own_errors(tmp_path):
         try:
             file = read(tmp_path, data[: chance.randrange(len(data))] if chance.random() < 0.1 else data)
             outcomes.add(bool(file.imports) & bool(file.exports) & bool(file.version))
-        except ElfError as error:
+        except BinaryError as error:
             outcomes.add(str(error))
     assert {True, False, "is truncated", "has a damaged header", "has a table that lies outside it"} <= outcomes

@@ -95,7 +95,7 @@ def _load_faults(examination: Examination, root: str) -> tuple[LoaderFault, ...]
         return ()
     environ = {"LD_LIBRARY_PATH": ":".join(filter(None, (f"{root}/lib", host.environ.get("LD_LIBRARY_PATH"))))}
     cache = LdCache(host.system_path("/etc/ld.so.cache"))
-    process = start(program, environ, glibc=glibc, files=files, cache=cache).process
+    process = start(program, environ, glibc=glibc, files=files, cache=cache)
     faults = without_driver(process.load(path, check_symbols=False)).faults
     return tuple(fault for fault in faults if not isinstance(fault, ExecutableStack))
 

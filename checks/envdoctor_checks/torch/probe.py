@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from envdoctor.sdk.facts import Torch, Unknown, in_order, known
-from envdoctor.sdk.probing import ElfError, Examination, Host, gpu_code_of, probe_packages, read_version_file
+from envdoctor.sdk.probing import BinaryError, Examination, Host, gpu_code_of, probe_packages, read_version_file
 from envdoctor.sdk.versions import BACKENDS, Backend, release, variant_of
 
 _GENCODE = re.compile(r"code=\W{0,3}((?:(?:sm|compute)_\d+[af]?,?)+)")
@@ -89,7 +89,7 @@ def compiled_archs(host: Host, folder: str, backend: Backend) -> tuple[str, ...]
 def _archs_of_its_code(folder: str) -> tuple[str, ...]:
     """Those of most source files: a few are compiled for further GPUs. It is the slowest way, and so the last."""
     for name in (file for stem in _GPU_LIBRARIES for file in (f"lib{stem}.so", f"{stem}.dll")):
-        with contextlib.suppress(ElfError):
+        with contextlib.suppress(BinaryError):
             if units := gpu_code_of(os.path.join(folder, "lib", name)):
                 counts = Counter(arch for unit in units for arch in {image.arch for image in unit})
                 return in_order({arch for arch, count in counts.items() if 2 * count >= len(units)})

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from envdoctor.sdk.loading import (
-    ElfError,
+    BinaryError,
     ForeignBinary,
     LibraryNotFound,
     LoaderFault,
@@ -35,14 +35,14 @@ class Dlls:
     def __init__(self, examination: Examination, search: Search) -> None:
         self._examination, self.search = examination, search
         self.machine = "arm64" if examination.markers.get("platform_machine") == "ARM64" else "x86_64"
-        self._files: dict[str, PeFile | ElfError] = {}
+        self._files: dict[str, PeFile | BinaryError] = {}
         self._errors: dict[str, int] = {}
 
-    def read(self, path: str) -> PeFile | ElfError:
+    def read(self, path: str) -> PeFile | BinaryError:
         if path not in self._files:
             try:
                 self._files[path] = PeFile(path)
-            except ElfError as error:
+            except BinaryError as error:
                 self._files[path] = error
         return self._files[path]
 
@@ -85,7 +85,7 @@ class Load:
             for name in file.needed:
                 if not _LEFT_ALONE.fullmatch(name) and (found := self._resolve(name, file)):
                     self._compare(file, name, found)
-        except ElfError as error:
+        except BinaryError as error:
             self._certain.append(UnusableFile(os.path.basename(file.path), None, file.path, str(error)))
 
     def _resolve(self, name: str, asker: PeFile) -> PeFile | None:
@@ -126,7 +126,7 @@ class Load:
     def _compare(self, file: PeFile, name: str, found: PeFile) -> None:
         try:
             exports, version = found.exports, found.version if name.lower() == CXX_LIBRARY else None
-        except ElfError as error:
+        except BinaryError as error:
             self._unless_loaded.append(UnusableFile(name, file.path, found.path, str(error)))
             return
         if lacking := tuple(symbol for symbol in file.imports[name] if symbol not in exports):

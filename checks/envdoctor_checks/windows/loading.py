@@ -2,22 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from envdoctor.sdk.facts import LibraryCopy, LoadFault, Loading, Torch, known
 from envdoctor.sdk.loading import (
     TORCH_LIBRARY,
+    BinaryError,
     Copies,
-    ElfError,
-    LibraryNotFound,
     LinkVerdict,
-    LoaderFault,
-    MissingVersions,
     PeFile,
     Provider,
     UndefinedSymbols,
-    UnusableFile,
+    fault_facts,
     unlinkable,
 )
 from envdoctor.sdk.probing import Examination, probe_torch
@@ -27,7 +24,7 @@ from envdoctor_checks.windows.names import CXX_LIBRARY, VISUAL_CPP
 from envdoctor_checks.windows.openmp import rival_copies
 from envdoctor_checks.windows.search import Search
 
-_MOST_FAULTS, _MOST_NAMES, _LONGEST_NAME = 24, 5, 300
+_MOST_FAULTS, _LONGEST_NAME = 24, 300
 
 
 def start(examination: Examination) -> "WindowsLoader | None":
@@ -47,14 +44,13 @@ class WindowsLoader:
         self._torch = self._import_torch(torch.folder) if torch and torch.folder and not self.is_32_bit else []
         self.torch_fails = any(load.faults for load in self._torch)
         self.torch_imports = bool(self._torch) and not self.torch_fails
-        self._loads: dict[str, Load] = {}
 
     def loading(self) -> Loading:
         if not self._torch:
             return Loading()
         runtime = self._torch[-1].loaded.get(CXX_LIBRARY)
         notable = (*filter(None, [runtime]), *rival_copies(self._examination))
-        faults = [fault for load in self._torch for fault in self._explained("torch", load)]
+        faults = [fault for load in self._torch for fault in self._explain(load, "torch")]
         return Loading(tuple(map(self._copy, notable)), tuple(faults))
 
     def read(self, path: str) -> PeFile | None:
@@ -62,21 +58,19 @@ class WindowsLoader:
         return file if isinstance(file, PeFile) else None
 
     def judge(self, path: str, torch: Torch, provider: Provider) -> LinkVerdict:
-        load = self._loads[path] = Load(self._dlls, [path], self._torch[-1].loaded, provider)
+        load = Load(self._dlls, [path], self._torch[-1].loaded, provider)
         lacking = [
             symbol
             for fault in load.faults
             if isinstance(fault, UndefinedSymbols) and TORCH_LIBRARY.fullmatch(fault.name or "")
             for symbol in fault.symbols
         ]
-        return LinkVerdict(path, load.faults, unlinkable(path, load.faults, lacking, torch))
+        refused = unlinkable(path, load.faults, lacking, torch)
+        return LinkVerdict(path, load.faults, partial(self._explain, load), refused)
 
     def judge_standalone(self, path: str, provider: Provider) -> LinkVerdict:
-        load = self._loads[path] = Load(self._dlls, [path], {}, provider)
-        return LinkVerdict(path, load.faults)
-
-    def explain(self, package: str, verdict: LinkVerdict) -> tuple[LoadFault, ...]:
-        return tuple(self._explained(package, self._loads[verdict.library]))
+        load = Load(self._dlls, [path], {}, provider)
+        return LinkVerdict(path, load.faults, partial(self._explain, load))
 
     def _import_torch(self, folder: str) -> list[Load]:
         """torch loads every DLL in its `lib`, needed or not, and then its module."""
@@ -92,47 +86,36 @@ class WindowsLoader:
                 loads.append(Load(self._dlls, paths, loads[-1].loaded if loads else {}, lambda _name: None))
         return loads
 
-    def _explained(self, package: str, load: Load) -> Iterator[LoadFault]:
+    def _explain(self, load: Load, package: str) -> tuple[LoadFault, ...]:
         """One for each DLL at fault."""
-        first = {(fault.name or "").lower(): fault for fault in reversed(load.faults)}
-        for fault in [fault for fault in load.faults if first[(fault.name or "").lower()] is fault][:_MOST_FAULTS]:
+        by_dll: dict[str, LoadFault] = {}
+        for fault in load.faults:
             name = fault.name or ""
-            taken = load.loaded.get(name.lower())
-            yield replace(
-                self._facts(package, fault),
+            if name.lower() in by_dll or len(by_dll) == _MOST_FAULTS:
+                continue
+            facts, taken = fault_facts(fault, package, self._copies), load.loaded.get(name.lower())
+            by_dll[name.lower()] = replace(
+                facts,
                 # Import tables write Microsoft's names in capitals.
                 library=name.lower() if name.partition(".")[0].isupper() else name,
                 needed_by=self._copy(fault.needed_by) if fault.needed_by else None,
+                missing=tuple(symbol[:_LONGEST_NAME] for symbol in facts.missing),
                 winner=self._copy(taken) if taken else None,
                 good_copy=self._newer_runtime(name, taken, fault.needed_by) if taken else None,
             )
-
-    def _facts(self, package: str, fault: LoaderFault) -> LoadFault:
-        match fault:
-            case LibraryNotFound(name, _, searched):
-                return LoadFault("not-found", package, searched=searched, recorded_by=self._copies.recording(name))
-            case UndefinedSymbols(_, symbols):
-                shown = tuple(symbol[:_LONGEST_NAME] for symbol in symbols[:_MOST_NAMES])
-                return LoadFault("symbols", package, missing=shown, missing_count=len(symbols))
-            case MissingVersions(versions=versions):
-                return LoadFault("versions", package, missing=versions, missing_count=1)
-            case UnusableFile(reason=reason, wrong_machine=True):
-                return LoadFault("wrong-machine", package, reason=reason)
-            case UnusableFile(reason=reason):
-                return LoadFault("malformed", package, reason=reason)
-        raise ValueError(f"Windows has no such fault: {fault}")
+        return tuple(by_dll.values())
 
     def _newer_runtime(self, name: str, taken: str, asker: str | None) -> LibraryCopy | None:
         """The copy that would be taken without this one, if it is new enough."""
-        file = self.read(asker) if asker and VISUAL_CPP.fullmatch(name) else None
-        folders = (*self._search.inside(os.path.dirname(asker or "")), *self._search.system)
-        other = next((path for path in self._search.copies(name, folders) if path != taken), None)
-        copy = self._copy(other) if file and other else None
-        return copy if file and copy and release(copy.version)[:2] >= file.linker else None
+        if not (asker and VISUAL_CPP.fullmatch(name) and (file := self.read(asker))):
+            return None
+        folders = (*self._search.inside(os.path.dirname(asker)), *self._search.system)
+        other = next((self._copy(path) for path in self._search.copies(name, folders) if path != taken), None)
+        return other if other and release(other.version)[:2] >= file.linker else None
 
     def _copy(self, path: str) -> LibraryCopy:
         copy, file = self._copies.at(path), self.read(path)
         if file and VISUAL_CPP.fullmatch(copy.name):
-            with contextlib.suppress(ElfError):
+            with contextlib.suppress(BinaryError):
                 return replace(copy, version=file.version)
         return copy

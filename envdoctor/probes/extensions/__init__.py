@@ -5,18 +5,18 @@ import re
 from functools import cache
 
 from envdoctor.model.extensions import AbsentBinary, Extensions
-from envdoctor.model.fact import Unknown, known
+from envdoctor.model.fact import known
 from envdoctor.model.loading import LibraryCopy, LoadFault
 from envdoctor.model.runtime import Torch
 from envdoctor.model.versions import minor, release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import linked_packages
-from envdoctor.probes.extensions.loader import loader_of
 from envdoctor.probes.extensions.modules import unmet_imports
 from envdoctor.probes.extensions.package import examine
 from envdoctor.probes.extensions.statements import BuildStatements, numpy_major
 from envdoctor.probes.host import Host
+from envdoctor.probes.loading import probe_loader
 from envdoctor.probes.packs import probe_torch
 from envdoctor.probes.records import Records, probe_records
 from envdoctor.probes.system import operating_system
@@ -28,12 +28,8 @@ _BINARY = re.compile(r"libbitsandbytes_cuda(\d{3})\.(?:so|dll)")
 
 
 @probe("extensions")
-def probe_extensions(examination: Examination) -> Extensions | Unknown:
-    records, loader = examination.result(probe_records), loader_of(examination)
-    if isinstance(records, Unknown):
-        return records
-    if isinstance(loader, Unknown):
-        return loader
+def probe_extensions(examination: Examination) -> Extensions:
+    records, loader = examination.need(probe_records), examination.need(probe_loader)
     torch, host = known(examination.result(probe_torch)), examination.host
     modules = _standalone_modules(records)
     numpy_builds = _numpy_builds(examination, records, torch, modules)
@@ -45,7 +41,7 @@ def probe_extensions(examination: Examination) -> Extensions | Unknown:
 
     @cache
     def every_library() -> dict[str, str]:
-        paths = (path for record in records.all for path in records.shared_objects(record.distribution))
+        paths = (path for name in records.by_name for path in records.shared_objects(name))
         return {os.path.basename(path): path for path in paths}
 
     def installed(name: str) -> str | None:
@@ -59,7 +55,7 @@ def probe_extensions(examination: Examination) -> Extensions | Unknown:
     failures |= {name: loader.judge_standalone(path, installed) for name, path in modules.items()}
     return Extensions(
         packages=tuple(each.extension for each in examined),
-        faults=(*unmet, *(fault for item in failures.items() for fault in loader.explain(*item))),
+        faults=(*unmet, *(fault for name, verdict in failures.items() for fault in verdict.explain(name))),
         ffmpeg=next((each.ffmpeg for each in examined if each.ffmpeg), None),
         bitsandbytes=absent_binary(host, records, torch) if torch and not triton_ops else None,
         numpy_builds=numpy_builds,
@@ -67,7 +63,7 @@ def probe_extensions(examination: Examination) -> Extensions | Unknown:
 
 
 def _standalone_modules(records: Records) -> dict[str, str]:
-    names = (record.distribution.name for record in records.all if _STANDALONE.fullmatch(record.distribution.name))
+    names = filter(_STANDALONE.fullmatch, records.by_name)
     paths = ((name, path) for name in names for path in records.shared_objects(name))
     return {name: path for name, path in paths if _STANDALONE_MODULE.search(path.replace(os.sep, "/"))}
 
@@ -76,7 +72,7 @@ def _numpy_builds(
     examination: Examination, records: Records, torch: Torch | None, modules: dict[str, str]
 ) -> dict[str, int]:
     numpy = records.of("numpy")
-    if numpy is None or release(numpy.distribution.version) < (2,):
+    if numpy is None or release(numpy.version) < (2,):
         return {}
     bindings = "torch_python.dll" if operating_system(examination) == "windows" else "libtorch_python.so"
     libraries = {"torch": f"{torch.folder}/lib/{bindings}"} if torch else {}
@@ -93,7 +89,7 @@ def absent_triton_ops(host: Host, records: Records) -> LoadFault | None:
     source = host.read_text(os.path.join(record.root, "bitsandbytes", "triton", "int8_matmul_mixed_dequantize.py"))
     if "from triton.ops" not in (source or "") or not host.is_dir(folder) or host.is_dir(os.path.join(folder, "ops")):
         return None
-    copy = LibraryCopy("triton", folder, triton.distribution.version, ("triton",))
+    copy = LibraryCopy("triton", folder, triton.version, ("triton",))
     return LoadFault("symbols", "bitsandbytes", "triton", missing=("ops",), winner=copy)
 
 

@@ -4,18 +4,15 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Protocol
 from urllib.parse import unquote
 
 from envdoctor.catalogue import in_stack
 from envdoctor.frozen import frozen
-from envdoctor.model.variants import BACKENDS
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
+from envdoctor.probes.loading.linking import TORCH_LIBRARY, Binary
 from envdoctor.probes.records import Record, Records
 
-_TORCH_PARTS = "|".join(names.library for names in BACKENDS.values())
-TORCH_LIBRARY = re.compile(rf"(?:lib)?(?:torch|c10)(?:_(?:{_TORCH_PARTS}|cuda\w+|python))?\.(?:so|dll)")
 _NEVER_LINKED = re.compile(r"torch|numpy|(pytorch-)?triton.*|nvidia-(cu|nv|nccl|npp).*|rocm-sdk-.*|amd-torch.*")
 _PYTHON_TAG = re.compile(r"\.(?:cpython-|cp)(\d+t?)m?-")
 _TELLING_NAME = re.compile(r"torch|cuda|[/\\]_C\b|ops|kernel|_ext\b")
@@ -24,13 +21,6 @@ _CHECKOUT = re.compile(r'"url":\s*"file://([^"]+)"')
 # SciPy alone has over a hundred libraries. Of a package that does not ask for torch, the likeliest few are opened.
 _SAMPLE = 3
 _MOST_FOLDERS = 100
-
-
-class Binary(Protocol):
-    needed: tuple[str, ...]
-
-    def undefined_names(self) -> list[str]: ...
-
 
 Reader = Callable[[str], Binary | None]
 
@@ -47,20 +37,15 @@ class Linked:
     # Every shared object that it ships.
     shipped: tuple[str, ...]
 
-    @property
-    def name(self) -> str:
-        return self.record.distribution.name
-
 
 def linked_packages(examination: Examination, records: Records, read: Reader) -> Iterator[Linked]:
     tag = examination.python.tag.replace(".", "")
-    for record in records.all:
-        distribution = record.distribution
-        if _NEVER_LINKED.fullmatch(distribution.name) or records.of(distribution.name) is not record:
+    for name, record in records.by_name.items():
+        if _NEVER_LINKED.fullmatch(name):
             continue
         root, shipped = libraries_of(examination.host, records, record)
         own = [path for path in shipped if f".libs{os.sep}" not in path and _PYTHON_TAG.findall(path) in ([], [tag])]
-        if not (distribution.requirement_on("torch") or in_stack(distribution.name)):
+        if not (record.distribution.requirement_on("torch") or in_stack(name)):
             sample = sorted(own, key=lambda path: not _TELLING_NAME.search(path, len(root)))[:_SAMPLE]
             own = own if _linking(sample, read) else []
         # One that brings its own libtorch does not use the installed one.
@@ -70,7 +55,7 @@ def linked_packages(examination: Examination, records: Records, read: Reader) ->
 
 def libraries_of(host: Host, records: Records, record: Record) -> tuple[str, tuple[str, ...]]:
     """The folder that its modules are imported from, and its shared objects."""
-    shipped = records.shared_objects(record.distribution)
+    shipped = records.shared_objects(record.name)
     return (record.root, shipped) if shipped else _unrecorded(host, record)
 
 
@@ -82,12 +67,11 @@ def _unrecorded(host: Host, record: Record) -> tuple[str, tuple[str, ...]]:
     """Eggs and editable installs do not list their libraries."""
     roots = [record.root]
     if record.metadata.endswith(".dist-info"):
-        origin = host.read_text(f"{record.metadata}/direct_url.json") if ".pth," in record.text else None
-        checkout = _CHECKOUT.search(origin or "")
+        checkout = _CHECKOUT.search(record.about.file("direct_url.json")) if ".pth," in record.text else None
         if not checkout:
             return record.root, ()
         roots = [unquote(checkout[1]) + folder for folder in ("", "/src", "/python")]
-    modules = (host.read_text(f"{record.metadata}/top_level.txt", 4096) or record.distribution.name).split()
+    modules = (record.about.file("top_level.txt") or record.name).split()
     for root in roots:
         found = [
             path

@@ -12,8 +12,8 @@ from functools import cache
 from envdoctor.model.loading import LibraryCopy, LoadFault
 from envdoctor.model.versions import satisfies
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.integrity.scope import lacked_by, loaded_by, module_of
-from envdoctor.probes.records import Record, Records
+from envdoctor.probes.import_statements import lacked_by, loaded_by
+from envdoctor.probes.records import Record, Records, module_of
 
 # Each brings in torch, and so needs what torch requires too.
 _IMPORTERS = ("torch", "torchvision", "torchaudio", "torchcodec", "xformers", "bitsandbytes")
@@ -24,7 +24,7 @@ _JUDGED_ELSEWHERE = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*|roc
 def unmet_imports(examination: Examination, records: Records) -> Iterator[LoadFault]:
     """`library` is the module and `missing` the names that it lacks. One fault for each distribution at fault."""
     host = examination.host
-    imported = cache(lambda record: loaded_by(host, record.root, [record.distribution.name]))
+    imported = cache(lambda record: loaded_by(host, [record.name], record.root))
     violated: dict[str, None] = {}
     blamed = set()
     for record in filter(None, map(records.of, _IMPORTERS)):
@@ -44,7 +44,7 @@ def _absent_for_dynamo(
     sympy = records.of("sympy")
     unmet = (*violated, *(_violated(examination, records, sympy) if sympy else ()))
     if absent := [name for name in unmet if not records.of(name)]:
-        imported = loaded_by(examination.host, torch.root, ["torch._dynamo"])
+        imported = loaded_by(examination.host, ["torch._dynamo"], torch.root)
         if fault := next(filter(None, (_fault(examination, torch, imported, name, None) for name in absent)), None):
             yield replace(fault, stage="dynamo")
 
@@ -52,7 +52,7 @@ def _absent_for_dynamo(
 def _violated(examination: Examination, records: Records, record: Record) -> Iterator[str]:
     for declared in record.about.requirements(examination.markers):
         found = records.of(declared.name)
-        unmet = not found or satisfies(found.distribution.version, declared.specifier) is False
+        unmet = not found or satisfies(found.version, declared.specifier) is False
         if unmet and not _JUDGED_ELSEWHERE.fullmatch(declared.name):
             yield declared.name
 
@@ -60,7 +60,7 @@ def _violated(examination: Examination, records: Records, record: Record) -> Ite
 def _fault(
     examination: Examination, importer: Record, imported: set[str], name: str, provider: Record | None
 ) -> LoadFault | None:
-    host, package, module = examination.host, importer.distribution.name, module_of(name)
+    host, package, module = examination.host, importer.name, module_of(name)
     if module not in imported:
         return None
     if provider is None:
@@ -71,5 +71,5 @@ def _fault(
     base = os.path.join(provider.root, module)
     if not (missing := lacked_by(host, base, imported)):
         return None
-    copy = LibraryCopy(module, base, provider.distribution.version, (name,))
+    copy = LibraryCopy(module, base, provider.version, (name,))
     return LoadFault("symbols", package, module, missing=missing[:3], missing_count=len(missing), winner=copy)

@@ -6,14 +6,13 @@ import re
 from collections.abc import Callable
 
 from envdoctor.binaries.faults import LibraryNotFound, UndefinedSymbols
-from envdoctor.binaries.reading import ElfError
+from envdoctor.binaries.reading import BinaryError
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbsentFfmpeg, Extension
 from envdoctor.model.runtime import Torch
 from envdoctor.probes.extensions.discovery import Linked
-from envdoctor.probes.extensions.linking import TORCH_CXX_SYMBOL, LinkVerdict, Provider, backend_of
-from envdoctor.probes.extensions.loader import Loader
 from envdoctor.probes.extensions.statements import BuildStatements, survives_a_failed_load
+from envdoctor.probes.loading.linking import TORCH_CXX_SYMBOL, LinkVerdict, Loader, Provider, backend_of
 
 # The libraries that a package cannot do without, by the names that torch's own packages made customary.
 _MAIN = re.compile(r"(_C|_C_stable|_ext|_XLAC|(lib|_)torch(audio|text)|libtorchcodec(_core|_decoder|_image)?\d*)\.")
@@ -38,14 +37,14 @@ def examine(
     main = [path for path in package.libraries if _MAIN.match(os.path.basename(path))]
     siblings = {os.path.basename(path): path for path in package.shipped}
     # An unfamiliar package may well preload what it needs from another. torch's own do not.
-    familiar = package.name in (*_USELESS_WITHOUT, "torchaudio", "torchcodec")
+    familiar = package.record.name in (*_USELESS_WITHOUT, "torchaudio", "torchcodec")
 
     def judge(path: str) -> LinkVerdict:
         return loader.judge(path, torch, lambda name: siblings.get(name) or (None if familiar else installed(name)))
 
     families = _families(main or list(package.libraries))
     failed = [verdicts for paths in families if (verdicts := _unless_one_loads(paths, judge))]
-    backend, cuda = backend_of(tuple(name for file in package.libraries.values() for name in file.needed))
+    backend, cuda = backend_of([name for file in package.libraries.values() for name in file.needed])
     tagged_backend, tagged_cuda = said.build()
     # Without a main library, only the failure of all proves anything, unless the version itself names the variant.
     essential = bool(main) or len(failed) == len(families) or tagged_backend not in (None, torch.backend, "cpu")
@@ -60,7 +59,7 @@ def examine(
     symbols = _symbols(package, main or list(package.libraries))
     optional = not familiar and ((bool(failed) and not essential) or survives_a_failed_load(said.source("__init__.py")))
     extension = Extension(
-        package.name,
+        package.record.name,
         unlinkable,
         said.built_for(),
         backend,
@@ -95,7 +94,7 @@ def _unless_one_loads(paths: list[str], judge: Callable[[str], LinkVerdict]) -> 
 def _symbols(package: Linked, paths: list[str]) -> set[str]:
     symbols: set[str] = set()
     for path in paths:
-        with contextlib.suppress(ElfError):
+        with contextlib.suppress(BinaryError):
             symbols.update(package.libraries[path].undefined_names())
     return symbols
 

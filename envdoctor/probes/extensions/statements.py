@@ -10,7 +10,7 @@ from envdoctor.model.variants import Backend
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import Linked
 from envdoctor.probes.host import Host
-from envdoctor.probes.metadata import read_version_file
+from envdoctor.probes.metadata import conda_packages, read_version_file
 
 _RECORDED_TORCH = re.compile(r'"torch":\s*"(\d+\.\d+\.\d+)')
 _WHEEL_VERSION = re.compile(r'"url":\s*"[^"]*/[^"/-]+-([^"/-]+)-[^"/]*\.whl')
@@ -25,14 +25,13 @@ _CORE = b"core._multiarray_umath"
 
 class BuildStatements:
     def __init__(self, examination: Examination, package: Linked) -> None:
-        self._host, self._prefix, self._package = examination.host, examination.python.prefix, package
-        self._distribution = package.record.distribution
+        self._host, self._prefix, self._record = examination.host, examination.python.prefix, package.record
         top = os.path.relpath(min(package.libraries, key=len), package.root).partition(os.sep)[0]
-        own = f"{package.root}/{package.name.replace('-', '_')}"
+        own = f"{package.root}/{self._record.name.replace('-', '_')}"
         self._folder = own if self._host.is_dir(own) else f"{package.root}/{top}"
-        wheel = _WHEEL_VERSION.search(unquote(self._metadata("direct_url.json")))
+        wheel = _WHEEL_VERSION.search(unquote(self._record.about.file("direct_url.json")))
         self._versions = {
-            "its version": self._distribution.version,
+            "its version": self._record.version,
             "its version.py": read_version_file(self._host, f"{self._folder}/version.py").get("__version__", ""),
             "the name of its wheel": wheel[1] if wheel else "",
         }
@@ -41,13 +40,14 @@ class BuildStatements:
         if recorded := _RECORDED_TORCH.search(self.source("cpp_lib.json")):
             return BuiltFor(recorded[1], "its cpp_lib.json")
         tags = (tagged_torch(version, source) for source, version in self._versions.items())
-        return next(filter(None, tags), None) or (self._conda_pin() if self._is_condas() else self._wheel_pin())
+        pin = self._conda_pin if self._record.about.installer == "conda" else self._wheel_pin
+        return next(filter(None, tags), None) or pin()
 
     def build(self) -> tuple[Backend | None, str | None]:
         return next((tagged for tagged in map(tagged_build, self._versions.values()) if tagged[0]), (None, None))
 
     def cuda_check(self) -> Literal["major", "minor"] | None:
-        path = _CUDA_CHECKS.get(self._package.name)
+        path = _CUDA_CHECKS.get(self._record.name)
         said = re.search(r"compiled with different CUDA (major )?versions", self.source(path)) if path else None
         if said is None:
             return None
@@ -56,23 +56,16 @@ class BuildStatements:
     def source(self, path: str) -> str:
         return self._host.read_text(f"{self._folder}/{path}", 1 << 18) or ""
 
-    def _metadata(self, name: str) -> str:
-        return self._host.read_text(f"{self._package.record.metadata}/{name}", 65536) or ""
-
-    def _is_condas(self) -> bool:
-        return self._metadata("INSTALLER").strip() == "conda"
-
     def _conda_pin(self) -> BuiltFor | None:
-        folder = f"{self._prefix}/conda-meta"
-        for name in self._host.list_dir(folder, "*.json"):
-            if name.rsplit("-", 2)[0].replace("_", "-") in (self._package.name, f"py{self._package.name}"):
-                pin = _CONDA_PIN.search(self._host.read_text(f"{folder}/{name}") or "")
+        for package in conda_packages(self._host, self._prefix):
+            if package.name.replace("_", "-") in (self._record.name, f"py{self._record.name}"):
+                pin = _CONDA_PIN.search(self._host.read_text(package.record) or "")
                 return BuiltFor(pin[1] or pin[2], "its conda record") if pin else None
         return None
 
     def _wheel_pin(self) -> BuiltFor | None:
-        requirement = self._distribution.requirement_on("torch")
-        if requirement and (self._package.name in _PIN_AT_BUILD or "manylinux" in self._metadata("WHEEL")):
+        requirement = self._record.distribution.requirement_on("torch")
+        if requirement and (self._record.name in _PIN_AT_BUILD or "manylinux" in self._record.about.file("WHEEL")):
             return exact_pin(requirement.specifier, "its requirement")
         return None
 

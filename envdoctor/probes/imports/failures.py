@@ -11,11 +11,11 @@ from envdoctor.model.imports import Blame, Frame, ImportFailure, LeftOut, Raised
 from envdoctor.model.versions import canonical_name, satisfies
 from envdoctor.probes.excerpts import end_of, start_of
 from envdoctor.probes.host import Host
+from envdoctor.probes.import_statements import module_name
 from envdoctor.probes.imports.child import Attempt
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted
 from envdoctor.probes.integrity.damage import harm_to
-from envdoctor.probes.integrity.scope import module_name
 
 _OUTPUT_KEPT = 1500
 _ERROR_KEPT = 400

@@ -9,9 +9,9 @@ from envdoctor.attribution import is_standard
 from envdoctor.distributions import provider_of
 from envdoctor.model.imports import Blame, ImportFailure, Program
 from envdoctor.probes.host import Host
+from envdoctor.probes.import_statements import lacked_by
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted
-from envdoctor.probes.integrity.scope import lacked_by
 from envdoctor.source_files import Parsed, Unparsed, parsed_python
 
 _CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}

@@ -6,7 +6,6 @@ import string
 from collections.abc import Iterator
 
 from envdoctor.catalogue import in_stack
-from envdoctor.model.fact import Unknown
 from envdoctor.model.integrity import BadMetadata, Integrity
 from envdoctor.model.python import Interpreter
 from envdoctor.model.versions import canonical_name
@@ -24,11 +23,8 @@ _SET_ASIDE = re.compile(r"(~[-~.=%\d]?)([a-zA-Z]\w*)(?:-([^-]+)\.dist-info)?")
 
 
 @probe("integrity")
-def probe_integrity(examination: Examination) -> Integrity | Unknown:
-    records = examination.result(probe_records)
-    if isinstance(records, Unknown):
-        return records
-    host, python = examination.host, examination.python
+def probe_integrity(examination: Examination) -> Integrity:
+    host, python, records = examination.host, examination.python, examination.need(probe_records)
     overlaps = tuple(find_overlaps(host, records))
     return Integrity(
         overlaps,
@@ -39,8 +35,8 @@ def probe_integrity(examination: Examination) -> Integrity | Unknown:
 
 
 def find_bad_metadata(host: Host, python: Interpreter, records: Records) -> Iterator[BadMetadata]:
-    for record in records.all:
-        if in_stack(record.distribution.name) and record.metadata.endswith(".dist-info"):
+    for record in records.stack:
+        if record.metadata.endswith(".dist-info"):
             yield from _corrupt(host, record)
     for module in _ALWAYS_PACKAGED:
         path = python.modules.get(module, "")
@@ -51,21 +47,18 @@ def find_bad_metadata(host: Host, python: Interpreter, records: Records) -> Iter
 
 
 def _corrupt(host: Host, record: Record) -> Iterator[BadMetadata]:
-    name, version = record.distribution.name, record.distribution.version
     if any(host.is_denied(os.path.join(record.metadata, file)) for file in ("METADATA", "RECORD")):
         return
     if not record.about.header("version"):
-        yield BadMetadata("no-metadata", name, version, (record.metadata,))
+        yield BadMetadata("no-metadata", record.name, record.version, (record.metadata,))
     # System package managers remove RECORD on purpose, so that pip leaves their files alone.
     elif record.distribution.installer in ("pip", "uv") and ".dist-info/" not in record.text:
-        yield BadMetadata("no-record", name, version, (record.metadata,))
+        yield BadMetadata("no-record", record.name, record.version, (record.metadata,))
 
 
 def _is_packaged(records: Records, module: str) -> bool:
-    names = (record.distribution.name for record in records.all)
-    return any(module in (name, *name.split("-")) and in_stack(name) for name in names) or any(
-        top == module for _, top in records.claims
-    )
+    is_named = any(module in record.name.split("-") for record in records.stack)
+    return is_named or any(top == module for _, top in records.claims)
 
 
 def _leftovers(host: Host, folder: str) -> Iterator[BadMetadata]:

@@ -5,13 +5,14 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from envdoctor.catalogue import in_stack
 from envdoctor.model.capability import Capability
 from envdoctor.model.integrity import Damage, DamagedFile, Harm, Overlap
 from envdoctor.probes.host import Host
-from envdoctor.probes.integrity.scope import loaded_by, module_name, own_modules
+from envdoctor.probes.import_statements import loaded_by, module_name
 from envdoctor.probes.records import Record, Records
 
 # What torch and torchvision import from outside the stack. The large ones wait for a thorough look.
@@ -52,26 +53,24 @@ def find_damage(host: Host, records: Records, overlaps: Sequence[Overlap], thoro
         for claimant in overlap.claimants
         if any(other.name == claimant.name and other.lost < claimant.lost for other in overlap.claimants)
     }
-    imported = cache(lambda root, start: loaded_by(host, root, start))
+    imported = cache(lambda root, start: loaded_by(host, start, root))
     for record in records.all:
-        name, version = record.distribution.name, record.distribution.version
+        name = record.name
         matters = thorough if name in _IMPORTED_AND_LARGE else name in _IMPORTED or in_stack(name)
-        first = records.of(name)
-        if not matters or (first and first.root != record.root) or (record.root, name, version) in stale:
+        if not matters or records.by_name[name].root != record.root or (record.root, name, record.version) in stale:
             continue
         if harmed := list(_harmed(host, records, record)):
-            modules = tuple(own_modules(record))
             # A library outside the stack matters as far as the stack imports it.
             starts: dict[Capability, tuple[str, ...]] = {
-                "import": modules[:1] if in_stack(name) else ("torch", "torchvision"),
+                "import": record.own_modules[:1] if in_stack(name) else ("torch", "torchvision"),
                 "compile": _COMPILER if name == "torch" else (),
             }
             loaded = {capability: imported(record.root, start) for capability, start in starts.items()}
-            yield _damage(host, record, modules, [_with_use(file, loaded) for file in harmed])
+            yield _damage(record, [replace(file, needed_for=_use(file.path, loaded)) for file in harmed])
 
 
 def _harmed(host: Host, records: Records, record: Record) -> Iterator[DamagedFile]:
-    root, modules = record.root + os.sep, tuple(own_modules(record))
+    root, modules = record.root + os.sep, record.own_modules
     for path, recorded_size in _code_files(record):
         if not path.startswith(modules) or _PRUNABLE.search(path):
             continue
@@ -104,32 +103,32 @@ def _claimed_with(records: Records, record: Record, path: str, size: int) -> boo
     return any(entry and entry.size == size for entry in (other.entry(path) for other in others))
 
 
-def _with_use(file: DamagedFile, loaded: dict[Capability, set[str]]) -> DamagedFile:
-    uses = [capability for capability, pattern in _LOADED_INDIRECTLY.items() if pattern.fullmatch(file.path)]
-    uses += [capability for capability, modules in loaded.items() if module_name(file.path) in modules]
-    return DamagedFile(file.path, file.harm, file.size, file.recorded_size, uses[0] if uses else None)
+def _use(path: str, loaded: dict[Capability, set[str]]) -> Capability | None:
+    uses = [capability for capability, pattern in _LOADED_INDIRECTLY.items() if pattern.fullmatch(path)]
+    uses += [capability for capability, modules in loaded.items() if module_name(path) in modules]
+    return uses[0] if uses else None
 
 
-def _damage(host: Host, record: Record, modules: tuple[str, ...], files: list[DamagedFile]) -> Damage:
+def _damage(record: Record, files: list[DamagedFile]) -> Damage:
     files.sort(key=lambda file: (file.harm == "shortened", file.needed_for != "import", not file.needed_for))
     libraries = [file for file in files[_KEPT:] if not file.path.endswith(".py")][: 2 * _KEPT]
-    installer = (host.read_text(os.path.join(record.metadata, "INSTALLER"), 40) or "").strip() or None
-    distribution = record.distribution
-    return Damage(distribution.name, distribution.version, (*files[:_KEPT], *libraries), len(files), modules, installer)
+    kept = (*files[:_KEPT], *libraries)
+    return Damage(record.name, record.version, kept, len(files), record.own_modules, record.about.installer)
 
 
 def harm_to(host: Host, path: str, recorded_size: int | None) -> Harm | None:
     """What is wrong with a file that is not there with its recorded size."""
-    status = host.stat(path)
+    status, is_source = host.stat(path), path.endswith(".py")
     if status is None:
-        return _why_absent(host, path, recorded_size)
+        # Slim images keep only the bytecode, and a package can do without an empty `__init__.py`.
+        is_spared = is_source and (host.exists(path + "c") or (recorded_size == 0 and path.endswith("__init__.py")))
+        return None if is_spared else "missing"
     if not host.is_file(path):
         return "corrupt"
     if not recorded_size:
         return None
     if status.st_size == 0:
         return "empty"
-    is_source = path.endswith(".py")
     content = host.read_bytes(path, _SOURCE_LIMIT if is_source else _HEADERS_LIMIT)
     if content is None:
         return "unreadable"
@@ -138,13 +137,6 @@ def harm_to(host: Host, path: str, recorded_size: int | None) -> Harm | None:
     if _NOT_ELF.search(path):
         return "shortened" if status.st_size < recorded_size // 2 else None
     return _elf_harm(content, status.st_size)
-
-
-def _why_absent(host: Host, path: str, recorded_size: int | None) -> Harm | None:
-    # Slim images keep only the bytecode, and a package can do without an empty `__init__.py`.
-    if path.endswith(".py") and (host.exists(path + "c") or (recorded_size == 0 and path.endswith("__init__.py"))):
-        return None
-    return "missing"
 
 
 def _source_harm(source: bytes, recorded_size: int) -> Harm | None:

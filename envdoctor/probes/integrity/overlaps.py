@@ -5,22 +5,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from envdoctor.catalogue import in_stack
 from envdoctor.model.integrity import Claimant, Overlap
 from envdoctor.probes.host import Host
-from envdoctor.probes.integrity.scope import is_binary, own_modules
 from envdoctor.probes.records import Record, RecordEntry, Records
 
 # An `__init__.py` that only declares a namespace, with room for a licence.
 _NAMESPACE_SIZE = 2048
 _EXAMPLES = 3
+_BINARY = re.compile(r"\.(?:so(?:\.\d+)*|pyd|dll|dylib)$|/bin/(?:ptxas[\w-]*|torch_shm_manager)$")
 
 _Claims = dict[Record, RecordEntry]
 
 
 def find_overlaps(host: Host, records: Records) -> Iterator[Overlap]:
-    stack = [record for record in records.all if in_stack(record.distribution.name)]
-    modules = dict.fromkeys((record.root, module) for record in stack for module in own_modules(record))
+    stack = records.stack
+    modules = dict.fromkeys((record.root, module) for record in stack for module in record.own_modules)
     contested = [claims for root, module in modules for claims in _contested(records, root, module)]
     groups = _merged([set(claims) for claims in contested if not _declares_namespace(claims)] + _namesakes(stack))
     for group in groups:
@@ -47,9 +46,9 @@ def _contested(records: Records, root: str, module: str) -> Iterator[_Claims]:
 
 def _by_design(claims: _Claims) -> bool:
     """A distribution that requires another and replaces some of its files means to."""
-    names = {record.distribution.name for record in claims}
+    names = {record.name for record in claims}
     return any(
-        all(record.distribution.requirement_on(name) for name in names - {record.distribution.name})
+        all(record.distribution.requirement_on(name) for name in names - {record.name})
         for record in claims
         if len(names) > 1
     )
@@ -63,8 +62,8 @@ def _namesakes(stack: list[Record]) -> list[set[Record]]:
     by_name: dict[tuple[str, str], set[Record]] = defaultdict(set)
     for record in stack:
         if record.text:
-            by_name[record.root, record.distribution.name].add(record)
-    return [group for group in by_name.values() if len({record.distribution.version for record in group}) > 1]
+            by_name[record.root, record.name].add(record)
+    return [group for group in by_name.values() if len({record.version for record in group}) > 1]
 
 
 def _merged(groups: list[set[Record]]) -> list[set[Record]]:
@@ -81,7 +80,7 @@ def _overlap(host: Host, members: list[Record], contested: list[_Claims]) -> Ove
         winners = _winners(host, claims)
         for record in claims.keys() - winners if winners else ():
             lost[record].append(claims[record])
-    modules = set.intersection(*(set(own_modules(record)) for record in members))
+    modules = set.intersection(*(set(record.own_modules) for record in members))
     claimants = tuple(_claimant(record, entries) for record, entries in lost.items())
     return Overlap(claimants, members[0].root, tuple(sorted(modules)))
 
@@ -109,12 +108,12 @@ def _digest(host: Host, path: str) -> str:
 def _claimant(record: Record, lost: list[RecordEntry]) -> Claimant:
     largest = sorted(lost, key=lambda entry: -(entry.size or 0))[:_EXAMPLES]
     return Claimant(
-        record.distribution.name,
-        record.distribution.version,
+        record.name,
+        record.version,
         len(lost),
         tuple(entry.path for entry in largest),
         lost_python=any(entry.path.endswith(".py") and entry.size for entry in lost),
-        lost_binary=any(is_binary(entry.path) for entry in lost),
+        lost_binary=any(_BINARY.search(entry.path) for entry in lost),
     )
 
 
@@ -123,6 +122,6 @@ def _hidden_module(host: Host, records: Records, root: str, module: str) -> Iter
     file, init = f"{module}.py", f"{module}/__init__.py"
     for hidden in records.claims.get((root, file), [])[:1]:
         for package in records.claims.get((root, module), [])[:1]:
-            if package.distribution.name != hidden.distribution.name and host.is_file(os.path.join(root, init)):
+            if package.name != hidden.name and host.is_file(os.path.join(root, init)):
                 claimants = (_claimant(hidden, [RecordEntry(file, "", None)]), _claimant(package, []))
                 yield Overlap(claimants, root, (module,), hides_module=True)

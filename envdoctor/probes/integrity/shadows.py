@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
-from envdoctor.catalogue import in_stack
 from envdoctor.model.integrity import Copy, Shadow
 from envdoctor.model.python import Interpreter
 from envdoctor.model.versions import release
 from envdoctor.probes.host import Host
-from envdoctor.probes.integrity.scope import lacked_by, loaded_by, own_modules
+from envdoctor.probes.import_statements import lacked_by, loaded_by
+from envdoctor.probes.packages import import_folders
 from envdoctor.probes.records import Records
 
 # Namespaces that many distributions share, and build tools of which any copy will do.
@@ -23,10 +23,9 @@ _REQUIRED = ("typing_extensions", "filelock", "sympy", "mpmath", "networkx", "ji
 
 
 def find_shadows(host: Host, python: Interpreter, records: Records) -> Iterator[Shadow]:
-    stack = [record for record in records.all if in_stack(record.distribution.name)]
-    modules = {module for record in stack for module in own_modules(record) or [record.distribution.name]} - _UNWATCHED
-    on_path = {host.real_path(folder): folder for folder in reversed(python.sys_path)}
-    folders = list(reversed(on_path.values()))
+    modules = {module for record in records.stack for module in record.own_modules or [record.name]} - _UNWATCHED
+    folders = import_folders(host, python)
+    on_path = set(map(host.real_path, folders))
     safe_path = host.environ.get("PYTHONSAFEPATH") and release(python.version) >= (3, 11)
     working = [] if safe_path else [folder for folder in host.working_folders()[:1] if folder not in on_path]
     listings = {folder: set(host.list_dir(folder)) for folder in (*working, *folders)}
@@ -46,11 +45,8 @@ def find_shadows(host: Host, python: Interpreter, records: Records) -> Iterator[
             if host.real_path(first.path) == host.real_path(hidden.path):
                 break
             yield routed(Shadow(module, replace(first, pythons=_pythons(records, first)), hidden, "working-folder"))
-    torch = records.of("torch")
-    for module, folder, home, lacking in hidden_from_torch(host, torch.root, listings) if torch else ():
-        stray, real = (_copy_in(host, records, each, listings[each], module) for each in (folder, home))
-        if stray and real and stray.name is None and lacking is not None:
-            yield routed(Shadow(module, stray, real, "working-folder", may_suffice=not lacking))
+    if torch := records.of("torch"):
+        yield from map(routed, _hidden_from_torch(host, records, torch.root, listings))
 
 
 def _copy_in(host: Host, records: Records, folder: str, names: set[str], module: str) -> Copy | None:
@@ -63,10 +59,10 @@ def _copy_in(host: Host, records: Records, folder: str, names: set[str], module:
         return None
     path = os.path.join(folder, entry)
     owners = records.claims.get((folder, entry)) or [
-        record for record in records.all if record.root == folder and record.distribution.name == module == entry
+        record for record in records.all if record.root == folder and record.name == module == entry
     ]
     if owners:
-        return Copy(path, folder, owners[0].distribution.name, owners[0].distribution.version)
+        return Copy(path, folder, owners[0].name, owners[0].version)
     return Copy(path, folder, module) if entry == module and _is_built(host, path) else Copy(path, folder)
 
 
@@ -102,27 +98,23 @@ def _pth_naming(host: Host, python: Interpreter, folder: str) -> str | None:
     return None
 
 
-def hidden_from_torch(
-    host: Host, root: str, listings: Mapping[str, set[str]]
-) -> Iterator[tuple[str, str, str, tuple[str, ...] | None]]:
-    """The module, the stray's folder, the real one's, and the names that are asked of the stray in vain.
-
-    `listings` are in the order of the import path, and `root` holds torch. Imports are followed only if a name clashes.
-    """
+def _hidden_from_torch(host: Host, records: Records, root: str, listings: Mapping[str, set[str]]) -> Iterator[Shadow]:
+    """`listings` are in the order of the import path, and `root` holds torch. Imports are followed only on a clash."""
     stdlib = next((folder for folder, names in listings.items() if {"os.py", "runpy.py"} <= names), None)
     if stdlib is None:
         return
     homes = dict.fromkeys(_modules(listings.get(root, set())).intersection(_REQUIRED), root)
     homes |= dict.fromkeys(_modules(listings[stdlib]) - _NEVER_HIDDEN, stdlib)
-    imported = cache(lambda: loaded_by(host, root, ["torch"], stdlib))
+    imported = cache(lambda: loaded_by(host, ["torch"], root, stdlib))
     for folder, names in listings.items():
         if folder == stdlib:
             return
         for module in sorted(_modules(names).intersection(homes)):
-            base = os.path.join(folder, module)
-            is_module = host.is_file(f"{base}.py") or host.is_file(os.path.join(base, "__init__.py"))
-            if is_module and module in imported():
-                yield module, folder, homes[module], lacked_by(host, base, imported())
+            stray, real = (_copy_in(host, records, each, listings[each], module) for each in (folder, homes[module]))
+            if stray and real and stray.name is None and module in imported():
+                lacking = lacked_by(host, os.path.join(folder, module), imported())
+                if lacking is not None:
+                    yield Shadow(module, stray, real, "working-folder", may_suffice=not lacking)
 
 
 def _modules(names: set[str]) -> set[str]:

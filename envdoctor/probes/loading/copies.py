@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envdoctor import catalogue
 from envdoctor.binaries.elf import ElfFile
@@ -24,9 +25,8 @@ class Copies:
 
     def loaded(self, library: FoundLibrary) -> LibraryCopy:
         name = library.file.soname or os.path.basename(library.name)
-        found = self.at(library.path, name)
         through = library.found_through and os.path.basename(library.found_through)
-        return LibraryCopy(name, found.path, found.version, found.owners, library.route, through)
+        return replace(self.at(library.path, name), route=library.route, through=through)
 
     def at(self, path: str, name: str | None = None) -> LibraryCopy:
         path = self._tidy(path)
@@ -39,7 +39,7 @@ class Copies:
             return ()
         pattern = re.compile(re.escape(f"/{os.path.basename(name)},"))
         return tuple(
-            record.distribution.name
+            record.name
             for record in self._records.all
             if any(not self._host.exists(record.absolute(entry.path)) for entry in record.matching(pattern))
         )
@@ -79,7 +79,7 @@ class Copies:
     def _version(self, path: str, owners: tuple[str, ...]) -> str | None:
         record = self._records.of(owners[0]) if self._records and len(owners) == 1 else None
         if record and (owners[0] != "torch" or os.path.basename(path).startswith(("libtorch", "libc10", "_C."))):
-            return record.distribution.version
+            return record.version
         if found := _FULL_VERSION.search(self._host.real_path(path)):
             return found[1]
         # One of NVIDIA's wheels, in some other environment.

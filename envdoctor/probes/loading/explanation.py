@@ -1,28 +1,29 @@
 """From the loader's faults to facts: who needs what, which copy wins, where a good one lies, and what would cure it."""
 
 import bisect
-import contextlib
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from envdoctor.binaries.faults import (
     ExecutableStack,
     LibraryNotFound,
     LoaderFault,
+    MissingVersions,
     UndefinedSymbols,
     UnusableFile,
 )
-from envdoctor.binaries.process import LoadOutcome
-from envdoctor.binaries.reading import ElfError
+from envdoctor.binaries.process import LoadOutcome, preload_entries
+from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import FoundLibrary
 from envdoctor.model.loading import LibraryCopy, LoadFault, VariableChange
 from envdoctor.model.versions import release
 from envdoctor.probes.examination import Examination
+from envdoctor.probes.host import Host
 from envdoctor.probes.loading.copies import Copies
-from envdoctor.probes.loading.remedies import candidate_changes, preloading
 
 # The faults that the same load has when variables are changed (None unsets).
 Retry = Callable[[Mapping[str, str | None]], Sequence[LoaderFault]]
@@ -33,16 +34,35 @@ _STEM = re.compile(r"lib([A-Za-z]{3,})")
 _SHARED_BY_C_NAMES, _SHARED_BY_MANGLED_NAMES = 4, 7
 
 
-def explain_faults(examination: Examination, outcome: LoadOutcome, package: str, retry: Retry) -> tuple[LoadFault, ...]:
+def explain_faults(examination: Examination, outcome: LoadOutcome, retry: Retry, package: str) -> tuple[LoadFault, ...]:
     """One for each library at fault."""
     return _Explainer(examination, outcome, package, retry).explain() if outcome.faults else ()
+
+
+def fault_facts(fault: LoaderFault, package: str, copies: Copies) -> LoadFault:
+    """What a fault says by itself, whichever system's loader met it."""
+    match fault:
+        case LibraryNotFound(name, _, searched):
+            return LoadFault(
+                "not-found", package, searched=searched[:_MOST_FOLDERS], recorded_by=copies.recording(name)
+            )
+        case UnusableFile():
+            return LoadFault("wrong-machine" if fault.wrong_machine else "malformed", package, reason=fault.reason)
+        case ExecutableStack():
+            return LoadFault("executable-stack", package)
+        case UndefinedSymbols(symbols=symbols):
+            return LoadFault("symbols", package, missing=symbols[:_MOST_NAMES], missing_count=len(symbols))
+        case MissingVersions(versions=versions):
+            newest = sorted(versions, key=_number, reverse=True)[:_MOST_NAMES]
+            return LoadFault("versions", package, missing=tuple(newest), missing_count=len(versions))
 
 
 class _Explainer:
     def __init__(self, examination: Examination, outcome: LoadOutcome, package: str, retry: Retry) -> None:
         self._host, self._outcome, self._package, self._retry = examination.host, outcome, package, retry
-        self._copies, self._attribution = Copies(examination), Attribution()
+        self._copies = Copies(examination)
         self._libraries = (*outcome.process.libraries, *outcome.scope)
+        self._exports = cache(_exports)
         self._before = {each for fault in outcome.faults for each in _complaints(fault)}
 
     def explain(self) -> tuple[LoadFault, ...]:
@@ -62,63 +82,47 @@ class _Explainer:
             indirect = [each for each in self._outcome.scope if each is not needer and each not in direct]
             by_provider: dict[FoundLibrary | None, list[str]] = {}
             for symbol in fault.symbols:
-                by_provider.setdefault(self._attribution.provider(symbol, direct + indirect), []).append(symbol)
+                by_provider.setdefault(self._provider(symbol, direct + indirect), []).append(symbol)
             for provider, symbols in by_provider.items():
                 name = (provider.file.soname or provider.name) if provider else None
                 yield replace(fault, symbols=tuple(symbols), name=name)
+
+    def _provider(self, symbol: str, candidates: Sequence[FoundLibrary]) -> FoundLibrary | None:
+        """The library that the symbol is named after, or else the one that defines the most similar name."""
+        stems = {found[1].lower(): each for each in reversed(candidates) if (found := _STEM.match(each.name))}
+        if named := [stem for stem in stems if symbol.lstrip("_").lower().startswith(stem)]:
+            return stems[max(named, key=len)]
+        likeness = {library: _likeness(symbol.encode(), self._exports(library)) for library in candidates}
+        best = max(likeness, key=likeness.__getitem__, default=None)
+        enough = _SHARED_BY_MANGLED_NAMES if symbol.startswith("_Z") else _SHARED_BY_C_NAMES
+        return best if best and likeness[best] >= enough else None
 
     def _at(self, path: str | None) -> FoundLibrary | None:
         return next((library for library in self._libraries if library.path == path), None)
 
     def _named(self, name: str | None) -> FoundLibrary | None:
-        return (self._outcome.process.by_name.get(name) or self._outcome.library(name)) if name else None
+        in_scope = (library for library in self._outcome.scope if name in (library.name, library.file.soname))
+        return (self._outcome.process.by_name.get(name) or next(in_scope, None)) if name else None
 
     def _explain(self, faults: list[LoaderFault]) -> LoadFault:
         fault, needer = faults[0], self._at(faults[0].needed_by)
         taken = self._named(fault.name)
         facts = replace(
-            self._facts(fault, needer, taken),
+            fault_facts(fault, self._package, self._copies),
             library=fault.name and os.path.basename(fault.name),
             needed_by=self._copies.loaded(needer) if needer else None,
         )
+        if taken and not isinstance(fault, LibraryNotFound):
+            facts = replace(facts, winner=self._copies.loaded(taken), newest_version=_newest_version(facts, taken))
+        elif isinstance(fault, UnusableFile):
+            facts = replace(facts, winner=self._unusable(fault, needer))
         if fault.name is None or isinstance(fault, ExecutableStack) or fault.name.startswith(("libc.", "libm.")):
             return facts
         others = itertools.islice(self._copies.others(fault.name, self._outcome.process, needer, taken), _MOST_COPIES)
-        path = next((path for path in others if self._cures(preloading(self._host, path), faults)), None)
+        path = next((path for path in others if self._cures(_preloading(self._host, path), faults)), None)
         good = self._copies.at(path, facts.library) if path else None
         changes = (each for each in candidate_changes(self._host, facts.winner, good) if self._cures(each, faults))
         return replace(facts, good_copy=good, changes=tuple(changes))
-
-    def _facts(self, fault: LoaderFault, needer: FoundLibrary | None, taken: FoundLibrary | None) -> LoadFault:
-        package, winner = self._package, self._copies.loaded(taken) if taken else None
-        if isinstance(fault, LibraryNotFound):
-            recorded_by = self._copies.recording(fault.name)
-            return LoadFault("not-found", package, searched=fault.searched[:_MOST_FOLDERS], recorded_by=recorded_by)
-        if isinstance(fault, UnusableFile):
-            winner = winner or self._unusable(fault, needer)
-            return LoadFault(
-                "wrong-machine" if fault.wrong_machine else "malformed", package, reason=fault.reason, winner=winner
-            )
-        if isinstance(fault, ExecutableStack):
-            return LoadFault("executable-stack", package, winner=winner)
-        if isinstance(fault, UndefinedSymbols):
-            symbols = fault.symbols
-            return LoadFault(
-                "symbols", package, missing=symbols[:_MOST_NAMES], missing_count=len(symbols), winner=winner
-            )
-        versions = sorted(fault.versions, key=_number, reverse=True)
-        family = versions[0].rpartition("_")[0]
-        offered = taken.file.versions_defined.values() if taken else ()
-        return LoadFault(
-            "versions",
-            package,
-            missing=tuple(versions[:_MOST_NAMES]),
-            missing_count=len(versions),
-            newest_version=max(
-                (v for v in offered if family and v.startswith(f"{family}_")), key=_number, default=None
-            ),
-            winner=winner,
-        )
 
     def _unusable(self, fault: UnusableFile, needer: FoundLibrary | None) -> LibraryCopy:
         search = self._outcome.process.search
@@ -133,6 +137,39 @@ class _Explainer:
         return all(_complaints(fault) <= others for fault in self._retry({change.name: change.value}))
 
 
+def _preloading(host: Host, path: str) -> VariableChange:
+    return VariableChange("LD_PRELOAD", ":".join((path, *preload_entries(host.environ.get("LD_PRELOAD", "")))))
+
+
+def candidate_changes(host: Host, winner: LibraryCopy | None, good: LibraryCopy | None) -> Iterator[VariableChange]:
+    """Those that might cure a fault, the smallest first. The caller tries each in emulation."""
+    folders = re.split("[:;]", value) if (value := host.environ.get("LD_LIBRARY_PATH")) else []
+    if winner and winner.route == "LD_PRELOAD":
+        entries = preload_entries(host.environ.get("LD_PRELOAD", ""))
+        kept = [entry for entry in entries if os.path.basename(entry) != os.path.basename(winner.path)]
+        yield VariableChange("LD_PRELOAD", ":".join(kept) or None)
+        return
+    if winner and winner.route == "LD_LIBRARY_PATH":
+        yield from _without_strays(host, folders, os.path.basename(winner.path), good)
+    if good and good.name.startswith(("libstdc++", "libgcc_s")):
+        # Their folder is the system's or a whole prefix's, which would displace much else.
+        yield _preloading(host, good.path)
+    elif good:
+        first = os.path.dirname(good.path)
+        yield VariableChange("LD_LIBRARY_PATH", ":".join((first, *(each for each in folders if each != first))))
+
+
+def _without_strays(host: Host, folders: list[str], name: str, good: LibraryCopy | None) -> Iterator[VariableChange]:
+    def holds(folder: str, name: str) -> bool:
+        return host.exists(os.path.join(folder, name))
+
+    keep = good and host.real_path(os.path.dirname(good.path))
+    strays = [folder for folder in folders if holds(folder, name) and host.real_path(folder) != keep]
+    # Containers get their driver this way, and the emulation would not miss it.
+    if not any(holds(folder, "libcuda.so.1") for folder in strays):
+        yield VariableChange("LD_LIBRARY_PATH", ":".join(each for each in folders if each not in strays) or None)
+
+
 def _complaints(fault: LoaderFault) -> set[tuple[type, str]]:
     if isinstance(fault, UndefinedSymbols):
         return {(UndefinedSymbols, symbol) for symbol in fault.symbols}
@@ -143,28 +180,24 @@ def _number(version: str) -> tuple[int, ...]:
     return release(version.rpartition("_")[2])
 
 
-class Attribution:
-    def __init__(self) -> None:
-        self._exports: dict[FoundLibrary, list[bytes]] = {}
+def _newest_version(fault: LoadFault, library: FoundLibrary) -> str | None:
+    """Of the family that it lacks a version of, such as `GLIBCXX`."""
+    family = fault.missing[0].rpartition("_")[0] if fault.kind == "versions" else None
+    offered = (each for each in library.file.versions_defined.values() if family and each.startswith(f"{family}_"))
+    return max(offered, key=_number, default=None)
 
-    def provider(self, symbol: str, candidates: Sequence[FoundLibrary]) -> FoundLibrary | None:
-        """The library that the symbol is named after, or else the one that defines the most similar name."""
-        stems = {found[1].lower(): each for each in reversed(candidates) if (found := _STEM.match(each.name))}
-        if named := [stem for stem in stems if symbol.lstrip("_").lower().startswith(stem)]:
-            return stems[max(named, key=len)]
-        likeness = {library: self._likeness(symbol.encode(), library) for library in candidates}
-        best = max(likeness, key=likeness.__getitem__, default=None)
-        enough = _SHARED_BY_MANGLED_NAMES if symbol.startswith("_Z") else _SHARED_BY_C_NAMES
-        return best if best and likeness[best] >= enough else None
 
-    def _likeness(self, symbol: bytes, library: FoundLibrary) -> int:
-        if library not in self._exports:
-            self._exports[library] = []
-            with contextlib.suppress(ElfError):
-                self._exports[library] = sorted(library.file.symbols.exported())
-        names = self._exports[library]
-        at = bisect.bisect(names, symbol)
-        return max((_shared_start(symbol, name) for name in names[max(at - 1, 0) : at + 1]), default=0)
+def _exports(library: FoundLibrary) -> list[bytes]:
+    try:
+        return sorted(library.file.symbols.exported())
+    except BinaryError:
+        return []
+
+
+def _likeness(symbol: bytes, names: list[bytes]) -> int:
+    """The longest start that it shares with one of these sorted names."""
+    at = bisect.bisect(names, symbol)
+    return max((_shared_start(symbol, name) for name in names[max(at - 1, 0) : at + 1]), default=0)
 
 
 def _shared_start(one: bytes, other: bytes) -> int:

@@ -1,16 +1,18 @@
-"""`import torch`, followed through the loader without running it."""
+"""`import torch` and what it loads at first use, followed through glibc's loader without running it."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LoaderFault
+from envdoctor.binaries.faults import LibraryNotFound, LoaderFault
 from envdoctor.binaries.process import LoadOutcome, Process, start
 from envdoctor.binaries.search import Files, FoundLibrary, LdCache
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Unknown, known
+from envdoctor.model.loading import Stage
 from envdoctor.model.versions import release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
@@ -20,6 +22,12 @@ _LIBRARY = re.compile(r"""["'](\w+)["']\s*[:,]\s*["'](lib[\w-]+\.so[^"']*)["'](,
 _AFTER_SUCCESS = re.compile(r"""if ["']([^"'\n]+)["'] not in _maps:(.*?)\n\s*except""", re.DOTALL)
 _FUNCTIONS = re.compile(r"^def (?:_get_cuda_dep_paths|_preload_cuda_\w+|_load_global_deps)\(.*\n(?:[ )].*\n|\n)*", re.M)
 _OWN_SYMBOLS = (b"_ZN2at", b"_ZNK2at", b"_ZN3c10", b"_ZNK3c10", b"_ZN5torch", b"_ZNK5torch")
+_CUDNN_PARTS = {
+    "libcudnn.so.8": ("ops_infer", "ops_train", "cnn_infer", "cnn_train", "adv_infer", "adv_train"),
+    "libcudnn.so.9": ("graph", "ops", "cnn", "adv", "engines_precompiled", "engines_runtime_compiled", "heuristic"),
+}
+# Some distributions of cuDNN leave these out.
+_OPTIONAL_CUDNN_PARTS = ("engines_precompiled", "engines_runtime_compiled", "heuristic")
 
 
 @frozen
@@ -40,7 +48,7 @@ class Preloading:
     layouts: tuple[str, ...] = ()
 
 
-def read_preloading(source: str) -> Preloading:
+def _read_preloading(source: str) -> Preloading:
     """`source` is that of torch/__init__.py."""
     code = re.sub(r"(?m)^\s*#.*$", "", "".join(_FUNCTIONS.findall(source)))
     success = _AFTER_SUCCESS.search(code)
@@ -79,6 +87,52 @@ class TorchProcess:
         """Those loaded, and those that the failing dlopen had found."""
         return tuple(dict.fromkeys((*self.process.libraries, *(self.failure.scope if self.failure else ()))))
 
+    @property
+    def cudnn(self) -> FoundLibrary | None:
+        return next((self.process.by_name[name] for name in _CUDNN_PARTS if name in self.process.by_name), None)
+
+    @cached_property
+    def later(self) -> dict[Stage, list[LoadOutcome]]:
+        """What a CUDA build loads only at the first use of a feature. An absent driver is none of their faults."""
+        loads: dict[Stage, list[LoadOutcome]] = {}
+        for stage, outcome in self._at_first_use() if self.imported else ():
+            faults = tuple(fault for fault in outcome.faults if fault.name != "libcuda.so.1")
+            loads.setdefault(stage, []).append(replace(outcome, faults=faults))
+        return loads
+
+    def _at_first_use(self) -> Iterator[tuple[Stage, LoadOutcome]]:
+        process, folder = self.process, f"{self.emulator.folder}/lib"
+        if self.cudnn:
+            yield from (("cudnn", outcome) for outcome in _cudnn_parts(process, self.cudnn))
+        bridge, linalg = f"{folder}/libcaffe2_nvrtc.so", f"{folder}/libtorch_cuda_linalg.so"
+        for name in file.needed if isinstance(file := process.read(bridge), ElfFile) else ():
+            if name.startswith("libnvrtc"):
+                outcome = process.load(name, caller=process.by_name.get("libtorch_cpu.so"), check_symbols=False)
+                # Failing that, torch tries its bridge, which has a search path of its own.
+                yield "nvrtc", process.load(bridge, check_symbols=False) if outcome.faults else outcome
+        if isinstance(process.read(linalg), ElfFile):
+            yield "linalg", _load_part_of_torch(process, linalg)
+
+
+def _cudnn_parts(process: Process, cudnn: FoundLibrary) -> Iterator[LoadOutcome]:
+    soname = next(name for name in _CUDNN_PARTS if process.by_name.get(name) is cudnn)
+    # cuDNN asks for its exact release first.
+    suffixes = dict.fromkeys(
+        name.partition(".so")[2] for name in (os.path.basename(os.path.realpath(cudnn.path)), soname)
+    )
+    home = os.path.dirname(cudnn.path)
+    for part in _CUDNN_PARTS[soname]:
+        for name in (f"libcudnn_{part}.so{suffix}" for suffix in suffixes):
+            outcome = process.load(name, caller=cudnn, check_symbols=False)
+            if outcome.scope:
+                break
+        parts = (library for library in outcome.scope if library.name.startswith("libcudnn"))
+        if any(os.path.dirname(library.path) != home for library in parts):
+            outcome = process.load(name, caller=cudnn)
+        if outcome.scope or part not in _OPTIONAL_CUDNN_PARTS or not isinstance(outcome.faults[0], LibraryNotFound):
+            yield outcome
+        process = outcome.process
+
 
 @probe("process")
 def probe_process(examination: Examination) -> TorchProcess | Unknown:
@@ -96,7 +150,7 @@ def is_part_of_torch(library: FoundLibrary) -> bool:
     return os.path.basename(library.path).startswith(("libtorch", "libc10"))
 
 
-def load_part_of_torch(process: Process, path: str) -> LoadOutcome:
+def _load_part_of_torch(process: Process, path: str) -> LoadOutcome:
     """Most references are from one of torch's libraries to another, and need no check if all come from one folder."""
     mapped = process.load(path, check_symbols=False)
     if mapped.faults:
@@ -117,7 +171,7 @@ class Emulator:
         torch = known(examination.result(probe_torch))
         self.folder = torch.folder if torch else None
         self._cuda_major = ((torch and torch.cuda) or "").partition(".")[0]
-        self._preloading = read_preloading((self.folder and host.read_text(f"{self.folder}/__init__.py")) or "")
+        self._preloading = _read_preloading((self.folder and host.read_text(f"{self.folder}/__init__.py")) or "")
 
     def import_torch(self, changes: Mapping[str, str | None] | None = None) -> TorchProcess:
         environ = {name: value for name, value in {**self._host.environ, **(changes or {})}.items() if value}
@@ -129,7 +183,7 @@ class Emulator:
             cache=self._cache,
             preloads=self._system_preloads,
             last_resort=self._rocm_sdk_folders(),
-        ).process
+        )
         module = self._module()
         if module is None:
             return TorchProcess(process, self)
@@ -137,7 +191,7 @@ class Emulator:
             outcome = process.load(module, make_global=True, lazy=True)
         else:
             outcome = self._load_global_deps(process)
-            outcome = outcome if outcome.faults else load_part_of_torch(outcome.process, module)
+            outcome = outcome if outcome.faults else _load_part_of_torch(outcome.process, module)
         return TorchProcess(outcome.process, self, not outcome.faults, outcome if outcome.faults else None)
 
     def _module(self) -> str | None:
