@@ -8,7 +8,7 @@ from envdoctor.cli.options import add_timeout_option
 from envdoctor.cli.output import add_output_options, emit, save
 from envdoctor.cli.progress import progress_display
 from envdoctor.portability.ops.graphviz import check_drawable, picture
-from envdoctor.portability.ops.study import BACKENDS, Question, study
+from envdoctor.portability.ops.study import BACKENDS, study
 from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
 from envdoctor.render.ops import ops_document, ops_lines
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     python = choose_interpreter(host, args.python).executable
     with progress_display() as progress:
         progress("the model's ops", False)
-        report = study(host, Question(args.model, args.backend, python, args.timeout, args.compiler, args.tolerance))
+        report = study(host, python, args.model, args.backend, args.compiler, args.tolerance)
     emit(args, partial(ops_lines, report), json=lambda: ops_document(report))
     if args.graph is not None:
         save(args.graph, picture(host, args.graph, ops_dot(report)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from envdoctor.source_files.notebooks import LARGEST_NOTEBOOK, code_cells
-from envdoctor.source_files.python import LARGEST_SOURCE, parse
+from envdoctor.source_files.python import LARGEST_SOURCE, is_large, parse
 from envdoctor.source_files.text import FAILURES, Unparsed, failure, read_text
 from envdoctor.source_files.walk import find_paths
 
@@ -22,7 +22,10 @@ class Parsed(NamedTuple):
 
 
 def parsed_python(paths: Sequence[str]) -> Iterator[Parsed | Unparsed]:
-    """Each file or cell, or why it could not be read. Raises UsageError for a named path that cannot be opened."""
+    """Each file or cell, or why it could not be read. Raises UsageError for a named path that cannot be opened.
+
+    A large script that imports nothing is not parsed, and has an empty tree. Keep no tree: one may take 400 MB.
+    """
     for path in find_paths(paths, lambda _folder, name: name.lower().endswith((".py", ".pyw", ".ipynb"))):
         if isinstance(path, Unparsed):
             yield path
@@ -31,7 +34,9 @@ def parsed_python(paths: Sequence[str]) -> Iterator[Parsed | Unparsed]:
             if path.lower().endswith(".ipynb"):
                 yield from _parsed_cells(path)
             else:
-                yield Parsed(path, 0, parse(read_text(path, LARGEST_SOURCE, is_python=True)))
+                text = read_text(path, LARGEST_SOURCE, is_python=True)
+                is_data = is_large(text) and "import" not in text
+                yield Parsed(path, 0, parse("" if is_data else text))
         except FAILURES as error:
             yield failure(path, error)
 

@@ -1,4 +1,8 @@
-"""The patterns of .gitignore files, without git: https://git-scm.com/docs/gitignore#_pattern_format"""
+"""The patterns of .gitignore files, without git: https://git-scm.com/docs/gitignore#_pattern_format
+
+pathspec matches whole paths, so in a walk it disagrees with git: `!build/` in a subfolder would bring back the files
+of `build` that the folder above ignores.
+"""
 
 import fnmatch
 import os

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 
 from envdoctor.source_files.ipython import CellCommand, statement_in, without_escapes
 from envdoctor.source_files.python import LARGEST_SOURCE, MOST_TOKENS, TOO_MANY_TOKENS, count_tokens, parse
-from envdoctor.source_files.text import Unparsed, failure, with_plain_newlines
+from envdoctor.source_files.text import Unparsed, failure, refuse_dense, with_plain_newlines
 
 # Most of a large notebook is its pictures.
 LARGEST_NOTEBOOK = 100 << 20
+MOST_CELLS = 20_000
 _MOST_VALUES = 5_000_000
 _CELL_MAGIC = re.compile(r"[ \t]*%%(!|[\w.]+)(.*)")
 _SHELLS = ("bash", "sh", "zsh", "shell", "system", "sx", "cmd", "!")
@@ -54,13 +55,12 @@ def code_cells(path: str, text: str) -> Iterator[Cell]:
 
 
 def _stored_cells(text: str) -> list[object]:
-    if sum(map(text.count, ",[{")) > _MOST_VALUES:
-        raise ValueError(f"more than {_MOST_VALUES:,} values of JSON: clear its outputs")
+    refuse_dense(text, ",[{", _MOST_VALUES, "values of JSON: clear its outputs")
     document = json.loads(text)
     if not isinstance(document, dict) or not isinstance(document.get("cells"), list):
         raise ValueError("not a notebook of format 4: it has no list of cells")
-    if len(document["cells"]) > MOST_TOKENS:
-        raise ValueError(f"more than {MOST_TOKENS:,} cells")
+    if len(document["cells"]) > MOST_CELLS:
+        raise ValueError(f"more than {MOST_CELLS:,} cells")
     languages = list(_languages(document.get("metadata")))
     # Kernels such as PySpark's and Sage's run Python under their own name.
     if languages and not any(re.search("(?i)py|sage", language) for language in languages):

@@ -24,6 +24,11 @@ _WORD_OR_SIGN = re.compile(r"\w+|\S")
 _TOKEN = re.compile(rf"#.*|(?P<formatted>(?i:[ft]r?|r[ft]){STRING})|{STRING}|\w+|\S|\n\s*")
 
 
+def is_large(text: str) -> bool:
+    """Whether it may be over the limit: counting is slow, and a token has at least one character."""
+    return len(text) > MOST_TOKENS
+
+
 def parse(text: str) -> ast.Module:
     with _parsing(text):
         return ast.parse(text)
@@ -37,8 +42,7 @@ def check_syntax(text: str) -> None:
 
 @contextmanager
 def _parsing(text: str) -> Iterator[None]:
-    # Counting is slow, and a token has at least one character.
-    if len(text) > MOST_TOKENS and count_tokens(text) > MOST_TOKENS:
+    if is_large(text) and count_tokens(text) > MOST_TOKENS:
         raise ValueError(TOO_MANY_TOKENS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -49,5 +49,11 @@ def read_text(path: str, largest: int, *, is_python: bool = False) -> str:
     return with_plain_newlines(text)
 
 
+def refuse_dense(text: str, marks: str, most: int, what: str) -> None:
+    """A reader's memory grows with the pieces of a text, not its size. Each of these characters may begin one."""
+    if sum(map(text.count, marks)) > most:
+        raise ValueError(f"more than {most:,} {what}")
+
+
 def with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")

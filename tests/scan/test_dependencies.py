@@ -131,6 +131,13 @@ def test_includes_are_followed_once_and_what_is_not_understood_is_named(tmp_path
     assert (lines[0], sorted(lines[1])) == ([("cuda-library", 2)], [3, 4])
 
 
+def test_an_environment_that_conda_could_not_read_is_named(tmp_path):
+    (tmp_path / "environment.yml").write_text("name: a\ndependencies: [numpy\nb: c")
+    (tmp_path / "env.yaml").write_text("{% another kind of file %}")
+    (refused,) = scan([str(tmp_path)], "xla").unparsed
+    assert refused.reason.startswith("line 3: it is not valid YAML")
+
+
 def test_a_cuda_index_is_found_without_its_password(tmp_path):
     (tmp_path / "requirements.txt").write_text("--extra-index-url https://jo:canary@example.com/whl/cu121")
     (finding,) = scan([str(tmp_path)], "xla").findings

@@ -92,14 +92,37 @@ def test_a_file_that_takes_too_long_is_listed(tmp_path, monkeypatch):
     assert result.files == 1
 
 
+def test_an_interrupt_ends_the_file_that_is_being_read_and_begins_no_other(tmp_path, monkeypatch):
+    write(tmp_path, {f"{each}.py": CALL for each in range(3)})
+
+    def interrupted(task, _backend):
+        os.rename(task.file.path, f"{task.file.path}.begun")
+        os.kill(os.getppid(), signal.SIGUSR1)
+        try:
+            while True:
+                pass
+        except BaseException as error:
+            (tmp_path / type(error).__name__).touch()
+            raise
+
+    monkeypatch.setattr(workers, "read_file", interrupted)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            scanner.scan([str(tmp_path)], "xla")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert sorted(os.listdir(tmp_path)) == ["0.py.begun", "1.py", "2.py", "KeyboardInterrupt"]
+
+
 def test_a_worker_that_dies_costs_only_its_file(tmp_path, monkeypatch):
     write(tmp_path, {f"{each}.py": CALL for each in range(40)})
-    examine = workers.examine
+    read_file = workers.read_file
 
     def dying(task, backend):
-        return os._exit(1) if task.file.path.endswith("17.py") else examine(task, backend)
+        return os._exit(1) if task.file.path.endswith("17.py") else read_file(task, backend)
 
-    monkeypatch.setattr(workers, "examine", dying)
+    monkeypatch.setattr(workers, "read_file", dying)
     result = scanner.scan([str(tmp_path)], "xla")
     assert [each[:2] for each in result.unparsed] == [(str(tmp_path / "17.py"), "the process that was reading it died")]
     assert len(result.findings) == 39

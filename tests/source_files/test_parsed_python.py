@@ -92,10 +92,16 @@ def test_a_kernel_of_another_language_is_named(tmp_path):
 @pytest.mark.parametrize("form", ["[{}]", "f'{{[{}]}}'"])
 def test_too_many_tokens_are_refused_before_a_tree_is_built(tmp_path, monkeypatch, form):
     monkeypatch.setattr(ast, "parse", None)
-    (tmp_path / "a.py").write_text(form.format("1," * MOST_TOKENS))
+    (tmp_path / "a.py").write_text("import a\n" + form.format("1," * MOST_TOKENS))
     (refused,) = parsed_python([str(tmp_path)])
     monkeypatch.undo()
     assert refused.reason == "more than 400,000 tokens of Python in one file"
+
+
+def test_a_large_script_that_imports_nothing_is_not_parsed(tmp_path):
+    (tmp_path / "a.py").write_text("[" + "1," * 1_000_000 + "]")
+    (data,) = parsed_python([str(tmp_path)])
+    assert data.tree.body == []
 
 
 def test_strings_and_comments_cost_one_token_and_cells_share_the_limit(tmp_path):

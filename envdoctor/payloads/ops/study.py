@@ -147,6 +147,8 @@ class Study:
 
 
 def _open(name: str) -> Backend:
+    if name == "cpu":
+        return Backend()
     try:
         backend: Backend = importlib.import_module(f".{name}", __package__).open_backend()
     except Exception as error:

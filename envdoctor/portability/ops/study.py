@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envdoctor.errors import UsageError
-from envdoctor.frozen import frozen
 from envdoctor.model.fact import Json
 from envdoctor.model.ops import (
     PLACEMENTS,
@@ -36,43 +35,35 @@ _SCRATCH_VARIABLES = (
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
-@frozen
-class Question:
-    # FILE.py:FUNCTION
-    model: str
-    backend: str
-    python: str
-    timeout: float
-    compiler: str | None = None
-    tolerance: float | None = None
-
-
-def study(host: Host, question: Question) -> OpsReport:
-    path, function = _split(host, question.model)
+def study(
+    host: Host, python: str, model: str, backend: str, compiler: str | None, tolerance: float | None
+) -> OpsReport:
+    """`model` is FILE.py:FUNCTION. The whole has the host's timeout."""
+    path, function = _split(host, model)
     with scratch_folder() as scratch:
         stack_file = os.path.join(scratch, "stack.txt")
         arguments = {
             "path": path,
             "function": function,
-            "backend": question.backend,
-            "compiler": question.compiler,
-            "tolerance": question.tolerance,
+            "backend": backend,
+            "compiler": compiler,
+            "tolerance": tolerance,
             "scratch": scratch,
             "stack_file": stack_file,
-            "stack_after": max(question.timeout - 1, question.timeout * 0.8),
+            "stack_after": max(host.timeout - 1, host.timeout * 0.8),
         }
         env = dict.fromkeys(_SCRATCH_VARIABLES, scratch)
-        if question.backend != "neuron":
+        if backend != "neuron":
             # torch would import any installed backend, and a TPU's contacts the cloud metadata service.
             env["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-        answer = host.run_payload(question.python, "ops/__init__", arguments, timeout=question.timeout, env=env)
+        answer = host.run_payload(python, "ops/__init__", arguments, timeout=host.timeout, env=env)
         stack = host.read_text(stack_file) or ""
     facts = {key: value for message in answer.messages for key, value in message.items()}
     if "bad_input" in facts:
         raise UsageError(facts["bad_input"])
     if not facts and not answer.process.timed_out:
-        raise UsageError(f"{question.python} {answer.process.failure or 'is not a Python interpreter'}")
-    report = read_answer(OpsReport(question.model, question.backend, question.python), facts)
+        raise UsageError(f"{python} {answer.process.failure or 'is not a Python interpreter'}")
+    report = read_answer(OpsReport(model, backend, python), facts)
     return replace(report, problems=_problems(answer, _line_in(stack, os.path.dirname(path))))
 
 

@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 
 from envdoctor.frozen import frozen
 from envdoctor.model.finding import SEVERITIES
+from envdoctor.portability.scan.readers import FileReading
 from envdoctor.portability.scan.rules import GROUPS, BackendProfile, Rule, table
-from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, OPTIONAL, FileReading, Site, Tie
+from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, OPTIONAL, Site, Tie
 
 _PLACEMENT, _, _LIBRARIES = GROUPS
 
@@ -35,7 +36,8 @@ def judge(
     findings = []
     for judged in causes.values():
         kept = [(rule, tie) for rule, tie in judged if rule.id not in ignored and not _is_ignored(rule, tie, readings)]
-        findings += [_finding(kept, backend)] if kept else []
+        if kept:
+            findings.append(_finding(kept, backend))
     findings.sort(key=lambda each: (SEVERITIES.index(each.severity), GROUPS.index(each.group), each.site, each.id))
     return findings, len(causes) - len(findings)
 

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 from envdoctor.portability.scan.rules import BackendProfile
 from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, UNGUARDED, Guard, Site, Tie
+from envdoctor.source_files.text import refuse_dense
 
+LARGEST_NATIVE = 20 << 20
+_MOST_PIECES = 2_000_000
 # A dotted mnemonic, a special register or a predicate: host assembly has none of them.
 PTX = re.compile(
     r'\b(?:__)?asm(?:__)?\s{0,40}(?:\w{8,12}\s{0,40})?\(\s{0,80}"[^;]{0,200}?'
@@ -15,7 +18,7 @@ PTX = re.compile(
     r"|%%?(?:laneid|smid|clock)|\.reg\b|\btrap\b)"
 )
 _COMMENT_OR_STRING = re.compile(
-    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?<=R")(\w{0,16})\(.*?(?:\)\1"|\Z)|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)'""",
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?<=R")(\w{0,16})\(.*?(?:\)\1"|\Z)|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'(?:[^'\\\n]|\\.)'""",
     re.DOTALL,
 )
 _BOUNDARY = re.compile(r"[;{}]|^[ \t]*#[ \t]*(if\w*|el\w+|endif|include)\b([^\n]*)", re.MULTILINE)
@@ -44,6 +47,7 @@ def native_ties(path: str, source: str, backend: BackendProfile) -> Iterator[Tie
         yield Tie("source", "this CUDA source file", Site(path, 0, 1, 1), Site(path, 0, 1, 1))
     if not any(word in source for word in ("cuda", "CUDA", "asm", "cublas", "cudnn", "nccl")):
         return
+    refuse_dense(source, "\n;{/\"'\\", _MOST_PIECES, "lines, statements, comments and strings")
     starts = [0, *(found.end() for found in re.finditer("\n", source))]
     for rule, subject, offset, guard in _NativeReader(source, backend).ties():
         if rule == "ptx" or not is_cuda_file:
@@ -60,7 +64,7 @@ def _blanked(found: re.Match[str]) -> str:
     return "\n".join(" " * len(line) for line in text.split("\n"))
 
 
-@dataclass
+@dataclass(slots=True)
 class _Block:
     guard: Guard
     # Of its `else`, and of what follows if it leaves.

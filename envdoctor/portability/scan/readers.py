@@ -2,14 +2,13 @@
 
 import os
 import re
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from envdoctor.portability.scan import installs, requirements
 from envdoctor.portability.scan.files import File, kind_of
-from envdoctor.portability.scan.native import native_ties
+from envdoctor.portability.scan.native import LARGEST_NATIVE, native_ties
 from envdoctor.portability.scan.python import siblings
 from envdoctor.portability.scan.python.module import Module
 from envdoctor.portability.scan.python.prefilter import could_matter
@@ -17,14 +16,20 @@ from envdoctor.portability.scan.python.state import Unit
 from envdoctor.portability.scan.python.values import Compound
 from envdoctor.portability.scan.requirements import Found
 from envdoctor.portability.scan.rules import BackendProfile, table
-from envdoctor.portability.scan.ties import FileReading, Site, Tie
+from envdoctor.portability.scan.ties import Site, Tie
 from envdoctor.requirements import Include
 from envdoctor.source_files.notebooks import LARGEST_NOTEBOOK, Cell, code_cells
-from envdoctor.source_files.python import LARGEST_SOURCE, check_syntax, parse
+from envdoctor.source_files.python import LARGEST_SOURCE, check_syntax, is_large, parse
 from envdoctor.source_files.text import FAILURES, Unparsed, failure, read_text
 
-_LARGEST = {"notebook": LARGEST_NOTEBOOK, "native": 20 << 20}
-_DEEPEST_WALK = 3000
+MOST_TIES = 20_000
+_LARGEST = {"notebook": LARGEST_NOTEBOOK, "native": LARGEST_NATIVE}
+_WITHOUT_PYTHON = {
+    "native": native_ties,
+    "requirements": requirements.read_listed,
+    "environment": requirements.read_environment,
+    "project": requirements.read_project,
+}
 _IGNORE = re.compile(r"(?:#|//|/\*)\s*envdoctor:\s*ignore(-file)?(?:\[([\w, -]*)\]|(?![\w\[-]))")
 
 
@@ -37,92 +42,95 @@ class Task(NamedTuple):
 
 
 @dataclass
-class Examined:
-    reading: FileReading
-    exports: Compound = field(default_factory=Compound)
+class FileReading:
+    path: str
+    # In whole or in part.
+    was_read: bool = False
+    lines: int = 0
+    ties: list[Tie] = field(default_factory=list)
+    # Devices that are made or stored for later use. They count unless some file shows where they go.
+    stored: list[Tie] = field(default_factory=list)
+    followed: set[Site] = field(default_factory=set)
+    unparsed: list[Unparsed] = field(default_factory=list)
+    # (cell, line) to the ids that a comment ignores there, where none means all. Line 0 is the whole file.
+    ignores: dict[tuple[int, int], frozenset[str]] = field(default_factory=dict)
+    # The file tests for the backend that is asked about, so its tests for CUDA do not end on the CPU.
+    knows_backend: bool = False
+    # The rest leads to other files.
     imports: frozenset[str] = frozenset()
+    exports: Compound = field(default_factory=Compound)
     # The dotted names of the imported things to which it hands a device.
-    handed_to: frozenset[str] = frozenset()
-    receivers: frozenset[str] = frozenset()
+    handed_to: set[str] = field(default_factory=set)
     includes: list[Include] = field(default_factory=list)
 
 
-def examine(task: Task, backend: str) -> Examined | None:
+def read_file(task: Task, backend: str) -> FileReading | None:
     """None says that the project's other modules change nothing in this file."""
-    file, modules = task.file, task.modules
-    examined = Examined(FileReading(file.path), receivers=task.receivers)
-    limit = sys.getrecursionlimit()
+    path, kind = task.file
+    reading = FileReading(path)
     try:
-        text = read_text(file.path, _LARGEST.get(file.kind, LARGEST_SOURCE), is_python=file.kind == "python")
-        if modules and not any(name in text for module in modules.values() for name in module.fields):
+        text = read_text(path, _LARGEST.get(kind, LARGEST_SOURCE), is_python=kind == "python")
+        if task.modules and not any(name in text for module in task.modules.values() for name in module.fields):
             return None
-        sys.setrecursionlimit(_DEEPEST_WALK)
-        _read(task, text, examined, backend)
-        examined.reading.was_read = True
+        if kind == "notebook":
+            _read_notebook(reading, text, task, backend)
+        elif kind == "python":
+            _read_script(reading, text, task, backend)
+        else:
+            _note_lines(reading, text)
+            _keep(reading, _WITHOUT_PYTHON[kind](path, text, table().backends[backend]))
+        reading.was_read = True
     except FAILURES as error:
-        examined.reading.unparsed.append(failure(file.path, error))
-    finally:
-        sys.setrecursionlimit(limit)
-    return examined
+        reading.unparsed.append(failure(path, error))
+    return reading
 
 
-def _read(task: Task, text: str, examined: Examined, backend: str) -> None:
-    file, modules, reading = task.file, task.modules, examined.reading
-    if file.kind == "notebook":
-        _walk(_cells(text, examined, backend), examined, backend, modules)
-        return
+def _read_script(reading: FileReading, text: str, task: Task, backend: str) -> None:
     _note_lines(reading, text)
-    if file.kind != "python":
-        _keep(_read_other(file, text, table().backends[backend]), examined)
-        return
-    examined.imports = siblings.imported_names(text)
-    if modules or task.receivers or could_matter(text, examined.imports, backend):
-        module = _walk([Unit(parse(text), text.split("\n"))], examined, backend, modules)
-        examined.exports = siblings.exports(module.module, backend, task.receivers)
-    else:
+    reading.imports = siblings.imported_names(text)
+    if task.modules or task.receivers or could_matter(text, reading.imports, backend):
+        module = _walk(reading, [Unit(parse(text), text.split("\n"))], task, backend)
+        reading.exports = siblings.exports(module.module, backend, task.receivers)
+    elif not is_large(text):
         check_syntax(text)
 
 
-def _read_other(file: File, text: str, backend: BackendProfile) -> Iterator[Found]:
-    if file.kind == "native":
-        yield from native_ties(file.path, text, backend)
-    elif file.kind == "requirements":
-        yield from requirements.read_listed(file.path, text, backend)
-    elif file.kind == "environment":
-        yield from requirements.read_environment(file.path, text, backend)
-    elif file.kind == "project":
-        yield from requirements.read_project(file.path, text, backend)
-
-
-def _keep(found: Iterator[Found], examined: Examined) -> None:
-    for each in found:
-        if isinstance(each, Tie):
-            examined.reading.ties.append(each)
-        elif isinstance(each, Unparsed):
-            examined.reading.unparsed.append(each)
-        else:
-            examined.includes.append(each)
-
-
-def _walk(units: list[Unit], examined: Examined, backend: str, modules: Mapping[str, Compound]) -> Module:
-    module = Module(examined.reading.path, backend, modules)
-    module.walk(units, examined.reading)
-    examined.handed_to = frozenset(module.handed_to)
-    return module
-
-
-def _cells(text: str, examined: Examined, backend: str) -> list[Unit]:
-    reading, target, units = examined.reading, table().backends[backend], []
+def _read_notebook(reading: FileReading, text: str, task: Task, backend: str) -> None:
+    profile, units = table().backends[backend], []
     for cell in code_cells(reading.path, text):
         _note_lines(reading, cell.source, cell.number)
-        examined.imports |= siblings.imported_names(cell.source)
-        _keep(_read_commands(reading.path, cell, target), examined)
-        _keep(_read_written(reading.path, cell, target), examined)
+        reading.imports |= siblings.imported_names(cell.source)
+        _keep(reading, _read_commands(reading.path, cell, profile))
+        _keep(reading, _read_written(reading.path, cell, profile))
         if cell.tree:
             units.append(Unit(cell.tree, cell.source.split("\n"), cell.number))
         if cell.unparsed:
             reading.unparsed.append(cell.unparsed)
-    return units
+    _walk(reading, units, task, backend)
+
+
+def _walk(reading: FileReading, units: list[Unit], task: Task, backend: str) -> Module:
+    module = Module(reading.path, backend, task.modules)
+    ties, reading.stored = module.walk(units)
+    reading.followed = module.followed - module.escaped
+    reading.knows_backend = module.knows_backend
+    reading.handed_to = module.handed_to
+    _keep(reading, ties)
+    return module
+
+
+def _keep(reading: FileReading, found: Iterable[Found]) -> None:
+    for each in found:
+        if isinstance(each, Unparsed):
+            reading.unparsed.append(each)
+        elif isinstance(each, Include):
+            reading.includes.append(each)
+        elif len(reading.ties) < MOST_TIES:
+            reading.ties.append(each)
+        else:
+            reason = f"more than {MOST_TIES:,} uses of CUDA: the rest are not judged"
+            reading.unparsed.append(Unparsed(reading.path, reason))
+            return
 
 
 def _read_commands(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Found]:
@@ -141,8 +149,10 @@ def _read_written(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Fo
     """A cell that `%%writefile` saves is read as the file that it becomes."""
     folder, name = os.path.split(cell.writes)
     kind = kind_of(os.path.basename(folder), name)
+    if kind not in _WITHOUT_PYTHON:
+        return
     try:
-        for found in _read_other(File(cell.writes, kind), cell.body, backend) if kind else ():
+        for found in _WITHOUT_PYTHON[kind](cell.writes, cell.body, backend):
             if isinstance(found, Tie):
                 site = found.origin._replace(path=path, cell=cell.number)
                 yield found._replace(origin=site, use=site)
@@ -154,8 +164,11 @@ def _read_written(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Fo
 
 def _note_lines(reading: FileReading, text: str, cell: int = 0) -> None:
     reading.lines += text.count("\n") + (not text.endswith("\n"))
-    for number, line in enumerate(text.split("\n"), 1) if "envdoctor:" in text else ():
+    if "envdoctor:" not in text:
+        return
+    for number, line in enumerate(text.split("\n"), 1):
         if found := _IGNORE.search(line):
             ids = frozenset((found[2] or "").replace(",", " ").split())
             # On a line of its own, it is about the next.
-            reading.ignores[(0, 0) if found[1] else (cell, number + (not line[: found.start()].strip()))] = ids
+            about = number if line[: found.start()].strip() else number + 1
+            reading.ignores[(0, 0) if found[1] else (cell, about)] = ids

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from envdoctor.errors import UsageError
+from envdoctor.locks.documents import YamlNode, parse_yaml
 from envdoctor.model.versions import canonical_name
 from envdoctor.portability.scan.rules import BackendProfile, table
 from envdoctor.portability.scan.ties import NEVER, UNGUARDED, Guard, Site, Tie
 from envdoctor.requirements import Entry, Include, Item, Source, UnreadLine, parse_requirements
 from envdoctor.source_files import Unparsed
+from envdoctor.source_files.text import refuse_dense
 from envdoctor.toml import parse_toml
 
 Found = Tie | Unparsed | Include
@@ -19,16 +22,6 @@ _LOOSE_NAME = re.compile(r"\s*(?:[^\s:]+:\w*:)?([A-Za-z0-9][\w.-]*)\s*(?:$|[=<>!
 _REPOSITORY = re.compile(r"git\+\w+://[^/]*/(?:[^/@#]+/)*([\w-]+)")
 _CUDA_BUILD = re.compile(r"(?:\+|%2B|/whl/(?:nightly/|test/)?)cu\d{2,3}")
 _DEPENDENCIES = re.compile(r"""(?m)(?:^|[{,]) {0,80}["']?dependencies["']? *:""")
-_NEXT_KEY = re.compile(r"(?m)^[\w\"']")
-_YAML_PIECE = re.compile(
-    r"""
-      [^\S\n]+ | \#.* | -(?=\s) | ["']?[\w-]+["']?\ *:(?=\s|\[) | [&!]\S* | [|>][-+]?$
-    | (?P<open>[\[{]) | (?P<close>[\]}])
-    | "(?P<double>(?:\\.|[^"\\])*)"? | '(?P<single>(?:''|[^'])*)'? | (?P<plain>[^\s,])
-    """,
-    re.VERBOSE | re.MULTILINE,
-)
-_PLAIN_IN_A_BLOCK, _PLAIN_IN_BRACKETS = re.compile(r".*"), re.compile(r"[^,\]}\n]*")
 _TOML_STRING_OR_KEY = re.compile(r""""(?:\\.|[^"\\])*"?|'[^']*'?|^\s*[\w.-]+""")
 
 
@@ -45,36 +38,34 @@ def read_listed(path: str, source: str, backend: BackendProfile) -> Iterator[Fou
 
 
 def read_environment(path: str, source: str, backend: BackendProfile) -> Iterator[Found]:
+    """Other YAML has such a name too, so only a file with `dependencies` is taken for conda's."""
+    if not _DEPENDENCIES.search(source):
+        return
     _refuse_too_many(source)
-    if key := _DEPENDENCIES.search(source):
-        following = _NEXT_KEY.search(source, key.end())
-        block = source[key.end() : following.start() if following else None]
-        for line, text in _yaml_scalars(block, source.count("\n", 0, key.end()) + 1):
-            yield from _read_one(text, Site(path, 0, line, 1), backend)
+    try:
+        for scalar in _packages_in(parse_yaml(path, source).get("dependencies")):
+            # The text of a block begins below its `>` or `|`.
+            line = scalar.place.line + (scalar.node.style in (">", "|"))
+            yield from _read_one(scalar.text(), Site(path, 0, line, 1), backend)
+    except UsageError as error:
+        raise ValueError(str(error).replace(f"{path}:", "line ", 1)) from error
+
+
+def _packages_in(dependencies: YamlNode | None) -> Iterator[YamlNode]:
+    for each in dependencies.elements() if dependencies else ():
+        if not each.is_mapping:
+            yield each
+        elif pip := each.get("pip"):
+            yield from pip.elements()
 
 
 def _refuse_too_many(source: str) -> None:
-    if sum(map(source.count, "\n,")) > _MOST_ENTRIES:
-        raise ValueError(f"more than {_MOST_ENTRIES:,} lines or entries")
-
-
-def _yaml_scalars(block: str, line: int) -> Iterator[tuple[int, str]]:
-    """The values in lists of either style, without their quotes. PyYAML would be a dependency for this alone."""
-    position = depth = 0
-    while piece := _YAML_PIECE.search(block, position):
-        line += block.count("\n", position, piece.start())
-        depth += bool(piece["open"]) - bool(piece["close"])
-        if piece["plain"]:
-            piece = (_PLAIN_IN_BRACKETS if depth > 0 else _PLAIN_IN_A_BLOCK).match(block, piece.start()) or piece
-            yield line, piece[0]
-        elif piece["double"] or piece["single"]:
-            yield line, piece["double"].replace('\\"', '"') if piece["double"] else piece["single"].replace("''", "'")
-        line += piece[0].count("\n")
-        position = piece.end()
+    refuse_dense(source, "\n,", _MOST_ENTRIES, "lines or entries")
 
 
 def read_project(path: str, source: str, backend: BackendProfile) -> Iterator[Found]:
     """Extras are the user's choice, so only what every install brings is read."""
+    _refuse_too_many(source)
     document = parse_toml(source)
     required = [each for each in _at(document, "project", "dependencies") if isinstance(each, str)]
     for keys in (("dependencies",), ("group", "main", "dependencies")):

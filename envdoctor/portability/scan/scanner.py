@@ -1,7 +1,7 @@
 """A scan, end to end."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from envdoctor.frozen import frozen
@@ -9,9 +9,9 @@ from envdoctor.portability.scan.files import File, find_files
 from envdoctor.portability.scan.findings import ScanFinding, judge
 from envdoctor.portability.scan.python import siblings
 from envdoctor.portability.scan.python.values import Compound
-from envdoctor.portability.scan.readers import Examined, Task
+from envdoctor.portability.scan.readers import FileReading, Task
 from envdoctor.portability.scan.rules import BackendProfile, table
-from envdoctor.portability.scan.workers import examine_all
+from envdoctor.portability.scan.workers import read_files
 from envdoctor.source_files import Unparsed
 
 
@@ -36,27 +36,32 @@ class Scan:
 
 def scan(paths: Sequence[str], backend: str, ignored: Collection[str] = ()) -> Scan:
     """Every file is read alone. Those between which a device passes are then read again, knowing of each other."""
-    target = table().backends[backend]
+    profile = table().backends[backend]
     files, unparsed = find_files(paths)
-    examined: dict[str, Examined] = {}
+    readings: dict[str, FileReading] = {}
+
+    def read_all(tasks: Iterable[Task]) -> None:
+        readings.update((reading.path, reading) for reading in read_files(list(tasks), backend))
+
+    read_all(map(Task, files))
+    receivers = _receivers(files, readings)
+    read_all(Task(file, receivers=names) for file, names in receivers.items())
     # A package passes on what it imports, so it goes before those that import it.
     packages = [file for file in files if os.path.basename(file.path) == "__init__.py"]
     others = [file for file in files if os.path.basename(file.path) != "__init__.py"]
-    later = _receivers(files, examined), _importers(packages, examined), _importers(others, examined)
-    for tasks in (map(Task, files), *later):
-        examined |= {each.reading.path: each for each in examine_all(list(tasks), backend)}
-    unparsed += _follow_includes(examined, backend)
-    readings = {path: each.reading for path, each in examined.items()}
-    findings, ignored_count = judge(readings, target, ignored)
+    for group in (packages, others):
+        read_all(Task(file, modules, receivers.get(file, frozenset())) for file, modules in _importers(group, readings))
+    unparsed += _follow_includes(readings, backend)
+    findings, ignored_count = judge(readings, profile, ignored)
     unparsed += [failure for reading in readings.values() for failure in reading.unparsed]
     read = [reading for reading in readings.values() if reading.was_read]
-    return Scan(target, findings, sorted(unparsed), ignored_count, len(read), sum(each.lines for each in read))
+    return Scan(profile, findings, sorted(unparsed), ignored_count, len(read), sum(each.lines for each in read))
 
 
-def _follow_includes(examined: dict[str, Examined], backend: str) -> list[Unparsed]:
+def _follow_includes(readings: dict[str, FileReading], backend: str) -> list[Unparsed]:
     """Reads what `-r` names, whatever it is called. `-c` installs nothing."""
-    pending = [include for each in examined.values() for include in each.includes]
-    seen = set(map(os.path.realpath, examined)) if pending else set()
+    pending = [include for each in readings.values() for include in each.includes]
+    seen = set(map(os.path.realpath, readings)) if pending else set()
     missing = []
     while pending:
         include = pending.pop()
@@ -67,30 +72,32 @@ def _follow_includes(examined: dict[str, Examined], backend: str) -> list[Unpars
             missing.append(Unparsed(include.place.file, "the file that it includes is not here", 0, include.place.line))
         elif (real := os.path.realpath(path)) not in seen:
             seen.add(real)
-            (examined[path],) = examine_all([Task(File(path, "requirements"))], backend)
-            pending += examined[path].includes
+            (readings[path],) = read_files([Task(File(path, "requirements"))], backend)
+            pending += readings[path].includes
     return missing
 
 
-def _receivers(files: Sequence[File], examined: Mapping[str, Examined]) -> Iterator[Task]:
+def _receivers(files: Sequence[File], readings: Mapping[str, FileReading]) -> dict[File, frozenset[str]]:
     """`utils.move(x, "cuda")` is a tie only if utils.py, which may never mention CUDA, places something there."""
     wanted: dict[str, set[str]] = {}
-    for dotted in {dotted for each in examined.values() for dotted in each.handed_to}:
+    for dotted in {dotted for each in readings.values() for dotted in each.handed_to}:
         for module, name in pairwise(dotted.split(".")):
             wanted.setdefault(module, set()).add(name)
-    for file in files if wanted else ():
-        if file.kind == "python" and (names := wanted.get(siblings.module_parts(file.path)[-1])):
-            yield Task(file, receivers=frozenset(names))
+    modules = ((file, siblings.module_parts(file.path)[-1]) for file in files if file.kind == "python")
+    return {file: frozenset(wanted[module]) for file, module in modules if module in wanted}
 
 
-def _importers(files: Sequence[File], examined: Mapping[str, Examined]) -> Iterator[Task]:
+def _importers(
+    files: Sequence[File], readings: Mapping[str, FileReading]
+) -> Iterator[tuple[File, dict[str, Compound]]]:
+    """The files that import a device or a test for CUDA from the project's own modules, each with those by name."""
     exporters: dict[str, list[tuple[list[str], Compound]]] = {}
-    for path, each in sorted(examined.items()):
+    for path, each in sorted(readings.items()):
         if each.exports.fields:
             parts = siblings.module_parts(path)
             exporters.setdefault(parts[-1], []).append((parts, each.exports))
     for file in files:
-        imports = examined[file.path].imports
+        imports = readings[file.path].imports
         words = {word for dotted in imports for word in dotted.split(".")}
         if any(dotted.startswith(".") for dotted in imports):
             # `from . import DEVICE` does not name its package.
@@ -104,4 +111,4 @@ def _importers(files: Sequence[File], examined: Mapping[str, Examined]) -> Itera
         ]
         # The nearest module of a name wins.
         if modules := {name: exports for _, name, exports in sorted(candidates, key=lambda each: -each[0])}:
-            yield Task(file, modules, examined[file.path].receivers)
+            yield file, modules

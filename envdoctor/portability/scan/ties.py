@@ -1,9 +1,6 @@
 """What the readers of all languages find, before a backend's rules judge it."""
 
-from dataclasses import dataclass, field
 from typing import Final, NamedTuple
-
-from envdoctor.source_files import Unparsed
 
 # What stands between a piece of code and a machine without CUDA: a set of these bits.
 Guard = int
@@ -40,22 +37,3 @@ class Tie(NamedTuple):
     origin: Site
     use: Site
     guard: Guard = UNGUARDED
-
-
-@dataclass
-class FileReading:
-    """Of one file."""
-
-    path: str
-    # In whole or in part.
-    was_read: bool = False
-    lines: int = 0
-    ties: list[Tie] = field(default_factory=list)
-    # Devices that are made or stored for later use. They count unless some file shows where they go.
-    stored: list[Tie] = field(default_factory=list)
-    followed: set[Site] = field(default_factory=set)
-    unparsed: list[Unparsed] = field(default_factory=list)
-    # (cell, line) to the ids that a comment ignores there, where none means all. Line 0 is the whole file.
-    ignores: dict[tuple[int, int], frozenset[str]] = field(default_factory=dict)
-    # The file tests for the backend that is asked about, so its tests for CUDA do not end on the CPU.
-    knows_backend: bool = False

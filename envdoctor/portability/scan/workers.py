@@ -6,39 +6,53 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import partial
-from typing import NoReturn
 
-from envdoctor.portability.scan.readers import Examined, Task, examine
-from envdoctor.portability.scan.ties import FileReading
+from envdoctor.portability.scan.readers import FileReading, Task, read_file
 from envdoctor.source_files import Unparsed
 
 _MOST_WORKERS = 8
 _BATCH = 8
-# Of processor time, for one file.
+_DEEPEST_WALK = 3000
+# Both of processor time: for one file, and between looks at whether to go on with it.
 LONGEST_SECONDS = 30
+_TICK = 0.05
+
+# In a worker, whether the command has been interrupted.
+_is_called_off: Callable[[], bool]
 
 
-def examine_all(tasks: Sequence[Task], backend: str) -> list[Examined]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def read_files(tasks: Sequence[Task], backend: str) -> list[FileReading]:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     workers = min(cores, _MOST_WORKERS, math.ceil(len(tasks) / _BATCH)) or 1
-    context = multiprocessing.get_context("fork" if hasattr(os, "sched_getaffinity") else "spawn")
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    listener, caller = context.Pipe(duplex=False)
     try:
-        with ProcessPoolExecutor(workers, context, _prepare_worker) as pool:
-            return list(filter(None, pool.map(partial(_examine, backend=backend), tasks, chunksize=_BATCH)))
+        with listener, caller, ProcessPoolExecutor(workers, context, _prepare_worker, (listener.poll,)) as pool:
+            try:
+                return list(filter(None, pool.map(partial(_read, backend=backend), tasks, chunksize=_BATCH)))
+            finally:
+                # The pool waits for its workers. Killing one in the middle of an answer would make it wait for ever.
+                caller.send("stop")
     except BrokenProcessPool:
         if half := len(tasks) // 2:
-            return examine_all(tasks[:half], backend) + examine_all(tasks[half:], backend)
+            return read_files(tasks[:half], backend) + read_files(tasks[half:], backend)
         path = tasks[0].file.path
-        return [Examined(FileReading(path, unparsed=[Unparsed(path, "the process that was reading it died")]))]
+        return [FileReading(path, unparsed=[Unparsed(path, "the process that was reading it died")])]
 
 
-def _prepare_worker() -> None:
+def _prepare_worker(is_called_off: Callable[[], bool]) -> None:
+    global _is_called_off
+    _is_called_off = is_called_off
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    sys.setrecursionlimit(_DEEPEST_WALK)
+    # Collecting between files, and not while a tree grows, is much faster.
     gc.freeze()
     gc.disable()
 
@@ -50,15 +64,27 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _give_up(_number: int, _frame: object) -> NoReturn:
-    raise TimeoutError(errno.ETIMEDOUT, f"it takes more than {LONGEST_SECONDS} s")
+def _read(task: Task, backend: str) -> FileReading | None:
+    deadline = time.process_time() + LONGEST_SECONDS
+
+    def stop_if_due(*_: object) -> None:
+        nonlocal deadline
+        if _is_called_off():
+            raise KeyboardInterrupt
+        if time.process_time() > deadline:
+            deadline = math.inf
+            raise TimeoutError(errno.ETIMEDOUT, f"it takes more than {LONGEST_SECONDS} s")
+
+    stop_if_due()
+    _tick(stop_if_due, _TICK)
+    try:
+        return read_file(task, backend)
+    finally:
+        _tick(signal.SIG_IGN, 0)
+        gc.collect(0)
 
 
-def _examine(task: Task, backend: str) -> Examined | None:
-    """Collecting between files, and not while a tree grows, is much faster."""
-    if hasattr(signal, "SIGVTALRM"):
-        signal.signal(signal.SIGVTALRM, _give_up)
-        signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST_SECONDS, LONGEST_SECONDS)
-    examined = examine(task, backend)
-    gc.collect(0)
-    return examined
+def _tick(handler: Callable[..., None] | signal.Handlers, seconds: float) -> None:
+    if sys.platform != "win32":
+        signal.signal(signal.SIGVTALRM, handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)

@@ -35,9 +35,6 @@ class EvaluatedCall(NamedTuple):
 
 
 class BuiltinCalls(Expressions):
-    def library(self, dotted: str, node: ast.expr | ast.stmt) -> None:
-        raise NotImplementedError
-
     def _builtin(self, call: EvaluatedCall) -> Values | None:
         """The result of a call that only passes values on."""
         name = call.name

@@ -22,7 +22,7 @@ from envdoctor.portability.scan.python.values import (
     union,
 )
 from envdoctor.portability.scan.rules import table
-from envdoctor.portability.scan.ties import CHOSEN, Guard
+from envdoctor.portability.scan.ties import CHOSEN
 
 _DEVICE_KEYWORDS = ("device", "map_location", "device_map", "output_device", "torch_device")
 _KEYWORDS_OF_CUDA = {"device", "device_id", "non_blocking", "memory_format"}
@@ -59,9 +59,6 @@ def _last_move(node: ast.Call) -> str:
 
 
 class Calls(LibraryCalls):
-    def called(self, function: Function, guard: Guard) -> None:
-        raise NotImplementedError
-
     def _Call(self, node: ast.Call) -> Values:
         receiver: Values = ()
         if isinstance(node.func, ast.Attribute):
@@ -110,7 +107,7 @@ class Calls(LibraryCalls):
     def _own(self, call: EvaluatedCall, callee: Function | Compound) -> Values:
         if isinstance(callee, Compound):
             return self._instance(call, callee)
-        self.called(callee, self.scope.guard)
+        self.callers.setdefault(callee, []).append((self.scope.guard, self.scope.function))
         results = self.result_of(callee)
         self.function.trains |= callee.trains
         self.function.ends_step |= callee.ends_step

@@ -9,7 +9,7 @@ from envdoctor.portability.scan.python import conditions
 from envdoctor.portability.scan.python.state import Names, Scope, Unit
 from envdoctor.portability.scan.python.statements import Statements
 from envdoctor.portability.scan.python.values import Compound, Function, Imported, Parameter, Values, choice
-from envdoctor.portability.scan.ties import CHOSEN, UNGUARDED, FileReading, Guard, Tie, either
+from envdoctor.portability.scan.ties import CHOSEN, UNGUARDED, Guard, Tie, either
 
 _DEEPEST_CALL = 12
 
@@ -24,12 +24,12 @@ class Module(Statements):
         super().__init__(path, backend, siblings)
         self._waiting: dict[Function, _Body] = {}
         self._defined: list[Function] = []
-        self._callers: dict[Function, list[tuple[Guard, Function | None]]] = {}
         self._depth = 0
         # The class whose body is being walked, and the names that its methods see.
         self._class: tuple[Compound, list[Names]] | None = None
 
-    def walk(self, units: Sequence[Unit], reading: FileReading) -> None:
+    def walk(self, units: Sequence[Unit]) -> tuple[list[Tie], list[Tie]]:
+        """The ties, and the devices that are stored for later use."""
         for unit in units:
             self.scope = Scope(unit, [self.module])
             self.block(unit.tree.body)
@@ -41,13 +41,15 @@ class Module(Statements):
             if sink := parameter.function.sinks.get(parameter.name):
                 self.sink(sink[0], values, node, sink[1])
         inherited = self._inherited_guards()
-        for found, kept in ((self.ties, reading.ties), (self.stored, reading.stored)):
-            kept += [
+
+        def settled(found: list[tuple[Tie, Function | None]]) -> list[Tie]:
+            return [
                 tie._replace(guard=tie.guard | inherited.get(owner, UNGUARDED))
                 for tie, owner in found
                 if not self._is_moot(tie, owner or self.top)
             ]
-        reading.followed, reading.knows_backend = self.followed - self.escaped, self.knows_backend
+
+        return settled(self.ties), settled(self.stored)
 
     def _is_moot(self, tie: Tie, owner: Function) -> bool:
         if tie.rule == "step":
@@ -59,12 +61,9 @@ class Module(Statements):
         """A function that this module calls only under guards is guarded."""
         guards: dict[Function | None, Guard] = {}
         for _ in range(3):
-            for function, calls in self._callers.items():
+            for function, calls in self.callers.items():
                 guards[function] = reduce(either, (guard | guards.get(caller, UNGUARDED) for guard, caller in calls))
         return guards
-
-    def called(self, function: Function, guard: Guard) -> None:
-        self._callers.setdefault(function, []).append((guard, self.scope.function))
 
     def result_of(self, function: Function) -> Values:
         if self._depth < _DEEPEST_CALL and (body := self._waiting.pop(function, None)):

@@ -1,6 +1,7 @@
 """Where the walk stands: the names in scope, the guard in force, and what has been found."""
 
 import ast
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,8 +22,8 @@ from envdoctor.portability.scan.python.values import (
     Values,
     is_cuda,
 )
-from envdoctor.portability.scan.rules import table
-from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, UNGUARDED, Guard, Site, Tie, either
+from envdoctor.portability.scan.rules import longest_match, table
+from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, OPTIONAL, UNGUARDED, Guard, Site, Tie, either
 
 Names = dict[str, Values]
 Located = ast.expr | ast.stmt | ast.alias
@@ -69,6 +70,8 @@ class State:
         self.stored: list[tuple[Tie, Function | None]] = []
         # Devices given to a parameter that is not yet seen to go anywhere, as in `self.device = device`.
         self.pending: list[tuple[Parameter, Values, ast.Call, Scope]] = []
+        # The guard and the caller of each call of a function.
+        self.callers: dict[Function, list[tuple[Guard, Function | None]]] = {}
         self.followed: set[Site] = set()
         # Handed, unguarded, to code that is not known.
         self.escaped: set[Site | None] = set()
@@ -107,6 +110,21 @@ class State:
         if dotted in self.siblings:
             return (self.siblings[dotted],)
         return (Imported(dotted, site, guard),)
+
+    def library(self, dotted: str, node: ast.expr | ast.stmt) -> None:
+        self.imports_torch |= dotted.partition(".")[0] == "torch"
+        if (module := longest_match(table().modules, dotted)) and not self._is_own(dotted):
+            self.libraries.add(module)
+            is_optional = self.scope.open_tests and not self.scope.guard
+            self.report(table().modules[module], module, node, guard=OPTIONAL if is_optional else UNGUARDED)
+
+    def _is_own(self, dotted: str) -> bool:
+        """A module beside a script comes before the library of that name."""
+        folder = os.path.dirname(self.path)
+        beside = os.path.join(folder, dotted.partition(".")[0])
+        is_there = os.path.isfile(f"{beside}.py") or os.path.isfile(os.path.join(beside, "__init__.py"))
+        is_this = os.path.normpath(f"{beside}.py") == os.path.normpath(self.path)
+        return is_there and not is_this and not os.path.isfile(os.path.join(folder, "__init__.py"))
 
     def test(self, node: ast.AST, values: Values) -> Condition:
         found = conditions.truth(node, values, self.backend)

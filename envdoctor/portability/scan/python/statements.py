@@ -1,7 +1,6 @@
 """Assignments, imports and control flow. A statement's handler returns true if control does not pass it."""
 
 import ast
-import os
 import re
 from collections.abc import Sequence
 from functools import reduce
@@ -247,21 +246,6 @@ class Statements(Calls):
             self.scope.layers[-1][name] = ()
         else:
             self.scope.layers[-1][name] = self.imported(dotted, None, self.scope.guard if is_library else UNGUARDED)
-
-    def library(self, dotted: str, node: ast.expr | ast.stmt) -> None:
-        self.imports_torch |= dotted.partition(".")[0] == "torch"
-        if (module := longest_match(table().modules, dotted)) and not self._is_own(dotted):
-            self.libraries.add(module)
-            is_optional = self.scope.open_tests and not self.scope.guard
-            self.report(table().modules[module], module, node, guard=OPTIONAL if is_optional else UNGUARDED)
-
-    def _is_own(self, dotted: str) -> bool:
-        """A module beside a script comes before the library of that name."""
-        folder = os.path.dirname(self.path)
-        beside = os.path.join(folder, dotted.partition(".")[0])
-        is_there = os.path.isfile(f"{beside}.py") or os.path.isfile(os.path.join(beside, "__init__.py"))
-        is_this = os.path.normpath(f"{beside}.py") == os.path.normpath(self.path)
-        return is_there and not is_this and not os.path.isfile(os.path.join(folder, "__init__.py"))
 
 
 def _refuses(body: Sequence[ast.stmt]) -> bool:
