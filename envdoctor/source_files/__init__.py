@@ -16,6 +16,7 @@ class Parsed(NamedTuple):
     path: str
     # Of a notebook, counted from 1 over cells of every kind; else 0. A cell's lines are counted within it.
     cell: int
+    text: str
     tree: ast.Module
     # The file that this cell is written to by `%%writefile`, which other cells may then import.
     writes: str = ""
@@ -36,7 +37,7 @@ def parsed_python(paths: Sequence[str]) -> Iterator[Parsed | Unparsed]:
             else:
                 text = read_text(path, LARGEST_SOURCE, is_python=True)
                 is_data = is_large(text) and "import" not in text
-                yield Parsed(path, 0, parse("" if is_data else text))
+                yield Parsed(path, 0, text, parse("" if is_data else text))
         except FAILURES as error:
             yield failure(path, error)
 
@@ -44,6 +45,6 @@ def parsed_python(paths: Sequence[str]) -> Iterator[Parsed | Unparsed]:
 def _parsed_cells(path: str) -> Iterator[Parsed | Unparsed]:
     for cell in code_cells(path, read_text(path, LARGEST_NOTEBOOK)):
         if cell.tree:
-            yield Parsed(path, cell.number, cell.tree, cell.writes)
+            yield Parsed(path, cell.number, cell.body, cell.tree, cell.writes)
         if cell.unparsed:
             yield cell.unparsed

@@ -1,9 +1,13 @@
 """`--import` and `--source`."""
 
 import json
+import tracemalloc
 
 import pytest
 
+from envdoctor.model.imports import Program
+from envdoctor.probes.host import Host
+from envdoctor.probes.imports.program import ProgramImports
 from support.imports import imported, left_out, problems
 
 
@@ -123,3 +127,17 @@ def test_source_that_cannot_be_read_never_passes(packages):
     packages.write("main.py", "def (")
     result = packages.check("--source", "main.py")
     assert (result.returncode, "main.py: not valid" in left_out(result)["source"]) == (3, True)
+
+
+def test_the_trees_of_a_folder_are_not_held_together(tmp_path):
+    def peak(count):
+        for number in range(count):
+            (tmp_path / f"{number}.py").write_text("from . import a\nx = [" + "1," * 5000 + "]")
+        tracemalloc.start()
+        try:
+            ProgramImports(Host({}), providers=None).add(Program((), (str(tmp_path),), ()))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(1) * 2 > peak(10)

@@ -4,6 +4,7 @@ import ast
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from envdoctor.attribution import is_standard
 from envdoctor.distributions import provider_of
@@ -17,6 +18,16 @@ from envdoctor.source_files import Parsed, Unparsed, parsed_python
 _CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _ONLY_QUIETEN = {"catch_warnings", "redirect_stdout", "redirect_stderr"}
 _EXITS = {"exit", "quit"}
+
+
+class _Script(NamedTuple):
+    """All that is kept of a file or cell, since its tree takes a hundred times the memory of its text."""
+
+    path: str
+    cell: int
+    writes: str
+    imports: list[ast.Import | ast.ImportFrom]
+    edits_the_path: bool
 
 
 @dataclass
@@ -42,8 +53,8 @@ class ProgramImports:
     def _add_source(self, source: str) -> None:
         is_folder = self.host.is_dir(source)
         top = source if is_folder else os.path.dirname(source)
-        pieces = list(parsed_python([source]))
-        parsed = [piece for piece in pieces if isinstance(piece, Parsed)]
+        pieces = list(_scripts([source]))
+        parsed = [piece for piece in pieces if isinstance(piece, _Script)]
         # Programs reach their own modules in many ways, so any of their names will do where no package has it.
         own = (
             {part for piece in parsed for part in _parts(os.path.relpath(piece.path, top or "."))}
@@ -51,7 +62,7 @@ class ProgramImports:
             else set()
         )
         own |= {part for piece in parsed for part in _parts(piece.writes)}
-        edits_the_path = any(_edits_the_path(piece.tree) for piece in parsed)
+        edits_the_path = any(piece.edits_the_path for piece in parsed)
         # The list grows by the program's own modules that it imports.
         for piece in pieces:
             if isinstance(piece, Unparsed):
@@ -59,10 +70,10 @@ class ProgramImports:
                 continue
             self._seen.add(os.path.abspath(piece.path))
             folders = [top or ".", os.path.dirname(piece.path) or ".", os.path.join(top, "src"), "."]
-            for node in _sure_imports(piece.tree.body):
+            for node in piece.imports:
                 for module, names in _asked(node):
                     if local := self._local_files(piece, node, module, names, folders):
-                        pieces += [] if is_folder else parsed_python(self._unseen(local))
+                        pieces += [] if is_folder else _scripts(self._unseen(local))
                     elif module[:1] != "." and not self._is_own(module, own, folders):
                         self._want(piece, node, module, names, edits_the_path)
 
@@ -72,7 +83,7 @@ class ProgramImports:
         return unseen
 
     def _local_files(
-        self, piece: Parsed, node: ast.stmt, module: str, names: list[str], folders: list[str]
+        self, piece: _Script, node: ast.stmt, module: str, names: list[str], folders: list[str]
     ) -> list[str]:
         """The program's own files that this import runs."""
         relative = module.lstrip(".")
@@ -89,7 +100,7 @@ class ProgramImports:
         steps = [parts[: depth + 1] for depth in range(len(parts))] + [[*parts, name] for name in names]
         return [file for step in steps if (file := self._find(folders, os.path.join(*step)))]
 
-    def _note_shadow(self, piece: Parsed, node: ast.stmt, module: str, names: list[str], folder: str) -> None:
+    def _note_shadow(self, piece: _Script, node: ast.stmt, module: str, names: list[str], folder: str) -> None:
         """The program's own module of that name is harmless if it has what the program asks of it."""
         top, _, inner = module.partition(".")
         provider, file = self.providers.owner_of(module), self._find([folder], top)
@@ -113,7 +124,7 @@ class ProgramImports:
         is_namespace = any(self.host.list_dir(os.path.join(folder, top), "*.py") for folder in folders)
         return is_namespace or (top in own and provider_of(module) is None)
 
-    def _want(self, piece: Parsed, node: ast.stmt, module: str, names: list[str], edits_the_path: bool) -> None:
+    def _want(self, piece: _Script, node: ast.stmt, module: str, names: list[str], edits_the_path: bool) -> None:
         package = self.providers.owner_of(module)
         is_stranger = not (package or provider_of(module) or is_standard(module))
         doubt = "the program changes sys.path, and may find it there" if is_stranger and edits_the_path else ""
@@ -126,6 +137,16 @@ class ProgramImports:
         bases = (os.path.normpath(os.path.join(folder, module_path)) for folder in folders)
         files = (file for base in bases for file in (os.path.join(base, "__init__.py"), f"{base}.py"))
         return next(filter(self.host.is_file, files), None)
+
+
+def _scripts(paths: list[str]) -> Iterator[_Script | Unparsed]:
+    def kept(piece: Parsed | Unparsed) -> _Script | Unparsed:
+        if isinstance(piece, Unparsed):
+            return piece
+        edits_the_path = "sys.path" in piece.text and _edits_the_path(piece.tree)
+        return _Script(piece.path, piece.cell, piece.writes, list(_sure_imports(piece.tree.body)), edits_the_path)
+
+    return map(kept, parsed_python(paths))
 
 
 def _parts(path: str) -> list[str]:
