@@ -24,7 +24,7 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import minor, release, satisfies
 from envdoctor.pasted.locked import is_apart_from_torch, snapshot_of
 from envdoctor.pasted.pinned_build import builds_of
-from envdoctor.pasted.pins import Reading, accepted, pins_of, reading_of, unfit_ranges
+from envdoctor.pasted.pins import LockReading, accepted, pins_of, reading_of, unfit_ranges
 from envdoctor.requirements import Entry
 from envdoctor.targets import combined
 
@@ -37,7 +37,7 @@ _LAST_ON_PYTORCH_CHANNEL = (2, 5, 1)
 class Choice:
     """One environment that the file may give."""
 
-    reading: Reading
+    reading: LockReading
     doctor: Doctor
     targets: Sequence[Target]
     remarks: tuple[str, ...] = ()
@@ -147,9 +147,9 @@ def _among(choices: Sequence[Choice]) -> Choice:
     return replace(worst, doubt=doubt)
 
 
-def _distinct(readings: Sequence[Reading], matrix: Matrix) -> list[Reading]:
+def _distinct(readings: Sequence[LockReading], matrix: Matrix) -> list[LockReading]:
     """One for each different stack that they give, for the Pythons that give it. Newest Python first."""
-    found: dict[tuple[Entry, ...], Reading] = {}
+    found: dict[tuple[Entry, ...], LockReading] = {}
     for reading in readings:
         for python in reversed([python for python in reading.pythons if _is_for(reading, python)]):
             own = replace(reading, pythons=(python,))
@@ -169,19 +169,19 @@ def _distinct(readings: Sequence[Reading], matrix: Matrix) -> list[Reading]:
     return [_narrowed(each, matrix) for each in kept or list(found.values())[:1]]
 
 
-def _is_for(reading: Reading, python: str) -> bool:
+def _is_for(reading: LockReading, python: str) -> bool:
     limits = (entry for entry in reading.lock.select(reading.setting(python)) if entry.name == PYTHON)
     return all(allows_python(entry.specifier, minor(python)) for entry in limits)
 
 
-def _asks_for_torch(reading: Reading, matrix: Matrix) -> list[Entry]:
+def _asks_for_torch(reading: LockReading, matrix: Matrix) -> list[Entry]:
     """The entries of torch or, where there are none, of the packages that would bring it."""
     groups = reading.by_python[0]
     companions = (name for name in matrix.package_names() if name in groups and not name.startswith("triton"))
     return groups.get("torch") or [entry for name in companions for entry in groups[name]]
 
 
-def _pythons_with_a_wheel(reading: Reading, matrix: Matrix) -> tuple[str, ...]:
+def _pythons_with_a_wheel(reading: LockReading, matrix: Matrix) -> tuple[str, ...]:
     """By the file's own list of wheels, or else by the matrix. What neither knows rules nothing out."""
     entries = reading.by_python[0].get("torch", [])
     if wheels := [wheel for entry in entries for wheel in (*entry.wheels, entry.wheel) if wheel]:
@@ -202,7 +202,7 @@ def _pythons_with_a_wheel(reading: Reading, matrix: Matrix) -> tuple[str, ...]:
     return suiting if builds or builds_of(version, "linux-x86_64", matrix) else reading.pythons
 
 
-def _narrowed(reading: Reading, matrix: Matrix) -> Reading:
+def _narrowed(reading: LockReading, matrix: Matrix) -> LockReading:
     return replace(reading, pythons=_pythons_with_a_wheel(reading, matrix) or reading.pythons)
 
 
@@ -227,7 +227,7 @@ def _from_ranges(choice: Choice) -> Choice:
     return replace(newest, doubt=doubt)
 
 
-def _torches(reading: Reading, matrix: Matrix) -> Iterator[str]:
+def _torches(reading: LockReading, matrix: Matrix) -> Iterator[str]:
     """The known releases in the file's range, newest first."""
     entries = reading.by_python[0].get("torch", [])
     channel = next((entry.conda.channel for entry in entries if entry.conda), None)

@@ -9,6 +9,7 @@ from envdoctor.distributions import is_generic
 from envdoctor.model.dated_names import is_dated
 from envdoctor.model.imports import Blame, Frame, Raised
 from envdoctor.signatures.frames import misspelling
+from envdoctor.tracebacks import is_relayed
 
 
 class Authorship(NamedTuple):
@@ -79,20 +80,13 @@ def importing(error: Raised) -> str | None:
     return found
 
 
-def _is_relayed(name: str, line: Frame | None) -> bool:
-    """Whether the failing line was handed the name, by a pickle or a configuration, and does not spell it."""
-    if line is None or not line.code or line.code.endswith(("(", ",", "\\", "{", "[")):
-        return False
-    return name.rpartition(".")[2] not in line.code and not re.match(r"(?:from|import)\s", line.code)
-
-
 def _absent(blame: Blame, error: Raised, line: Frame | None) -> Authorship:
     if blame.provider:
         is_certain = is_import_error(error) or error.type.endswith(("NotFound", "NotFoundError"))
         return ENVIRONMENT if is_certain or blame.module else _HIDDEN
     top = blame.module.partition(".")[0]
     folders = {part for frame in error.frames if not frame.package for part in re.split(r"[/\\]", frame.path)}
-    if is_generic(top) or top in folders or _is_relayed(top, line) or (top != blame.module and not blame.asker):
+    if is_generic(top) or top in folders or is_relayed(top, line) or (top != blame.module and not blame.asker):
         return OPEN
     return ENVIRONMENT if blame.asker else _OWN_MODULE
 
@@ -105,7 +99,7 @@ def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool)
         return ENVIRONMENT
     if misspelt == "case" or (misspelt and not blame.asker):
         return PROGRAM
-    if not (is_import and name) and _is_relayed(name or blame.module, line):
+    if not (is_import and name) and is_relayed(name or blame.module, line):
         return OPEN
     if blame.asker and blame.asker == blame.provider:
         return _MIXED if is_import or "." not in blame.name else _HANDED_OVER if name.startswith("_") else OPEN
@@ -134,7 +128,7 @@ def _call(blame: Blame, error: Raised, line: Frame | None) -> Authorship:
         return ENVIRONMENT if is_spelled else _ARGUMENT
     if blame.name and blame.provider and (keyword or (crosses and (blame.asker or not error.frames))):
         return _ARGUMENT
-    if lacking and blame.asker and not _DATA.fullmatch(lacking[1]) and not _is_relayed(lacking[2], line):
+    if lacking and blame.asker and not _DATA.fullmatch(lacking[1]) and not is_relayed(lacking[2], line):
         return _HANDED_OVER
     return OPEN
 

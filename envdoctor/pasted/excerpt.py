@@ -5,6 +5,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from envdoctor.signatures.scanner import words_of
+
 _WHOLE = 1 << 20
 _MIDDLE = 1 << 19
 _EDGE = 1 << 18
@@ -22,7 +24,6 @@ _HEADINGS = (
     *("packages in environment", "compilation tools", "successfully installed"),
 )
 _DIGITS = string.digits.encode()
-_LETTERS = bytes(code if chr(code) in string.ascii_lowercase else ord(" ") for code in range(256))
 
 
 class Excerpt(NamedTuple):
@@ -54,8 +55,9 @@ def _shape(text: str) -> bytes:
     return text.encode("utf-8", "replace").translate(None, _DIGITS).lower()
 
 
-def _words(shape: bytes) -> set[bytes]:
-    return set(shape.translate(_LETTERS).split())
+def _whole_words(keyword: str) -> set[bytes]:
+    """The first of several may be the end of a longer word, as after the `\\n` of a log in JSON."""
+    return words_of(_shape(keyword.partition(" ")[2])) or words_of(_shape(keyword))
 
 
 class _Sieve:
@@ -71,11 +73,7 @@ class _Sieve:
         # The lines that the last block's passage still claims of the next.
         self._owed = 0
         reach = dict.fromkeys((*keywords, "traceback (most"), _AFTER_MESSAGE) | dict.fromkeys(_HEADINGS, _AFTER_HEADING)
-        # The outer words of a keyword may be the ends of longer ones, as after the `\\n` of a log in JSON.
-        self._keywords = {
-            _shape(word): (_words(_shape(word.partition(" ")[2])), after) for word, after in reach.items()
-        }
-        self._keywords |= {shape: (_words(shape), after) for shape, (rest, after) in self._keywords.items() if not rest}
+        self._keywords = {_shape(keyword): (_whole_words(keyword), after) for keyword, after in reach.items()}
 
     def feed(self, block: str) -> None:
         if self._room < 0:
@@ -103,7 +101,7 @@ class _Sieve:
         self._seen.update(map(hash, fresh))
         joined = b"\n".join(fresh)
         # Searching for each of several hundred keywords would be slow, so only those whose words are all there are.
-        words = _words(joined)
+        words = words_of(joined)
         reach: dict[bytes, int] = {}
         likely = [(keyword, after) for keyword, (needed, after) in self._keywords.items() if needed <= words]
         self._crowded += len(joined) if len(likely) > _MOST_SEARCHES else 0

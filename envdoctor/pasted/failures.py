@@ -11,6 +11,7 @@ from envdoctor.model.imports import Blame, Frame, ImportFailure, Raised, Unmet
 from envdoctor.model.paste import Symptom
 from envdoctor.model.versions import canonical_name, release
 from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Authorship, importing, verdict_on
+from envdoctor.pasted.cleaning import bare_text, plain_lines
 from envdoctor.pasted.owners import (
     distribution_of,
     known_provider,
@@ -20,11 +21,10 @@ from envdoctor.pasted.owners import (
     module_of_path,
 )
 from envdoctor.pasted.quoting import quoted
-from envdoctor.pasted.tracebacks import Traceback, is_standard_path, lines_of, tracebacks
 from envdoctor.signatures import scan
+from envdoctor.tracebacks import OwnerOfPath, Traceback, is_standard_path, lines_of, tracebacks
 
 Versions = Mapping[str, str | None]
-
 _ENOUGH = 60
 _MOST_FAILURES = 12
 _MOST_SCANNED_LINES = 300
@@ -45,6 +45,7 @@ _VIOLATED = re.compile(
     re.MULTILINE,
 )
 _CARETS = re.compile(r"^[~^]{0,200}\^{2}[~^]{0,200}$", re.MULTILINE)
+_LAST_OUTPUT = 1 << 20
 
 
 class Failures(NamedTuple):
@@ -241,3 +242,10 @@ def _failure(judged: _Judged, violated: Sequence[Unmet], *, went_on: bool) -> Im
         judged.verdict.doubt or (_WENT_ON if went_on else ""),
         signatures=judged.signatures,
     )
+
+
+def last_traceback(text: str, owner_of_path: OwnerOfPath) -> tuple[Raised, ...]:
+    """The last one in a command's output, outermost exception first. One with frames counts over a mere mention."""
+    found = list(tracebacks(lines_of(bare_text(plain_lines(text[-_LAST_OUTPUT:]))), owner_of_path))
+    whole = [each for each in found if any(error.frames for error in each.chain)] or found
+    return whole[-1].chain if whole else ()

@@ -12,13 +12,13 @@ from envdoctor.model.triton import Triton
 from envdoctor.model.variants import names_a_build
 from envdoctor.model.versions import release
 from envdoctor.pasted.pinned_build import builds_of, is_pypi
-from envdoctor.pasted.pins import Reading, notes_of
+from envdoctor.pasted.pins import LockReading, notes_of
 from envdoctor.pasted.prose import assemble
 
 _TRITON_WITHOUT_SETUPTOOLS = (3, 3)
 
 
-def snapshot_of(reading: Reading, matrix: Matrix) -> Snapshot:
+def snapshot_of(reading: LockReading, matrix: Matrix) -> Snapshot:
     snapshot = assemble(notes_of(reading, matrix), matrix)
     if packages := known(snapshot.packages):
         listed = tuple(_as_installed(each, reading, matrix) for each in packages.distributions)
@@ -40,7 +40,7 @@ def snapshot_of(reading: Reading, matrix: Matrix) -> Snapshot:
     )
 
 
-def is_apart_from_torch(name: str, reading: Reading) -> bool:
+def is_apart_from_torch(name: str, reading: LockReading) -> bool:
     """Whether torch is tied to the index of one build, and this package is left to PyPI."""
     groups, lock = reading.by_python[0], reading.lock
     own, torch = groups.get(name, []), groups.get("torch", [])
@@ -52,7 +52,7 @@ def is_apart_from_torch(name: str, reading: Reading) -> bool:
     return lock.format == "pyproject.toml" and not is_tied and not any(names_a_build(each.url) for each in lock.sources)
 
 
-def _as_installed(package: Distribution, reading: Reading, matrix: Matrix) -> Distribution:
+def _as_installed(package: Distribution, reading: LockReading, matrix: Matrix) -> Distribution:
     if any(entry.conda for entry in reading.by_python[0].get(package.name, ())):
         return replace(package, installer="conda")
     row = matrix.package_release(package.name, package.version)
@@ -64,7 +64,7 @@ def _as_installed(package: Distribution, reading: Reading, matrix: Matrix) -> Di
     return package
 
 
-def _triton(snapshot: Snapshot, reading: Reading, matrix: Matrix) -> Triton | None:
+def _triton(snapshot: Snapshot, reading: LockReading, matrix: Matrix) -> Triton | None:
     triton, torch = known(snapshot.triton), snapshot.distribution("torch")
     if torch and not triton and torch.requirement_on("triton") and not reading.lock.is_resolved:
         brought = matrix.companion_for("triton", torch.version)
@@ -76,7 +76,7 @@ def _triton(snapshot: Snapshot, reading: Reading, matrix: Matrix) -> Triton | No
     return replace(triton, routes=BEYOND_A_LOCK, tools=tools if lacks_setuptools else BEYOND_A_LOCK)
 
 
-def _doubts(snapshot: Snapshot, reading: Reading, matrix: Matrix) -> Iterator[str]:
+def _doubts(snapshot: Snapshot, reading: LockReading, matrix: Matrix) -> Iterator[str]:
     """Where the NVIDIA wheels in the file are not those of the torch that PyPI would give."""
     torch, lock, groups = known(snapshot.torch), reading.lock, reading.by_python[0]
     entries = groups.get("torch", [])

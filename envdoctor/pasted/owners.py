@@ -6,7 +6,7 @@ from collections.abc import Collection
 from envdoctor.catalogue import in_stack
 from envdoctor.distributions import provider_of
 from envdoctor.model.versions import canonical_name
-from envdoctor.pasted.tracebacks import CUT
+from envdoctor.tracebacks import CUT
 
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/+(?:[^/]{1,200}\.egg/)?([A-Za-z_].*)")
 # Other builds of one distribution, which have its modules.

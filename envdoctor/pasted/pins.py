@@ -26,7 +26,7 @@ _MOST_SHOWN = 20
 
 
 @frozen
-class Reading:
+class LockReading:
     """What a file asks of the accelerator stack on one platform, under any of some Pythons."""
 
     lock: Lock
@@ -52,14 +52,14 @@ class Reading:
         return [each for each in groups if "torch" in each] or [each for each in groups if each] or [{}]
 
 
-def reading_of(lock: Lock, targets: Sequence[Target], matrix: Matrix) -> Reading:
+def reading_of(lock: Lock, targets: Sequence[Target], matrix: Matrix) -> LockReading:
     """For a target's platform, where its GPU exists on only one; or the only one that the file installs on."""
     own = next(_required_platforms(lock), _USUAL_PLATFORM)
     platforms = {catalogue.vendors()[gpu.vendor].platform or own for target in targets for gpu in target.gpus}
-    return Reading(lock, tuple(platforms) or (own,), _possible_pythons(lock, matrix))
+    return LockReading(lock, tuple(platforms) or (own,), _possible_pythons(lock, matrix))
 
 
-def notes_of(reading: Reading, matrix: Matrix) -> Notes:
+def notes_of(reading: LockReading, matrix: Matrix) -> Notes:
     lock, platform, by_python = reading.lock, reading.platform, reading.by_python
     notes = Notes(sources={REQUIREMENTS: None})
     _note_setting(reading, notes)
@@ -92,7 +92,7 @@ def notes_of(reading: Reading, matrix: Matrix) -> Notes:
     return notes
 
 
-def _note_setting(reading: Reading, notes: Notes) -> None:
+def _note_setting(reading: LockReading, notes: Notes) -> None:
     if len(reading.platforms) > 1:
         notes.unsettled.append("the targets differ in their platform: judge each on its own, with `--target`")
     if reading.platform != _USUAL_PLATFORM:
@@ -176,7 +176,7 @@ def _note_companion(name: str, by_python: Sequence[Sequence[Entry]], notes: Note
         notes.unsettled.append(f"{places}: which {name} is installed depends on the version of Python")
 
 
-def unfit_ranges(reading: Reading, torch: str, matrix: Matrix) -> Iterator[tuple[Sequence[Entry], str]]:
+def unfit_ranges(reading: LockReading, torch: str, matrix: Matrix) -> Iterator[tuple[Sequence[Entry], str]]:
     """Those that leave out every release which the matrix knows to suit this torch, each with one that does."""
     for entries in (group for each in reading.by_python for name, group in each.items() if name != "torch"):
         name = entries[0].name or ""

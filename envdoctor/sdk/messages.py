@@ -2,4 +2,4 @@
 
 from envdoctor.engine.discovery import advice_for, check_named
 from envdoctor.signatures import scan
-from envdoctor.signatures.table import SIGNATURE_BY_ID, Signature
+from envdoctor.signatures.table import GUESSES, SIGNATURE_BY_ID, Signature

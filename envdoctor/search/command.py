@@ -8,7 +8,7 @@ from dataclasses import replace
 from envdoctor.attribution import PackageOwners, attribute
 from envdoctor.model.imports import Blame, Program
 from envdoctor.model.python import Interpreter
-from envdoctor.pasted.tracebacks import last_traceback
+from envdoctor.pasted.failures import last_traceback
 from envdoctor.probes import process
 from envdoctor.probes.excerpts import start_of
 from envdoctor.probes.host import Host

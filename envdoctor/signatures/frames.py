@@ -1,17 +1,12 @@
-"""Who raised an error, from the traceback above it: Python's own, a notebook's or rich's."""
+"""Who raised an error, from the text above its message, and whether the name in it is misspelt."""
 
 import re
 from difflib import SequenceMatcher
 
+from envdoctor.tracebacks import CUT, is_relayed, is_standard_path, last_frames
+
 _PACKAGE = re.compile(r"(?:site|dist)-packages[/\\]{1,2}([A-Za-z_]\w{0,60})")
 _BYSTANDERS = ("importlib", "pip", "setuptools", "pkg_resources", "IPython", "_distutils_hack")
-_HEADER = re.compile(
-    r'File "(?P<plain>[^"\n]{1,300})", line \d{1,6},? in ?(?P<function>[\w<>]{0,80})'
-    r"|(?P<cell>Cell In ?\[\d{0,6}\], line \d{1,6}|<ipython-input-[\w-]{1,40}>)"
-    r"|^(?:File )?\[?(?P<listed>[^\s\[\]]{1,300}\.py)(?:\]\(\S{0,100}\)|:\d{1,6},?)? in (?P<method>[\w<>]{1,80})",
-    re.MULTILINE,
-)
-_STANDARD = re.compile(r"[/\\]lib(?:64)?/python\d\.\d{1,2}t?/|\\Lib\\")
 # Frames that only look a name up for their caller.
 _LOOKS_UP = re.compile(r"<frozen importlib|[/\\]importlib[/\\]__init__\.py")
 _EARLIER_WARNING = re.compile(r"^\S{1,300}:\d{1,6}: \w{0,40}Warning: .*\n", re.MULTILINE)
@@ -20,7 +15,6 @@ _REPEATED = re.compile(r"Failed to import|backend=\S{1,20} raised|InductorError"
 _LAZY_IMPORT = re.compile(r"Failed to import (\w{1,60})\.[\w.]{1,200} because")
 _NAME = re.compile(r"(?:attribute|import name|module named) '(?:[\w.]{0,80}\.)?(\w{1,60})'")
 _CALLEE = re.compile(r"TypeError: (?:[\w.]{0,80}?\.)??(\w{1,60})(?:\.__init__)?\(\)")
-_IMPORT = re.compile(r"(?<![\w.])import\s")
 _SUGGESTION = re.compile(r"did you mean:? '(?:[\w:]{0,60}::)?(\w{1,60})'", re.IGNORECASE)
 _QUOTED = re.compile(r"'(\w{1,60})'")
 
@@ -32,26 +26,19 @@ def raised_by(before: str, message: str) -> dict[str, str]:
     packages = packages or _LAZY_IMPORT.findall(traceback)[-1:]
     named = {"frame": packages, "importer": [name for name in packages if name != "torch"]}
     values = {key: names[0] for key, names in named.items() if names}
-    headers = list(_HEADER.finditer(traceback))
-    if not headers or _REPEATED.search(traceback, headers[-1].end()):
+    frames = [
+        frame
+        for frame in last_frames(_REPEATED.split(traceback)[-1])
+        if frame.function not in ("__getattr__", "getattr") and not _LOOKS_UP.search(frame.path)
+    ]
+    if not frames:
         return values
-    ends = [*(header.start() for header in headers[1:]), traceback.rfind("\n")]
-    for header, end in reversed(list(zip(headers, ends, strict=True))):
-        path = header["plain"] or header["listed"] or ""
-        if (header["function"] or header["method"]) in ("__getattr__", "getattr") or _LOOKS_UP.search(path):
-            continue
-        if not _PACKAGE.search(path):
-            values["standard" if _STANDARD.search(path) else "script"] = "yes"
-        if _is_relayed(traceback[header.end() : end].partition("\n")[2], message):
-            values["relayed"] = "yes"
-        break
-    return values
-
-
-def _is_relayed(code: str, message: str) -> bool:
-    """Whether the failing line was handed the name, by a pickle or a configuration, and does not spell it."""
+    if not (_PACKAGE.search(frames[-1].path) or frames[-1].path.startswith(CUT)):
+        values["standard" if is_standard_path(frames[-1].path) else "script"] = "yes"
     name = _NAME.search(message) or _CALLEE.search(message)
-    return bool(name and code.strip() and name[1] not in code and not _IMPORT.search(code))
+    if name and is_relayed(name[1], frames[-1]):
+        values["relayed"] = "yes"
+    return values
 
 
 def misspelling(line: str) -> dict[str, str]:

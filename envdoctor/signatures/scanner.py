@@ -1,120 +1,100 @@
-"""Finds signatures in text of any size, in linear time and bounded memory.
+"""Finds signatures in text, in linear time. Every regular expression sees only a bounded window around a phrase.
 
-Searching a block once for each of some hundred phrases would be slow. So its words are collected in one pass, and only
+Searching the text once for each of some hundred phrases would be slow. So its words are collected in one pass, and only
 the phrases whose words are all there are searched for.
 """
 
+import re
 import string
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 
 from envdoctor.model.paste import Symptom
-from envdoctor.signatures.matching import CONTEXT, read
-from envdoctor.signatures.table import SIGNATURES
+from envdoctor.signatures.frames import misspelling, raised_by
+from envdoctor.signatures.table import GUESSES, SIGNATURES, Signature
 
-_BLOCK = 1 << 20
-_OVERLAP = 4 * CONTEXT
 _MOST_PER_SIGNATURE = 6
-# Once a phrase has been read this often, only its last place in each block is.
-_READINGS = 60
-# A block with very many different phrases shares this many readings between them.
-_READINGS_PER_BLOCK = 2000
+# A phrase is read at so many places, and at its last. A text with very many different phrases gives each fewer.
+_READINGS_PER_PHRASE, _READINGS = 60, 2000
 _LETTERS = bytes(ord(chr(code).lower()) if chr(code) in string.ascii_letters else ord(" ") for code in range(256))
 _NEAR = 100
+# How far from its phrase a message may reach, and how far its context.
+_MESSAGE = 450
+_CONTEXT = 1500
+_LONGEST_TEXT = 240
+_LINK = re.compile(r"(?:\b[a-z]{2,8}://|\bwww\.)\S*", re.IGNORECASE)
+# Notebooks and rich show the lines around the one that failed, with messages that were never raised.
+_LISTED_CODE = re.compile(r""" ?\d{1,5} (?:(?:raise [\w.]{1,60}|warnings\.warn|print)\(|assert .{1,120}, )?f?["']""")
+_WARNING = re.compile(
+    r"Warning\b|\bWARN(?:ING)?\b|\bwarn\(|\bwarning:|: [WI] \S|^[WI]\d{4} |\[W[\d: ]|\bINFO\b"
+    r"|\b(?:Failed to|Could not|Unable to) import\b"
+)
+_OPEN_QUOTE = re.compile(r"""(?:^|[ (\[=])[`'"][^`'"]{0,400}$""")
+_REST_OF_QUOTE = re.compile(r"""[^`'"\n]{0,300}[`'"]""")
+_CLOSES_QUOTE = re.compile(r"""[^`'"]{0,400}[^\s(\[=`'"]['"](?!\w)""")
+_START_OF_QUOTE = re.compile(r"""(?<!\w)[`'"][^`'"\n]{0,300}\Z""")
+_RAISED = re.compile(r"\w(?:Error|Exception): ")
+_ERROR_MARK = re.compile(r"\b(?:\w{0,40}(?:Error|Exception)|ERROR|FATAL|error|fatal) ?:\s|\(message\):\s")
+# Where line ends were lost, what follows a message shows by a heading, a log level or a fence.
+_MESSAGE_END = re.compile(r"\n| (?:#{2,4} |(?:INFO|DEBUG|WARNING|ERROR) \d|```)")
+_ADVICE = re.compile(r"[.!] |[ `]{1,2}(?:[Pp]lease|pip3?|conda|sudo|curl|wget) ")
+_VALUE = re.compile(r"[\w .,+:=<>~/\\()@\[\]-]{1,400}", re.ASCII)
 
 
-def _ascii(text: str) -> bytes:
-    return text.encode("ascii", "replace")
+def words_of(text: bytes) -> set[bytes]:
+    """In lower case."""
+    return set(text.translate(_LETTERS).split())
 
 
-def _words(text: str) -> frozenset[bytes]:
-    return frozenset(_ascii(text).translate(_LETTERS).split())
+def scan(text: str) -> tuple[Symptom, ...]:
+    """What is recognised in cleaned text, once each, in order of appearance."""
+    words = words_of(text.encode("ascii", "replace"))
+    candidates = [(phrase, row) for needed, phrase, row in _phrases() if needed <= words]
+    if not candidates:
+        return ()
+    lines = _squeezed(text + "\n")
+    flat = lines.encode("ascii", "replace").lower().replace(b"\n", b" ")
+    most = min(_READINGS_PER_PHRASE, _READINGS // len(candidates))
+    found = [
+        (at, symptom)
+        for phrase, row in candidates
+        for at in _places(flat, phrase, most)
+        if (symptom := _symptom_at(row, lines, at, at + len(phrase)))
+    ]
+    kept: dict[object, Symptom] = {}
+    counts: Counter[str] = Counter()
+    for _, symptom in sorted(_without_doubles(found), key=lambda pair: pair[0]):
+        values = (value for name, value in symptom.values.items() if name != "importer")
+        key = (symptom.signature, symptom.warned, *values)
+        if key not in kept and counts[symptom.signature] < _MOST_PER_SIGNATURE:
+            kept[key] = symptom
+            counts[symptom.signature] += 1
+    return tuple(kept.values())
 
 
-_PHRASES = tuple((_words(phrase), _ascii(phrase).lower(), row) for row in SIGNATURES for phrase in row.find)
-_GUESSES = frozenset(row.id for row in SIGNATURES if row.raised)
+@cache
+def _phrases() -> list[tuple[set[bytes], bytes, Signature]]:
+    phrases = ((phrase.encode("ascii", "replace").lower(), row) for row in SIGNATURES for phrase in row.find)
+    return [(words_of(phrase), phrase, row) for phrase, row in phrases]
 
 
-class Scanner:
-    """`feed` takes cleaned text, in chunks of whole lines."""
-
-    def __init__(self) -> None:
-        self._pending: list[str] = []
-        self._size = 0
-        self._tail = ""
-        self._found: dict[object, Symptom] = {}
-        self._kept: Counter[str] = Counter()
-        self._readings: Counter[tuple[str, bytes]] = Counter()
-
-    def feed(self, text: str) -> None:
-        for start in range(0, len(text), _BLOCK):
-            self._pending.append(text[start : start + _BLOCK])
-            self._size += len(self._pending[-1])
-            if self._size >= _BLOCK:
-                self._flush(last=False)
-        if not text.endswith("\n"):
-            self._pending.append("\n")
-
-    def symptoms(self) -> tuple[Symptom, ...]:
-        """What was recognised, once each, in order of appearance. Call it when all the text has been fed."""
-        self._flush(last=True)
-        return tuple(self._found.values())
-
-    def _flush(self, *, last: bool) -> None:
-        first = not self._tail
-        block = self._tail + "".join(self._pending)
-        self._pending, self._size, self._tail = [], 0, "" if last else block[-_OVERLAP:]
-        self._scan(block, first=first, last=last)
-
-    def _scan(self, block: str, *, first: bool, last: bool) -> None:
-        words = _words(block)
-        candidates = [
-            (phrase, row)
-            for needed, phrase, row in _PHRASES
-            if needed <= words and self._kept[row.id] < _MOST_PER_SIGNATURE
-        ]
-        if not candidates:
+def _places(flat: bytes, phrase: bytes, most: int) -> Iterator[int]:
+    """The first few, and the last."""
+    at = -1
+    for _ in range(most):
+        if (at := flat.find(phrase, at + 1)) < 0:
             return
-        # A message near an edge is left to the neighbouring block, which has its context.
-        opening = 0 if first else len(_squeezed(block[:CONTEXT]))
-        closing = 0 if last else len(_squeezed(block[-CONTEXT:]))
-        lines = _squeezed(block)
-        flat = _ascii(lines).lower().replace(b"\n", b" ")
-        most = min(_READINGS, _READINGS_PER_BLOCK // len(candidates))
-        found = [
-            (at, symptom)
-            for phrase, row in candidates
-            for at in self._places(flat, (row.id, phrase), opening, len(flat) - closing, most)
-            if (symptom := read(row, lines, at, at + len(phrase)))
-        ]
-        for _, symptom in sorted(_without_doubles(found), key=lambda pair: pair[0]):
-            key = (symptom.signature, symptom.warned, *(v for n, v in symptom.values.items() if n != "importer"))
-            if key not in self._found and self._kept[symptom.signature] < _MOST_PER_SIGNATURE:
-                self._found[key] = symptom
-                self._kept[symptom.signature] += 1
-
-    def _places(self, flat: bytes, key: tuple[str, bytes], start: int, end: int, most: int) -> Iterator[int]:
-        while self._readings[key] < most:
-            if (start := flat.find(key[1], start, end)) < 0:
-                return
-            self._readings[key] += 1
-            yield start
-            start += 1
-        if (final := flat.rfind(key[1], start, end)) >= 0:
-            yield final
+        yield at
+    if (last := flat.rfind(phrase, at + 1)) >= 0:
+        yield last
 
 
 def _without_doubles(found: list[tuple[int, Symptom]]) -> list[tuple[int, Symptom]]:
     """A guess at a message adds nothing to its known wording."""
-    known = {at // _NEAR for at, symptom in found if symptom.signature not in _GUESSES and symptom.weight != "harmless"}
+    known = {at // _NEAR for at, symptom in found if symptom.signature not in GUESSES and symptom.weight != "harmless"}
     near = {stretch + step for stretch in known for step in (-1, 0, 1)}
-    return [(at, symptom) for at, symptom in found if symptom.signature not in _GUESSES or at // _NEAR not in near]
-
-
-def scan(text: str) -> tuple[Symptom, ...]:
-    scanner = Scanner()
-    scanner.feed(text)
-    return scanner.symptoms()
+    return [(at, symptom) for at, symptom in found if symptom.signature not in GUESSES or at // _NEAR not in near]
 
 
 def _squeezed(text: str) -> str:
@@ -126,3 +106,91 @@ def _squeezed(text: str) -> str:
     while "\n\n" in text:
         text = text.replace("\n\n", "\n")
     return text
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE | re.ASCII)
+
+
+def _symptom_at(signature: Signature, lines: str, start: int, end: int) -> Symptom | None:
+    """The symptom whose phrase is `lines[start:end]`, if the rest of the signature holds there."""
+    origin = max(0, start - _CONTEXT)
+    lines, start, end = lines[origin : end + _CONTEXT], start - origin, end - origin
+    opening = lines[lines.rfind("\n", 0, start) + 1 : start]
+    if _LISTED_CODE.match(opening):
+        return None
+    flat = lines.replace("\n", " ")
+    left, right = max(0, start - _MESSAGE), end + _MESSAGE
+    first, last, values = start, end, {}
+    span = _raised_message(lines, start, end) if signature.raised else (left, right)
+    if span is None:
+        return None
+    if signature.pattern:
+        matches = _compiled(signature.pattern).finditer(flat, *span)
+        match = next((found for found in matches if found.start() < end and found.end() > start), None)
+        if match is None:
+            return None
+        first, last, values = min(start, match.start()), max(end, match.end()), _values(match)
+    if signature.raised:
+        # What follows the complaint is the program's advice, which is not ours to repeat.
+        advice = _ADVICE.search(flat, last, span[1])
+        first, last = span[0], advice.start() if advice else span[1]
+    if signature.unless and _compiled(signature.unless).search(flat, left, right):
+        return None
+    if signature.needs and not _compiled(signature.needs).search(flat):
+        return None
+    for pattern in signature.near:
+        if found := _compiled(pattern).search(flat, left) or _compiled(pattern).search(flat):
+            values = _values(found) | values
+    values |= raised_by(lines[:start], flat[first:last])
+    values |= misspelling(opening[-_MESSAGE:] + lines[start:right].partition("\n")[0])
+    warning, raised = _WARNING.search(opening), _RAISED.search(opening)
+    return Symptom(
+        signature=signature.id,
+        text=_shortened(_LINK.sub("(link)", _whole_quotes(lines, first, last))),
+        meaning=signature.means,
+        weight=signature.weight,
+        causes=tuple(signature.causes),
+        breaks=signature.breaks,
+        decide=signature.decide,
+        values=values,
+        warned=bool(warning and not (raised and raised.start() < warning.start())),
+    )
+
+
+def _raised_message(lines: str, start: int, end: int) -> tuple[int, int] | None:
+    """Where the error's message that holds the phrase begins and ends; None if the phrase is in none."""
+    line = lines.rfind("\n", 0, start) + 1
+    # The message may begin on the line below the error's name.
+    begins = max(line - 2, 0) if lines.endswith(":\n", 0, line) else line
+    begins = max(lines.rfind("\n", 0, begins) + 1, start - _LONGEST_TEXT)
+    marks = [mark for mark in _ERROR_MARK.finditer(lines, begins, end + 1) if mark.start() <= start]
+    if not marks or _WARNING.search(lines, begins, marks[-1].start()):
+        return None
+    first = marks[-1].start()
+    after = _MESSAGE_END.search(lines, marks[-1].end(), first + _LONGEST_TEXT)
+    last = after.start() if after else min(len(lines), first + _LONGEST_TEXT)
+    return (first, last) if end <= last else None
+
+
+def _whole_quotes(lines: str, first: int, last: int) -> str:
+    """The words that matched, widened so that they neither begin nor end inside a quotation."""
+    text = lines[first:last].replace("\n", " ")
+    if _CLOSES_QUOTE.match(text) and (start := _START_OF_QUOTE.search(lines, max(0, first - 300), first)):
+        text = start[0] + text
+    if _OPEN_QUOTE.search(text) and (rest := _REST_OF_QUOTE.match(lines, last)):
+        text += rest[0]
+    return text
+
+
+def _values(match: re.Match[str]) -> dict[str, str]:
+    """Alternatives of one pattern capture the same value as `name`, `name_2` and so on."""
+    captured = ((name.partition("_")[0], value.strip(" .,")) for name, value in match.groupdict().items() if value)
+    return {name: value for name, value in captured if _VALUE.fullmatch(value) and "://" not in value}
+
+
+def _shortened(text: str) -> str:
+    text = "".join(filter(str.isprintable, text)).strip()
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}"

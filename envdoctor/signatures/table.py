@@ -42,3 +42,5 @@ SIGNATURES = tuple(_read())
 # In lower case. No signature matches text that holds none of them.
 KEYWORDS = tuple(dict.fromkeys(phrase.lower() for signature in SIGNATURES for phrase in signature.find))
 SIGNATURE_BY_ID = {signature.id: signature for signature in SIGNATURES}
+# The rows that read an error in a program's own words, the most telling first. Any known wording says more.
+GUESSES = tuple(signature.id for signature in SIGNATURES if signature.raised)

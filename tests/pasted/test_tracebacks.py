@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.pasted.tracebacks import last_traceback
+from envdoctor.pasted.failures import last_traceback
 
 SITE = "/opt/env/lib/python3.11/site-packages"
 ERROR = "ImportError: cannot import name 'fetch' from 'hub'"

@@ -78,6 +78,13 @@ def test_who_asks_decides_the_cause_and_the_severity(cause, severity, text):
     assert [(finding.id, finding.severity) for finding in findings(text)] == [(cause, severity)]
 
 
+@pytest.mark.parametrize("line_end", ["\n", " "])
+@pytest.mark.parametrize(("code", "severity"), [("tl.old()", "error"), ("getattr(tl, name)", "warning")])
+def test_a_name_that_was_handed_over_is_doubted_also_where_line_ends_were_lost(line_end, code, severity):
+    text = raised(lacks("triton.language", "old"), f"quant/a.py: {code}").replace("\n", line_end)
+    assert [(finding.id, finding.severity) for finding in findings(text)] == [("triton-torch-mismatch", severity)]
+
+
 def test_a_name_that_a_later_torch_added_asks_for_that_torch_whoever_uses_it():
     text = raised(lacks("torch", "uint16", ". Did you mean: 'int16'?"))
     (finding,) = findings(text, torch=Torch("2.2.2+cu121", "cuda", "12.1"))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from envdoctor.engine.discovery import discover
 from envdoctor.model.capability import CAPABILITIES
-from envdoctor.signatures import KEYWORDS, SIGNATURES, Scanner, scan
+from envdoctor.signatures import KEYWORDS, SIGNATURES, scan
 
 PTX = "ptxas /tmp/tmpab12.ptx, line 5; fatal   : Unsupported .version 8.6; current version is '8.5'"
 SYMBOL = "ImportError: /v/lib/python3.12/site-packages/fast_ops/_C.so: undefined symbol: _ZN3c104cuda9SetDeviceEi"
@@ -50,11 +50,8 @@ def test_a_message_is_found_wherever_a_block_ends(before):
 
 
 def test_repeats_are_kept_once_and_a_flood_is_bounded_without_hiding_what_follows():
-    scanner = Scanner()
-    scanner.feed("".join(f"{SYMBOL}{number}\n{SYMBOL}\n" for number in range(20_000)))
-    scanner.feed(PTX)
-    found = [symptom.signature for symptom in scanner.symptoms()]
-    assert found == ["undefined-symbol"] * 6 + ["ptx-version"]
+    flood = "".join(f"{SYMBOL}{number}\n{SYMBOL}\n" for number in range(20_000))
+    assert signatures(flood + PTX) == ["undefined-symbol"] * 6 + ["ptx-version"]
 
 
 def test_links_and_shell_syntax_are_not_captured():

@@ -1,23 +1,19 @@
 """Tracebacks as data, as CPython, IPython, Jupyter, rich and pytest print them, whole or trimmed by hand."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from envdoctor.model.imports import Frame, Raised
-from envdoctor.pasted.cleaning import bare_text, plain_lines
 
 OwnerOfPath = Callable[[str], str | None]
 # Stands for the start of a path that was cut off.
 CUT = "..."
-
 _LONGEST_LINE, _LONGEST_MESSAGE, _LONGEST_CODE = 4000, 1200, 300
 _MOST_FRAMES, _MOST_MESSAGE_LINES, _MOST_CHAINED = 200, 8, 12
 # More lines than this after a frame are no longer its code.
 _MOST_CODE_LINES = 60
-_LAST_OUTPUT = 1 << 20
-
 _FILE = r"(?P<path>(?:[A-Za-z]:\\[^:\n]{0,400}?|[^\s:\"]{1,400}?)\.pyx?)"
 _FUNCTION = r"(?P<function><[\w :]{1,40}>|[\w.]{1,120})"
 _FRAMES = tuple(
@@ -81,13 +77,6 @@ class Traceback(NamedTuple):
     end: int
 
 
-def last_traceback(text: str, owner_of_path: OwnerOfPath) -> tuple[Raised, ...]:
-    """The last one in a command's output, outermost exception first. One with frames counts over a mere mention."""
-    found = list(tracebacks(lines_of(bare_text(plain_lines(text[-_LAST_OUTPUT:]))), owner_of_path))
-    whole = [each for each in found if any(error.frames for error in each.chain)] or found
-    return whole[-1].chain if whole else ()
-
-
 def lines_of(text: str) -> list[str]:
     """Of cleaned text, without the bars of rich's panels and of exception groups."""
     return [line.strip("| ")[:_LONGEST_LINE] for line in _RUN_TOGETHER.sub("\n", text).split("\n")]
@@ -95,14 +84,27 @@ def lines_of(text: str) -> list[str]:
 
 def tracebacks(lines: list[str], owner_of_path: OwnerOfPath) -> Iterator[Traceback]:
     """An exception's line counts as one too, where nothing else of its traceback was kept."""
-    parser = _Parser(lines, owner_of_path)
-    number = 0
-    while number < len(lines):
-        number += parser.read(number)
-        yield from parser.finished
-        parser.finished.clear()
-    parser.finish()
-    yield from parser.finished
+
+    def outside_python(error: Raised) -> Raised:
+        kept = (frame for frame in error.frames if not is_standard_path(frame.path))
+        return replace(error, frames=tuple(replace(frame, package=owner_of_path(frame.path)) for frame in kept))
+
+    for traceback in _Parser(lines).parse():
+        yield traceback._replace(chain=tuple(map(outside_python, traceback.chain)))
+
+
+def last_frames(text: str) -> Sequence[Frame]:
+    """The last run of frames in a piece of cleaned text, with the standard library's, and without their packages."""
+    parser = _Parser(lines_of(text))
+    errors = [error for traceback in parser.parse() for error in reversed(traceback.chain) if error.frames]
+    return parser.frames or (errors[-1].frames if errors else ())
+
+
+def is_relayed(name: str, line: Frame | None) -> bool:
+    """Whether the failing line was handed the name, by a pickle or a configuration, and does not spell it."""
+    if line is None or not line.code or line.code.endswith(("(", ",", "\\", "{", "[")):
+        return False
+    return name.rpartition(".")[2] not in line.code and not re.match(r"(?:from|import)\s", line.code)
 
 
 def is_standard_path(path: str) -> bool:
@@ -113,7 +115,6 @@ def is_standard_path(path: str) -> bool:
 @dataclass
 class _Parser:
     lines: list[str]
-    owner_of_path: OwnerOfPath
     finished: list[Traceback] = field(default_factory=list)
     chain: list[Raised] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
@@ -124,7 +125,16 @@ class _Parser:
     end: int = 0
     last_frame: int = 0
 
-    def read(self, number: int) -> int:
+    def parse(self) -> Iterator[Traceback]:
+        number = 0
+        while number < len(self.lines):
+            number += self._read(number)
+            yield from self.finished
+            self.finished.clear()
+        self._finish()
+        yield from self.finished
+
+    def _read(self, number: int) -> int:
         """Returns how many lines it took."""
         line = self.lines[number]
         if not line:
@@ -141,18 +151,18 @@ class _Parser:
         elif self.frames:
             self._code(line, number)
         elif self.chain and (below := _PLACE_BELOW.match(line)) and below["type"] == self.chain[0].type:
-            frames = self._outside_python([Frame(below["path"], int(below["line"]))])
-            self.chain[0] = replace(self.chain[0], frames=self.chain[0].frames + frames)
+            frames = (*self.chain[0].frames, Frame(below["path"], int(below["line"])))
+            self.chain[0] = replace(self.chain[0], frames=frames)
         return 1
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         if self.chain:
             self.finished.append(Traceback(tuple(self.chain), self.start, self.end))
         self.chain = []
 
     def _open(self, number: int) -> None:
         if not self.is_open and self.has_cause is None:
-            self.finish()
+            self._finish()
             self.start = number
         self.is_open, self.last_frame = True, number
 
@@ -229,15 +239,9 @@ class _Parser:
         message = message.strip()
         if message.count("`") % 2:
             message = message.removesuffix("`")
-        error = Raised(
-            type, message[:_LONGEST_MESSAGE], self._outside_python(self.frames), has_cause=bool(self.has_cause)
-        )
+        error = Raised(type, message[:_LONGEST_MESSAGE], tuple(self.frames), has_cause=bool(self.has_cause))
         self.chain = [error, *self.chain[: _MOST_CHAINED - 1]]
         self.frames, self.has_cause, self.is_open, self.end = [], None, False, end
-
-    def _outside_python(self, frames: list[Frame]) -> tuple[Frame, ...]:
-        kept = (frame for frame in frames if not is_standard_path(frame.path))
-        return tuple(replace(frame, package=self.owner_of_path(frame.path)) for frame in kept)
 
 
 def _caught_in(line: str) -> re.Match[str] | None:
