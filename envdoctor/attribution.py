@@ -127,9 +127,14 @@ def _with_callers(chain: Sequence[Raised]) -> list[Raised]:
     return whole
 
 
-def is_lookup(frame: Frame) -> bool:
-    """It only finds a name for its caller."""
-    return frame.function in _LOOKS_UP
+def asking_frames(frames: Sequence[Frame]) -> list[Frame]:
+    """Without those that only find a name for their caller."""
+    return [frame for frame in frames if frame.function not in _LOOKS_UP]
+
+
+def packages_in(chain: Sequence[Raised]) -> tuple[str, ...]:
+    """The distributions whose code was running, outermost first."""
+    return tuple(dict.fromkeys(frame.package for error in chain for frame in error.frames if frame.package))
 
 
 def is_import_error(error: Raised) -> bool:
@@ -147,7 +152,7 @@ def _blame(fault: Fault, error: Raised, provider: str | None = None, module: str
 
 def _asking_frame(frames: Sequence[Frame], provider: str | None) -> Frame:
     """The last, unless that only does what a caller in another distribution asked of the provider."""
-    own = [frame for frame in frames if not is_lookup(frame)] or list(frames) or [Frame("")]
+    own = asking_frames(frames) or list(frames) or [Frame("")]
     is_passing_on = provider and own[-1].package == provider and not re.match(r"(?:from|import) ", own[-1].code)
     return (_caller(own) if is_passing_on else None) or own[-1]
 

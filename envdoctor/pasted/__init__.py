@@ -14,14 +14,14 @@ from envdoctor.model.gpu import Target
 from envdoctor.model.paste import LIVE, REPORT, Paste
 from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.pasted.decoding import decode, read_bytes
-from envdoctor.pasted.envelopes import opened
+from envdoctor.pasted.assembly import assemble
+from envdoctor.pasted.decoding import decode, opened, read_bytes
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
 from envdoctor.pasted.installers import KEYWORDS as INSTALLERS_WORDS
-from envdoctor.pasted.joining import in_the_snapshot, joined, on_this_machine, with_unmet
+from envdoctor.pasted.joining import joined, with_unmet
 from envdoctor.pasted.outcomes import with_outcomes
 from envdoctor.pasted.pins import notes_of, reading_of
-from envdoctor.pasted.prose import assemble, read_prose
+from envdoctor.pasted.prose import read_prose
 from envdoctor.pasted.reports import text_beside_reports
 from envdoctor.pasted.sorting import Likeness, is_more_than_pins, likeness_of, pasted_requirements
 from envdoctor.requirements import LARGEST_FILE, has_usual_name, read_requirements
@@ -66,7 +66,7 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
     if reports:
         stored = last_report(reports)
         snapshot = joined(stored.snapshot, read_prose(excerpt), matrix)
-        return ReadInput(with_unmet(snapshot, in_the_snapshot), stored.policy)
+        return ReadInput(with_unmet(snapshot, is_at_hand=False), stored.policy)
     refuse_fragment(excerpt.text)
     if is_whole and not is_named and (inner := pasted_requirements(excerpt.text)):
         return as_requirements(inner.encode(), None)
@@ -84,7 +84,7 @@ def snapshot_of(excerpt: Excerpt, matrix: Matrix) -> Snapshot:
 def read_beside(examine: Callable[[], Snapshot], source: str, matrix: Matrix) -> Snapshot:
     """A failure's output, joined with the environment that gave it. That is examined once the output has been read."""
     prose = read_prose(excerpt_of(text_beside_reports(opened(decode(read_bytes(source))), []), _KEYWORDS))
-    snapshot = with_unmet(joined(examine(), prose, matrix), on_this_machine)
+    snapshot = with_unmet(joined(examine(), prose, matrix), is_at_hand=True)
     if snapshot.paste is None:
         return replace(snapshot, paste=Paste((LIVE,), unsettled=("nothing in the text was recognised",)))
     sources = tuple(LIVE if each == REPORT else each for each in snapshot.paste.sources)

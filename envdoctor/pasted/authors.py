@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from envdoctor.attribution import is_deliberate, is_import_error, is_lookup
+from envdoctor.attribution import asking_frames, is_deliberate, is_import_error
 from envdoctor.distributions import is_generic
 from envdoctor.model.dated_names import is_dated
 from envdoctor.model.imports import Blame, Frame, Raised
@@ -48,7 +48,7 @@ _DATA_FILE = re.compile(r"No such file or directory: '(?![^']*(?:-packages|/bin/
 def verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_suggest: bool) -> Authorship:
     """`torch` is its version. `can_suggest`: this Python would have said "Did you mean" of a misspelt attribute."""
     error = next((each for each in chain if str(each) == blame.error), chain[0])
-    frames = [frame for frame in error.frames if not is_lookup(frame)]
+    frames = asking_frames(error.frames)
     line = next((frame for frame in reversed(frames) if (frame.path, frame.line) == (blame.path, blame.line)), None)
     match blame.fault:
         case "library" | "link" | "numpy-abi" | "shadowed":
@@ -58,7 +58,9 @@ def verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_sug
         case "absent":
             return _absent(blame, error, line)
         case "python" if not blame.module:
-            return ENVIRONMENT if blame.asker else PROGRAM if error.type != "SyntaxError" else OPEN
+            if blame.asker:
+                return ENVIRONMENT
+            return OPEN if error.type == "SyntaxError" else PROGRAM
         case "name" | "module" | "python" if is_dated(blame.module, blame.name, torch):
             return ENVIRONMENT
         case "name" | "module" | "python":
@@ -102,7 +104,9 @@ def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool)
     if not (is_import and name) and is_relayed(name or blame.module, line):
         return OPEN
     if blame.asker and blame.asker == blame.provider:
-        return _MIXED if is_import or "." not in blame.name else _HANDED_OVER if name.startswith("_") else OPEN
+        if is_import or "." not in blame.name:
+            return _MIXED
+        return _HANDED_OVER if name.startswith("_") else OPEN
     if blame.asker:
         return ENVIRONMENT
     # The program asks, or nobody knows who does.
@@ -111,8 +115,10 @@ def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool)
             return ENVIRONMENT
         is_a_column = blame.provider == "pandas" and not (line and f".{name}(" in line.code)
         return OPEN if is_a_column else _SPELLING
+    if blame.fault == "python" and not name:
+        return ENVIRONMENT
     if blame.provider == "torch" or blame.fault == "python":
-        return ENVIRONMENT if blame.fault == "python" and not name else _SPELLING if is_import else OPEN
+        return _SPELLING if is_import else OPEN
     return ENVIRONMENT if is_import or can_suggest else _SPELLING
 
 
@@ -136,7 +142,7 @@ def _call(blame: Blame, error: Raised, line: Frame | None) -> Authorship:
 def _is_slip(error: Raised) -> bool:
     if error.type == "KeyboardInterrupt" or (error.type == "FileNotFoundError" and _DATA_FILE.search(error.message)):
         return True
-    own = [frame for frame in error.frames if not is_lookup(frame)]
+    own = asking_frames(error.frames)
     if not own or own[-1].package or is_deliberate(error) or not _SLIPS.fullmatch(error.type):
         return False
     # Without its line, it may be a `raise`.

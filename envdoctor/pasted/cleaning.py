@@ -1,11 +1,10 @@
-"""Undoing what terminals, loggers, editors and web pages do to a program's output."""
+"""Undoing what terminals, loggers, launchers, editors and web pages do to a program's output."""
 
 import html
+import json
 import re
 import unicodedata
-
-from envdoctor.pasted.envelopes import unquoted
-from envdoctor.pasted.prefixes import without_prefix
+from collections.abc import Iterator
 
 _ESCAPES = re.compile(
     r"(?:\x1b|\u241b|\ufffd|\^\[|\\033|\\x1b|#033|ESC)\[[0-9;?]{0,40}[A-Za-z]|\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)"
@@ -33,6 +32,34 @@ _LABEL = re.compile(
     r"|(?:Python|PyTorch|torchvision|numpy|Driver version) \d)|(?<=\d) (?=[A-Za-z][\w.-]{1,40} ?: )"
 )
 _HEADING = re.compile(r" (?:#{2,4}|\u2022) ")
+# What loggers, launchers and mail programs put before each line.
+_TIME = r"\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
+_STAMP = rf"(?:(?:\d{{4}}[-/])?(?:\d\d|[A-Z][a-z]{{2}})[-/ ] ?\d\d?(?:/\d{{4}})?[T _-])?{_TIME}"
+_LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
+_PREFIXES = (
+    r">(?!>> )",  # a quotation
+    r"\[(?:rank ?\d{1,6}|default\d{1,3}|\d{1,4},\d{1,4}|pod/[\w./-]{1,200})\](?:<std(?:out|err)>)?:?",
+    r"\([\w.:-]{0,60} ?pid=\d{1,9}[^()\n]{0,80}\)",  # Ray, vLLM
+    rf"{_LEVEL} {_STAMP} \[?[\w./]{{1,80}}:\d{{1,6}}\]",  # vLLM
+    rf"[IWEF]\d{{4}} {_TIME} +\d{{1,20}} [\w./-]{{1,200}}:\d{{1,6}}\]",  # glog
+    rf"[A-Z][a-z]{{2}} [ \d]\d {_TIME} [\w.-]{{1,64}} [\w.-]{{1,64}}\[\d{{1,9}}\]:",  # syslog
+    rf"(?:[^\t\n]{{1,80}}\t[^\t\n]{{1,80}}\t)?{_STAMP}(?: std(?:out|err) [FP])?(?: -| \|(?= {_LEVEL}))?(?= |$)",
+    rf"\[{_STAMP}(?: [\w ]{{1,30}})?\]:?",
+    rf"(?:[\w.]{{1,60}} - )?(?:{_LEVEL} +[-|]|\[{_LEVEL}\]|INFO:)(?= )",
+    r"[a-z][\w.-]{0,60}[-_]\d{1,3} {1,30}\|(?= |$)",  # docker compose
+    r"#\d{1,3} \d{1,5}\.\d{1,3}(?= |$)",  # docker build
+    r"##\[(?:error|warning|debug)\]",
+    r"E(?=   )",  # pytest
+    r"\d{1,3}:(?= )",  # srun --label
+)
+_PREFIX = re.compile(rf"(?:[ \t]{{0,40}}(?:{'|'.join(_PREFIXES)})){{1,8}} ?")
+_JSON_STRING = re.compile(r'"([^"\\\n]*(?:\\.[^"\\\n]*)*)("?)')
+_JSON_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[nrt"\'\\/])')
+_LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*[{"]|")')
+# One line of a text that was stored as a list of lines, as in Ansible's `stdout_lines`.
+_LISTED_LINE = re.compile(r'\s+"([^"\\]*)",?\s*')
+_MESSAGE_KEY = re.compile(r'"(?:log|msg|message|MESSAGE|text\w{0,20})" ?: ?(?=")')
+ESCAPED_REPORT = re.compile(r'_version\\+(?:"|u0022)|\\n\{"schema_version|\\n {1,9}"envdoctor_version')
 
 
 def plain_lines(text: str) -> list[str]:
@@ -70,3 +97,45 @@ def relined(text: str) -> str:
     return "\n".join(
         _LABEL.sub("\n", line) if line.count(": ") > 2 or "sys.platform" in line else line for line in lines
     )
+
+
+def without_prefix(line: str) -> str:
+    prefix = _PREFIX.match(line)
+    return line[prefix.end() :] if prefix else line
+
+
+def unquoted(text: str) -> str:
+    """The text inside logs that were written as JSON or as Python's repr."""
+    if "\\" not in text and '{"' not in text:
+        return text
+    return "\n".join(map(_unquoted_line, text.split("\n")))
+
+
+def _unquoted_line(line: str) -> str:
+    if '"' not in line and "\\" not in line:
+        return line
+    if listed := _LISTED_LINE.fullmatch(line):
+        return listed[1]
+    record = line if _LOOKS_LIKE_JSON.match(line) else without_prefix(line)
+    if _LOOKS_LIKE_JSON.match(record) and ("\\" in record or _MESSAGE_KEY.search(record)):
+        return "\n".join(_unescape(text).removesuffix("\n") for text in _contents(record))
+    if ESCAPED_REPORT.search(line):
+        return _unescape(line)
+    # A Windows path has `\n` too, as in `\numpy`, but there the backslashes stand before other letters as well.
+    breaks = line.count("\\n")
+    return _unescape(line) if breaks >= 2 and "\\" not in _JSON_ESCAPE.sub("", line).replace("\\x1b", "") else line
+
+
+def _contents(record: str) -> Iterator[str]:
+    """The strings that are not keys. Beside a logger's message, a single word is a label of that message."""
+    messages = {key.end() for key in _MESSAGE_KEY.finditer(record)}
+    for found in _JSON_STRING.finditer(record):
+        text = found[1]
+        if record.startswith((":", " :"), found.end()) or re.fullmatch(rf"{_STAMP}|(?i:{_LEVEL})|stdout|stderr", text):
+            continue
+        if not messages or found.start() in messages or " " in text:
+            yield text
+
+
+def _unescape(text: str) -> str:
+    return _JSON_ESCAPE.sub(lambda found: "'" if found[0] == "\\'" else json.loads(f'"{found[0]}"'), text)

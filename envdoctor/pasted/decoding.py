@@ -1,4 +1,4 @@
-"""From a file or a pipe to blocks of text."""
+"""From a file or a pipe to blocks of text, out of the notebook or the saved e-mail that it may be in."""
 
 import codecs
 import json
@@ -7,9 +7,11 @@ import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import BinaryIO
 
 from envdoctor.errors import UsageError
+from envdoctor.model.fact import Json
 
 LARGEST_INPUT = 1 << 30
 _BLOCK = 1 << 18
@@ -25,15 +27,14 @@ _MAGIC = {
     b"\x7fELF": "a program",
 }
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
-
-
-def name_of(source: str) -> str:
-    return "standard input" if source == "-" else source
+_LARGEST_ENVELOPE = 32 << 20
+_MAIL_HEADER = re.compile(r"From |[A-Z][\w-]{1,40}: ")
+_ENCODED_MAIL = re.compile(r"^Content-Transfer-Encoding: (?:quoted-printable|base64)", re.MULTILINE | re.IGNORECASE)
 
 
 def read_bytes(source: str) -> Iterator[bytes]:
     """`source` is a file, or `-` for stdin."""
-    name = name_of(source)
+    name = "standard input" if source == "-" else source
     try:
         if source != "-":
             with open(source, "rb") as stream:
@@ -94,3 +95,60 @@ def decode(chunks: Iterable[bytes]) -> Iterator[str]:
         rest = text[end:]
         yield text[:end]
     yield rest
+
+
+def opened(blocks: Iterator[str]) -> Iterator[str]:
+    """What a notebook or an e-mail holds. Any other text passes as it is."""
+    first = next(filter(None, blocks), "")
+    if first.lstrip().startswith("{") and '"cells"' in first:
+        contents_of = _notebook_text
+    elif _MAIL_HEADER.match(first) and "MIME-Version:" in first and _ENCODED_MAIL.search(first):
+        contents_of = _mail_text
+    else:
+        return chain([first], blocks)
+    held, size = [first], len(first)
+    for block in blocks:
+        held.append(block)
+        size += len(block)
+        if size > _LARGEST_ENVELOPE:
+            return chain(held, blocks)
+    contents = contents_of("".join(held))
+    return iter(held if contents is None else [contents])
+
+
+def _notebook_text(text: str) -> str | None:
+    """What the cells printed, and a report in one. Other source may name errors and versions that never occurred."""
+    try:
+        return "\n".join(part for cell in json.loads(text, strict=False)["cells"] for part in _cell_text(cell))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _cell_text(cell: Json) -> Iterator[str]:
+    source = "".join(cell.get("source", ""))
+    if cell.get("cell_type") != "code" and "envdoctor_version" in source:
+        yield source
+    outputs = cell.get("outputs", ())
+    # A stream is cut into outputs wherever it was flushed.
+    for name in dict.fromkeys(output.get("name") for output in outputs if "text" in output):
+        yield "".join("".join(output.get("text", "")) for output in outputs if output.get("name") == name)
+    for output in outputs:
+        data = output.get("data", {})
+        if "application/json" in data:
+            yield json.dumps(data["application/json"])
+        yield "".join(data.get("text/markdown") or data.get("text/plain", ""))
+        if "ename" in output:
+            yield from output.get("traceback") or [f"{output['ename']}: {output.get('evalue')}"]
+
+
+def _mail_text(text: str) -> str | None:
+    """Its body and its attachments, as far as they are text."""
+    import email
+
+    try:
+        parts = email.message_from_bytes(text.encode("utf-8", "replace")).walk()
+        wanted = [part for part in parts if part.get_content_subtype() in ("plain", "markdown", "json", "x-log")]
+        bodies = [part.get_payload(decode=True) for part in wanted]
+    except RecursionError:
+        return None
+    return "\n".join(body.decode("utf-8", "replace") for body in bodies if isinstance(body, bytes)) or None

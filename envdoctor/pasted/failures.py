@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
-from envdoctor.attribution import PackageOwners, attribute, is_lookup, is_standard
+from envdoctor.attribution import PackageOwners, asking_frames, attribute, is_standard, packages_in
 from envdoctor.distributions import is_generic, is_public
 from envdoctor.model.imports import Blame, Frame, ImportFailure, Raised, Unmet
 from envdoctor.model.paste import Symptom
@@ -67,13 +68,11 @@ class _Judged(NamedTuple):
 def read_failures(text: str, listed: Versions, symptoms: Sequence[Symptom]) -> Failures:
     """`listed` is what is known to be installed, Python too, and `symptoms` are the known messages of this text."""
 
+    @cache
     def owner_of_path(path: str) -> str | None:
         module = module_of_path(path)
-        if module and module.partition(".")[0] not in owners:
-            owners[module.partition(".")[0]] = distribution_of(module, listed)
-        return module and owners[module.partition(".")[0]]
+        return module and distribution_of(module, listed)
 
-    owners: dict[str, str] = {}
     lines = lines_of(text)
     can_suggest = release(listed.get("python")) >= (3, 10) or _CARETS.search(text) is not None
     found = _distinct(tracebacks(lines, owner_of_path))
@@ -132,9 +131,8 @@ def _judged(traceback: Traceback, symptoms: Sequence[Symptom], listed: Versions,
     blame, verdict = settled or (blame, verdict_on(blame, chain, listed.get("torch"), can_suggest))
     if any(symptom.weight == "unrelated" and not symptom.warned for symptom in symptoms) and verdict != ENVIRONMENT:
         verdict = PROGRAM
-    return _Judged(
-        traceback._replace(chain=chain), blame, verdict, tuple(dict.fromkeys(each.signature for each in symptoms))
-    )
+    signatures = tuple(dict.fromkeys(each.signature for each in symptoms))
+    return _Judged(traceback._replace(chain=chain), blame, verdict, signatures)
 
 
 def _unwrapped(chain: Sequence[Raised]) -> Sequence[Raised]:
@@ -154,7 +152,7 @@ def _with_module(error: Raised) -> Raised:
     if not (found := _CLASS.search(error.message)):
         return error
     name = found[1] or found[2]
-    last = next((frame for frame in reversed(error.frames) if not is_lookup(frame)), None)
+    last = next(reversed(asking_frames(error.frames)), None)
     module = (last and module_called(last.code, name)) or module_of_class(name)
     is_decorator = last and "**kwargs" in last.code and re.search(r"wrap|inner|decorat|defaults", last.function)
     if not module and last and is_decorator and last.package != "torch":
@@ -164,7 +162,7 @@ def _with_module(error: Raised) -> Raised:
 
 def _installed(chain: Sequence[Raised], listed: Collection[str]) -> PackageOwners:
     """A module that lacks a name is there, and so is the parent of one that is not."""
-    names = {*listed, *(frame.package for error in chain for frame in error.frames if frame.package)}
+    names = {*listed, *packages_in(chain)}
     for error in chain:
         modules = [error.module, *map("".join, _SHOWS_A_MODULE.findall(error.message))]
         file = _ITS_FILE.search(error.message)
@@ -197,9 +195,8 @@ def _optional_import(error: Raised) -> tuple[Blame, Authorship] | None:
     if provider in (None, last.package):
         return None
     doubt = f"or it is installed, and is too old or does not import: `python -c 'import {module}'` shows which"
-    return Blame("absent", str(error), last.package, provider, module, path=last.path, line=last.line), Authorship(
-        "environment", doubt
-    )
+    blame = Blame("absent", str(error), last.package, provider, module, path=last.path, line=last.line)
+    return blame, Authorship("environment", doubt)
 
 
 def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Authorship] | None:
@@ -227,7 +224,7 @@ def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Authorsh
 
 def _failure(judged: _Judged, violated: Sequence[Unmet], *, went_on: bool) -> ImportFailure:
     chain, blame = judged.traceback.chain, judged.blame
-    through = tuple(dict.fromkeys(frame.package for error in chain for frame in error.frames if frame.package))
+    through = packages_in(chain)
     unmet = next((each for each in violated if each.name == blame.provider and each.holder in through), None)
     package = next(filter(None, map(importing, chain)), None)
     paths = (frame.path for error in chain for frame in error.frames if frame.package == package)

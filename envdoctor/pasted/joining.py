@@ -1,7 +1,6 @@
 """A failure, judged with its environment: a report's snapshot, and the text that stood beside it."""
 
 import re
-from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from typing import TypeVar
 
@@ -9,17 +8,17 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.fact import NOT_PROBED, known
 from envdoctor.model.imports import ImportFailure, Unmet
 from envdoctor.model.paste import PATHS, REPORT, Paste
-from envdoctor.model.python import Distribution, Requirement
+from envdoctor.model.python import Requirement
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import satisfies
+from envdoctor.pasted.assembly import assemble
 from envdoctor.pasted.notes import Authority, Notes
 from envdoctor.pasted.outcomes import with_outcomes
-from envdoctor.pasted.prose import Prose, assemble
+from envdoctor.pasted.prose import Prose
 from envdoctor.probes.host import Host
 from envdoctor.probes.metadata import Metadata
 
 T = TypeVar("T")
-RequirementsOf = Callable[[Distribution], Iterable[Requirement]]
 
 
 def joined(report: Snapshot, prose: Prose, matrix: Matrix) -> Snapshot:
@@ -67,30 +66,24 @@ def _united(first: tuple[T, ...], second: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(first + second))
 
 
-def in_the_snapshot(distribution: Distribution) -> Iterable[Requirement]:
-    return distribution.requires
-
-
-def on_this_machine(distribution: Distribution) -> Iterable[Requirement]:
-    """A snapshot keeps only the requirements on the accelerator stack."""
-    declared = Metadata(Host(), distribution.metadata).declared if distribution.metadata else ()
-    return (*distribution.requires, *(Requirement(each.name, each.specifier) for each in declared if not each.marker))
-
-
-def with_unmet(snapshot: Snapshot, requirements_of: RequirementsOf) -> Snapshot:
+def with_unmet(snapshot: Snapshot, *, is_at_hand: bool) -> Snapshot:
+    """Each failure with the requirement that is violated. `is_at_hand`: the environment's metadata may be read."""
     if snapshot.paste is None:
         return snapshot
-    failures = tuple(_with_unmet(each, snapshot, requirements_of) for each in snapshot.paste.failures)
+    failures = tuple(_with_unmet(each, snapshot, is_at_hand) for each in snapshot.paste.failures)
     return replace(snapshot, paste=replace(snapshot.paste, failures=failures))
 
 
-def _with_unmet(failure: ImportFailure, snapshot: Snapshot, requirements_of: RequirementsOf) -> ImportFailure:
+def _with_unmet(failure: ImportFailure, snapshot: Snapshot, is_at_hand: bool) -> ImportFailure:
     blame = failure.blame
     provider = snapshot.distribution(blame.provider or "")
     if provider is None or blame.unmet or blame.fault not in ("name", "module", "call", "version"):
         return failure
     for holder in filter(None, map(snapshot.distribution, (blame.asker or "", *reversed(failure.through)))):
-        for requirement in requirements_of(holder):
+        # A snapshot keeps only the requirements on the accelerator stack.
+        declared = Metadata(Host(), holder.metadata).declared if is_at_hand and holder.metadata else ()
+        others = (Requirement(each.name, each.specifier) for each in declared if not each.marker)
+        for requirement in (*holder.requires, *others):
             without_builds = re.sub(r"\+[^,]*", "", requirement.specifier)
             if requirement.name == provider.name and satisfies(provider.version, without_builds) is False:
                 unmet = Unmet(holder.name, provider.name, requirement.specifier)

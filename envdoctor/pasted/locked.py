@@ -11,9 +11,9 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import Triton
 from envdoctor.model.variants import names_a_build
 from envdoctor.model.versions import release
+from envdoctor.pasted.assembly import assemble
 from envdoctor.pasted.pinned_build import builds_of, is_pypi
 from envdoctor.pasted.pins import LockReading, notes_of
-from envdoctor.pasted.prose import assemble
 
 _TRITON_WITHOUT_SETUPTOOLS = (3, 3)
 

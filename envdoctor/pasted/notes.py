@@ -1,6 +1,7 @@
 """What each part of a text says, and which of several statements counts."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from envdoctor.catalogue import in_stack
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.paste import Contradiction, Statement
-from envdoctor.model.versions import canonical_name, public
+from envdoctor.model.versions import canonical_name, minor, public
 
 VERSION = r"\d{1,9}(?:\.\d{1,9}){1,6}(?:(?:a|b|rc)\d{1,9})?(?:\.?(?:post|dev)\d{1,14}){0,2}(?:\+\w(?:[\w.-]{0,60}\w)?)?"
 DRIVER = r"[3-9]\d\d\.\d{1,3}(?:\.\d{1,3})?"
@@ -24,6 +25,8 @@ _ALIASES = {
     "pytorch-sparse": "torch-sparse",
     "pytorch-cluster": "torch-cluster",
 }
+# The subjects, besides packages, on which a text may not disagree with itself.
+_COMPARED = ("Python", "torch's CUDA", "the driver", "nvcc", "CUDA available")
 _MOST_VALUES = 6
 _MOST_SUBJECTS = 3000
 
@@ -105,25 +108,27 @@ class Notes:
         self.variables = other.variables | self.variables
         self.errors = self.errors or other.errors
 
-    def best(self, subject: str) -> Claim | None:
-        """The weightiest claim, in its fullest spelling. None where equally weighty ones disagree."""
+    def value(self, subject: str) -> str | None:
+        """That of the weightiest claim, in its fullest spelling. None where equally weighty ones disagree."""
         claims = self.claims.get(subject, [])
         weight = max((claim.weight for claim in claims), default=None)
         top = [claim for claim in claims if claim.weight == weight]
-        if not top or _disagree(top):
-            return None
-        return max(top, key=lambda claim: len(claim.value))
+        return max((claim.value for claim in top), key=len) if top and not _disagree(top) else None
 
-    def value(self, subject: str) -> str | None:
-        claim = self.best(subject)
-        return claim.value if claim else None
+    def versions(self) -> dict[str, str]:
+        """Of the stack's packages, where the text settles them."""
+        return {name: version for name in self.package_names if (version := self.value(name))}
 
-    def contradiction(self, subject: str) -> Contradiction | None:
-        claims = [claim for claim in self.claims.get(subject, ()) if claim.weight > Authority.HINT]
-        if not _disagree(claims):
-            return None
-        statements = dict.fromkeys(Statement(claim.value, claim.source) for claim in claims)
-        return Contradiction(subject, tuple(statements), self.value(subject))
+    def cuda_runtimes(self) -> set[str]:
+        """The CUDA releases of NVIDIA's runtime wheels."""
+        return {minor(self.value(name)) for name in self.package_names if name.startswith("nvidia-cuda-runtime")}
+
+    def contradictions(self) -> Iterator[Contradiction]:
+        for subject in (*_COMPARED, *self.package_names):
+            claims = [claim for claim in self.claims.get(subject, ()) if claim.weight > Authority.HINT]
+            if _disagree(claims):
+                statements = dict.fromkeys(Statement(claim.value, claim.source) for claim in claims)
+                yield Contradiction(subject, tuple(statements), self.value(subject))
 
 
 def package_name(name: str) -> str:

@@ -10,9 +10,8 @@ from envdoctor.model.python import Distribution, Packages
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.failures import Failures, read_failures
 from envdoctor.pasted.installers import read_installs
-from envdoctor.pasted.installers.words import line_at
 from envdoctor.pasted.prose import Prose
-from envdoctor.pasted.quoting import quoted
+from envdoctor.pasted.quoting import line_at, quoted
 from envdoctor.signatures import scan
 
 # A failure without an exception. TensorFlow's and torchrun's lines that begin with `E` are printed by healthy runs too.
@@ -45,20 +44,25 @@ def with_outcomes(snapshot: Snapshot, prose: Prose) -> Snapshot:
         failures, symptoms = _beside(build, failures, symptoms)
     symptoms = tuple(_with_asker(each, failures) for each in symptoms)
     own = snapshot.paste or Paste()
-    unexplained = failures.last or ("" if failures.slip else _last_line(prose.texts[0], _FAILED, _EXITED))
-    is_unrelated = {each.signature for each in symptoms if each.weight == "unrelated"}
-    if any(each.signature in is_unrelated for each in scan(unexplained)) or (is_unrelated and not failures.last):
-        unexplained = ""
-    # A mistake of the program's does not account for a crash of the interpreter.
-    unexplained = unexplained or _last_line(prose.texts[0], _CRASHED)
     paste = replace(
         own,
         failures=tuple(dict.fromkeys(own.failures + failures.blamed)),
         installs=tuple(dict.fromkeys(own.installs + installs)),
         slip=failures.slip or own.slip,
-        failure=unexplained or own.failure,
+        failure=_unexplained(prose.texts[0], failures, symptoms) or own.failure,
     )
     return _with_versions(replace(snapshot, symptoms=symptoms, paste=paste), prose)
+
+
+def _unexplained(text: str, failures: Failures, symptoms: tuple[Symptom, ...]) -> str:
+    """The failure that the text ends with, unless it is known to be the program's own."""
+    unrelated = {each.signature for each in symptoms if each.weight == "unrelated"}
+    if failures.last and not any(each.signature in unrelated for each in scan(failures.last)):
+        return failures.last
+    if failures.slip or unrelated:
+        # A mistake of the program's does not account for a crash of the interpreter.
+        return _last_line(text, _CRASHED)
+    return _last_line(text, _FAILED, _EXITED, _CRASHED)
 
 
 def _beside(
@@ -80,9 +84,8 @@ def _with_asker(symptom: Symptom, failures: Failures) -> Symptom:
     if not asker or symptom.test or symptom.warned:
         return symptom
     module = asker.replace("-", "_")
-    return replace(
-        symptom, values={**symptom.values, "frame": module} | ({"importer": module} if asker != "torch" else {})
-    )
+    keys = ("frame",) if asker == "torch" else ("frame", "importer")
+    return replace(symptom, values={**symptom.values, **dict.fromkeys(keys, module)})
 
 
 def _on_this_system(symptom: Symptom, snapshot: Snapshot) -> Symptom:

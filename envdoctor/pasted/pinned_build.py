@@ -12,7 +12,7 @@ from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fix import CONDA_FORGE
 from envdoctor.model.paste import REQUIREMENTS
 from envdoctor.model.variants import VARIANT
-from envdoctor.model.versions import major, minor, public, release
+from envdoctor.model.versions import major, public, release
 from envdoctor.pasted.notes import Authority, Notes
 from envdoctor.requirements import CondaBuild, Entry, Source
 
@@ -62,17 +62,13 @@ def note_build(version: str, entries: Sequence[Entry], lock: Lock, platform: str
         variant = "unknown"
     if variant:
         _say("torch's build", variant, notes)
-    elif not builds and len(runtimes := _cuda_runtimes(notes)) == 1:
+    elif not builds and len(runtimes := notes.cuda_runtimes()) == 1:
         # A release that is newer than the matrix still shows which driver it needs.
         _say("torch's CUDA", runtimes.pop(), notes)
 
 
 def _say(subject: str, value: str, notes: Notes) -> None:
     notes.say(subject, value, REQUIREMENTS, Authority.LISTING)
-
-
-def _cuda_runtimes(notes: Notes) -> set[str]:
-    return {minor(notes.value(name)) for name in notes.package_names if name.startswith("nvidia-cuda-runtime")}
 
 
 def _variant_beside(torch: Entry, builds: Sequence[TorchBuild], notes: Notes) -> str | None:
@@ -82,7 +78,7 @@ def _variant_beside(torch: Entry, builds: Sequence[TorchBuild], notes: Notes) ->
     on_pypi = next((build for build in builds if build.on_pypi), None)
     if is_pypi(torch.index):
         return on_pypi.variant if on_pypi else None
-    runtimes = _cuda_runtimes(notes)
+    runtimes = notes.cuda_runtimes()
     if on_pypi is None or on_pypi.cuda is None or any(build.cuda in runtimes for build in builds):
         return None
     raise LookupError(f"{torch.place}: neither its index nor an NVIDIA wheel beside it tells which build this torch is")

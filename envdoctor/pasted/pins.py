@@ -66,9 +66,10 @@ def notes_of(reading: LockReading, matrix: Matrix) -> Notes:
     others = dict.fromkeys(name for each in by_python for name in each if name != "torch")
     for name in others:
         if name in matrix.package_names():
-            _note_companion(name, [each[name] for each in by_python if name in each], notes)
+            # It is built for one torch.
+            _note_pin(name, [each[name] for each in by_python if name in each], notes, must_be_judged=True)
         else:
-            _note_pin(name, [each.get(name, []) for each in by_python], notes)
+            _note_pin(name, [each.get(name, []) for each in by_python], notes, must_be_judged=False)
     torch = [each.get("torch", []) for each in by_python]
     if lock.is_resolved and len({(entry.specifier, entry.index) for entry in torch[0]}) > 1:
         notes.unsettled.append(f"{_places(torch[0])}: the file does not say which of these is installed")
@@ -152,28 +153,23 @@ def accepted(versions: set[str], entries: Sequence[Entry]) -> str | None:
     return max(specifiers.filter(sorted(versions), prereleases=True), key=len, default=None)
 
 
-def _note_pin(name: str, by_python: Sequence[Sequence[Entry]], notes: Notes) -> None:
-    """Only a version that is the same under every Python. A range is the installer's to fit to torch."""
-    versions = set()
-    for entries in by_python:
-        pins = pins_of(entries)
-        version = accepted(pins, entries)
-        if pins and version is None:
-            notes.unsettled.append(f"{_places(entries)}: no version of {name} suits all that is asked of it")
-            return
-        versions.add(version)
-    if len(versions) == 1 and (version := versions.pop()):
-        notes.package(name, version, REQUIREMENTS, Authority.LISTING)
+def _note_pin(name: str, by_python: Sequence[Sequence[Entry]], notes: Notes, *, must_be_judged: bool) -> bool:
+    """Only a version that is the same under every Python. Returns whether any pin was there to note.
 
-
-def _note_companion(name: str, by_python: Sequence[Sequence[Entry]], notes: Notes) -> None:
-    """It is built for one torch, so none of its pins may go unjudged."""
-    before = len(notes.unsettled)
-    _note_pin(name, by_python, notes)
-    entries = [entry for each in by_python for entry in each]
-    if pins_of(entries) and not notes.value(name) and len(notes.unsettled) == before:
-        places = _places(list(dict.fromkeys(entries)))
-        notes.unsettled.append(f"{places}: which {name} is installed depends on the version of Python")
+    A range is the installer's to fit to torch.
+    """
+    entries = list(dict.fromkeys(entry for each in by_python for entry in each))
+    if not pins_of(entries):
+        return False
+    versions = [accepted(pins_of(each), each) for each in by_python]
+    refused = [each for each, version in zip(by_python, versions, strict=True) if pins_of(each) and version is None]
+    if refused:
+        notes.unsettled.append(f"{_places(refused[0])}: no version of {name} suits all that is asked of it")
+    elif len(set(versions)) == 1 and versions[0]:
+        notes.package(name, versions[0], REQUIREMENTS, Authority.LISTING)
+    elif must_be_judged:
+        notes.unsettled.append(f"{_places(entries)}: which {name} is installed depends on the version of Python")
+    return True
 
 
 def unfit_ranges(reading: LockReading, torch: str, matrix: Matrix) -> Iterator[tuple[Sequence[Entry], str]]:
@@ -201,14 +197,10 @@ def _open_to_numpy_2(groups: Iterable[Sequence[Entry]], torch: str) -> Iterator[
 
 
 def _note_torch(by_python: Sequence[Sequence[Entry]], notes: Notes, matrix: Matrix) -> None:
-    entries = list(dict.fromkeys(entry for each in by_python for entry in each))
-    before = len(notes.unsettled)
-    _note_pin("torch", by_python, notes)
-    if notes.value("torch") or len(notes.unsettled) > before:
+    if _note_pin("torch", by_python, notes, must_be_judged=True):
         return
-    if pins_of(entries):
-        notes.unsettled.append(f"{_places(entries)}: which torch is installed depends on the version of Python")
-    elif source := next((entry for entry in entries if entry.location), None):
+    entries = list(dict.fromkeys(entry for each in by_python for entry in each))
+    if source := next((entry for entry in entries if entry.location), None):
         notes.unsettled.append(f"{source.place}: torch is built from source, so its version and build are not known")
     elif len(implied := _implied_torches(notes, matrix)) == 1 and (version := accepted(implied, entries)):
         notes.package("torch", version, REQUIREMENTS, Authority.LISTING)
@@ -221,7 +213,7 @@ def _note_torch(by_python: Sequence[Sequence[Entry]], notes: Notes, matrix: Matr
 
 def _implied_torches(notes: Notes, matrix: Matrix) -> set[str]:
     """A file that pins vllm or torchvision has pinned torch too."""
-    rows = (matrix.package_release(name, notes.value(name) or "") for name in notes.package_names)
+    rows = (matrix.package_release(name, version) for name, version in notes.versions().items())
     return {pin[1] for row in rows if row and row.declared and (pin := re.fullmatch(r"==([\d.]+)", row.torch or ""))}
 
 

@@ -17,3 +17,8 @@ def quoted(text: str) -> str:
     text = "".join(filter(str.isprintable, _LINK.sub("(link)", text[: advice.start()] if advice else text)))
     text = re.sub(r"(?<!\w)@(?=\w)", "(at)", text)
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
+
+
+def line_at(text: str, position: int) -> str:
+    start = max(0, position - 200)
+    return text[start:position].rpartition("\n")[2] + text[position : position + 2000].partition("\n")[0]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
-from envdoctor.pasted.envelopes import ESCAPED_REPORT, unquoted
+from envdoctor.pasted.cleaning import ESCAPED_REPORT, unquoted
 from envdoctor.stored import SHORT_HEADING, Damaged, Split, split_reports
 
 LARGEST_REPORT = 32 << 20

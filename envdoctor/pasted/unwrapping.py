@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from envdoctor.pasted.prefixes import without_prefix
+from envdoctor.pasted.cleaning import without_prefix
 from envdoctor.signatures import SIGNATURES
 
 _NARROWEST, _WIDEST = 30, 1000

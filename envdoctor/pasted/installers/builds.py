@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from envdoctor.model.paste import InstallFailure, InstallReason, Tool
-from envdoctor.pasted.installers.words import NAME, first_few, line_at
-from envdoctor.pasted.quoting import quoted
+from envdoctor.pasted.installers.words import NAME, first_few
+from envdoctor.pasted.quoting import line_at, quoted
 from envdoctor.signatures import scan
 
 _OUTPUT = 200_000
@@ -96,33 +95,38 @@ def read(text: str) -> Iterator[tuple[int, InstallFailure]]:
 
 
 def _failure(tool: Tool, names: list[str], output: str, verdict: str) -> InstallFailure:
-    causes = [(found.start(), reason, found) for reason, pattern in _CAUSES if (found := re.search(pattern, output))]
-    reason: InstallReason = "other"
-    detail, line = "", next(_errors(output), "")
-    if not line:
-        reason, line = "unshown", verdict
-    if causes := [each for each in causes if "arning" not in line_at(output, each[0])]:
-        position, reason, found = min(causes, key=lambda each: (each[1] != "python", each[0] // 80, _rank(each[1])))
-        detail, line = next(filter(None, found.groups()), ""), line_at(output, position)
+    reason, detail, line = _cause(output) or ("unshown", "", verdict)
     if reason == "module" and _ISOLATED.search(output):
         reason = "isolation"
     is_of_cuda = reason == "header" and re.match(r"cu|nv|thrust|crt/", detail)
-    symptoms = () if tool != "compiler" and reason not in ("other", "unshown") and not is_of_cuda else scan(output)
-    signatures = tuple(each.signature for each in symptoms if each.breaks == "build" or not each.warned)
-    failure = InstallFailure("build", tool, tuple(names), reason, detail, quotes=(quoted(line),), signatures=signatures)
-    return replace(failure, is_from_an_index=bool(names) and _is_from_an_index(names[0], output))
+    may_say_more = tool == "compiler" or reason in ("other", "unshown") or is_of_cuda
+    symptoms = scan(output) if may_say_more else ()
+    return InstallFailure(
+        "build",
+        tool,
+        tuple(names),
+        reason,
+        detail,
+        quotes=(quoted(line),),
+        signatures=tuple(each.signature for each in symptoms if each.breaks == "build" or not each.warned),
+        is_from_an_index=bool(names) and _is_from_an_index(names[0], output),
+    )
+
+
+def _cause(output: str) -> tuple[InstallReason, str, str] | None:
+    """The reason, what the build lacked, and the line that shows it. None if the output has no error of its own."""
+    matches = ((reason, found) for reason, pattern in _CAUSES if (found := re.search(pattern, output)))
+    causes = [(reason, found) for reason, found in matches if "arning" not in line_at(output, found.start())]
+    if causes:
+        # An unsuitable Python accounts for all else. Within about a line, the order of `_CAUSES` decides.
+        reason, found = min(causes, key=lambda each: (each[0] != "python", each[1].start() // 80))
+        return reason, next(filter(None, found.groups()), ""), line_at(output, found.start())
+    errors = (line_at(output, found.start()) for found in _ERROR.finditer(output))
+    line = next((line for line in errors if not _BOILERPLATE.search(line)), None)
+    return ("other", "", line) if line else None
 
 
 def _is_from_an_index(name: str, output: str) -> bool:
     """Where it is a folder or a repository, the index may have a stranger's package of the same name."""
     spelled = re.sub(r"[-_.]", "[-_.]", name)
     return re.search(rf"(?i)(?:Collecting |build:? `){spelled}(?![\w.-]| ?@)", output) is not None
-
-
-def _rank(reason: InstallReason) -> int:
-    return [each for each, _ in _CAUSES].index(reason)
-
-
-def _errors(output: str) -> Iterator[str]:
-    lines = (line_at(output, found.start()) for found in _ERROR.finditer(output))
-    return (line for line in lines if not _BOILERPLATE.search(line))

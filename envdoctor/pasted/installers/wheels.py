@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from envdoctor.model.paste import InstallFailure, InstallReason, Tool
 from envdoctor.model.versions import public, release, satisfies
-from envdoctor.pasted.installers.words import EXTRAS, NAME, SPECIFIER, first_few, line_at
-from envdoctor.pasted.quoting import quoted
+from envdoctor.pasted.installers.words import EXTRAS, NAME, SPECIFIER, first_few
+from envdoctor.pasted.quoting import line_at, quoted
 from envdoctor.signatures import scan
 
 _CONTEXT = 20_000
@@ -48,11 +48,8 @@ def read(text: str) -> Iterator[tuple[int, InstallFailure]]:
     for found in first_few(_PIP, text):
         yield found.start(), _of_pip(found, text)
     for found in first_few(_FILE, text) if ".whl" in text else ():
-        words = quoted(" ".join(found[0].split()))
-        yield (
-            found.start(),
-            InstallFailure("no-wheel", "pip", (found[1],), "other", found[0].split()[0], quotes=(words,)),
-        )
+        file = found[0].split()[0]
+        yield found.start(), InstallFailure("no-wheel", "pip", (found[1],), "other", file, quotes=(quoted(found[0]),))
     for tool, reason, pattern in _OTHERS:
         for found in first_few(pattern, text):
             parts = found.groupdict("")

@@ -12,8 +12,3 @@ _MOST_MATCHES = 8
 
 def first_few(pattern: re.Pattern[str] | str, text: str) -> Iterator[re.Match[str]]:
     return islice(re.finditer(pattern, text), _MOST_MATCHES)
-
-
-def line_at(text: str, position: int) -> str:
-    start = max(0, position - 200)
-    return text[start:position].rpartition("\n")[2] + text[position : position + 2000].partition("\n")[0]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from envdoctor.model.variants import VARIANT
 from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Authority, Notes
 from envdoctor.pasted.readers.gpu_names import MOST_GPUS, gpu_named
 from envdoctor.probes.variables import is_allowed
@@ -11,6 +12,26 @@ SOURCE = "version lines"
 # The start of a line, a list item or a clause. Running prose ("it worked with torch 2.4") does not count.
 _START = r"(?:^(?:[-*+|] {0,3}){0,3}|[,;|\[] {0,3}|(?<!\.)\. | {2}| - )"
 _IS = r"(?: {0,40}[:=|] {0,40}| {1,40})"
+# What people ask torch at Python's prompt, and what programs print as they start.
+_ANSWER = r"\)?['\"]?\n(?:Out\[\d{1,4}\]: )?'?"
+_ASKED_VERSION = re.compile(rf"\b(\w{{3,30}})\.__version__{_ANSWER}({VERSION})'?$", re.MULTILINE)
+_ASKED_CUDA = re.compile(rf"torch\.version\.cuda{_ANSWER}({MINOR}|None)'?$", re.MULTILINE)
+_ASKED_ARCHS = re.compile(rf"get_arch_list\(\)(?:{_ANSWER}|: )\[((?:'(?:sm|compute)_\d{{2,3}}[af]?',? ?){{1,24}})\]")
+# One command that prints several answers, each on a line of its own.
+_PRINTED = re.compile(rf"\btorch\.__version__[^\n]{{0,200}}\n(\d\.\d\d?\.\d\+{VARIANT})(?!\S)")
+# Ultralytics and YOLOv5.
+_HYPHENATED = re.compile(rf"\bPython-(3\.\d\d?\.\d\d?) torch-({VERSION})")
+_DEVICES = (
+    re.compile(rf"get_device_name\([\w.()]{{0,40}}\){_ANSWER}([^\n']{{2,80}})"),
+    re.compile(r"\bCUDA:\d \(([^\n,]{2,80}), \d{1,6}"),
+    re.compile(r"DeviceProperties\(name='([^\n']{2,80})'"),
+    # ComfyUI's error report.
+    re.compile(r"\bName: cuda:\d ([^\n:]{2,80})"),
+    # A card's full name, alone on its line.
+    re.compile(r"^(?:- )?((?:NVIDIA GeForce [RG]TX|AMD Radeon RX) \d{3,4}(?: \w{2,6}){0,3})$", re.MULTILINE),
+    # ggml.
+    re.compile(r"^Device \d: ([^\n,]{2,80}, (?:compute capability \d\d?\.\d|gfx\w{3,4}))", re.MULTILINE),
+)
 
 
 def _line(pattern: str) -> re.Pattern[str]:
@@ -22,6 +43,8 @@ _PACKAGE = _line(
     rf"{_IS}['\"`]?v?({VERSION})"
     r"(?=['\"`]?(?:$|[,;|\]]|-[a-z]|\.(?:\s|$)| [(@|+\[-]| {2}))(?! \(you have| with CUDA)"
 )
+
+
 _FACTS = (
     ("the driver", _line(rf"(?:nvidia |gpu |cuda )?driver(?:[ _]version)?{_IS}(?:nvidia )?({DRIVER}|[3-6]\d[05]\b)")),
     ("nvcc", _line(rf"nvcc(?: version)?{_IS}v?({MINOR})")),
@@ -44,27 +67,53 @@ _FACTS = (
     ("Python", re.compile(r"Python,? but you have (3\.\d\d?\.\d\d?)")),
     ("Python", re.compile(r"^Python[ :]{1,40}(3\.\d\d?\.\d\d?) [(|](?!you)", re.MULTILINE)),
 )
+
+
 _YOU_HAVE = re.compile(rf"(PyTorch|Python) {{1,2}}{VERSION}(?: with CUDA \w{{1,5}})? \(you have ({VERSION})\)")
+
+
 _GPU = _line(
     r"(?:gpus?(?: type| model|[ .]name)?|graphics card|hardware|device(?: name)?) {0,40}[:|] {0,40}"
     r"(?:cuda:\d )?(?:(\d\d?) ?[x*] ?)?([^\n|]{2,120})"
 )
+
+
 _GPU_COUNT = _line(r"(?:gpu (?:number|count)|number of gpus) {0,40}: {0,40}(\d\d?)$")
+
+
 _SEVERAL = re.compile(r" (?:[+/&]|and) |, (?=NVIDIA|AMD|Intel|[RG]TX)")
+
+
 _PROCESSOR = re.compile(r"(?i)ryzen|epyc|xeon|\bcore\b|\bcpu\b|\buhd\b|\biris\b")
+
+
 _AMD_ARCH = re.compile(r"^AMD arch: (gfx[0-9a-f]{3,4})", re.MULTILINE)
+
+
 _SYSTEM = re.compile(r"\b(?:OS|Operating System|[Pp]latform)(?: {0,40}[:=] {0,40}| {2,40})([A-Za-z][^\n]{1,120})")
+
+
 _SYSTEM_NAME = re.compile(r"(?:Microsoft )?[A-Za-z/ ]{2,40} \d[\d.]{0,12}(?: LTS)?")
+
+
 _SYSTEMS = {
     "macos": re.compile(r"(?i)mac ?os|darwin"),
     "linux": re.compile(r"(?i)linux|ubuntu|debian|centos|rocky|red hat|rhel|fedora|suse|wsl"),
     "windows": re.compile(r"(?i)windows|win32"),
 }
+
+
 _FAMILIES = ("ubuntu", "debian", "centos", "rocky", "fedora", "rhel")
+
+
 _MACHINE = re.compile(r"x86_64|aarch64|arm64")
+
+
 _VARIABLE = re.compile(
     r"^(?:export |declare -x |set |ENV )?([A-Z][A-Z0-9_]{1,40})=(\"?)([\w./:,;+\\=-]{0,2000})\2$", re.MULTILINE
 )
+
+
 _ECHOED = re.compile(r"echo \$\{?([A-Z][A-Z0-9_]{1,40})\}?\n()(/[\w./:+-]{1,2000}|[\d.,]{1,40})$", re.MULTILINE)
 
 
@@ -80,6 +129,7 @@ def read(text: str, notes: Notes) -> None:
         if is_allowed(name):
             notes.variables[name] = value
             notes.sources["variables"] = None
+    _read_banners(text, notes)
 
 
 def _read_gpus(text: str, notes: Notes) -> None:
@@ -109,3 +159,20 @@ def _read_system(text: str, notes: Notes) -> None:
             notes.say("the machine", machine[0], source, Authority.HINT)
     if re.search(r"microsoft-standard|WSL environment detected|/usr/lib/wsl/|\bOS ?:.{0,60}WSL", text):
         notes.say("WSL", "True", source, Authority.HINT)
+
+
+def _read_banners(text: str, notes: Notes) -> None:
+    banners = _HYPHENATED.findall(text)
+    versions = [pair for python, torch in banners for pair in (("python", python), ("torch", torch))]
+    versions += [("torch", version) for version in _PRINTED.findall(text)]
+    for name, version in _ASKED_VERSION.findall(text) + versions:
+        notes.package(name, version, SOURCE, Authority.MENTION)
+    for cuda in _ASKED_CUDA.findall(text):
+        notes.say("torch's CUDA", cuda, SOURCE, Authority.MENTION)
+    for archs in _ASKED_ARCHS.findall(text):
+        notes.say("torch's architectures", " ".join(re.findall(r"\w+", archs)), SOURCE, Authority.MENTION)
+    for pattern in _DEVICES:
+        named = filter(None, map(gpu_named, list(dict.fromkeys(pattern.findall(text)))[:MOST_GPUS]))
+        # A program lists only the devices that it uses, so any other list knows better how many there are.
+        if gpus := list(named):
+            notes.gpus(gpus, SOURCE, Authority.HINT)

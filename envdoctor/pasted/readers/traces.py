@@ -3,6 +3,7 @@
 import re
 
 from envdoctor.model.paste import PATHS
+from envdoctor.pasted.installers import installed_in
 from envdoctor.pasted.notes import VERSION, Authority, Notes
 
 _INSTALLER = "an installer's log"
@@ -22,8 +23,6 @@ _WHEEL = re.compile(
     r"-(?:cp|py)\w{1,9}-(\w{1,9})-([\w.]{1,120})\.whl"
 )
 _WHEEL_SYSTEMS = {"linux": "linux", "win": "windows", "macosx": "macos"}
-_INSTALLED = re.compile(r"Successfully\s+installed((?:\s[\w.-]{1,80}-\d[\w.+!]{0,80}){1,1000})")
-_UV_INSTALLED = re.compile(rf"^\+ ([\w.-]{{1,80}})==({VERSION})", re.MULTILINE)
 _SATISFIED = re.compile(rf"Requirement already satisfied: ([\w.-]{{1,80}})[^\n]{{0,600}}\(({VERSION})\)$", re.MULTILINE)
 _EXCEPTION = re.compile(r"(?<![\w.])(?:\w{1,40}\.){0,6}([A-Z][A-Za-z]{1,40}(?:Error|Exception)|OutOfResources)(?=:)")
 _OTHER_ERRORS = {
@@ -65,13 +64,8 @@ def _read_installer(text: str, notes: Notes) -> None:
             notes.say("the system", system, _INSTALLER, Authority.HINT)
             if machine := re.search("x86_64|aarch64|arm64", platform):
                 notes.say("the machine", machine[0], _INSTALLER, Authority.HINT)
-    events = [
-        (found.start(), found[1], found[2]) for kind in (_SATISFIED, _UV_INSTALLED) for found in kind.finditer(text)
-    ]
-    for found in _INSTALLED.finditer(text):
-        pairs = (word.rsplit("-", 1) for word in found[1].split())
-        events += [(found.start(), name, version) for name, version in pairs]
-    installed = {name: version for _, name, version in sorted(events)}
+    satisfied = ((found.start(), found[1], found[2]) for found in _SATISFIED.finditer(text))
+    installed = {name: version for _, name, version in sorted([*satisfied, *installed_in(text)])}
     for versions, weight in ((fetched, Authority.HINT), (installed, Authority.MENTION)):
         for name, version in versions.items():
             if re.fullmatch(VERSION, version):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envdoctor.attribution import PackageOwners, attribute, is_standard
+from envdoctor.attribution import PackageOwners, attribute, is_standard, packages_in
 from envdoctor.model.fact import Json
 from envdoctor.model.imports import Blame, Frame, ImportFailure, LeftOut, Raised, Unmet
 from envdoctor.model.versions import canonical_name, satisfies
@@ -94,7 +94,7 @@ class Examiner:
 
     def _failure(self, attempt: Attempt, blame: Blame, chain: Sequence[Raised]) -> ImportFailure:
         wanted = attempt.wanted
-        through = tuple(dict.fromkeys(frame.package for error in chain for frame in error.frames if frame.package))
+        through = packages_in(chain)
         if not blame.path:
             blame = replace(blame, path=wanted.path, line=wanted.line)
         if blame.asker is None and wanted.reason in ("asked", "dependency") and blame.fault != "shadowed":

@@ -1,21 +1,88 @@
-"""torch and the packages around it, with what the matrix knows of each release that a text names."""
+"""From the notes on a text to a snapshot, completed by what the matrix knows of each release that it names."""
+
+from typing import Literal
 
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.rows import TorchBuild
-from envdoctor.model.fact import NOT_PROBED, Unknown
-from envdoctor.model.paste import REQUIREMENTS
-from envdoctor.model.python import Distribution, Packages, Requirement
+from envdoctor.model.fact import NOT_PROBED, Unknown, known
+from envdoctor.model.paste import REQUIREMENTS, Paste
+from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
 from envdoctor.model.runtime import Torch
+from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
+from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS, Triton
 from envdoctor.model.variants import is_official, is_other_vendors, parse_variant, variant_of
 from envdoctor.model.versions import minor, public, release
+from envdoctor.pasted.hardware import gpus_of, nvidia_of
 from envdoctor.pasted.notes import Notes, agree
 
 _WHICH_BUILD = Unknown("the input does not say which build of torch it is")
 
 
-def torch_of(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unknown:
+def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
+    system = _system(notes)
+    torch = _torch(notes, known(system), matrix)
+    gpus, gpus_disputed = gpus_of(notes, matrix)
+    others = tuple(gpu for gpu in gpus or () if gpu.vendor != "nvidia")
+    available = notes.value("CUDA available")
+    return Snapshot(
+        origin="pasted",
+        python=_python(notes),
+        system=system,
+        variables=notes.variables or NOT_PROBED,
+        packages=_packages(notes, known(torch), known(system), matrix),
+        torch=torch,
+        triton=_triton(notes),
+        nvidia=nvidia_of(notes, gpus or (), known(torch)),
+        other_gpus=others if others or gpus == () else NOT_PROBED,
+        toolchain=_toolchain(notes),
+        paste=Paste(
+            sources=tuple(dict.fromkeys(source.partition(", ")[0] for source in notes.sources)),
+            contradictions=(*notes.contradictions(), *filter(None, [gpus_disputed])),
+            cuda_available=None if available is None else available == "True",
+            errors=tuple(notes.errors),
+            abridged=notes.abridged,
+            unsettled=tuple(notes.unsettled),
+        ),
+    )
+
+
+def _python(notes: Notes) -> Interpreter | Unknown:
+    version = notes.value("Python")
+    if version is None:
+        return NOT_PROBED
+    # A torch with a local tag is a wheel, whatever conda has beside it.
+    channel = None if "+" in (notes.value("torch") or "") else notes.value("torch's channel")
+    in_paths = notes.value("the environment's kind")
+    kind: Literal["conda", "venv"] | None = "conda" if channel or in_paths == "conda" else "venv" if in_paths else None
+    return Interpreter(version, kind=kind, conda_channel=channel, free_threaded=bool(notes.value("free-threaded")))
+
+
+def _system(notes: Notes) -> System | Unknown:
+    wsl, glibc, family = bool(notes.value("WSL")), notes.value("glibc"), notes.value("the system's family")
+    jetson = notes.value("the Jetson")
+    name = "linux" if wsl or glibc or jetson else notes.value("the system")
+    if name is None:
+        return NOT_PROBED
+    return System(
+        os="windows" if name == "windows" else "macos" if name == "macos" else "linux",
+        machine=notes.value("the machine") or ("aarch64" if jetson else None),
+        name=notes.value("the system's name"),
+        family=(family,) if family else (),
+        glibc=glibc,
+        wsl=wsl,
+        jetson=jetson,
+    )
+
+
+def _toolchain(notes: Notes) -> Toolchain | Unknown:
+    """Without a word on nvcc the whole is unknown, since a toolchain without a toolkit would say that there is none."""
+    nvcc, gcc = notes.value("nvcc"), notes.value("gcc")
+    return Toolchain(Toolkit(nvcc), c_compiler=Compiler("gcc", gcc) if gcc else None) if nvcc else NOT_PROBED
+
+
+def _torch(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unknown:
     version = notes.value("torch")
     if version is None:
         return Unknown("the input names more than one torch") if "torch" in notes.claims else NOT_PROBED
@@ -41,22 +108,19 @@ def torch_of(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unk
     return Torch(version, torch.backend, torch.cuda, torch.hip, stated or documented or NOT_PROBED)
 
 
-def packages_of(notes: Notes, torch: Torch | None, system: System | None, matrix: Matrix) -> Packages | Unknown:
+def _packages(notes: Notes, torch: Torch | None, system: System | None, matrix: Matrix) -> Packages | Unknown:
     """Never complete: people filter and trim their lists."""
     distributions = []
-    for name in notes.package_names:
-        if version := notes.value(name):
-            is_torch = name == "torch" and torch
-            requires = (
-                _torch_requires(notes, torch, system, matrix)
-                if is_torch and torch
-                else _requires(name, version, torch, matrix)
-            )
-            distributions.append(Distribution(name, version, requires=requires))
+    for name, version in notes.versions().items():
+        if name == "torch" and torch:
+            requires = _torch_requires(notes, torch, system, matrix)
+        else:
+            requires = _requires(name, version, torch, matrix)
+        distributions.append(Distribution(name, version, requires=requires))
     return Packages(tuple(distributions), complete=False) if distributions else NOT_PROBED
 
 
-def triton_of(notes: Notes) -> Triton | Unknown:
+def _triton(notes: Notes) -> Triton | Unknown:
     versions = {name: version for name in TRITON_DISTRIBUTIONS if (version := notes.value(name))}
     return Triton(next(iter(versions.values())), distributions=tuple(versions)) if versions else NOT_PROBED
 
@@ -78,7 +142,7 @@ def _wheel_variant(notes: Notes, version: str, builds: list[TorchBuild]) -> str:
     if from_an_index := notes.value("torch's build"):
         return from_an_index
     # PyPI's metadata drops the tag, but the CUDA runtime that came along shows it.
-    runtimes = {minor(notes.value(name)) for name in notes.package_names if name.startswith("nvidia-cuda-runtime")}
+    runtimes = notes.cuda_runtimes()
     if len(matching := [build.variant for build in builds if build.cuda in runtimes]) == 1:
         return matching[0]
     if REQUIREMENTS not in notes.sources:
@@ -88,7 +152,7 @@ def _wheel_variant(notes: Notes, version: str, builds: list[TorchBuild]) -> str:
 
 def _requires(name: str, version: str, torch: Torch | None, matrix: Matrix) -> tuple[Requirement, ...]:
     # Beside a nightly or a vendor's torch, a package that bears a release's number was built from its source.
-    if torch and not name.startswith("torch") and not _is_stock(torch):
+    if torch and not name.startswith("torch") and (not is_official(torch.version) or is_other_vendors(torch.backend)):
         return ()
     row = matrix.package_release(name, version)
     tag = version.partition("+")[2]
@@ -96,10 +160,6 @@ def _requires(name: str, version: str, torch: Torch | None, matrix: Matrix) -> t
         return ()
     pins = {**row.pins, **({"torch": row.torch} if row.torch and row.declared else {})}
     return tuple(Requirement(*pin) for pin in pins.items())
-
-
-def _is_stock(torch: Torch) -> bool:
-    return is_official(torch.version) and not is_other_vendors(torch.backend)
 
 
 def _torch_requires(notes: Notes, torch: Torch, system: System | None, matrix: Matrix) -> tuple[Requirement, ...]:
