@@ -1,7 +1,4 @@
-"""The GPU code in a library: NVIDIA's fatbins and AMD's offload bundles. Only their headers are read.
-
-Both are the same in an ELF file and in a DLL, so the caller finds the section and gives a way to read it.
-"""
+"""The GPU code in a library: NVIDIA's fatbins and AMD's offload bundles. Only their headers are read."""
 
 import re
 import struct
@@ -9,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from envdoctor.binaries.reading import Malformed
+from envdoctor.binaries.reading import Malformed, OpenFile, open_file
 
 # Gives exactly so many bytes from an offset in the file, or raises.
 Read = Callable[[int, int], bytes]
@@ -17,6 +14,13 @@ Read = Callable[[int, int], bytes]
 # libtorch_cuda.so has about 3,000.
 _MOST_HEADERS = 50_000
 _PAGE = 4096
+
+_ELF_HEADER = struct.Struct("<6s34xQ10xHHH")
+_ELF_SECTION = struct.Struct("<II16xQQ24x")
+_NO_BITS = 8
+_MOST_NAME_BYTES = 1024 * 1024
+# A DLL keeps eight letters of a section's name.
+_GPU_SECTIONS = (".nv_fatbin", ".nv_fatb", ".hip_fatbin", ".hip_fat")
 
 _FATBIN = b"\x50\xed\x55\xba"
 _FATBIN_HEADER = struct.Struct("<6xHQ")
@@ -53,11 +57,46 @@ class Image(NamedTuple):
 Unit = tuple[Image, ...]
 
 
+def gpu_code_of(path: str) -> list[Unit]:
+    """Raises `BinaryError`."""
+    with open_file(path) as file:
+        sections = _dll_sections(path) if file.read_up_to(0, 2) == b"MZ" else _elf_sections(file)
+        return [unit for name, place in sections.items() for unit in units_in(name, file.read, *place)]
+
+
+def _dll_sections(path: str) -> dict[str, tuple[int, int]]:
+    from envdoctor.binaries.pe import PeFile
+
+    return {section.name: (section.offset, section.size) for section in PeFile(path).sections}
+
+
+def _elf_sections(file: OpenFile) -> dict[str, tuple[int, int]]:
+    """The offset and size of each, by name, if any may hold GPU code."""
+    magic, offset, entry_size, count, names_index = _ELF_HEADER.unpack(file.read(0, _ELF_HEADER.size))
+    if magic != b"\x7fELF\2\1":
+        raise Malformed("is not a 64-bit little-endian ELF file")
+    if count == 0:
+        return {}
+    if entry_size != _ELF_SECTION.size or names_index >= count:
+        raise Malformed("has a damaged header")
+    table = file.read(offset, count * entry_size)
+    _, _, names_offset, names_size = _ELF_SECTION.unpack_from(table, names_index * entry_size)
+    names = file.read(names_offset, min(names_size, _MOST_NAME_BYTES))
+    # Most libraries have none, and an environment has hundreds of them.
+    if b"_fatbin" not in names:
+        return {}
+    return {
+        names[name_at : name_at + 32].partition(b"\0")[0].decode("ascii", "replace"): (offset, size)
+        for name_at, kind, offset, size in _ELF_SECTION.iter_unpack(table)
+        if kind != _NO_BITS
+    }
+
+
 def units_in(name: str, read: Read, offset: int, size: int) -> list[Unit]:
-    """Those of the section with this name; none unless `holds_gpu_code`. Raises `UnreadableCode`."""
-    if not holds_gpu_code(name):
+    """Those of the section with this name. Raises `UnreadableCode`."""
+    if name not in _GPU_SECTIONS:
         return []
-    section = _Section(read, offset + size)
+    section = _SectionReader(read, offset + size)
     read_unit = _fatbin if name.startswith(".nv") else _bundle
     units = []
     while (offset := section.skip_padding(offset)) < section.end:
@@ -67,12 +106,7 @@ def units_in(name: str, read: Read, offset: int, size: int) -> list[Unit]:
     return units
 
 
-def holds_gpu_code(section: str) -> bool:
-    """A DLL keeps eight letters of a section's name."""
-    return section in (".nv_fatbin", ".nv_fatb", ".hip_fatbin", ".hip_fat")
-
-
-class _Section:
+class _SectionReader:
     def __init__(self, read: Read, end: int) -> None:
         self._read, self.end = read, end
         self._reads_left = _MOST_HEADERS
@@ -100,7 +134,7 @@ class _Section:
         return offset
 
 
-def _fatbin(section: _Section, start: int) -> tuple[Unit, int]:
+def _fatbin(section: _SectionReader, start: int) -> tuple[Unit, int]:
     header = section.read(start, _FATBIN_HEADER.size)
     header_size, size = _FATBIN_HEADER.unpack(header)
     if not header.startswith(_FATBIN) or header_size < _FATBIN_HEADER.size:
@@ -121,7 +155,7 @@ def _fatbin(section: _Section, start: int) -> tuple[Unit, int]:
     return tuple(images), end
 
 
-def _bundle(section: _Section, start: int) -> tuple[Unit, int]:
+def _bundle(section: _SectionReader, start: int) -> tuple[Unit, int]:
     head = section.read_up_to(start, _PAGE)
     if not head.startswith(_COMPRESSED_BUNDLE):
         unit, size = _bundle_table(head)

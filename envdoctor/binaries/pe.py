@@ -49,7 +49,7 @@ class PeFile:
         self.path = path
         with open_file(path) as file:
             self._read_headers(file)
-            self._lookup_tables = list(_Image(file, self.sections).lookup_tables(self._import_directory.address))
+            self._lookup_tables = list(_AddressSpace(file, self.sections).lookup_tables(self._import_directory.address))
         self.needed = tuple(dict.fromkeys(name for name, _ in self._lookup_tables))
 
     @cached_property
@@ -57,9 +57,9 @@ class PeFile:
         """The symbols that it takes from each of `needed`."""
         imports: dict[str, list[str]] = {}
         with open_file(self.path) as file:
-            image = _Image(file, self.sections)
+            memory = _AddressSpace(file, self.sections)
             for name, table in self._lookup_tables:
-                imports.setdefault(name, []).extend(image.imported(table))
+                imports.setdefault(name, []).extend(memory.imported(table))
         return imports
 
     def undefined_names(self) -> list[str]:
@@ -70,7 +70,7 @@ class PeFile:
         if not self._export_directory.address:
             return frozenset()
         with open_file(self.path) as file:
-            return frozenset(_Image(file, self.sections).exported(self._export_directory))
+            return frozenset(_AddressSpace(file, self.sections).exported(self._export_directory))
 
     @cached_property
     def version(self) -> str | None:
@@ -78,7 +78,7 @@ class PeFile:
         if not self._resource_directory.address:
             return None
         with open_file(self.path) as file:
-            resources = _Image(file, self.sections).read_up_to(*self._resource_directory)
+            resources = _AddressSpace(file, self.sections).read_up_to(*self._resource_directory)
         at = resources.find(_VERSION_SIGNATURE)
         if not 0 <= at <= len(resources) - _VERSION.size:
             return None
@@ -118,7 +118,7 @@ def _sections(file: OpenFile, start: int, count: int) -> Iterator[Section]:
         yield Section(name.rstrip(b"\0").decode("latin-1"), address, offset, size)
 
 
-class _Image:
+class _AddressSpace:
     """The file by the addresses that it has in memory. Tables may overlap, so the work on all of them is bounded."""
 
     def __init__(self, file: OpenFile, sections: tuple[Section, ...]) -> None:
@@ -140,12 +140,13 @@ class _Image:
                 return
             yield self._name(name), lookup_table or address_table
 
-    def imported(self, table: int) -> Iterator[str]:
-        while entry := int.from_bytes(self._read(table, 8), "little"):
+    def imported(self, table: int) -> list[str]:
+        entries: list[int] = []
+        while entry := int.from_bytes(self._read(table + 8 * len(entries), 8), "little"):
             self._spend(symbols=1)
-            # Two bytes of hint come before a name.
-            yield f"#{entry & 0xFFFF}" if entry & _BY_ORDINAL else self._name(entry + 2)
-            table += 8
+            entries.append(entry)
+        # Two bytes of hint come before a name.
+        return [f"#{entry & 0xFFFF}" if entry & _BY_ORDINAL else self._name(entry + 2) for entry in entries]
 
     def exported(self, directory: _Directory) -> Iterator[str]:
         first, functions, names, function_table, name_table = _EXPORTS.unpack(

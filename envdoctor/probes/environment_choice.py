@@ -26,22 +26,22 @@ _FIND_TORCH = (
 
 
 @frozen
-class Choice:
+class ChosenPython:
     executable: str
     reason: str
 
 
 def choose_interpreter(
     host: Host, asked: str | None, own_prefix: str = sys.prefix, as_a_library: bool = False
-) -> Choice:
+) -> ChosenPython:
     if asked is not None:
-        return Choice(_named(host, asked), "--python")
+        return ChosenPython(_named(host, asked), "--python")
     if not as_a_library and (kernel := _kernel(host)):
-        return Choice(kernel, "the notebook's kernel")
+        return ChosenPython(kernel, "the notebook's kernel")
     if is_tool_install(host, own_prefix):
-        alone = Choice(sys.executable, "envdoctor's own: no other Python was found")
+        alone = ChosenPython(sys.executable, "envdoctor's own: no other Python was found")
         return next(_users_own(host, own_prefix), alone)
-    own = Choice(sys.executable, "envdoctor runs in it")
+    own = ChosenPython(sys.executable, "envdoctor runs in it")
     return own if as_a_library else _in_place_of_a_bare_one(host, own_prefix) or own
 
 
@@ -61,7 +61,7 @@ def _kernel(host: Host) -> str | None:
     return None
 
 
-def _in_place_of_a_bare_one(host: Host, own_prefix: str) -> Choice | None:
+def _in_place_of_a_bare_one(host: Host, own_prefix: str) -> ChosenPython | None:
     """The active environment, where envdoctor's own has no torch and so is not what the user asks about."""
     if PathFinder.find_spec("torch"):
         return None
@@ -78,7 +78,7 @@ def _in_place_of_a_bare_one(host: Host, own_prefix: str) -> Choice | None:
         return None
     is_deliberate = variable == "VIRTUAL_ENV" or (variable and not _is_conda_base(host))
     if is_deliberate or _has_torch(host, executable):
-        return Choice(os.path.abspath(executable), f"{reason}; envdoctor's own has no torch")
+        return ChosenPython(os.path.abspath(executable), f"{reason}; envdoctor's own has no torch")
     return None
 
 
@@ -101,7 +101,7 @@ def is_tool_install(host: Host, prefix: str) -> bool:
     return os.path.basename(parent).startswith("archive-v") or host.is_file(os.path.join(parent, "CACHEDIR.TAG"))
 
 
-def _users_own(host: Host, own_prefix: str) -> Iterator[Choice]:
+def _users_own(host: Host, own_prefix: str) -> Iterator[ChosenPython]:
     def is_own(folder: str) -> bool:
         return host.real_path(folder) == host.real_path(own_prefix)
 
@@ -114,13 +114,13 @@ def _users_own(host: Host, own_prefix: str) -> Iterator[Choice]:
     ]
     for folder, reason in folders:
         if folder and not is_own(folder) and (executable := _inside(host, folder)):
-            yield Choice(executable, reason)
+            yield ChosenPython(executable, reason)
     # uvx puts its own environment first on PATH.
     for folder in host.environ.get("PATH", "").split(os.pathsep):
         if folder and not is_own(os.path.dirname(folder.rstrip(os.sep))):
             for name in ("python", "python3", "python.exe"):
                 if host.is_file(path := os.path.join(folder, name)):
-                    yield Choice(os.path.abspath(path), f"{name} on PATH")
+                    yield ChosenPython(os.path.abspath(path), f"{name} on PATH")
 
 
 def _is_conda_base(host: Host) -> bool:

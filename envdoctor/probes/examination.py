@@ -30,14 +30,14 @@ class _FactUnknownError(Exception):
         self.fact = fact
 
 
-class _Job(Generic[T]):
+class _ProbeRun(Generic[T]):
     def __init__(self, probe: Probe[T], examination: "Examination") -> None:
         self._probe, self._examination = probe, examination
         self.done = threading.Event()
         self.began = time.monotonic()
         self.result: T | Unknown = Unknown(f"the {probe.name} probe did not finish")
 
-    def run(self) -> None:
+    def collect(self) -> None:
         examination, name = self._examination, self._probe.name
         examination.progress(name, False)
         try:
@@ -83,7 +83,7 @@ class Examination:
     # Held by a child while it may use a GPU that has room for only one.
     gpu_lock: threading.Lock = field(default_factory=threading.Lock, init=False)
     crashes: list[Crash] = field(default_factory=list, init=False)
-    _jobs: dict[Probe[Any], _Job[Any]] = field(default_factory=dict, init=False)
+    _runs: dict[Probe[Any], _ProbeRun[Any]] = field(default_factory=dict, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
     _scratch: list[str] = field(default_factory=list, init=False)
 
@@ -92,13 +92,13 @@ class Examination:
 
     def start(self, probe: Probe[Any]) -> None:
         if self.side_by_side:
-            self._job(probe)
+            self._run(probe)
 
     def result(self, probe: Probe[T]) -> T | Unknown:
         """Another probe's fact, once it is there."""
-        job = self._job(probe)
-        self._wait(job, lambda: True)
-        return job.result
+        run = self._run(probe)
+        self._wait(run, lambda: True)
+        return run.result
 
     def need(self, probe: Probe[T]) -> T:
         """The same, for a probe that cannot do without it: if that fact is unknown, so is its own."""
@@ -109,53 +109,53 @@ class Examination:
 
     def result_within(self, probe: Probe[T], seconds: float) -> T | Unknown:
         """A probe that takes longer is given up as crashed."""
-        job = self._job(probe)
-        if not self._wait(job, lambda: time.monotonic() < job.began + seconds):
+        run = self._run(probe)
+        if not self._wait(run, lambda: time.monotonic() < run.began + seconds):
             self.crashes.append(Crash(f"probe {probe.name}", f"no answer in {seconds:g} s"))
-        return job.result
+        return run.result
 
     def result_unless_stuck(self, probe: Probe[T]) -> T | Unknown:
         """A probe that is stuck, on a dead network mount perhaps, is a time-out.
 
         The time that it may have spent waiting for a child does not count, since each has a deadline of its own.
         """
-        job = self._job(probe)
+        run = self._run(probe)
         announce = self.host.announcer(f"the {probe.name} probe", after=0)
 
         def keep_waiting() -> bool:
-            waited = time.monotonic() - max(job.began, process.idle_since())
+            waited = time.monotonic() - max(run.began, process.idle_since())
             if waited > PATIENCE_SECONDS:
                 announce()
             return waited < self.timeout
 
-        if self._wait(job, keep_waiting):
-            return job.result
+        if self._wait(run, keep_waiting):
+            return run.result
         silence = f"the {probe.name} probe gave no answer in {self.timeout:g} s"
         self.host.hindrances.unanswered.append(silence)
         return Unknown(silence)
 
-    def _job(self, probe: Probe[T]) -> _Job[T]:
+    def _run(self, probe: Probe[T]) -> _ProbeRun[T]:
         with self._lock:
-            if probe in self._jobs:
-                return self._jobs[probe]
-            job = self._jobs[probe] = _Job(probe, self)
+            if probe in self._runs:
+                return self._runs[probe]
+            run = self._runs[probe] = _ProbeRun(probe, self)
         if not self.side_by_side:
-            job.run()
-            return job
+            run.collect()
+            return run
         try:
             # A daemon, unlike a pool's workers, so that a probe stuck in the kernel cannot hold up the exit.
-            threading.Thread(target=job.run, name=probe.name, daemon=True).start()
+            threading.Thread(target=run.collect, name=probe.name, daemon=True).start()
         except (RuntimeError, MemoryError) as error:
             self.shortage = error
-            job.done.set()
-        return job
+            run.done.set()
+        return run
 
-    def _wait(self, job: _Job[Any], keep_waiting: Callable[[], bool]) -> bool:
-        while not job.done.wait(process.TICK_SECONDS) and not self.shortage and keep_waiting():
+    def _wait(self, run: _ProbeRun[Any], keep_waiting: Callable[[], bool]) -> bool:
+        while not run.done.wait(process.TICK_SECONDS) and not self.shortage and keep_waiting():
             pass
         if self.shortage:
             raise self.shortage
-        return job.done.is_set()
+        return run.done.is_set()
 
     def scratch_folder(self) -> str | Unknown:
         """A new, empty folder that is removed afterwards: the only place where a probe or its children may write."""
@@ -168,10 +168,10 @@ class Examination:
 
     def close(self) -> None:
         """Also after Ctrl-C: children go first, or they would write into their scratch folders again."""
-        if unfinished := [job for job in list(self._jobs.values()) if not job.done.is_set()]:
+        if unfinished := [run for run in list(self._runs.values()) if not run.done.is_set()]:
             with process.stopped():
                 deadline = time.monotonic() + 2
-                for job in unfinished:
-                    job.done.wait(max(deadline - time.monotonic(), 0))
+                for run in unfinished:
+                    run.done.wait(max(deadline - time.monotonic(), 0))
         for folder in self._scratch:
             scratch.remove(folder)

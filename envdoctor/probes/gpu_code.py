@@ -8,9 +8,8 @@ from itertools import islice
 
 from envdoctor import catalogue
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.gpu_code import Unit, UnreadableCode
+from envdoctor.binaries.gpu_code import Unit, UnreadableCode, gpu_code_of
 from envdoctor.binaries.reading import BinaryError
-from envdoctor.binaries.sections import gpu_code_of
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import known
 from envdoctor.model.runtime import GpuCode, KernelGroup, Torch, Use, in_order

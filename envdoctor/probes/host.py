@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from envdoctor.binaries.reading import open_regular
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Json
 from envdoctor.probes import process
@@ -115,14 +116,16 @@ class Host:
 
     def read_bytes(self, path: str, limit: int = TEXT_LIMIT) -> bytes | None:
         """The first `limit` bytes of a regular file; None for anything else."""
-        with self._open_regular(path) as descriptor, contextlib.suppress(OSError):
-            if descriptor is not None:
-                chunks = []
-                while limit > 0 and (chunk := os.read(descriptor, min(limit, 1 << 16))):
+        chunks = []
+        try:
+            with open_regular(path) as file:
+                while limit > 0 and (chunk := file.read(min(limit, 1 << 16))):
                     chunks.append(chunk)
                     limit -= len(chunk)
-                return b"".join(chunks)
-        return None
+        except (OSError, ValueError) as error:
+            self._note(path, error)
+            return None
+        return b"".join(chunks)
 
     def read_text(self, path: str, limit: int = TEXT_LIMIT) -> str | None:
         data = self.read_bytes(path, limit)
@@ -132,9 +135,11 @@ class Host:
     def mapped(self, path: str) -> Iterator[mmap.mmap | None]:
         """A large file, mapped read-only; None if it is empty or not a readable regular file."""
         view = None
-        with self._open_regular(path) as descriptor, contextlib.suppress(OSError, ValueError):
-            if descriptor is not None:
-                view = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        try:
+            with open_regular(path) as file:
+                view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError) as error:
+            self._note(path, error)
         with contextlib.nullcontext() if view is None else view:
             yield view
 
@@ -214,21 +219,6 @@ class Host:
             self.hindrances.denied.add(path)
         elif isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
             raise error
-
-    @contextlib.contextmanager
-    def _open_regular(self, path: str) -> Iterator[int | None]:
-        """Opening a FIFO would block, and opening a device can have effects, so neither is opened."""
-        descriptor = None
-        try:
-            if stat.S_ISREG(os.stat(path).st_mode):
-                descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
-        except (OSError, ValueError) as error:
-            self._note(path, error)
-        try:
-            yield descriptor
-        finally:
-            if descriptor is not None:
-                os.close(descriptor)
 
 
 def closed_part(path: str) -> str:

@@ -11,7 +11,7 @@ from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
 from envdoctor.model.python import Interpreter
 from envdoctor.model.versions import release
-from envdoctor.probes.environment_choice import Choice
+from envdoctor.probes.environment_choice import ChosenPython
 from envdoctor.probes.host import Answer, Host
 
 OLDEST_PYTHON = (3, 8)
@@ -19,7 +19,7 @@ _KNOWN_CHANNEL = re.compile(r'"channel":\s*"(?:[^"]*/)?(conda-forge|pytorch)[/"]
 
 
 def describe_interpreter(
-    host: Host, choice: Choice, timeout: float, meanwhile: Callable[[], None] = lambda: None
+    host: Host, choice: ChosenPython, timeout: float, meanwhile: Callable[[], None] = lambda: None
 ) -> tuple[Interpreter, dict[str, str]]:
     """The interpreter and its environment markers."""
     host = replace(host, timeout=timeout)
@@ -36,7 +36,7 @@ def describe_interpreter(
     return python, answer.last["markers"]
 
 
-def _interpreter(host: Host, choice: Choice, said: dict[str, Json]) -> Interpreter:
+def _interpreter(host: Host, choice: ChosenPython, said: dict[str, Json]) -> Interpreter:
     prefix = said["prefix"]
     is_venv, is_conda = prefix != said["base_prefix"], host.is_dir(os.path.join(prefix, "conda-meta"))
     settings = host.read_text(os.path.join(prefix, "pyvenv.cfg")) or ""

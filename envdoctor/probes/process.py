@@ -99,7 +99,6 @@ def run(
     *,
     timeout: float,
     env: Mapping[str, str],
-    cwd: str | None = None,
     channel: bool = False,
     meanwhile: Callable[[], None] = lambda: None,
     keep_waiting: Callable[[], bool] = lambda: True,
@@ -123,7 +122,7 @@ def run(
                 if sys.platform != "win32":
                     reading_ends.callback(pipes[-1].close)
             try:
-                child = _start(command, inherited, cwd, ends)
+                child = _start(command, inherited, ends)
             except (OSError, ValueError) as error:
                 if limit_reached(error):
                     raise
@@ -162,16 +161,14 @@ def stopped() -> Iterator[None]:
         _closing.clear()
 
 
-def _start(command: Sequence[str], env: dict[str, str], cwd: str | None, ends: list[int]) -> "subprocess.Popen[bytes]":
+def _start(command: Sequence[str], env: dict[str, str], ends: list[int]) -> "subprocess.Popen[bytes]":
     options: dict[str, Any] = {"start_new_session": True}
     if sys.platform == "win32":
         options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     if len(ends) > 2:
         env[CHANNEL_VARIABLE], inheritance = _inherit(ends[2])
         options |= inheritance
-    return subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=ends[0], stderr=ends[1], env=env, cwd=cwd, **options
-    )
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=ends[0], stderr=ends[1], env=env, **options)
 
 
 def _inherit(descriptor: int) -> tuple[str, dict[str, Any]]:

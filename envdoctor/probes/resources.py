@@ -36,16 +36,16 @@ def probe_resources(examination: Examination) -> Resources:
 
 
 def _memory() -> tuple[int | None, int | None]:
-    """Total and available."""
+    """Total and available. Linux says it in a file, which spares the import of psutil. The zipapp has none."""
+    stated = dict(re.findall(r"(MemTotal|MemAvailable): +(\d+) kB", Host().read_text("/proc/meminfo") or ""))
+    if len(stated) == 2:
+        return int(stated["MemTotal"]) << 10, int(stated["MemAvailable"]) << 10
     with contextlib.suppress(ImportError, OSError, LookupError, ValueError):
         import psutil
 
         usage = psutil.virtual_memory()
         return usage.total, usage.available
-    # The zipapp has no psutil.
-    stated = dict(re.findall(r"(MemTotal|MemAvailable): +(\d+) kB", Host().read_text("/proc/meminfo") or ""))
-    total, available = (int(stated[name]) << 10 if name in stated else None for name in ("MemTotal", "MemAvailable"))
-    return total, available
+    return None, None
 
 
 def _space(path: str) -> tuple[int, int] | tuple[None, None]:

@@ -2,10 +2,10 @@
 
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, LoaderFault
+from envdoctor.binaries.gpu_code import gpu_code_of
 from envdoctor.binaries.process import start
 from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import Files, LdCache
-from envdoctor.binaries.sections import gpu_code_of
 from envdoctor.errors import UsageError
 from envdoctor.plugin import Probe, probe
 from envdoctor.probes.devices import (

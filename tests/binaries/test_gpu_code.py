@@ -11,9 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.binaries.gpu_code import UnreadableCode, units_in
+from envdoctor.binaries.gpu_code import UnreadableCode, gpu_code_of, units_in
 from envdoctor.binaries.reading import BinaryError
-from envdoctor.binaries.sections import gpu_code_of
 from support.gpu_libraries import bundle, compiled_fatbin, cuda_tool, fatbin, gpu_library
 from support.real_environments import shared_environment
 from support.shared_libraries import build_library

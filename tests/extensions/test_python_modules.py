@@ -27,6 +27,10 @@ def errors_and_truth(environment, module):
         (NEEDS_A_NAME, "def __getattr__(name):\n    return ()\n", True),
         (MAY_DO_WITHOUT, "Self = 1\n", True),
         (MAY_DO_WITHOUT, None, True),
+        (f'"""For example:\n\n{NEEDS_A_NAME}"""\n', None, True),
+        (f'"""For example:\n\nimport os\n"""\n{NEEDS_A_NAME}', None, False),
+        ("from typing_extensions import (\n    Self,  # (new), Other\n    TypeIs,\n)\n", "Self = 1\n", False),
+        ("from typing_extensions import (\n    Self,  # (new), Other\n)\n", "Self = 1\n", True),
     ],
 )
 def test_a_violated_requirement_is_an_error_only_if_the_import_needs_it(tmp_path, init, installed, works):

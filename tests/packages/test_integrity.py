@@ -13,6 +13,7 @@ from envdoctor.model.python import Distribution, Interpreter, Packages, Requirem
 from envdoctor.probes.host import Host
 from envdoctor.probes.integrity import probe_integrity
 from envdoctor.probes.integrity.damage import harm_to
+from envdoctor.probes.packages import probe_packages
 from envdoctor.probes.records import Records
 from support.cli import check_quickly
 from support.environments import fake_environment
@@ -172,6 +173,13 @@ def test_owners_come_from_wheels_eggs_and_conda(tmp_path):
     paths = ("site/b/../a/liba.so.1", "bin/tool", "site/b/_b.so", "lib/libc.so", "site/a/liba.so")
     assert [records.owners(f"{tmp_path}/{path}") for path in paths] == [("a",), ("a",), ("b",), ("lib-c",), ()]
     assert records.shared_objects("b") == (f"{tmp_path}/site/b/_b.so",)
+
+
+def test_a_folder_that_is_on_the_path_twice_counts_where_it_comes_first(tmp_path):
+    write_files(tmp_path, {"first/numpy-1.26.4.dist-info/METADATA": "", "second/numpy-2.1.0.dist-info/METADATA": ""})
+    (tmp_path / "link").symlink_to("first")
+    python = Interpreter("3.12.7", sys_path=tuple(str(tmp_path / name) for name in ("first", "second", "link")))
+    assert [each.version for each in run_probe(probe_packages, {}, python).distributions] == ["1.26.4", "2.1.0"]
 
 
 def test_renaming_a_stray_file_cures_it_whatever_the_folder_is_called(env, tmp_path):

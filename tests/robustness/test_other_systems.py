@@ -53,7 +53,7 @@ def test_on_windows_the_channel_is_an_inherited_handle(monkeypatch):
     monkeypatch.setattr(subprocess, "STARTUPINFO", dict, raising=False)
     monkeypatch.setattr(subprocess, "Popen", lambda _, **options: started.update(options))
 
-    process._start(["python"], {}, None, [5, 6, 7])
+    process._start(["python"], {}, [5, 6, 7])
 
     assert started["env"] == {"ENVDOCTOR_CHANNEL": "407"}
     assert started["startupinfo"] == {"lpAttributeList": {"handle_list": [407]}}

@@ -139,6 +139,16 @@ def test_an_unusable_dll_of_torch(host, data, reason):
     assert found.fixes[0].summary.startswith("reinstall torch")
 
 
+@pytest.mark.parametrize("kept", [None, 0, 200], ids=["deleted", "emptied", "cut"])
+def test_a_lost_dll_that_torch_needs_is_one_finding(host, kept):
+    host.install_torch(fbgemm=dll({"asmjit.dll": ["f"]}), asmjit=dll(exports=["f"]))
+    host.answers["asmjit.dll"] = 126
+    (host.site / "torch/lib/asmjit.dll").unlink()
+    if kept is not None:
+        host.write(host.site / "torch/lib/asmjit.dll", dll(exports=["f"])[:kept])
+    assert [(found.id, found.severity) for found in host.faults()] == [("install-damaged", "error")]
+
+
 def test_a_dll_left_over_from_another_torch(host):
     host.install_torch()
     stray = str(host.write(host.site / "torch" / "lib" / "c10_cuda.dll", dll({"c10.dll": ["?gone@c10@@YAXXZ"]})))

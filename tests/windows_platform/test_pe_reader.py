@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from envdoctor.binaries.gpu_code import gpu_code_of
 from envdoctor.binaries.pe import PeFile
 from envdoctor.binaries.reading import BinaryError, ForeignBinary, Malformed
-from envdoctor.binaries.sections import gpu_code_of
 from support.dlls import ARM64, X86, dll
 from support.gpu_libraries import fatbin
 from support.pefile_oracle import assert_agrees_with_pefile

@@ -17,12 +17,10 @@ from envdoctor.sdk.loading import (
     fault_facts,
     unlinkable,
 )
-from envdoctor.sdk.probing import Examination, probe_torch
+from envdoctor.sdk.probing import Examination, probe_packages, probe_torch
 from envdoctor.sdk.versions import release
-from envdoctor_checks.windows.dependencies import Dlls, Load
-from envdoctor_checks.windows.names import CXX_LIBRARY, VISUAL_CPP
-from envdoctor_checks.windows.openmp import rival_copies
-from envdoctor_checks.windows.search import Search
+from envdoctor_checks.windows.dependencies import DllFolders, Dlls, Load
+from envdoctor_checks.windows.names import CXX_LIBRARY, INTEL_OPENMP, VISUAL_CPP
 
 _MOST_FAULTS, _LONGEST_NAME = 24, 300
 
@@ -33,11 +31,24 @@ def start(examination: Examination) -> "WindowsLoader | None":
     return None if loader.is_32_bit else loader
 
 
+def rival_openmps(examination: Examination) -> tuple[str, ...]:
+    """torch's OpenMP, and the one that conda's MKL loads by its path for NumPy. Both or neither."""
+    host, prefix, torch = examination.host, examination.python.prefix, known(examination.result(probe_torch))
+    if not (prefix and torch and torch.folder):
+        return ()
+    copies = (os.path.join(torch.folder, "lib", INTEL_OPENMP), os.path.join(prefix, "Library", "bin", INTEL_OPENMP))
+    if not all(map(host.is_file, copies)) or not host.list_dir(os.path.join(prefix, "conda-meta"), "*blas-*mkl.json"):
+        return ()
+    packages = known(examination.result(probe_packages))
+    numpy = packages.get("numpy") if packages else None
+    return copies if numpy and numpy.installer == "conda" else ()
+
+
 class WindowsLoader:
     def __init__(self, examination: Examination) -> None:
         self._examination, self._copies = examination, Copies(examination)
         torch = known(examination.result(probe_torch))
-        self._search = Search(examination, torch)
+        self._search = DllFolders(examination, torch)
         self._dlls = Dlls(examination, self._search)
         program = next(self._search.copies("python.exe", [self._search.application]), None)
         self.is_32_bit = program is not None and self.read(program) is None
@@ -49,7 +60,7 @@ class WindowsLoader:
         if not self._torch:
             return Loading()
         runtime = self._torch[-1].loaded.get(CXX_LIBRARY)
-        notable = (*filter(None, [runtime]), *rival_copies(self._examination))
+        notable = (*filter(None, [runtime]), *rival_openmps(self._examination))
         faults = [fault for load in self._torch for fault in self._explain(load, "torch")]
         return Loading(tuple(map(self._copy, notable)), tuple(faults))
 

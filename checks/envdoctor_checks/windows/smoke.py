@@ -5,12 +5,12 @@ import os
 from envdoctor.sdk.facts import SmokeResult
 from envdoctor.sdk.probing import Examination
 from envdoctor.sdk.running import run_smoke_tests
-from envdoctor_checks.windows.openmp import rival_copies
+from envdoctor_checks.windows.loading import rival_openmps
 
 _PAYLOAD = os.path.join(os.path.dirname(__file__), "payloads", "openmp.py")
 
 
 def tests(examination: Examination) -> tuple[SmokeResult, ...]:
-    if not rival_copies(examination):
+    if not rival_openmps(examination):
         return ()
     return run_smoke_tests(examination, _PAYLOAD, {}, ("openmp", "numpy", "import"))

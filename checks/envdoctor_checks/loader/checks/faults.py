@@ -1,6 +1,6 @@
 """The loader's faults: which check answers for each, and how they and their cures are worded."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from envdoctor.sdk.checking import CAPABILITIES, Context, Finding, Fix, NotChecked, SetVariable, UnsetVariable
@@ -17,7 +17,6 @@ _ROUTES = {
     "default": "it is in a system folder",
 }
 _MOST_NAMED, _MOST_FOLDERS = 3, 6
-T = TypeVar("T")
 
 _GLIBC = ("libc.so", "libm.so", "libmvec.so", "libpthread.so", "libdl.so", "librt.so", "ld-linux")
 _CXX_RUNTIME = ("libstdc++.so", "libgcc_s.so")
@@ -26,6 +25,8 @@ _FEATURES = {
     "nvrtc": "operators that are compiled at first use",
     "linalg": "torch.linalg on the GPU",
 }
+T = TypeVar("T")
+Key = TypeVar("Key")
 
 
 @frozen
@@ -113,9 +114,14 @@ def known_faults_of(snapshot: Snapshot, check_id: str) -> list[LoadFault]:
     return [fault for source in sources if source for fault in source.faults if _cause(snapshot, fault) == check_id]
 
 
+def owners_of(fault: LoadFault) -> tuple[str, ...]:
+    """The distributions that installed the library or module at fault, or should have."""
+    return fault.winner.owners if fault.winner else fault.recorded_by
+
+
 def is_of_python(fault: LoadFault) -> bool:
     """Whether it is about a Python module. A library's name has an ending, or else nobody records it."""
-    return (fault.library or "").isidentifier() and bool(fault.winner.owners if fault.winner else fault.recorded_by)
+    return (fault.library or "").isidentifier() and bool(owners_of(fault))
 
 
 def _cause(snapshot: Snapshot, fault: LoadFault) -> str:
@@ -148,11 +154,11 @@ def violation_behind(snapshot: Snapshot, fault: LoadFault) -> Demand | None:
     return next((demand for name in suspects for demand in violated if demand.name == name != "torch"), None)
 
 
-def grouped(faults: Iterable[LoadFault], key: Callable[[LoadFault], Hashable]) -> list[list[LoadFault]]:
-    groups: dict[Hashable, list[LoadFault]] = {}
-    for fault in faults:
-        groups.setdefault(key(fault), []).append(fault)
-    return list(groups.values())
+def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    groups: dict[Key, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def finding(
@@ -195,13 +201,10 @@ def finding(
 
 def cured(snapshot: Snapshot, faults: Iterable[LoadFault]) -> Iterator[Finding]:
     """One finding for each cause that a pack knows."""
-    by_cause: dict[tuple[str, ...], list[tuple[LoadFault, Cure]]] = {}
-    for fault in faults:
-        if cure := cure_for(snapshot, fault):
-            by_cause.setdefault(cure.subjects, []).append((fault, cure))
-    for group in by_cause.values():
-        cure, alike = group[0][1], [fault for fault, _ in group]
-        lines = [each.evidence[0] for _, each in group[:_MOST_NAMED]] + list(cure.evidence[1:])
+    cures = {fault: cure for fault in faults if (cure := cure_for(snapshot, fault))}
+    for alike in grouped(cures, lambda fault: cures[fault].subjects).values():
+        cure = cures[alike[0]]
+        lines = [cures[fault].evidence[0] for fault in alike[:_MOST_NAMED]] + list(cure.evidence[1:])
         yield finding(cure.check_id, snapshot, alike, cure.cause, lines, cure.fixes, cure.subjects)
 
 

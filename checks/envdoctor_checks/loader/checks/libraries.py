@@ -21,10 +21,10 @@ from envdoctor_checks.loader.checks.faults import (
     known_faults_of,
     listed,
     need,
+    owners_of,
     variable_fixes,
     where_looked,
 )
-from envdoctor_checks.loader.checks.modules import provider_of
 from envdoctor_checks.packages.checks.common import reinstall
 
 LD_SO = "https://man7.org/linux/man-pages/man8/ld.so.8.html"
@@ -60,19 +60,15 @@ def library_missing(context: Context) -> Iterator[Finding]:
     def same_cause(fault: LoadFault) -> Hashable:
         absent = fault.kind == "not-found"
         wheel_would_do = absent and demand_for_library(snapshot, fault.package, fault.library) is not None
-        return fault.package, fault.stage, absent, _owners(fault) or wheel_would_do
+        return fault.package, fault.stage, absent, owners_of(fault) or wheel_would_do
 
     # With one part of another torch loaded, the installed parts miss symbols too.
     shadowed = (fault.library or "" for fault in faults_of(context, "library-shadowed") if fault.package == "torch")
     mixed = any(library.startswith(("libtorch", "libc10")) for library in shadowed)
     own = [fault for fault in faults_of(context, "library-missing") if not (mixed and fault.kind == "symbols")]
     yield from cured(snapshot, own)
-    for faults in grouped((fault for fault in own if not cure_for(snapshot, fault)), same_cause):
+    for faults in grouped((fault for fault in own if not cure_for(snapshot, fault)), same_cause).values():
         yield (_not_found if faults[0].kind == "not-found" else _unfit)(snapshot, faults)
-
-
-def _owners(fault: LoadFault) -> tuple[str, ...]:
-    return fault.winner.owners if fault.winner else fault.recorded_by
 
 
 def _reinstalling(snapshot: Snapshot, name: str) -> Fix:
@@ -114,7 +110,7 @@ def _not_found(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
 
 def _absent_modules(snapshot: Snapshot, package: str) -> list[str]:
     faults = known_faults_of(snapshot, "requirement-unmet")
-    return [provider_of(each) for each in faults if is_of_python(each) and each.package == package and not each.winner]
+    return [owners_of(each)[0] for each in faults if is_of_python(each) and each.package == package and not each.winner]
 
 
 def _unless_torch(fault: LoadFault) -> str:
@@ -151,7 +147,7 @@ def _from_elsewhere(snapshot: Snapshot, package: str, names: Sequence[str]) -> F
 
 def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     first = faults[0]
-    owners, demand = _owners(first), demand_for_library(snapshot, first.package, first.library)
+    owners, demand = owners_of(first), demand_for_library(snapshot, first.package, first.library)
     if first.missing[:1] and first.missing[0].startswith("iJIT_") and in_conda(snapshot):
         fix = Fix(
             "go back to an MKL that defines it (2024.1 dropped it)", (InstallWithConda(("mkl=2024.0",), channel=None),)
@@ -164,10 +160,10 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
         fix = _reinstalling(snapshot, owners[0] if owners else first.package)
     if first.reason:
         cause = f"{first.library} {first.reason}"
+    elif first.library:
+        cause = f"{first.library} is not the one it was built for"
     else:
-        cause = (
-            f"{first.library} is not the one it was built for" if first.library else f"{first.missing[0]} is undefined"
-        )
+        cause = f"{first.missing[0]} is undefined"
     lines = (line for fault in faults[:_MOST_SHOWN] for line in evidence(fault))
     subjects = owners or [demand.name if demand else _unless_torch(first)]
     return finding("library-missing", snapshot, faults, cause, lines, (fix, *variable_fixes(first)), subjects)
@@ -184,19 +180,19 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     outranks=("requirement-unmet",),
 )
 def library_shadowed(context: Context) -> Iterator[Finding]:
-    for faults in grouped(faults_of(context, "library-shadowed"), _stray_folder):
-        yield _shadowed(context.snapshot, sorted(faults, key=lambda fault: fault.stage != "import"))
+    for folder, faults in grouped(faults_of(context, "library-shadowed"), _stray_folder).items():
+        yield _shadowed(context.snapshot, folder, sorted(faults, key=lambda fault: fault.stage != "import"))
 
 
 def _stray_folder(fault: LoadFault) -> str:
     return fault.winner.path.rpartition("/")[0] if fault.winner else ""
 
 
-def _shadowed(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
+def _shadowed(snapshot: Snapshot, folder: str, faults: Sequence[LoadFault]) -> Finding:
     first = faults[0]
     demand = demand_for_library(snapshot, first.package, first.library)
     lines = [line for fault in faults[:_MOST_SHOWN] for line in evidence(fault)]
-    fixes, subjects = list(variable_fixes(first)), list(_owners(first))
+    fixes, subjects = list(variable_fixes(first)), list(owners_of(first))
     route = first.winner.route if first.winner else None
     by_variable = route in ("LD_LIBRARY_PATH", "LD_PRELOAD")
     if demand and demand.violated and not fixes:
@@ -206,7 +202,7 @@ def _shadowed(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
             f", and take that copy out of {route}" if by_variable else ""
         )
         fixes.append(Fix(summary, (Install((demand.pin,)),)))
-    fixes = fixes or [Fix(f"remove or update the {first.library} in {_stray_folder(first)}")]
+    fixes = fixes or [Fix(f"remove or update the {first.library} in {folder}")]
     cause = f"{route} brings in the wrong {first.library}" if by_variable else f"the wrong {first.library} comes first"
     certain = first.kind != "mixed" or first.stage == "import" or _is_older(first)
     return finding("library-shadowed", snapshot, faults, cause, lines, fixes, subjects, certain=certain)

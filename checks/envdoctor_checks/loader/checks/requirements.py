@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, MatchTorch, check
-from envdoctor.sdk.facts import Snapshot, known
+from envdoctor.sdk.facts import LoadFault, Snapshot, known
 from envdoctor.sdk.tables import in_stack
 from envdoctor.sdk.versions import release
 from envdoctor_checks.loader.checks.demands import Demand, demands
@@ -14,10 +14,11 @@ from envdoctor_checks.loader.checks.faults import (
     grouped,
     is_of_python,
     known_faults_of,
+    listed,
+    owners_of,
     violation_behind,
 )
-from envdoctor_checks.loader.checks.modules import provider_of, unmet_import
-from envdoctor_checks.packages.checks.common import requirers
+from envdoctor_checks.packages.checks.common import bitsandbytes_upgrade, requirers
 
 # Other checks report these where their absence matters.
 _ABSENCE_IS_OTHERS = ("torch", "setuptools", "ninja")
@@ -38,24 +39,63 @@ def requirement_unmet(context: Context) -> Iterator[Finding]:
     context.need(snapshot.packages)
     own, reported = known_faults_of(snapshot, "requirement-unmet"), set()
     for fault in filter(is_of_python, own):
-        reported.add(provider_of(fault))
-        yield unmet_import(snapshot, fault)
+        reported.add(owners_of(fault)[0])
+        yield _unmet_import(snapshot, fault)
     of_libraries = (fault for fault in own if not is_of_python(fault))
-    for faults in grouped(of_libraries, lambda each: violation_behind(snapshot, each)):
-        if demand := violation_behind(snapshot, faults[0]):
+    for demand, faults in grouped(of_libraries, lambda each: violation_behind(snapshot, each)).items():
+        if demand:
             reported.add(demand.name)
             lines = (*(line for fault in faults for line in evidence(fault)), str(demand))
-            subjects = (demand.name, *(faults[0].winner.owners if faults[0].winner else ()))
+            subjects = (demand.name, *owners_of(faults[0]))
             yield finding("requirement-unmet", snapshot, faults, _headline(demand), lines, [_install(demand)], subjects)
     unmet = [demand for demand in demands(snapshot) if demand.name not in reported and _matters(snapshot, demand)]
     # A package that is made for another torch also pins that torch's companions.
     for_other_torch = {demand.asker.name for demand in unmet if demand.name == "torch"}
-    by_subject: dict[str, list[Demand]] = {}
-    for demand in unmet:
-        subject = demand.asker.name if demand.asker.name in for_other_torch else demand.name
-        by_subject.setdefault(subject, []).append(demand)
+    by_subject = grouped(unmet, lambda each: each.asker.name if each.asker.name in for_other_torch else each.name)
     for subject, group in by_subject.items():
         yield _unmet(snapshot, subject, sorted(group, key=lambda demand: demand.name != "torch"))
+
+
+def _unmet_import(snapshot: Snapshot, fault: LoadFault) -> Finding:
+    """The import asks for a Python module, or a name in one, that is not there."""
+    name, package = owners_of(fault)[0], snapshot.distribution(fault.package) or fault.package
+    provider = f"{name} {fault.winner.version}" if fault.winner else name
+    if fault.missing:
+        wanted = f"{listed(fault.missing, fault.missing_count)} from {fault.library}, which {provider} lacks"
+        cause = f"it does not work with {provider}"
+    else:
+        wanted = f"{fault.library}" + (f", which comes from {name}" if fault.library != name.replace("-", "_") else "")
+        cause = f"{name} is not installed"
+    fix = _newer_bitsandbytes(snapshot) if name == "triton" else _requirements(snapshot, fault.package, name)
+    if fault.stage == "dynamo":
+        return Finding(
+            "requirement-unmet",
+            "error",
+            "inspected",
+            f"torch.compile will fail: {cause}",
+            (f"torch._dynamo imports {wanted}", "recent releases of torch import that for every optimizer too"),
+            (fix,),
+            blocks=("compile",),
+            subjects=(name,),
+            explains=("torch-compile:*",),
+        )
+    lines = [f"importing {package} imports {wanted}"]
+    return finding("requirement-unmet", snapshot, [fault], cause, lines, [fix], (name, fault.package))
+
+
+def _newer_bitsandbytes(snapshot: Snapshot) -> Fix:
+    summary = "install a bitsandbytes that works with this Triton"
+    upgrade = bitsandbytes_upgrade(snapshot)
+    return Fix(summary, (upgrade,)) if upgrade else Fix(f"{summary}: 0.45.1 or later")
+
+
+def _requirements(snapshot: Snapshot, importer: str, name: str) -> Fix:
+    """Asked for the versions that it has already, the installer brings in whatever they require."""
+    summary = f"let the installer bring in the {name} that is required"
+    if any(each.asker.name == importer and each.name == "torch" and each.violated for each in demands(snapshot)):
+        return Fix(summary, (MatchTorch(importer),), otherwise=f"install the {name} that {importer} requires")
+    askers = filter(None, map(snapshot.distribution, dict.fromkeys(("torch", importer))))
+    return Fix(summary, (Install(tuple(f"{asker.name}=={asker.version}" for asker in askers)),))
 
 
 def _matters(snapshot: Snapshot, demand: Demand) -> bool:

@@ -41,13 +41,13 @@ def _rebuild(snapshot: Snapshot, package: str) -> Iterator[Fix]:
 )
 def glibc_too_old(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
-    for faults in grouped(faults_of(context, "glibc-too-old"), lambda fault: fault.package):
+    for package, faults in grouped(faults_of(context, "glibc-too-old"), lambda fault: fault.package).items():
         first, system = faults[0], known(snapshot.system)
         lines = [need(fault) for fault in faults]
         lines += [f"this system has glibc {system.glibc}"] if system and system.glibc else []
         lines += [f"that library is {describe(first.needed_by)}"] if first.needed_by else []
-        fixes = list(_rebuild(snapshot, first.package))
-        if first.package == "torch":
+        fixes = list(_rebuild(snapshot, package))
+        if package == "torch":
             fixes.append(Fix("install a torch that is built for this system", (ChangeTorch(reinstall=True),)))
         fixes.append(Fix(f"use a system or a container image whose glibc has {first.missing[0]}"))
         cause = "it was built for a newer glibc"
@@ -93,7 +93,7 @@ def libstdcxx_too_old(context: Context) -> Iterator[Finding]:
 )
 def executable_stack(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
-    for faults in grouped(faults_of(context, "executable-stack"), lambda fault: fault.package):
+    for package, faults in grouped(faults_of(context, "executable-stack"), lambda fault: fault.package).items():
         files = [fault.winner for fault in faults if fault.winner]
         others = [each for each in (snapshot.variable("GLIBC_TUNABLES") or "").split(":") if each]
         tunables = ":".join((*(each for each in others if not each.startswith(_TUNABLE)), f"{_TUNABLE}=2"))
@@ -104,9 +104,9 @@ def executable_stack(context: Context) -> Iterator[Finding]:
         )
         fixes = (
             Fix("start Python with an executable stack", (SetVariable("GLIBC_TUNABLES", tunables),)),
-            Fix(f"upgrade {faults[0].package}, or clear the library's flag with `patchelf --clear-execstack`"),
+            Fix(f"upgrade {package}, or clear the library's flag with `patchelf --clear-execstack`"),
         )
-        subjects = [name for file in files for name in file.owners] or [faults[0].package]
+        subjects = [name for file in files for name in file.owners] or [package]
         yield finding(
             "executable-stack", snapshot, faults, "glibc refuses it an executable stack", lines, fixes, subjects
         )

@@ -10,6 +10,7 @@ from envdoctor.sdk.versions import minor, release, satisfies
 from envdoctor_checks.packages.checks.common import (
     SYMPTOMS,
     blocked_by,
+    by_cause,
     reinstall,
     requirers,
     subjects_of,
@@ -40,22 +41,21 @@ def package_conflict(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     if isinstance(snapshot.integrity, Unknown) and (packages := known(snapshot.packages)):
         yield from _from_names(snapshot, packages)
-    shared_files = []
-    for overlap in context.need(snapshot.integrity).overlaps:
-        if overlap.hides_module:
-            yield _hidden_module(snapshot, overlap)
-        else:
-            shared_files.append(overlap)
-    # One CUDA release installed over another is a dozen pairs of wheels, and one cause.
-    cuda = [overlap for overlap in shared_files if overlap.modules == ("nvidia",)]
-    for overlaps in ([cuda] if cuda else []) + [[overlap] for overlap in shared_files if overlap not in cuda]:
-        yield _overwritten(snapshot, overlaps)
+    overlaps = context.need(snapshot.integrity).overlaps
+    yield from (_hidden_module(overlap) for overlap in overlaps if overlap.hides_module)
+    for group in by_cause([overlap for overlap in overlaps if not overlap.hides_module]):
+        yield _overwritten(snapshot, group)
+
+
+def _sides(snapshot: Snapshot, groups: Sequence[Sequence[Claimant]]) -> tuple[list[Claimant], list[Claimant]]:
+    """The one to keep of each group, and all the others."""
+    keepers = [_rightful(snapshot, claimants) for claimants in groups]
+    return keepers, [claimant for claimants in groups for claimant in claimants if claimant not in keepers]
 
 
 def _overwritten(snapshot: Snapshot, overlaps: list[Overlap]) -> Finding:
     groups = [overlap.claimants for overlap in overlaps]
-    keepers = [rightful(snapshot, claimants) for claimants in groups]
-    intruders = [claimant for claimants in groups for claimant in claimants if claimant not in keepers]
+    keepers, intruders = _sides(snapshot, groups)
     modules, names = overlaps[0].modules, [claimant.name for claimant in (*keepers, *intruders)]
     overwritten = any(keeper.lost for keeper in keepers)
     stops_torch = any(_stops_torch(snapshot, keeper) for keeper in keepers)
@@ -94,7 +94,7 @@ def _stops_torch(snapshot: Snapshot, keeper: Claimant) -> bool:
 
 def _breaks(snapshot: Snapshot, keeper: Claimant, intruders: list[Claimant], modules: tuple[str, ...]) -> bool:
     """Whether a Python package is now a mixture of two releases, or has lost the build that was asked for."""
-    if keeper.lost_binary and modules != ("triton",) and any(is_special_build(keeper, each) for each in intruders):
+    if keeper.lost_binary and modules != ("triton",) and any(_is_special_build(keeper, each) for each in intruders):
         return True
     if keeper.lost_binary and keeper.name.startswith("nvidia-cudnn"):
         # torch refuses an older cuDNN at its first use on a GPU.
@@ -117,7 +117,7 @@ def _losses(claimants: Sequence[Claimant]) -> Iterator[str]:
             yield f"{claimant.examples[0]}{more}: recorded by {claimant}, but the content is that of {others}"
 
 
-def _hidden_module(snapshot: Snapshot, overlap: Overlap) -> Finding:
+def _hidden_module(overlap: Overlap) -> Finding:
     (hidden, package), module = overlap.claimants, overlap.modules[0]
     return Finding(
         "package-conflict",
@@ -132,12 +132,16 @@ def _hidden_module(snapshot: Snapshot, overlap: Overlap) -> Finding:
 
 
 def _from_names(snapshot: Snapshot, packages: Packages) -> Iterator[Finding]:
+    rivals: dict[str, dict[str, Claimant]] = {}
+    for each in packages.distributions:
+        if provided := catalogue.files_shared_by(each.name):
+            rivals.setdefault(provided, {}).setdefault(each.name, Claimant(each.name, each.version))
     families: dict[str, list[list[Claimant]]] = {}
-    for provided, claimants in listed_rivals(packages):
-        families.setdefault("nvidia" if claimants[0].name.startswith("nvidia-") else provided, []).append(claimants)
+    for provided, by_name in rivals.items():
+        if len(rival := list(by_name.values())) > 1:
+            families.setdefault("nvidia" if rival[0].name.startswith("nvidia-") else provided, []).append(rival)
     for module, groups in families.items():
-        keepers = [rightful(snapshot, claimants) for claimants in groups]
-        intruders = [claimant for claimants in groups for claimant in claimants if claimant not in keepers]
+        keepers, intruders = _sides(snapshot, groups)
         yield Finding(
             "package-conflict",
             "warning",
@@ -164,7 +168,7 @@ def _listed(claimants: Sequence[Claimant]) -> str:
     return " and ".join(map(str, claimants)) if len(claimants) < 3 else f"{claimants[0]} and {len(claimants) - 1} more"
 
 
-def rightful(snapshot: Snapshot, claimants: Sequence[Claimant]) -> Claimant:
+def _rightful(snapshot: Snapshot, claimants: Sequence[Claimant]) -> Claimant:
     torch = known(snapshot.torch)
     cuda = (torch.cuda or "").partition(".")[0] if torch else ""
 
@@ -178,7 +182,7 @@ def rightful(snapshot: Snapshot, claimants: Sequence[Claimant]) -> Claimant:
         return (
             "torch" in content,
             major is not None and major[1] == cuda,
-            any(is_special_build(claimant, other) for other in claimants),
+            any(_is_special_build(claimant, other) for other in claimants),
             len(content),
             -claimant.lost,
             release(claimant.version),
@@ -187,15 +191,6 @@ def rightful(snapshot: Snapshot, claimants: Sequence[Claimant]) -> Claimant:
     return max(claimants, key=merit)
 
 
-def is_special_build(claimant: Claimant, plain: Claimant) -> bool:
+def _is_special_build(claimant: Claimant, plain: Claimant) -> bool:
     """onnxruntime-gpu can stand in for onnxruntime, whoever requires that, but not the other way round."""
     return claimant.name.startswith(f"{plain.name}-")
-
-
-def listed_rivals(packages: Packages) -> Iterator[tuple[str, list[Claimant]]]:
-    """Groups that overlap, each with the name of what they all provide."""
-    groups: dict[str, dict[str, Claimant]] = {}
-    for each in packages.distributions:
-        if provided := catalogue.files_shared_by(each.name):
-            groups.setdefault(provided, {}).setdefault(each.name, Claimant(each.name, each.version))
-    return ((provided, list(group.values())) for provided, group in groups.items() if len(group) > 1)

@@ -20,6 +20,7 @@ from envdoctor.sdk.versions import public
 from envdoctor_checks.packages.checks.common import (
     SYMPTOMS,
     blocked_by,
+    by_cause,
     reinstall,
     subjects_of,
     tests_of,
@@ -50,9 +51,7 @@ _METADATA_PROBLEMS = {
 def install_damaged(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     integrity = context.need(snapshot.integrity)
-    # Uninstalling one CUDA release takes files from a dozen wheels of another, which is one cause.
-    cuda = [damage for damage in integrity.damage if damage.modules == ("nvidia",)]
-    for group in ([cuda] if cuda else []) + [[damage] for damage in integrity.damage if damage not in cuda]:
+    for group in by_cause(integrity.damage):
         yield from _damaged(snapshot, group)
     yield from (_bad_metadata(snapshot, problem) for problem in integrity.metadata)
 
@@ -60,8 +59,7 @@ def install_damaged(context: Context) -> Iterator[Finding]:
 def _damaged(snapshot: Snapshot, group: list[Damage]) -> Iterator[Finding]:
     first, names = group[0], [damage.name for damage in group]
     files = [file for damage in group for file in damage.files]
-    libraries = [file.path.rpartition("/")[2] for file in files if ".so" in file.path and file.harm != "shortened"]
-    stops_torch = any(_names_one_of(fault, libraries) for fault in torch_import_faults(snapshot))
+    stops_torch = any(_explains(file, fault) for fault in torch_import_faults(snapshot) for file in files)
     needed = [file for file in files if _matters(snapshot, file)]
     # conda splits and relocates what a wheel's RECORD lists.
     if first.installer == "conda" and not stops_torch and not any(file.path.endswith(".py") for file in needed):
@@ -90,9 +88,12 @@ def _damaged(snapshot: Snapshot, group: list[Damage]) -> Iterator[Finding]:
     )
 
 
-def _names_one_of(fault: LoadFault, libraries: list[str]) -> bool:
-    paths = (fault.library, fault.winner.path if fault.winner else None)
-    return any(path and path.rpartition("/")[2] in libraries for path in paths)
+def _explains(file: DamagedFile, fault: LoadFault) -> bool:
+    """A library that is merely shortened loads, unless the loader has found otherwise."""
+    if file.harm == "shortened" and fault.kind != "malformed":
+        return False
+    paths = (fault.library or "", fault.winner.path if fault.winner else "")
+    return file.path.rpartition("/")[2].lower() in (path.rpartition("/")[2].lower() for path in paths)
 
 
 def _matters(snapshot: Snapshot, file: DamagedFile) -> bool:

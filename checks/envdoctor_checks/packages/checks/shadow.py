@@ -9,7 +9,6 @@ from envdoctor.sdk.versions import minor, release, satisfies
 from envdoctor_checks.packages.checks.common import (
     SYMPTOMS,
     blocked_by,
-    path_separator,
     requirers,
     subjects_of,
     tests_of,
@@ -150,7 +149,8 @@ def _route(shadow: Shadow) -> str:
 
 def _off_the_path(snapshot: Snapshot, shadow: Shadow) -> Fix:
     if shadow.route == "pythonpath":
-        rest = path_separator(snapshot).join(shadow.other_entries)
+        system = known(snapshot.system)
+        rest = (";" if system and system.os == "windows" else ":").join(shadow.other_entries)
         step = SetVariable("PYTHONPATH", rest) if rest else UnsetVariable("PYTHONPATH")
         return Fix("take that folder off PYTHONPATH", (step,))
     if shadow.route == "user-site":
