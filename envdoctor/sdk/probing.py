@@ -7,6 +7,10 @@ from envdoctor.binaries.process import start
 from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import Files, LdCache
 from envdoctor.errors import UsageError
+from envdoctor.model.fact import known
+from envdoctor.model.gpu import Gpu
+from envdoctor.model.nvidia import Nvidia
+from envdoctor.model.python import Packages
 from envdoctor.plugin import Probe, probe
 from envdoctor.probes.devices import (
     DISPLAY_CLASS,
@@ -27,3 +31,22 @@ from envdoctor.probes.process import Completed
 from envdoctor.probes.records import Record, probe_records
 from envdoctor.probes.system import operating_system, probe_system
 from envdoctor.probes.toolchain import probe_toolchain, torch_needs
+
+
+def installed_packages(examination: Examination) -> Packages:
+    """There are none where they are unknown."""
+    return known(examination.result(probe_packages)) or Packages(complete=False)
+
+
+def nvidia_here(examination: Examination) -> Nvidia:
+    """This machine's, whatever the target is."""
+    return known(examination.result(probe_nvidia)) or Nvidia()
+
+
+def visible_nvidia_gpus(examination: Examination) -> tuple[Gpu, ...]:
+    return tuple(gpu for gpu in nvidia_here(examination).gpus if gpu.visible)
+
+
+def may_use_nvidia_gpu(examination: Examination) -> bool:
+    """Whether a smoke test has one to run on."""
+    return not (examination.target or nvidia_here(examination).hung) and bool(visible_nvidia_gpus(examination))

@@ -9,7 +9,7 @@ import pytest
 from envdoctor.probes.host import Host
 from envdoctor.probes.packs import probe_nvidia
 from envdoctor_checks.nvidia.checks import CHECKS
-from envdoctor_checks.nvidia.probe.nvml import read_smi
+from envdoctor_checks.nvidia.probe.listing import read_smi
 from support.cli import check_quickly
 from support.environments import fake_environment
 from support.probing import run_probe

@@ -13,6 +13,7 @@ from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.plugin import Probe
 from envdoctor.probes import smoke as smoke_runner
 from envdoctor.probes.packs import smoke_torch
+from envdoctor.sdk import probing
 from envdoctor_checks.torch import smoke as torch_smoke
 from envdoctor_checks.torch.smoke import smoke_compile, smoke_extension
 from support.cli import clean_environment
@@ -63,7 +64,7 @@ class cuda:
 def given(monkeypatch):
     def replace_probes(**facts):
         for name, fact in facts.items():
-            user = smoke_runner if name == "smoke_torch" else torch_smoke
+            user = {"smoke_torch": smoke_runner, "probe_nvidia": probing}.get(name, torch_smoke)
             monkeypatch.setattr(user, name, Probe(name, lambda _, fact=fact: fact))
 
     return replace_probes

@@ -4,8 +4,8 @@ import pytest
 
 from envdoctor.model.triton import LibcudaLink
 from envdoctor.probes.host import Host
-from envdoctor_checks.triton.probe.launcher import libcuda_link
-from envdoctor_checks.triton.probe.mapping import safe_function
+from envdoctor_checks.triton.probe import libcuda_link
+from envdoctor_checks.triton.probe.source import safe_function
 from support.real_environments import real_triton
 
 

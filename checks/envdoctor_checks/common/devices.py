@@ -3,27 +3,54 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Finding, NotChecked
+from envdoctor.sdk.checking import Context, Finding, Fix, NotChecked, SetVariable
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, System, known
 from envdoctor.sdk.tables import Build, Objection, ObjectionKind, catalogue, machine_of, objections
 from envdoctor.sdk.versions import Backend
 from envdoctor_checks.common.gpu_code import about_package, judged_code
 
-EAGER_TESTS = ("matmul:cuda:*", "convolution:cuda:*", "backward:cuda:*")
-COMPILED_TESTS = ("triton-run:cuda*", "torch-compile:cuda*")
+_EAGER_TESTS = ("matmul:cuda:*", "convolution:cuda:*", "backward:cuda:*")
+_COMPILED_TESTS = ("triton-run:cuda*", "torch-compile:cuda*")
 
 
 def system_of(snapshot: Snapshot) -> System:
     return known(snapshot.system) or System("linux")
 
 
+def gpus_of(snapshot: Snapshot, vendor: str) -> tuple[Gpu, ...]:
+    """This vendor's among those that are judged."""
+    return tuple(gpu for gpu in known(snapshot.gpus) or () if gpu.vendor == vendor)
+
+
 def names(gpus: Iterable[Gpu]) -> str:
     return ", ".join(dict.fromkeys(map(str, gpus)))
+
+
+def first_on_path(snapshot: Snapshot, *folders: str) -> SetVariable:
+    entries = dict.fromkeys(filter(None, (*folders, snapshot.variable("LD_LIBRARY_PATH"))))
+    return SetVariable("LD_LIBRARY_PATH", ":".join(entries))
+
+
+def failing_gpu_tests(snapshot: Snapshot, finding: Finding) -> Finding:
+    """The finding as the cause of whatever fails on the GPU. What ran here says nothing about a target."""
+    if snapshot.target:
+        return finding
+    own_tests = (test for runtime in known_runtimes(snapshot) for test in runtime.gpu_tests)
+    return replace(finding, predicts=_EAGER_TESTS, explains=("devices:cuda", *own_tests, *_COMPILED_TESTS))
 
 
 def as_risk(finding: Finding) -> Finding:
     """The finding as a warning that stands in nothing's way, and that work on another GPU does not refute."""
     return replace(finding, severity="warning", blocks=(), predicts=(), explains=finding.predicts + finding.explains)
+
+
+def beside_supported(finding: Finding, supported: Iterable[Gpu], use_only_them: Fix, *, is_default: bool) -> Finding:
+    """A finding on some of a machine's GPUs. It is only a risk, unless work goes to one of those by default."""
+    hide = replace(use_only_them, gives_something_up=True)
+    if is_default:
+        return replace(finding, fixes=(*finding.fixes, hide))
+    evidence = (*finding.evidence, f"{names(supported)} is supported, but a program that uses every GPU will fail")
+    return replace(as_risk(finding), evidence=evidence, fixes=(hide, *finding.fixes))
 
 
 def objections_to(

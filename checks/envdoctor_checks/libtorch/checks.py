@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from envdoctor.sdk.checking import (
     ChangeTorch,
@@ -21,12 +22,9 @@ from envdoctor_checks.libtorch.facts import Libtorch
 from envdoctor_checks.toolchain.checks.host_compiler import compiler_faults
 
 ID = "libtorch-mismatch"
-BUILD_TESTS = ("libtorch-build:*",)
-RUN_TESTS = ("libtorch-run:*",)
+_BUILD_TESTS = ("libtorch-build:*",)
 # Until then, Linux had an archive for each C++ ABI, and the new one said so in its name.
 _ONE_ARCHIVE_FROM = (2, 8)
-
-
 _CANNOT = "programs cannot be built against libtorch"
 
 
@@ -80,7 +78,7 @@ def _against_the_tools(context: Context, libtorch: Libtorch) -> Iterator[Finding
             title=f"{_CANNOT}: {finding.title.partition(': ')[2]}",
             evidence=(*finding.evidence, *standard),
             blocks=("build",),
-            predicts=BUILD_TESTS,
+            predicts=_BUILD_TESTS,
         )
     yield from _abi(libtorch)
     if libtorch.build.backend == "cuda":
@@ -88,18 +86,15 @@ def _against_the_tools(context: Context, libtorch: Libtorch) -> Iterator[Finding
 
 
 def _abi(libtorch: Libtorch) -> Iterator[Finding]:
-    own = libtorch.abi
-    if libtorch.compiler_abi not in (None, own):
-        flags = " ".join(libtorch.abi_flags)
-        yield _build_fault(
-            "error",
-            "programs will not link to libtorch: the compiler uses another C++ ABI",
-            f"{libtorch} has libstdc++'s {own} ABI, and the compiler gives {libtorch.compiler_abi}"
-            + (f" with {flags} in CXXFLAGS" if flags else ""),
-            Fix(f"take {flags} out of CXXFLAGS, and configure a new build folder")
-            if flags
-            else Fix(f"name in CXX a compiler that can use libstdc++'s {own} ABI"),
-        )
+    own, flags = libtorch.abi, " ".join(libtorch.abi_flags)
+    if libtorch.compiler_abi in (None, own):
+        return
+    evidence = f"{libtorch} has libstdc++'s {own} ABI, and the compiler gives {libtorch.compiler_abi}"
+    fix = Fix(f"name in CXX a compiler that can use libstdc++'s {own} ABI")
+    if flags:
+        evidence += f" with {flags} in CXXFLAGS"
+        fix = Fix(f"take {flags} out of CXXFLAGS, and configure a new build folder")
+    yield _build_fault("error", "programs will not link to libtorch: the compiler uses another C++ ABI", evidence, fix)
 
 
 def _toolkit(libtorch: Libtorch, tools: Toolchain) -> Iterator[Finding]:
@@ -112,17 +107,16 @@ def _toolkit(libtorch: Libtorch, tools: Toolchain) -> Iterator[Finding]:
     home = next(homes, None)
     verb = f"use the toolkit in {home}" if home else f"install the toolkit of CUDA {cuda or 'that it is built for'}"
     fix = Fix(f"{verb}: name it in CUDA_TOOLKIT_ROOT_DIR and its nvcc in CMAKE_CUDA_COMPILER, in a new build folder")
+    fault = partial(_build_fault, fix=fix, subject="cuda-toolkit")
     if version is None:
         evidence = f"{libtorch} is a CUDA build, for which find_package(Torch) needs a toolkit"
-        yield _build_fault("warning", f"{_CANNOT}: there is no nvcc", evidence, fix, subject="cuda-toolkit")
+        yield fault("warning", f"{_CANNOT}: there is no nvcc", evidence)
     elif release(version) < release(libtorch.oldest_toolkit):
         evidence = f"the CMake files of {libtorch} refuse a toolkit older than {libtorch.oldest_toolkit}"
-        yield _build_fault("error", f"{_CANNOT}: nvcc {version} is too old", evidence, fix, subject="cuda-toolkit")
+        yield fault("error", f"{_CANNOT}: nvcc {version} is too old", evidence)
     elif cuda and release(version)[:1] != release(cuda)[:1]:
         evidence = f"{libtorch} is built for CUDA {cuda}, and CMake will link the libraries of toolkit {version} too"
-        yield _build_fault(
-            "warning", "programs will mix two major versions of CUDA", evidence, fix, subject="cuda-toolkit"
-        )
+        yield fault("warning", "programs will mix two major versions of CUDA", evidence)
 
 
 def _against_the_loader(context: Context, libtorch: Libtorch) -> Iterator[Finding]:
@@ -151,10 +145,9 @@ def _against_the_loader(context: Context, libtorch: Libtorch) -> Iterator[Findin
         )
 
 
-def _build_fault(severity: Severity, title: str, evidence: str, *fixes: Fix, subject: str = "libtorch") -> Finding:
-    return Finding(
-        ID, severity, "inspected", title, (evidence,), fixes, ("build",), (subject,), BUILD_TESTS + RUN_TESTS
-    )
+def _build_fault(severity: Severity, title: str, evidence: str, fix: Fix, subject: str = "libtorch") -> Finding:
+    tests = (*_BUILD_TESTS, "libtorch-run:*")
+    return Finding(ID, severity, "inspected", title, (evidence,), (fix,), ("build",), (subject,), predicts=tests)
 
 
 def _suitable_archive(context: Context, libtorch: Libtorch) -> Fix:

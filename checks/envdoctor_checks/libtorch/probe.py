@@ -63,9 +63,10 @@ def _compiler_abi(examination: Examination, root: str, flags: tuple[str, ...]) -
     own = stated_in(host, f"{root}/{CONFIG}", f"({_ABI_FLAG})")
     asking = ("-x", "c++", "-E", "-dM", "-include", "cstddef", os.devnull)
     macros = host.ask([compiler.path, *flags, *filter(None, [own]), *asking]).stdout
-    if found := re.search(r"#define _GLIBCXX_USE_CXX11_ABI ([01])", macros):
-        return "libc++" if "_LIBCPP_VERSION" in macros else "cxx11" if found[1] == "1" else "pre-cxx11"
-    return "libc++" if "_LIBCPP_VERSION" in macros else None
+    if "_LIBCPP_VERSION" in macros:
+        return "libc++"
+    found = re.search(r"#define _GLIBCXX_USE_CXX11_ABI ([01])", macros)
+    return {"0": "pre-cxx11", "1": "cxx11"}[found[1]] if found else None
 
 
 def _others(host: Host, root: str, version: str) -> Iterator[OtherLibtorch]:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envdoctor.sdk.checking import Capability
-from envdoctor.sdk.facts import Nvidia, SmokeResult, Toolchain, Unknown, known
-from envdoctor.sdk.probing import Completed, Examination, facts_probe, probe_nvidia, probe_toolchain
+from envdoctor.sdk.facts import SmokeResult, Toolchain, Unknown, known
+from envdoctor.sdk.probing import Completed, Examination, facts_probe, may_use_nvidia_gpu, probe_toolchain
 from envdoctor.sdk.running import is_busy, turn_on_the_gpu
 from envdoctor_checks.libtorch.facts import Libtorch
 
@@ -66,7 +66,8 @@ def deep_tests(examination: Examination) -> Iterator[SmokeResult]:
     if result.outcome == "passed":
         result = run(_BUILD, cmake, "--build", output, "--config", "Release")
     yield result
-    for device in _devices(examination, libtorch):
+    on_the_gpu = libtorch.build.backend == "cuda" and may_use_nvidia_gpu(examination)
+    for device in ("cpu", "cuda:0") if on_the_gpu else ("cpu",):
         if result.outcome == "passed":
             capability: Capability = "build" if device == "cpu" else "device"
             with turn_on_the_gpu(examination):
@@ -94,12 +95,6 @@ def _settings(tools: Toolchain, libtorch: Libtorch) -> Iterator[str]:
         yield from ("-GNinja", f"-DCMAKE_MAKE_PROGRAM={tools.ninja}")
     if libtorch.build.backend == "cuda" and tools.toolkit:
         yield from (f"-DCUDA_TOOLKIT_ROOT_DIR={tools.toolkit.home}", f"-DCMAKE_CUDA_COMPILER={tools.toolkit.nvcc}")
-
-
-def _devices(examination: Examination, libtorch: Libtorch) -> tuple[str, ...]:
-    nvidia = known(examination.result(probe_nvidia)) or Nvidia()
-    usable = any(gpu.visible for gpu in nvidia.gpus) and not (nvidia.hung or examination.target)
-    return ("cpu", "cuda:0") if usable and libtorch.build.backend == "cuda" else ("cpu",)
 
 
 def _result(name: tuple[str, str, Capability], done: Completed) -> SmokeResult:

@@ -10,20 +10,12 @@ import importlib
 import os
 import sys
 from functools import partial
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator, Tuple
-
-    Test = Tuple[str, str, str, Callable[[], str]]
+from typing import Any, Callable, Iterator
+from unittest import SkipTest
 
 # Of the largest value. The compiler may cast matrix products to bfloat16.
 TOLERANCE = 5e-2
 PRODUCTS = ("mm", "matmul")
-
-
-class SkipTest(Exception):
-    """The runner knows it by name."""
 
 
 class NativeStack:
@@ -55,7 +47,7 @@ class XlaStack:
         return [name for name in self.metrics.counter_names() if name.startswith("aten::")]
 
 
-def tests(arguments: dict[str, Any]) -> Iterator[Test]:
+def tests(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str, Callable[[], str]]]:
     os.chdir(arguments["folder"])
     # The frameworks start the compiler by name, and the environment may not be activated.
     os.environ["PATH"] = os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)))

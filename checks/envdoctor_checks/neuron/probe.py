@@ -4,7 +4,7 @@ import os
 import re
 
 from envdoctor.sdk.facts import Gpu, known
-from envdoctor.sdk.probing import Examination, Host, existing_nodes, library_path, probe_packages, probe_pci
+from envdoctor.sdk.probing import Examination, Host, existing_nodes, installed_packages, library_path, probe_pci
 from envdoctor.sdk.tables import words
 from envdoctor_checks.neuron import AMAZON
 from envdoctor_checks.neuron.facts import Neuron, stack_of
@@ -20,7 +20,7 @@ _RPM = re.compile(r"^(aws-neuronx?-[a-z-]+) (\d[\d.]*)", re.MULTILINE)
 
 def import_variables(examination: Examination) -> dict[str, str]:
     """torch loads the native package by itself. A core serves one process, so only Neuron's own test may have it."""
-    is_native = stack_of(known(examination.result(probe_packages))) == "native"
+    is_native = stack_of(installed_packages(examination)) == "native"
     return {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"} if is_native else {}
 
 

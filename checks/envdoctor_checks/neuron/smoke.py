@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from envdoctor.sdk.facts import SmokeResult, Unknown, known
-from envdoctor.sdk.probing import Examination, facts_probe, probe_packages
+from envdoctor.sdk.probing import Examination, facts_probe, installed_packages
 from envdoctor.sdk.running import run_smoke_tests
 from envdoctor_checks.neuron import PACK
 from envdoctor_checks.neuron.facts import FELL_BACK, Neuron, real, stack_of
@@ -18,7 +18,7 @@ _CACHES = (
 
 
 def tests(examination: Examination) -> tuple[SmokeResult, ...]:
-    packages = known(examination.result(probe_packages))
+    packages = installed_packages(examination)
     stack = stack_of(packages)
     if stack is None or "torch" not in examination.python.modules:
         return ()
@@ -27,8 +27,7 @@ def tests(examination: Examination) -> tuple[SmokeResult, ...]:
     # Without a chip only the native package is imported, since `import torch` would do that too.
     if not has_chip and stack != "native":
         return ()
-    package = next(name for name in ("torch-neuronx", "torch-xla", "torch-neuron") if real(packages, name))
-    package = "torch-neuron" if stack == "inf1" else package
+    package = "torch-neuron" if stack == "inf1" else "torch-neuronx" if real(packages, "torch-neuronx") else "torch-xla"
     scratch = examination.scratch_folder()
     if isinstance(scratch, Unknown):
         return (SmokeResult("import", package, "import", "skipped", scratch.reason),)

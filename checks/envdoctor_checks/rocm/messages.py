@@ -6,6 +6,7 @@ from envdoctor.sdk.checking import Context, Fix, Manual, SetVariable
 from envdoctor.sdk.facts import Snapshot, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import Matrix
+from envdoctor_checks.common.devices import gpus_of
 from envdoctor_checks.messages.checks.reading import Reading, saw, values
 from envdoctor_checks.rocm.builds import stand_in
 from envdoctor_checks.rocm.facts import OVERRIDE, is_incidental_target, overridden_target, override_for
@@ -14,7 +15,7 @@ from envdoctor_checks.rocm.facts import OVERRIDE, is_incidental_target, overridd
 def narrow(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
     if "rocm-igpu" not in reading.causes:
         return reading
-    gpus = [gpu for gpu in known(snapshot.gpus) or () if gpu.vendor == "amd"]
+    gpus = gpus_of(snapshot, "amd")
     for gpu in gpus:
         # rocminfo reports the override's target beside the GPU's real name.
         families = {model.arch[:-1] for model in matrix.find_gpus(gpu.name)}

@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from envdoctor.sdk.facts import DeviceFile, Gpu, Torch, known
-from envdoctor.sdk.facts import PciDevice as PciDevice
 from envdoctor.sdk.probing import (
     DISPLAY_CLASS,
     Examination,
     Host,
     device_file,
-    probe_nvidia,
-    probe_packages,
+    installed_packages,
+    nvidia_here,
     probe_pci,
     probe_system,
     probe_torch,
@@ -33,7 +32,7 @@ _DEVICE_PACKAGE = re.compile(
 _LOADS_ROCDXG_FROM = (7, 1)
 
 
-class TopologyNode(NamedTuple):
+class _Node(NamedTuple):
     gpu: Gpu
     render: DeviceFile
     uuid: str | None
@@ -41,7 +40,7 @@ class TopologyNode(NamedTuple):
     processors_before: int
 
 
-def read_topology(host: Host, folder: str) -> tuple[list[TopologyNode], int]:
+def _read_topology(host: Host, folder: str) -> tuple[list[_Node], int]:
     """The GPUs, and how many nodes could not be read."""
     nodes, withheld, processors = [], 0, 0
     for name in sorted(filter(str.isdecimal, host.list_dir(folder)), key=int):
@@ -53,7 +52,7 @@ def read_topology(host: Host, folder: str) -> tuple[list[TopologyNode], int]:
             unique = properties.get("unique_id")
             gpu = _gpu(host, properties, os.path.join(folder, name), render)
             uuid = f"GPU-{unique:016x}" if unique else None
-            nodes.append(TopologyNode(gpu, device_file(host, f"/dev/dri/{render}"), uuid, processors))
+            nodes.append(_Node(gpu, device_file(host, f"/dev/dri/{render}"), uuid, processors))
         else:
             processors += 1
     return nodes, withheld
@@ -85,12 +84,12 @@ def describe(examination: Examination) -> Rocm:
         gpus = tuple(Gpu(f"AMD GPU {device.vendor:04x}:{device.device:04x}", "amd") for device in wanted)
         rocm = replace(rocm, gpus=gpus, gpus_source="pci" if gpus else None)
     rocm = replace(rocm, gpus=_meant_for_use(examination, rocm, torch))
-    return with_libraries(examination, rocm, torch) if torch else rocm
+    return _with_libraries(examination, rocm, torch) if torch else rocm
 
 
 def _devices(examination: Examination, topology: str | None) -> Rocm:
     host = examination.host
-    found, withheld = read_topology(host, topology) if topology else ([], 0)
+    found, withheld = _read_topology(host, topology) if topology else ([], 0)
     # The runtime passes over a GPU whose render node it cannot open, and numbers the rest.
     nodes = [node for node in found if node.render.state == "usable"] or found
     visible, hidden_by = visible_indexes([node.uuid for node in nodes], host.environ)
@@ -115,8 +114,7 @@ def _meant_for_use(examination: Examination, rocm: Rocm, torch: Torch | None) ->
     if OVERRIDE in examination.host.environ or any(not gpu.is_incidental or gpu.arch in archs for gpu in rocm.gpus):
         return rocm.gpus
     # Beside an NVIDIA card, graphics that this torch has no code for are no reason to have chosen it.
-    nvidia = known(examination.result(probe_nvidia)) if rocm.gpus and not examination.target else None
-    return () if nvidia and nvidia.gpus else rocm.gpus
+    return () if rocm.gpus and not examination.target and nvidia_here(examination).gpus else rocm.gpus
 
 
 def visible_indexes(uuids: Sequence[str | None], environ: Mapping[str, str]) -> tuple[list[int], str | None]:
@@ -144,7 +142,7 @@ def _chosen(value: str, uuids: Sequence[str | None]) -> list[int]:
     return chosen
 
 
-def with_libraries(examination: Examination, rocm: Rocm, torch: Torch) -> Rocm:
+def _with_libraries(examination: Examination, rocm: Rocm, torch: Torch) -> Rocm:
     host, folder = examination.host, torch.folder or ""
     root = host.environ.get("ROCM_PATH") or host.environ.get("ROCM_HOME") or host.system_path("/opt/rocm")
     release = re.match(r"\d+\.\d+(\.\d+)?", host.read_text(os.path.join(root, ".info", "version"), 40) or "")
@@ -172,8 +170,7 @@ def _blas_targets(host: Host, torch_folder: str) -> tuple[str, ...]:
 
 
 def _device_packages(examination: Examination) -> dict[str, tuple[str, ...]]:
-    packages = known(examination.result(probe_packages))
-    torch = packages.get("torch") if packages else None
+    torch = installed_packages(examination).get("torch")
     metadata = examination.host.read_text(os.path.join(torch.metadata, "METADATA")) if torch and torch.metadata else ""
     by_target: dict[str, tuple[str, ...]] = {}
     for name, target in dict.fromkeys(_DEVICE_PACKAGE.findall((metadata or "").replace("_", "-"))):

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from envdoctor.sdk.facts import Distribution, known
-from envdoctor.sdk.probing import Examination, Host, library_path, probe_packages, read_version_file
+from envdoctor.sdk.facts import Distribution
+from envdoctor.sdk.probing import Examination, Host, installed_packages, library_path, read_version_file
 from envdoctor.sdk.versions import release
 from envdoctor_checks.tensorrt.facts import SystemTensorRt, TensorRt
 
@@ -23,8 +23,8 @@ def describe(examination: Examination) -> TensorRt | None:
 
 
 def torch_tensorrt(examination: Examination) -> Distribution | None:
-    packages = known(examination.result(probe_packages))
-    return packages.get("torch-tensorrt") or packages.get("torch-tensorrt-rtx") if packages else None
+    packages = installed_packages(examination)
+    return packages.get("torch-tensorrt") or packages.get("torch-tensorrt-rtx")
 
 
 def _system_copies(host: Host) -> Iterator[SystemTensorRt]:

@@ -5,8 +5,8 @@ import os
 import re
 from collections import Counter
 
-from envdoctor.sdk.facts import Torch, Unknown, in_order, known
-from envdoctor.sdk.probing import BinaryError, Examination, Host, gpu_code_of, probe_packages, read_version_file
+from envdoctor.sdk.facts import Torch, Unknown, in_order
+from envdoctor.sdk.probing import BinaryError, Examination, Host, gpu_code_of, installed_packages, read_version_file
 from envdoctor.sdk.versions import BACKENDS, Backend, release, variant_of
 
 _GENCODE = re.compile(r"code=\W{0,3}((?:(?:sm|compute)_\d+[af]?,?)+)")
@@ -28,8 +28,7 @@ def describe(examination: Examination) -> Torch | None:
         return None
     stated = read_version_file(host, os.path.join(folder, "version.py"))
     if "__version__" not in stated:
-        packages = known(examination.result(probe_packages))
-        distribution = packages.get("torch") if packages else None
+        distribution = installed_packages(examination).get("torch")
         unreadable = Unknown("torch/version.py is missing or unreadable")
         return Torch(distribution.version, unreadable, archs=unreadable, folder=folder) if distribution else None
     backend = _backend(stated)
@@ -53,8 +52,7 @@ def _installed_folder(examination: Examination) -> str | None:
     host, imported = examination.host, examination.python.modules.get("torch")
     if imported and host.is_file(os.path.join(imported, "version.py")):
         return imported
-    packages = known(examination.result(probe_packages))
-    distribution = packages.get("torch") if packages else None
+    distribution = installed_packages(examination).get("torch")
     if distribution is None or distribution.metadata is None:
         return None
     return os.path.join(os.path.dirname(distribution.metadata), "torch")

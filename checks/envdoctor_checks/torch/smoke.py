@@ -3,13 +3,14 @@
 import os
 
 from envdoctor.sdk.checking import Capability
-from envdoctor.sdk.facts import Nvidia, SmokeResult, Toolchain, Toolkit, Unknown, known
+from envdoctor.sdk.facts import SmokeResult, Toolchain, Toolkit, Unknown, known
 from envdoctor.sdk.probing import (
     Examination,
     facts_probe,
+    installed_packages,
+    nvidia_here,
     probe,
-    probe_nvidia,
-    probe_packages,
+    probe_extensions,
     probe_toolchain,
     probe_torch,
 )
@@ -19,6 +20,7 @@ from envdoctor.sdk.versions import release
 from envdoctor_checks.torch import PACK
 from envdoctor_checks.triton.probe import as_if_activated
 
+_QUICK_TESTS = PACK.path("payloads", "torch_smoke.py")
 _HUNG = "the GPU driver did not answer in time"
 _IMPORT_TORCH: tuple[str, str, Capability] = ("import", "torch", "import")
 # These have tests that load their libraries, but for deepspeed, whose import may start a runtime.
@@ -28,7 +30,7 @@ _NOT_LOADED_ALONE = ("torchvision", "torchaudio", "torchcodec", "xformers", "dee
 def tests(examination: Examination) -> tuple[SmokeResult, ...]:
     if "torch" not in examination.python.modules:
         return ()
-    nvidia = _nvidia(examination)
+    nvidia = nvidia_here(examination)
     arguments = {
         "nvidia_gpus": sum(gpu.visible for gpu in nvidia.gpus),
         "has_amd_gpu": bool((rocm := known(examination.result(facts_probe("rocm")))) and rocm.offers_a_gpu),
@@ -37,7 +39,7 @@ def tests(examination: Examination) -> tuple[SmokeResult, ...]:
         "contain": "hook",
     }
     examination.start(_smoke_loads)
-    results = run_smoke_tests(examination, PACK.path("payloads", "torch_smoke.py"), arguments, _IMPORT_TORCH)
+    results = run_smoke_tests(examination, _QUICK_TESTS, arguments, _IMPORT_TORCH)
     return results + (known(examination.result(_smoke_loads)) or ())
 
 
@@ -49,12 +51,8 @@ def deep_tests(examination: Examination) -> tuple[SmokeResult, ...]:
 @probe("smoke-loads")
 def _smoke_loads(examination: Examination) -> tuple[SmokeResult, ...]:
     """Puts each prediction that a library will not load to the test, for packages that have no test of their own."""
-    packages = known(examination.result(probe_packages))
-    dependants = [each.name for each in (packages.distributions if packages else ()) if each.requirement_on("torch")]
-    if not any(map(_may_load_alone, dependants)):
+    if not any(_may_load_alone(each.name) for each in installed_packages(examination).requiring("torch")):
         return ()
-    from envdoctor.sdk.probing import probe_extensions
-
     extensions = known(examination.result(probe_extensions))
     libraries = {
         each.name: each.unlinkable.library
@@ -63,12 +61,7 @@ def _smoke_loads(examination: Examination) -> tuple[SmokeResult, ...]:
     }
     if not libraries:
         return ()
-    results = run_smoke_tests(
-        examination,
-        PACK.path("payloads", "extension_smoke.py"),
-        {"libraries": libraries, "contain": "hook"},
-        _IMPORT_TORCH,
-    )
+    results = run_smoke_tests(examination, _QUICK_TESTS, {"libraries": libraries, "contain": "hook"}, _IMPORT_TORCH)
     return tuple(result for result in results if result.test == "load")
 
 
@@ -106,18 +99,14 @@ def smoke_extension(examination: Examination) -> tuple[SmokeResult, ...]:
     return results
 
 
-def _nvidia(examination: Examination) -> Nvidia:
-    return known(examination.result(probe_nvidia)) or Nvidia()
-
-
 def _avoids_driver(examination: Examination) -> bool:
-    nvidia = _nvidia(examination)
+    nvidia = nvidia_here(examination)
     return nvidia.hung or bool(examination.target and nvidia.driver)
 
 
 def _obstacle(examination: Examination, toolchain: Toolchain | Unknown, *, needs_cxx: bool) -> str | None:
     """Why compiling is not worth trying. Absent tooling is the checks' to report, at their own severity."""
-    if _nvidia(examination).hung:
+    if nvidia_here(examination).hung:
         return _HUNG
     for fact in (toolchain, examination.scratch_folder()):
         if isinstance(fact, Unknown):

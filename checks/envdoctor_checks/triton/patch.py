@@ -11,8 +11,7 @@ from envdoctor.sdk.patching import Correction, Request, StepFailed, examination_
 from envdoctor.sdk.probing import Examination, smoke_probe
 from envdoctor.sdk.tables import Matrix
 from envdoctor_checks.triton.probe import probe_triton
-from envdoctor_checks.triton.probe.mapping import Answers, evaluate_mapping
-from envdoctor_checks.triton.probe.source import read_backend
+from envdoctor_checks.triton.probe.source import Answers, evaluate_mapping, read_backend
 
 _BODY = """\
     # Corrected by envdoctor; `envdoctor fix --undo` restores the original.

@@ -1,16 +1,15 @@
 """A test kernel: run where there is a GPU, compiled ahead of time where there is none."""
 
 from envdoctor.sdk.facts import OLDEST_CAPABILITY, SmokeResult, known
-from envdoctor.sdk.probing import Examination, facts_probe, probe_nvidia, probe_torch
+from envdoctor.sdk.probing import Examination, facts_probe, nvidia_here, probe_torch, visible_nvidia_gpus
 from envdoctor.sdk.running import run_smoke_tests
 from envdoctor_checks.triton import PACK
-from envdoctor_checks.triton.probe import as_if_activated, declared_version
-from envdoctor_checks.triton.probe.architectures import judged_architectures, triton_distributions, visible_gpus
+from envdoctor_checks.triton.probe import as_if_activated, declared_version, judged_architectures, triton_distributions
 from envdoctor_checks.triton.probe.routes import inductor_ptxas
 
 
 def tests(examination: Examination) -> tuple[SmokeResult, ...]:
-    if examination.depth == "quick" or "triton" not in examination.python.modules:
+    if "triton" not in examination.python.modules:
         return ()
     if not declared_version(examination) and not triton_distributions(examination):
         return ()
@@ -31,7 +30,5 @@ def _may_run(examination: Examination) -> bool:
         rocm = known(examination.result(facts_probe("rocm")))
         behind_wsl = examination.host.exists(examination.host.system_path("/dev/dxg"))
         return behind_wsl or bool(rocm and rocm.offers_a_gpu)
-    nvidia = known(examination.result(probe_nvidia))
-    if torch.backend != "cuda" or nvidia is None or nvidia.hung:
-        return False
-    return bool(visible_gpus(examination) or nvidia.failure)
+    nvidia = nvidia_here(examination)
+    return torch.backend == "cuda" and not nvidia.hung and bool(visible_nvidia_gpus(examination) or nvidia.failure)

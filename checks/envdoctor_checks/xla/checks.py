@@ -21,13 +21,14 @@ from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import is_official, minor, public, release
 from envdoctor_checks.common import is_absent
 from envdoctor_checks.common.device_access import refusal, ways_in
+from envdoctor_checks.common.devices import gpus_of, system_of
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.xla.facts import Xla, drives_another_chip
 
 _NIGHTLIES = "https://storage.googleapis.com/libtpu-releases/index.html"
 
 
-def libtpu_pin(matrix: Matrix, xla_version: str) -> str | None:
+def _libtpu_pin(matrix: Matrix, xla_version: str) -> str | None:
     return matrix.rows("libtpu").get(minor(xla_version), {}).get("libtpu")
 
 
@@ -50,8 +51,7 @@ def xla_version_mismatch(context: Context) -> Iterator[Finding]:
 
 def _other_torch(context: Context, package: Distribution, torch: Torch) -> Finding | None:
     extensions = known(context.snapshot.extensions)
-    read = extensions.packages if extensions else ()
-    fault = next((each.unlinkable for each in read if each.name == package.name), None)
+    fault = files.unlinkable if extensions and (files := extensions.get(package.name)) else None
     wanted = minor(package.version)
     differs = wanted != minor(torch.version)
     released = not package.editable and _is_released(package.version) and _is_released(torch.version)
@@ -59,7 +59,8 @@ def _other_torch(context: Context, package: Distribution, torch: Torch) -> Findi
         return None
     if differs:
         evidence = f"{package} needs torch {wanted}, but torch is {torch.version}; it does not tell the installer so"
-        fixes = [_match_torch(context, torch), _move_torch(wanted)]
+        move = Fix("move to the torch that torch_xla is built for", (ChangeTorch(within=f"=={wanted}.*"),))
+        fixes = [_match_torch(context, torch), move]
     elif fault and fault.difference == "cxx11-abi":
         evidence = f"{package} and torch {torch.version} were compiled with different C++ ABIs"
         fixes = [Fix("install both from PyPI, or torch_xla's +cxx11 build beside a torch of that ABI")]
@@ -80,20 +81,16 @@ def _other_torch(context: Context, package: Distribution, torch: Torch) -> Findi
 
 
 def _match_torch(context: Context, torch: Torch) -> Fix:
-    pin = libtpu_pin(context.matrix, torch.version) if context.snapshot.distribution("libtpu") else None
+    pin = _libtpu_pin(context.matrix, torch.version) if context.snapshot.distribution("libtpu") else None
     steps: tuple[Step, ...] = (MatchTorch("torch-xla"), *([Install((f"libtpu=={pin}",))] if pin else []))
     return Fix(f"install the torch_xla that is made for torch {torch.version}", steps)
 
 
-def _move_torch(wanted: str) -> Fix:
-    return Fix("move to the torch that torch_xla is built for", (ChangeTorch(within=f"=={wanted}.*"),))
-
-
 def _other_libtpu(context: Context, package: Distribution) -> Finding | None:
     snapshot = context.snapshot
-    libtpu, xla, gpus = snapshot.distribution("libtpu"), known(snapshot.facts(Xla)), known(snapshot.gpus)
-    pin = libtpu_pin(context.matrix, package.version) if _is_released(package.version) else None
-    is_used = not (xla and xla.own_libtpu) and (not xla or any(gpu.vendor == "google" for gpu in gpus or ()))
+    libtpu, xla = snapshot.distribution("libtpu"), known(snapshot.facts(Xla))
+    pin = _libtpu_pin(context.matrix, package.version) if _is_released(package.version) else None
+    is_used = xla is None or (not xla.own_libtpu and gpus_of(snapshot, "google"))
     if not (libtpu and pin and is_used) or public(libtpu.version) == pin:
         return None
     jax = snapshot.distribution("jax")
@@ -123,7 +120,7 @@ def _is_released(version: str) -> bool:
 def xla_runtime(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     package, xla = snapshot.distribution("torch-xla"), known(snapshot.facts(Xla))
-    tpus = [gpu for gpu in known(snapshot.gpus) or () if gpu.vendor == "google"]
+    tpus = gpus_of(snapshot, "google")
     if not (package or tpus) or drives_another_chip(known(snapshot.packages)):
         return
     if package is None:
@@ -148,12 +145,12 @@ def _no_package(context: Context, tpu: Gpu) -> Iterator[Finding]:
     snapshot, torch = context.snapshot, known(context.snapshot.torch)
     if torch is None or not is_absent(snapshot, "torch-xla", "torch-tpu", "torchax"):
         return
-    python, releases = known(snapshot.python), context.matrix.package_releases("torch-xla")
-    glibc = system.glibc if (system := known(snapshot.system)) else None
+    python, glibc = known(snapshot.python), system_of(snapshot).glibc
+    releases = context.matrix.package_releases("torch-xla")
     usable = [row for row in releases if not python or row.supports(python.tag, "linux-x86_64", glibc)]
     row = next((row for row in usable if minor(row.version) == minor(torch.version)), usable[0] if usable else None)
     fix = Fix("see which Python and torch a TPU needs", (Manual(f"envdoctor recommend --target-gpu {tpu.arch}"),))
-    if row and (pin := libtpu_pin(context.matrix, row.version)):
+    if row and (pin := _libtpu_pin(context.matrix, row.version)):
         move = [ChangeTorch(within=row.torch)] if minor(row.version) != minor(torch.version) else []
         fix = Fix("install torch_xla and libtpu", (*move, Install((f"torch-xla=={row.version}", f"libtpu=={pin}"))))
     # JAX programs often use torch only to load their data.
@@ -161,8 +158,8 @@ def _no_package(context: Context, tpu: Gpu) -> Iterator[Finding]:
     yield _finding(severity, f"torch cannot use the {tpu.name}", "neither torch_xla nor torch-tpu is installed", fix)
 
 
-def _device_choice(context: Context, package: Distribution, tpus: list[Gpu]) -> Iterator[Finding]:
-    snapshot = context.snapshot
+def _device_choice(context: Context, package: Distribution, tpus: tuple[Gpu, ...]) -> Iterator[Finding]:
+    snapshot, torch = context.snapshot, known(context.snapshot.torch)
     chosen, right = snapshot.variable("PJRT_DEVICE"), "TPU" if tpus else "CPU"
     fix = Fix(f"choose the {right}", (SetVariable("PJRT_DEVICE", right),))
     is_live = isinstance(snapshot.facts(Xla), Xla)
@@ -170,9 +167,7 @@ def _device_choice(context: Context, package: Distribution, tpus: list[Gpu]) -> 
         if snapshot.variable("PJRT_SELECT_DEFAULT_DEVICE") == "0" and is_live:
             evidence = "PJRT_DEVICE is not set, and PJRT_SELECT_DEFAULT_DEVICE=0 forbids a default"
             yield _finding("error", "torch_xla has no device", evidence, fix)
-        elif (
-            is_live and not tpus and not any(found.severity == "error" for found in xla_version_mismatch.rule(context))
-        ):
+        elif is_live and not tpus and not (torch and _other_torch(context, package, torch)):
             evidence = "PJRT_DEVICE is not set and there is no TPU, so it falls back with no more than a log line"
             yield Finding("xla-runtime", "info", "inspected", "torch_xla will run on the CPU", (evidence,), (fix,))
     elif chosen in ("", "GPU", "CUDA") and release(package.version) >= (2, 9):
@@ -197,7 +192,7 @@ def _no_libtpu(context: Context, package: Distribution, xla: Xla | None) -> Iter
             evidence = f"TPU_LIBRARY_PATH names {xla.own_libtpu}, which does not exist"
             yield _finding("error", "torch_xla cannot load libtpu", evidence, fix, subject="libtpu")
     elif xla and is_absent(snapshot, "libtpu", "libtpu-nightly"):
-        pin = libtpu_pin(context.matrix, package.version)
+        pin = _libtpu_pin(context.matrix, package.version)
         fix = Fix(f"install 'torch_xla[tpu]=={public(package.version)}' with `-f {_NIGHTLIES}`")
         fix = Fix("install the libtpu that torch_xla pins", (Install((f"libtpu=={pin}",)),)) if pin else fix
         outcome = "fail to start" if snapshot.variable("PJRT_DEVICE") == "TPU" else "quietly run on the CPU, and not"
@@ -206,14 +201,11 @@ def _no_libtpu(context: Context, package: Distribution, xla: Xla | None) -> Iter
 
 
 def _no_access(snapshot: Snapshot, xla: Xla) -> Iterator[Finding]:
-    system, title = known(snapshot.system), f"the {xla.gpus[0].name} cannot be opened"
+    system, title = system_of(snapshot), f"the {xla.gpus[0].name} cannot be opened"
     if not xla.nodes:
-        in_container = system and system.container
-        fix = Fix(
-            "start the container with --privileged --net=host, or request google.com/tpu for the pod"
-            if in_container
-            else "boot a TPU VM image, which loads the chips' kernel driver"
-        )
+        fix = Fix("boot a TPU VM image, which loads the chips' kernel driver")
+        if system.container:
+            fix = Fix("start the container with --privileged --net=host, or request google.com/tpu for the pod")
         yield _finding("error", title, "it is on the PCI bus, but has no node in /dev/accel* or /dev/vfio", fix)
     elif xla.closed_nodes == xla.nodes:
         fix = Fix("open its nodes to this user", (as_root(system, f"chmod a+rw {' '.join(xla.nodes)}"),))

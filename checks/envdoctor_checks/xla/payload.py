@@ -5,10 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from functools import partial
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator
 
 # Of the largest value. A TPU multiplies float32 in bfloat16.
 TOLERANCE = 3e-2
@@ -32,13 +29,6 @@ def device_type() -> str:
     return runtime.device_type() or "unset"
 
 
-def sync() -> None:
-    import torch_xla
-    import torch_xla.core.xla_model as xla_model
-
-    (getattr(torch_xla, "sync", None) or xla_model.mark_step)()
-
-
 def compare(operation: Callable[[Any, Any], Any]) -> str:
     import torch
     import torch_xla
@@ -48,7 +38,7 @@ def compare(operation: Callable[[Any, Any], Any]) -> str:
     torch.manual_seed(0)
     layer, batch = torch.nn.Linear(16, 16), torch.randn(16, 16)
     result = operation(copy.deepcopy(layer).to(device), batch.to(device))
-    sync()
+    (getattr(torch_xla, "sync", None) or xla_model.mark_step)()
     expected = operation(layer, batch)
     difference = float((result.cpu() - expected).abs().max() / expected.abs().max())
     verdict = f"on {result.device}, device type {device_type()}; differs from plain torch by {difference:.0e}"

@@ -40,9 +40,8 @@ def xpu_driver(context: Context) -> Iterator[Finding]:
         if xpu.unlisted and not known(snapshot.gpus):
             evidence = f"PCI device {xpu.unlisted[0]:#06x} is of no family that torch is validated on"
             fix = Fix(f"compare it with the hardware list at {_GUIDE}")
-            yield _finding(
-                "xpu-driver", "torch may not be able to use this Intel GPU", evidence, fix, severity="warning"
-            )
+            title = "torch may not be able to use this Intel GPU"
+            yield _finding("xpu-driver", title, evidence, fix, severity="warning")
         return
     first = xpu.devices[0]
     title = f"torch cannot use the {first.name}"

@@ -1,6 +1,7 @@
 """What lies between an installed stack and the chip: the driver, the device nodes and the runtime."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envdoctor.sdk.checking import Capability, Context, Finding, Fix, Manual, SetVariable, check
 from envdoctor.sdk.facts import Snapshot, closed_files, known
@@ -19,10 +20,11 @@ from envdoctor_checks.neuron.checks.releases import (
 from envdoctor_checks.neuron.facts import COLLECTIVES, RUNTIME, Neuron, stack_of
 
 _ID, _DKMS = "neuron-driver", "aws-neuronx-dkms"
+_DOCKER = "docker run --device /dev/neuron0"
 
 
 @check(
-    "neuron-driver",
+    _ID,
     what="The Neuron driver or runtime is absent, or the driver does not suit the chip or the runtime.",
     why="The runtime cannot start. A new driver serves older runtimes, but Inf1 needs 2.24 at most.",
     fix="Install aws-neuronx-dkms for the running kernel on the host, and aws-neuronx-runtime-lib beside torch.",
@@ -62,19 +64,12 @@ def _blocked(id: str, title: str, evidence: str, *fixes: Fix) -> Finding:
 
 
 def _no_runtime(snapshot: Snapshot, neuron: Neuron) -> Finding:
-    """Without a package database to ask, it may be somewhere else that the loader looks."""
-    return Finding(
-        _ID,
-        "warning" if neuron.system_packages is None else "error",
-        "inspected",
-        "the Neuron runtime is not installed, so nothing can run on the chip",
-        (f"there is no {RUNTIME}, and no libnrt.so in /opt/aws/neuron/lib or on LD_LIBRARY_PATH",),
-        (install_system_packages(snapshot, "install the runtime", {RUNTIME: None, COLLECTIVES: None}),),
-        blocks=("device", "distributed"),
-        subjects=(RUNTIME, "torch-neuronx", "libneuronxla"),
-        predicts=ON_CHIP,
-        explains=IMPORTS,
-    )
+    title = "the Neuron runtime is not installed, so nothing can run on the chip"
+    evidence = f"there is no {RUNTIME}, and no libnrt.so in /opt/aws/neuron/lib or on LD_LIBRARY_PATH"
+    fix = install_system_packages(snapshot, "install the runtime", {RUNTIME: None, COLLECTIVES: None})
+    finding = replace(_blocked(_ID, title, evidence, fix), subjects=(RUNTIME, "torch-neuronx", "libneuronxla"))
+    # Without a package database to ask, it may be somewhere else that the loader looks.
+    return replace(finding, severity="warning") if neuron.system_packages is None else finding
 
 
 def _not_loaded(snapshot: Snapshot, install: Fix) -> Finding:
@@ -90,13 +85,9 @@ def _not_loaded(snapshot: Snapshot, install: Fix) -> Finding:
 def _not_exposed(snapshot: Snapshot, neuron: Neuron, stack: str) -> Finding | None:
     system, chip, chosen = known(snapshot.system), chips(snapshot)[0], snapshot.variable("PJRT_DEVICE")
     if not neuron.nodes and system and system.container:
-        fix = (
-            Fix("ask for the resource aws.amazon.com/neuron in the pod's limits")
-            if system.container == "kubernetes"
-            else Fix(
-                "start the container with each chip that it needs", (Manual("docker run --device /dev/neuron0 ..."),)
-            )
-        )
+        fix = Fix("start the container with each chip that it needs", (Manual(f"{_DOCKER} ..."),))
+        if system.container == "kubernetes":
+            fix = Fix("ask for the resource aws.amazon.com/neuron in the pod's limits")
         evidence = "the host's driver is loaded, but there is no /dev/neuron* here"
         return _blocked("gpu-not-exposed", f"{chip} was not passed to this container", evidence, fix)
     if not neuron.nodes:
@@ -105,7 +96,7 @@ def _not_exposed(snapshot: Snapshot, neuron: Neuron, stack: str) -> Finding | No
     if neuron.denied == neuron.nodes:
         fix = Fix("give them the mode that the driver's udev rule sets", (as_root(system, "chmod 666 /dev/neuron*"),))
         files = closed_files(neuron.denied, neuron.refusals)
-        fixes = ways_in(system, files, "docker run --device /dev/neuron0", fix, is_gpu=False)
+        fixes = ways_in(system, files, _DOCKER, fix, is_gpu=False)
         return _blocked("gpu-not-exposed", f"this process may not use {chip}", refusal(files[0]), *fixes)
     if stack == "xla" and chosen and chosen != "NEURON":
         fix = Fix("choose the chip", (SetVariable("PJRT_DEVICE", "NEURON"),))

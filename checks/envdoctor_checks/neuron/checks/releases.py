@@ -12,8 +12,6 @@ from envdoctor_checks.neuron import INDEX
 from envdoctor_checks.neuron.facts import RUNTIME, Neuron, is_native, real
 
 SDK_SOURCE = "https://github.com/aws-neuron/aws-neuron-sdk"
-NATIVE_SOURCE = "https://github.com/aws-neuron/torch-neuronx"
-LESS_SPECIFIC = ("requirement-unmet", "extension-abi", "xla-version-mismatch", "xla-runtime")
 ON_CHIP = ("*:neuron",)
 IMPORTS = ("import:torch-neuronx", "import:torch-neuron", "import:torch-xla")
 _LAST_FOR_INF1 = "torch-neuron==1.13.1.2.11.13.0"

@@ -19,13 +19,14 @@ from envdoctor.sdk.checking import (
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, frozen, known
 from envdoctor.sdk.tables import ObjectionKind, has_dropped, last_branch
 from envdoctor.sdk.versions import release, sm_number
-from envdoctor_checks.common.devices import as_risk, for_each_runtime, names, objections_to, system_of
+from envdoctor_checks.common.devices import beside_supported, for_each_runtime, names, objections_to, system_of
 from envdoctor_checks.common.gpu_code import judged_code, partly_lacking
 from envdoctor_checks.nvidia.checks import drivers
-from envdoctor_checks.nvidia.checks.common import device_fault, for_another_vendor, has_no_gpu, judged_gpus
+from envdoctor_checks.nvidia.checks.common import device_fault, for_another_vendor, has_no_gpu, is_a_jetson, judged_gpus
 
 ID = "gpu-arch-unsupported"
 JETPACK_TORCH = Fix("install NVIDIA's torch wheel for this JetPack")
+_WITHOUT_CUDNN = Fix("do without cuDNN, at some cost in speed: set torch.backends.cudnn.enabled = False")
 _CUDNN_NEEDS_TURING = (9, 11)
 # Each variable, set to 1, leaves the driver only this kind of code.
 _JIT_SWITCHES = {"CUDA_FORCE_PTX_JIT": "compute_", "CUDA_DISABLE_PTX_JIT": "sm_"}
@@ -108,7 +109,7 @@ def _against_its_code(context: Context, runtime: Runtime) -> Iterator[Finding]:
     code = compiled_code(context, runtime)
     gpus = [gpu for gpu in judged_gpus(snapshot) if gpu.arch]
     if unsupported := code.gpus_with("no-code", context):
-        yield _weighed(snapshot, _no_code(context, runtime, code, unsupported), unsupported)
+        yield _weighed(snapshot, _no_code(context, code, unsupported), unsupported)
     elif runtime in snapshot.runtimes:
         yield from _dropped_by_cudnn(snapshot, runtime, gpus)
     if not gpus or len(gpus) < len(judged_gpus(snapshot)):
@@ -130,14 +131,14 @@ def _dropped_by_driver(context: Context) -> Iterator[Finding]:
         yield device_fault(snapshot, ID, title, evidence, fix, basis="documented")
 
 
-def _no_code(context: Context, runtime: Runtime, code: CompiledCode, gpus: list[Gpu]) -> Finding:
-    snapshot = context.snapshot
+def _no_code(context: Context, code: CompiledCode, gpus: list[Gpu]) -> Finding:
+    snapshot, runtime = context.snapshot, code.runtime
     title = f"{runtime.name} has no kernels for {names(gpus)}"
     evidence = [f"{runtime} was built for {' '.join(code.archs)}"]
     if code.switch and not replace(code, switch=None).gpus_with("no-code", context):
         evidence.append(f"{code.switch}=1 rules out the code that would run")
         fix = Fix(f"let the driver use all of {runtime.name}'s code", (UnsetVariable(code.switch),))
-    elif system_of(snapshot).jetson and not snapshot.target:
+    elif is_a_jetson(snapshot):
         fix = JETPACK_TORCH
     else:
         numbers = sorted({number for gpu in judged_gpus(snapshot) if (number := sm_number(gpu.arch))})
@@ -162,29 +163,21 @@ def _dropped_by_cudnn(snapshot: Snapshot, runtime: Runtime, gpus: list[Gpu]) -> 
         fix = Fix("return to the cuDNN that torch asks for", (Install((str(pin),)),))
     else:
         fix = Fix("install a build of torch whose cuDNN supports this GPU", (ChangeTorch(),))
-    finding = device_fault(
-        snapshot,
-        ID,
-        f"convolutions will fail on {names(old)}",
-        [f"{cudnn} is installed, and cuDNN needs sm_75 or newer from 9.11 on"],
-        fix,
-        Fix("do without cuDNN, at some cost in speed: set torch.backends.cudnn.enabled = False"),
-        basis="documented",
-    )
+    title = f"convolutions will fail on {names(old)}"
+    evidence = [f"{cudnn} is installed, and cuDNN needs sm_75 or newer from 9.11 on"]
+    finding = device_fault(snapshot, ID, title, evidence, fix, _WITHOUT_CUDNN, basis="documented")
     yield _weighed(snapshot, finding, old)
 
 
 def _weighed(snapshot: Snapshot, finding: Finding, unsupported: list[Gpu]) -> Finding:
-    """An old display card beside a newer GPU is only a risk, since CUDA makes the fastest GPU the default."""
-    others = [gpu for gpu in judged_gpus(snapshot) if gpu not in unsupported]
+    """CUDA makes the fastest GPU the default, so an old display card beside a newer GPU is seldom used."""
+    gpus = judged_gpus(snapshot)
+    others = [gpu for gpu in gpus if gpu not in unsupported]
     if snapshot.target or not others:
         return finding
     indexes = ",".join(str(gpu.index) for gpu in others if gpu.index is not None)
     steps = (SetVariable("CUDA_DEVICE_ORDER", "PCI_BUS_ID"), SetVariable("CUDA_VISIBLE_DEVICES", indexes))
-    hide = Fix(f"use only {names(others)}", steps if indexes else (), gives_something_up=True)
-    newest = max(judged_gpus(snapshot), key=lambda gpu: sm_number(gpu.arch) or 0)
     by_bus = snapshot.variable("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    if (judged_gpus(snapshot)[0] if by_bus else newest) in unsupported:
-        return replace(finding, fixes=(*finding.fixes, hide))
-    evidence = (*finding.evidence, f"{names(others)} is supported, but a program that uses every GPU will fail")
-    return replace(as_risk(finding), evidence=evidence, fixes=(hide, *finding.fixes))
+    default = gpus[0] if by_bus else max(gpus, key=lambda gpu: sm_number(gpu.arch) or 0)
+    hide = Fix(f"use only {names(others)}", steps if indexes else ())
+    return beside_supported(finding, others, hide, is_default=default in unsupported)

@@ -1,13 +1,12 @@
 """What all the NVIDIA checks ask of a snapshot, and the finding that they share."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from envdoctor.sdk.checking import Basis, Context, Finding, Fix, Severity
-from envdoctor.sdk.facts import Gpu, Nvidia, Runtime, Snapshot, Unknown, known
+from envdoctor.sdk.facts import Gpu, Nvidia, Runtime, Snapshot, Unknown
 from envdoctor.sdk.tables import driver_for_cuda, machine_of
 from envdoctor.sdk.versions import is_other_vendors
-from envdoctor_checks.common.devices import COMPILED_TESTS, EAGER_TESTS, known_runtimes
+from envdoctor_checks.common.devices import failing_gpu_tests, gpus_of, known_runtimes, system_of
 
 
 def driver_floor(context: Context, cuda: str | None) -> str | None:
@@ -30,7 +29,7 @@ def this_machine(context: Context) -> Nvidia | None:
 
 
 def judged_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
-    return tuple(gpu for gpu in known(snapshot.gpus) or () if gpu.vendor == "nvidia")
+    return gpus_of(snapshot, "nvidia")
 
 
 def has_no_gpu(snapshot: Snapshot) -> bool:
@@ -38,6 +37,10 @@ def has_no_gpu(snapshot: Snapshot) -> bool:
     if isinstance(snapshot.gpus, Unknown) or judged_gpus(snapshot):
         return False
     return not (snapshot.origin == "pasted" and isinstance(snapshot.driver, str) and not snapshot.host_gpus)
+
+
+def is_a_jetson(snapshot: Snapshot) -> bool:
+    return bool(system_of(snapshot).jetson) and not snapshot.target
 
 
 def hidden_on_purpose(snapshot: Snapshot) -> bool:
@@ -62,8 +65,4 @@ def device_fault(
     unused = all(isinstance(runtime, Runtime) and runtime.backend == "cpu" for runtime in snapshot.runtimes)
     severity: Severity = "warning" if unused or hidden_on_purpose(snapshot) else "error"
     finding = Finding(id, severity, basis, title, tuple(evidence), tuple(filter(None, fixes)), blocks=("device",))
-    # What ran on this machine neither proves nor refutes anything about a target.
-    if snapshot.target:
-        return finding
-    own_tests = (test for runtime in known_runtimes(snapshot) for test in runtime.gpu_tests)
-    return replace(finding, predicts=EAGER_TESTS, explains=("devices:cuda", *own_tests, *COMPILED_TESTS))
+    return failing_gpu_tests(snapshot, finding)

@@ -16,10 +16,11 @@ from envdoctor_checks.nvidia.checks.common import (
     driver_floor,
     for_another_vendor,
     has_no_gpu,
+    is_a_jetson,
     judged_gpus,
 )
 from envdoctor_checks.nvidia.checks.image_requirement import unmet_requirements
-from envdoctor_checks.nvidia.checks.libraries import FORWARD_COMPATIBILITY, put_on_path
+from envdoctor_checks.nvidia.checks.installation import FORWARD_COMPATIBILITY, put_on_path
 
 ID = "driver-too-old"
 _MINOR_COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html"
@@ -45,7 +46,7 @@ def driver_too_old(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     if has_no_gpu(snapshot) or for_another_vendor(snapshot):
         return
-    if _is_a_jetson(snapshot):
+    if is_a_jetson(snapshot):
         yield from for_each_runtime(context, _for_jetpack, "cuda")
     elif driver := context.need(snapshot.driver):
         # A driver that knows the GPU is new enough for much else, so that finding stands alone.
@@ -120,9 +121,8 @@ def _for_its_cuda(context: Context, runtime: Runtime) -> Iterator[Finding]:
         context.need(snapshot.gpus)
         raise NotChecked(f"{name} needs cuda-compat on this driver, and it is not known whether the GPU allows that")
     elif newer is not known(_nvidia(snapshot).libcuda):  # One that is loaded is a driver-library-mismatch.
-        yield _too_old(
-            context, runtime, driver, floor, [*evidence, "the image's cuda-compat works only on data-centre GPUs"]
-        )
+        evidence.append("the image's cuda-compat works only on data-centre GPUs")
+        yield _too_old(context, runtime, driver, floor, evidence)
 
 
 def _too_old(context: Context, runtime: Runtime, driver: str, floor: str, evidence: list[str]) -> Finding:
@@ -177,31 +177,21 @@ def _for_its_ptx(context: Context, runtime: Runtime) -> Iterator[Finding]:
     newer = _newer_libcuda(snapshot, driver) if drivers.allows_compat(matrix, gpus) is not False else None
     cuda = (newer.cuda or _cuda_of(context, newer.version or "")) if newer else _cuda_of(context, driver)
     if cuda and _knows_less_ptx(context, cuda, runtime):
-        finding = device_fault(
-            snapshot,
-            "driver-ptx-too-new",
-            f"{runtime.name}'s kernels will fail: the driver cannot compile their PTX",
-            [
-                f"{runtime} has only PTX for {names(gpus)}, made by CUDA {runtime.cuda}",
-                f"driver {driver} compiles PTX up to CUDA {cuda}",
-            ],
-            Fix("install a build of torch that suits this GPU and driver", (ChangeTorch(),)),
-            drivers.install_driver(context, drivers.first_branch_with(matrix, runtime.cuda)) or _OTHER_TORCH,
-            basis="documented",
-        )
+        title = f"{runtime.name}'s kernels will fail: the driver cannot compile their PTX"
+        evidence = [f"{runtime} has only PTX for {names(gpus)}, made by CUDA {runtime.cuda}"]
+        evidence.append(f"driver {driver} compiles PTX up to CUDA {cuda}")
+        change = Fix("install a build of torch that suits this GPU and driver", (ChangeTorch(),))
+        upgrade = drivers.install_driver(context, drivers.first_branch_with(matrix, runtime.cuda)) or _OTHER_TORCH
+        finding = device_fault(snapshot, "driver-ptx-too-new", title, evidence, change, upgrade, basis="documented")
         yield replace(finding, explains=())
 
 
 def _is_too_old_anyway(context: Context, runtime: Runtime, driver: str) -> bool:
-    if _is_a_jetson(context.snapshot):
+    if is_a_jetson(context.snapshot):
         return any(_for_jetpack(context, runtime))
     if _for_gpu(context, driver) or any(_for_image(context, driver)):
         return True
     return any(finding.severity != "info" for finding in _for_its_cuda(context, runtime))
-
-
-def _is_a_jetson(snapshot: Snapshot) -> bool:
-    return bool(system_of(snapshot).jetson) and not snapshot.target
 
 
 def _knows_less_ptx(context: Context, cuda: str, runtime: Runtime) -> bool:

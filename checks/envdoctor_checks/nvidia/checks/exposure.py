@@ -54,37 +54,37 @@ def gpu_not_exposed(context: Context) -> Iterator[Finding]:
         yield replace(_no_libcuda(snapshot), severity="warning")
     if not (nvidia := this_machine(context)):
         return
-    if unreachable := _unreachable(snapshot, nvidia, obstacle(context, nvidia)):
-        yield unreachable
-    elif nvidia.gpus and not any(gpu.visible for gpu in nvidia.gpus):
-        yield _hidden(snapshot, nvidia)
-    else:
-        yield from _closed_by_mode(snapshot, nvidia)
-
-
-def _unreachable(snapshot: Snapshot, nvidia: Nvidia, found: Obstacle | None) -> Finding | None:
-    match found:
+    match obstacle(context, nvidia):
         case Obstacle.NOT_IN_CONTAINER:
-            evidence = [f"the host has {names(nvidia.gpus) or 'a GPU'}, but there is no /dev/nvidiactl here"]
-            title = "torch cannot use the GPU: this container was started without it"
-            finding = device_fault(snapshot, ID, title, evidence, _WITH_GPUS)
-            if snapshot.variable("NVIDIA_VISIBLE_DEVICES") == "none":
-                return replace(finding, severity="info", evidence=(*evidence, "NVIDIA_VISIBLE_DEVICES=none"))
-            return finding
+            yield _not_in_container(snapshot, nvidia)
         case Obstacle.LIBCUDA_NOT_MOUNTED:
-            return _no_libcuda(snapshot)
+            yield _no_libcuda(snapshot)
         case Obstacle.NODES_MISSING:
-            evidence = [f"there is no /dev/{name}" for name in missing_nodes(snapshot, nvidia)]
-            summary = "create them on the host" + (
-                ", then start a new container" if system_of(snapshot).container else ""
-            )
-            fix = Fix(summary, (Manual("sudo nvidia-modprobe -u -c 0"),))
-            return device_fault(snapshot, ID, "torch cannot use the GPU: device nodes are missing", evidence, fix)
+            yield _no_nodes(snapshot, nvidia)
         case Obstacle.NODES_CLOSED:
-            return _closed(snapshot, nvidia)
+            yield _closed(snapshot, nvidia)
         case Obstacle.WITHHELD:
-            return _withheld(snapshot, nvidia)
-    return None
+            yield _withheld(snapshot, nvidia)
+        case _ if nvidia.gpus and not any(gpu.visible for gpu in nvidia.gpus):
+            yield _hidden(snapshot, nvidia)
+        case _:
+            yield from _closed_by_mode(snapshot, nvidia)
+
+
+def _not_in_container(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
+    evidence = [f"the host has {names(nvidia.gpus) or 'a GPU'}, but there is no /dev/nvidiactl here"]
+    title = "torch cannot use the GPU: this container was started without it"
+    finding = device_fault(snapshot, ID, title, evidence, _WITH_GPUS)
+    if snapshot.variable("NVIDIA_VISIBLE_DEVICES") == "none":
+        return replace(finding, severity="info", evidence=(*evidence, "NVIDIA_VISIBLE_DEVICES=none"))
+    return finding
+
+
+def _no_nodes(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
+    evidence = [f"there is no /dev/{name}" for name in missing_nodes(snapshot, nvidia)]
+    then = ", then start a new container" if system_of(snapshot).container else ""
+    fix = Fix(f"create them on the host{then}", (Manual("sudo nvidia-modprobe -u -c 0"),))
+    return device_fault(snapshot, ID, "torch cannot use the GPU: device nodes are missing", evidence, fix)
 
 
 def _lacks_compute(snapshot: Snapshot) -> bool:

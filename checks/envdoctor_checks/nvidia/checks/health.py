@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envdoctor.sdk.checking import Context, Finding, Fix, Manual, NotChecked, check
-from envdoctor.sdk.facts import NVML_UNKNOWN_ERROR, Nvidia, Snapshot
+from envdoctor.sdk.facts import Nvidia, Snapshot
 from envdoctor_checks.common.devices import as_risk, system_of
 from envdoctor_checks.nvidia.checks.common import cuda_failed_with, cuda_ran, device_fault, judged_gpus, this_machine
 from envdoctor_checks.nvidia.checks.drivers import REBOOT
-from envdoctor_checks.nvidia.checks.obstacles import LOST, Obstacle, obstacle
+from envdoctor_checks.nvidia.checks.obstacles import LOST, Obstacle, obstacle, unreachable_gpus
 
 ID = "driver-unresponsive"
+_START_FABRIC_MANAGER = Manual("sudo systemctl enable --now nvidia-fabricmanager")
 _KERNEL_LOG = Manual("sudo dmesg | grep NVRM")
 
 
@@ -68,7 +69,7 @@ def _garbled(snapshot: Snapshot, failure: str) -> Finding:
 
 
 def _lost(snapshot: Snapshot, nvidia: Nvidia) -> Finding:
-    errors = {state.index: state.error for state in nvidia.states if state.error in (*LOST, NVML_UNKNOWN_ERROR)}
+    errors = unreachable_gpus(nvidia)
     evidence = [f"NVML cannot reach GPU {index} (error {error})" for index, error in errors.items()]
     affected = [gpu.index in errors for gpu in nvidia.gpus if gpu.visible]
     if any(error in LOST for error in (nvidia.nvml_error, *errors.values())):
@@ -104,10 +105,7 @@ def _read_the_log(snapshot: Snapshot) -> Fix:
     why="CUDA then fails to start with error 802, though nvidia-smi looks fine. The service's version must be "
     "exactly the driver's, so it often stops after a driver upgrade.",
     fix="Install the Fabric Manager of the driver's own version on the host, and start it.",
-    advice=Fix(
-        "install the fabric manager of exactly the driver's version, and start it",
-        (Manual("sudo systemctl enable --now nvidia-fabricmanager"),),
-    ),
+    advice=Fix("install the fabric manager of exactly the driver's version, and start it", (_START_FABRIC_MANAGER,)),
     sources=(
         "https://docs.nvidia.com/datacenter/tesla/fabric-manager-user-guide/",
         "https://github.com/NVIDIA/NVSentinel/issues/883",
@@ -122,13 +120,12 @@ def fabric_manager(context: Context) -> Iterator[Finding]:
     evidence = _fabric_trouble(nvidia)
     if evidence or cuda_failed_with(snapshot, 802):
         version = f"version {nvidia.driver}" if nvidia.driver else "the driver's version"
-        start = Manual("sudo systemctl enable --now nvidia-fabricmanager")
         yield device_fault(
             snapshot,
             "fabric-manager",
             "CUDA will not start (error 802): the NVSwitch fabric is not ready",
             evidence,
-            Fix(f"on the host, install Fabric Manager of exactly {version}, and start it", (start,)),
+            Fix(f"on the host, install Fabric Manager of exactly {version}, and start it", (_START_FABRIC_MANAGER,)),
             Fix("if it does not stay up, read why", (Manual("journalctl -u nvidia-fabricmanager -n 20"),)),
         )
 

@@ -68,7 +68,12 @@ def missing_nodes(snapshot: Snapshot, nvidia: Nvidia) -> list[str]:
     return [name for name in needed if all(node.name != name for node in nvidia.nodes)]
 
 
-def needs_other_module(snapshot: Snapshot, nvidia: Nvidia) -> bool:
+def unreachable_gpus(nvidia: Nvidia) -> dict[int, int | None]:
+    """NVML's error for each, by index."""
+    return {state.index: state.error for state in nvidia.states if state.error in (*LOST, facts.NVML_UNKNOWN_ERROR)}
+
+
+def _needs_other_module(snapshot: Snapshot, nvidia: Nvidia) -> bool:
     numbers = drivers.generations(snapshot)
     if not numbers or nvidia.module is None or nvidia.module.is_open is None:
         return False
@@ -93,7 +98,7 @@ def _in_kernel(context: Context, nvidia: Nvidia) -> Obstacle | None:
         return Obstacle.NOT_LOADED if not_loaded else None
     if nvidia.driver and _branch_suits_none(context, nvidia.driver):
         return Obstacle.WRONG_BRANCH
-    if needs_other_module(snapshot, nvidia):
+    if _needs_other_module(snapshot, nvidia):
         return Obstacle.WRONG_MODULE
     if nvidia.gpus_source == "pci" and all(device.driver != "nvidia" for device in drivers.bus_gpus(snapshot)):
         return Obstacle.NOT_LOADED
@@ -138,10 +143,9 @@ def clashes(context: Context, libcuda: str, driver: str) -> bool:
 
 
 def _in_answer(snapshot: Snapshot, nvidia: Nvidia) -> Obstacle | None:
-    errors = [nvidia.nvml_error, *(state.error for state in nvidia.states)]
     if nvidia.failure and not nvidia.lists_gpus:
         return Obstacle.GARBLED
-    if any(error in (*LOST, facts.NVML_UNKNOWN_ERROR) for error in errors[1:]) or nvidia.nvml_error in LOST:
+    if nvidia.nvml_error in LOST or unreachable_gpus(nvidia):
         return Obstacle.LOST
     counted_none = nvidia.driver_source == "nvml" and nvidia.gpus and not nvidia.lists_gpus
     refused_all = nvidia.states and all(state.error in _REFUSALS for state in nvidia.states)

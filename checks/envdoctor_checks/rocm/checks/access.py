@@ -8,8 +8,7 @@ from envdoctor.sdk.checking import Context, Finding, Fix, Manual, UnsetVariable,
 from envdoctor.sdk.facts import DeviceFile, Snapshot, known
 from envdoctor.sdk.versions import release
 from envdoctor_checks.common.device_access import be_given_the_device, refusal, ways_in
-from envdoctor_checks.common.devices import as_risk, names, system_of
-from envdoctor_checks.nvidia.checks.common import judged_gpus
+from envdoctor_checks.common.devices import as_risk, gpus_of, names, system_of
 from envdoctor_checks.rocm import PCI_VENDOR
 from envdoctor_checks.rocm.checks.kernels import fault, rocm_torch
 from envdoctor_checks.rocm.facts import HIP_FILTERS, RUNTIME_FILTER, Rocm
@@ -53,7 +52,7 @@ def rocm_permissions(context: Context) -> Iterator[Finding]:
         return
     # A torch that is only planned is not the cause of these, and must not be refused for them.
     in_use = rocm_torch(snapshot) and snapshot.origin == "live"
-    if not (rocm.gpus or (in_use and rocm.withheld)) or (not in_use and judged_gpus(snapshot)):
+    if not (rocm.gpus or (in_use and rocm.withheld)) or (not in_use and gpus_of(snapshot, "nvidia")):
         return
     for finding in filter(None, (_unreachable(snapshot, rocm), _hidden(snapshot, rocm))):
         yield finding if in_use or finding.severity != "error" else replace(finding, severity="warning")

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
 from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, SetVariable, Step, UnsetVariable
 from envdoctor.sdk.facts import Gpu, Snapshot, Torch, frozen, known, source_build, without_spare_integrated
 from envdoctor.sdk.versions import minor
-from envdoctor_checks.common.devices import COMPILED_TESTS, EAGER_TESTS, names
+from envdoctor_checks.common import basis
+from envdoctor_checks.common.devices import failing_gpu_tests, gpus_of, names
 from envdoctor_checks.rocm.builds import dropped_after, shared_stand_in
 from envdoctor_checks.rocm.facts import HIP_FILTERS, OVERRIDE, RUNTIME_FILTER, Rocm, override_for
 
@@ -23,15 +23,10 @@ def rocm_torch(snapshot: Snapshot) -> Torch | None:
     return torch if torch and torch.backend == "rocm" else None
 
 
-def amd_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
-    return tuple(gpu for gpu in known(snapshot.gpus) or () if gpu.vendor == "amd")
-
-
 def working_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
     """Those that torch has to suit. An integrated GPU beside a discrete one is rocm-igpu's matter."""
-    if snapshot.target:
-        return amd_gpus(snapshot)
-    return without_spare_integrated(amd_gpus(snapshot))
+    gpus = gpus_of(snapshot, "amd")
+    return gpus if snapshot.target else without_spare_integrated(gpus)
 
 
 def override_of(snapshot: Snapshot, gpu: Gpu) -> tuple[str, str | None]:
@@ -41,15 +36,10 @@ def override_of(snapshot: Snapshot, gpu: Gpu) -> tuple[str, str | None]:
     return name, snapshot.variable(name)
 
 
-def fault(snapshot: Snapshot, id: str, title: str, evidence: Iterable[str], *fixes: Fix | None) -> Finding:
+def fault(snapshot: Snapshot, id: str, title: str, evidence: Iterable[str], *fixes: Fix) -> Finding:
     """An error that keeps torch from the GPU."""
-    finding = Finding(id, "error", "inspected", title, tuple(evidence), tuple(filter(None, fixes)), blocks=("device",))
-    if snapshot.origin == "pasted":
-        return replace(finding, basis="documented")
-    # What ran on this machine neither proves nor refutes anything about a target.
-    if snapshot.target:
-        return finding
-    return replace(finding, predicts=EAGER_TESTS, explains=("devices:cuda", *COMPILED_TESTS))
+    finding = Finding(id, "error", basis(snapshot), title, tuple(evidence), fixes, blocks=("device",))
+    return finding if snapshot.origin == "pasted" else failing_gpu_tests(snapshot, finding)
 
 
 def use_only(snapshot: Snapshot, gpus: Iterable[Gpu]) -> Fix:

@@ -16,7 +16,7 @@ _DETECTS_UNASKED_FROM = (7, 13)
 
 
 @check(
-    "rocm-version-mismatch",
+    ID,
     what="Parts of different ROCm releases are used together, or under WSL the wheel's HSA runtime hides the "
     "system's. Wheels bring their own ROCm, so another in /opt/rocm matters only when `build` is required.",
     why="Symbols and code objects differ between releases.",
@@ -36,7 +36,7 @@ def rocm_version_mismatch(context: Context) -> Iterator[Finding]:
     if rocm is None or torch.folder is None:
         return
     if not snapshot.target:
-        yield from wsl_obstacles(snapshot, rocm, torch)
+        yield from _wsl_obstacles(snapshot, rocm, torch)
     if "build" in context.required and rocm.system_release and not snapshot.distribution("rocm-sdk-devel"):
         yield from _other_compiler(torch, rocm.system_release)
 
@@ -79,7 +79,7 @@ def _other_compiler(torch: Torch, system_release: str) -> Iterator[Finding]:
         )
 
 
-def wsl_obstacles(snapshot: Snapshot, rocm: Rocm, torch: Torch) -> Iterator[Finding]:
+def _wsl_obstacles(snapshot: Snapshot, rocm: Rocm, torch: Torch) -> Iterator[Finding]:
     """They are warnings until the smoke test finds no GPU."""
     value = snapshot.variable(_DETECTION)
     if rocm.wsl_runtimes:
@@ -104,4 +104,4 @@ def _hidden_runtime(snapshot: Snapshot, wheel: str, system: str) -> Finding:
         Fix("install AMD's wheel for the system's ROCm from repo.radeon.com, and delete its libhsa-runtime64.so"),
     )
     title = "under WSL, torch's own HSA runtime may not find the GPU"
-    return fault(snapshot, "rocm-version-mismatch", title, evidence, *fixes)
+    return fault(snapshot, ID, title, evidence, *fixes)

@@ -1,20 +1,23 @@
-"""An AMD GPU that torch has no kernels for."""
+"""Whether torch has kernels for the target that each AMD GPU reports, by itself or through an override."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Finding, Fix, NotChecked, check
-from envdoctor.sdk.facts import Gpu, known
+from envdoctor.sdk.checking import Context, Finding, Fix, NotChecked, UnsetVariable, check
+from envdoctor.sdk.facts import Gpu, Snapshot, Unknown, known
 from envdoctor.sdk.versions import how_it_runs
-from envdoctor_checks.common.devices import as_risk, names
+from envdoctor_checks.common.devices import as_risk, beside_supported, gpus_of, names
 from envdoctor_checks.common.gpu_code import about_package, judged_code, partly_lacking
-from envdoctor_checks.rocm.checks.integrated import hidden_cards
+from envdoctor_checks.rocm.builds import stand_in
 from envdoctor_checks.rocm.checks.kernels import Kernels, fault, override_of, rocm_torch, use_only, working_gpus
-from envdoctor_checks.rocm.checks.override import is_harmful, reported_target
+from envdoctor_checks.rocm.facts import overridden_target
+
+_UNSUPPORTED = "rocm-gfx-unsupported"
+_OVERRIDE = "rocm-gfx-override"
 
 
 @check(
-    "rocm-gfx-unsupported",
+    _UNSUPPORTED,
     what="torch, its rocBLAS, ROCm's device packages or another package have no kernels for the AMD GPU's gfx target.",
     why='Kernels fail with "invalid device function", or rocBLAS aborts for want of a TensileLibrary. Wheels '
     "list gfx900 and gfx906 even where their rocBLAS has dropped them.",
@@ -32,22 +35,22 @@ def rocm_gfx_unsupported(context: Context) -> Iterator[Finding]:
     kernels, gpus = Kernels(context, torch), working_gpus(snapshot)
     by_target: dict[str, list[Gpu]] = {}
     for gpu in gpus:
-        if (target := reported_target(snapshot, gpu)) and not is_harmful(kernels, gpu):
+        if (target := _reported_target(snapshot, gpu)) and not _harm(kernels, gpu):
             by_target.setdefault(target, []).append(gpu)
     others = [gpu for target, group in by_target.items() if not kernels.lack(target) for gpu in group]
     for target, group in by_target.items():
         if lack := kernels.lack(target):
-            if not hidden_cards(snapshot):
-                yield _weighed(context, _no_kernels(kernels, group, target, lack), group, others)
+            if not _hidden_cards(snapshot):
+                yield _weighed(snapshot, _no_kernels(kernels, group, target, lack), group, others)
         elif doubt := kernels.doubt(target):
             finding = as_risk(_no_kernels(kernels, group, target, doubt))
             yield replace(finding, basis="documented", title=f"matmul will probably abort on {names(group)}")
         elif unmet := kernels.unmet_packages(target):
             evidence = [f"torch {torch.version} asks for {' and '.join(unmet)} of its own version"]
             title = f"some kernels, such as fused attention, may fail on {names(group)}"
-            finding = fault(snapshot, "rocm-gfx-unsupported", title, evidence, kernels.install(unmet))
+            finding = fault(snapshot, _UNSUPPORTED, title, evidence, kernels.install(unmet))
             yield replace(as_risk(finding), subjects=("torch", *unmet))
-    yield from _other_packages(context, [replace(gpu, arch=reported_target(snapshot, gpu)) for gpu in others])
+    yield from _other_packages(context, [replace(gpu, arch=_reported_target(snapshot, gpu)) for gpu in others])
     if not all(gpu.arch for gpu in gpus):
         raise NotChecked("an AMD GPU's gfx target is not known")
     if gpus and not kernels.are_known:
@@ -57,10 +60,10 @@ def rocm_gfx_unsupported(context: Context) -> Iterator[Finding]:
 def _other_packages(context: Context, gpus: list[Gpu]) -> Iterator[Finding]:
     """`gpus` are those that torch runs on, each with the target that it reports."""
     for code in judged_code(context.snapshot, "rocm"):
-        yield from partly_lacking(context, "rocm-gfx-unsupported", code, gpus)
+        yield from partly_lacking(context, _UNSUPPORTED, code, gpus)
         if lacking := [gpu for gpu in gpus if not how_it_runs(code.archs, gpu.arch or "")]:
-            title, evidence = f"{code.name} has no kernels for {names(lacking)}", f"{code} was built for "
-            finding = fault(context.snapshot, "rocm-gfx-unsupported", title, [evidence + " ".join(code.archs)])
+            title = f"{code.name} has no kernels for {names(lacking)}"
+            finding = fault(context.snapshot, _UNSUPPORTED, title, [f"{code} was built for {' '.join(code.archs)}"])
             is_spare = not context.snapshot.target and gpus[0] not in lacking
             yield from filter(None, [about_package(context, code, as_risk(finding) if is_spare else finding)])
 
@@ -70,17 +73,125 @@ def _no_kernels(kernels: Kernels, gpus: list[Gpu], target: str, reason: str) -> 
     variable, value = override_of(snapshot, gpus[0])
     evidence = [reason, *([f"{variable}={value} makes it report {target}"] if target != gpus[0].arch else [])]
     title = f"torch has no kernels for {names(gpus)}"
-    finding = fault(snapshot, "rocm-gfx-unsupported", title, evidence, *kernels.remedies(gpus[0], variable))
+    finding = fault(snapshot, _UNSUPPORTED, title, evidence, *kernels.remedies(gpus[0], variable))
     return replace(finding, subjects=("torch",), basis=finding.basis if known(kernels.torch.archs) else "documented")
 
 
-def _weighed(context: Context, finding: Finding, unsupported: list[Gpu], others: list[Gpu]) -> Finding:
-    """Behind a GPU that works, it is only a risk."""
-    snapshot = context.snapshot
+def _weighed(snapshot: Snapshot, finding: Finding, unsupported: list[Gpu], others: list[Gpu]) -> Finding:
+    """Work goes to the first GPU."""
     if snapshot.target or not others:
         return finding
-    finding = replace(finding, fixes=(*finding.fixes, replace(use_only(snapshot, others), gives_something_up=True)))
-    if working_gpus(snapshot)[0] in unsupported:
-        return finding
-    evidence = (*finding.evidence, f"{names(others)} is supported, but a program that uses every GPU will fail")
-    return replace(as_risk(finding), evidence=evidence)
+    is_default = working_gpus(snapshot)[0] in unsupported
+    return beside_supported(finding, others, use_only(snapshot, others), is_default=is_default)
+
+
+@check(
+    _OVERRIDE,
+    what="HSA_OVERRIDE_GFX_VERSION is malformed, needless, or names a target that the GPU or torch cannot run.",
+    why="It applies to every GPU, and code for another generation faults or hangs.",
+    fix="Unset it, or name a target of the GPU's own generation.",
+    advice=Fix("let the GPU report its own target", (UnsetVariable("HSA_OVERRIDE_GFX_VERSION"),)),
+    sources=("https://github.com/ROCm/legacy-rocm-build/issues/5238",),
+    guards=("device",),
+)
+def rocm_gfx_override(context: Context) -> Iterator[Finding]:
+    snapshot = context.snapshot
+    if not (torch := rocm_torch(snapshot)):
+        return
+    gpus = (Gpu("AMD GPU", "amd"),) if isinstance(snapshot.gpus, Unknown) else working_gpus(snapshot)
+    kernels = Kernels(context, torch)
+    by_variable: dict[str, Finding] = {}
+    for gpu in sorted(gpus, key=lambda gpu: not _harm(kernels, gpu)):
+        if finding := _judged(kernels, gpu):
+            by_variable.setdefault(override_of(snapshot, gpu)[0], finding)
+    yield from by_variable.values()
+
+
+def _reported_target(snapshot: Snapshot, gpu: Gpu) -> str | None:
+    """The target that ROCm takes the GPU for."""
+    _, value = override_of(snapshot, gpu)
+    return gpu.arch if value is None else overridden_target(value)
+
+
+def _harm(kernels: Kernels, gpu: Gpu) -> tuple[str, str] | None:
+    """How an override harms this GPU: a title, and the evidence for it."""
+    name, value = override_of(kernels.context.snapshot, gpu)
+    if value is None:
+        return None
+    target = overridden_target(value)
+    if target is None:
+        return f"ROCm will not start: {name} is malformed", f"it is {value!r}, and must be three numbers, as in 10.3.0"
+    if not gpu.arch or target == gpu.arch:
+        return None
+    if _generation(target) != _generation(gpu.arch):
+        return f"kernels will fault on {gpu}", f"{name}={value} gives it the code for {target}, another generation"
+    if kernels.lack(target) and not kernels.lack(gpu.arch):
+        return f"{name} hides a GPU that torch supports", f"{name}={value} names {target}, which torch cannot run"
+    return None
+
+
+def _generation(target: str) -> str:
+    """gfx10 is two generations: RDNA 1 and RDNA 2."""
+    return target[:-1] if target[:-2] == "gfx10" else target[:-2]
+
+
+def _judged(kernels: Kernels, gpu: Gpu) -> Finding | None:
+    snapshot = kernels.context.snapshot
+    (name, value), target = override_of(snapshot, gpu), _reported_target(snapshot, gpu)
+    unset = (UnsetVariable(name),)
+    needs_help = bool(gpu.arch and kernels.lack(gpu.arch))
+    fixes = kernels.remedies(gpu, name, unset) if needs_help else (Fix("let the GPU report its own target", unset),)
+    if harm := _harm(kernels, gpu):
+        return fault(snapshot, _OVERRIDE, harm[0], harm[1:], *fixes)
+    if not (target and gpu.arch) or target == gpu.arch or kernels.lack(target):
+        return None
+    reliable = stand_in(kernels.context.matrix.rows("gfx-targets"), gpu.arch) == target
+    evidence = [f"{name}={value} gives {gpu} the code for {target}"]
+    if kernels.are_known and not needs_help and not kernels.doubt(gpu.arch):
+        evidence.append(f"torch {kernels.torch.version} has code for {gpu.arch} itself")
+        finding = as_risk(fault(snapshot, _OVERRIDE, f"{name} is not needed", evidence, *fixes))
+        return replace(finding, severity="info", explains=()) if reliable else finding
+    if reliable:
+        return None
+    evidence.append("their instructions differ in places; page faults and hangs are reported of such pairs")
+    native = [fix for fix in fixes if needs_help and not fix.gives_something_up]
+    keep = Fix("keep it while it works; a build of torch with this GPU's own code needs no override")
+    return as_risk(fault(snapshot, _OVERRIDE, f"kernels may fault on {gpu}", evidence, *native, keep))
+
+
+def _hidden_cards(snapshot: Snapshot) -> list[Gpu]:
+    """The discrete GPUs, where a variable leaves only an integrated one visible."""
+    if snapshot.target or not all(gpu.is_integrated for gpu in gpus_of(snapshot, "amd")):
+        return []
+    return [gpu for gpu in known(snapshot.host_gpus) or () if gpu.vendor == "amd" and not gpu.is_integrated]
+
+
+@check(
+    "rocm-igpu",
+    what="An integrated AMD GPU comes before the discrete one, or is visible beside it without kernels.",
+    why="Work goes to the first GPU, and most builds have no kernels for an integrated one.",
+    fix="Hide the integrated GPU: set ROCR_VISIBLE_DEVICES to the discrete GPU's index.",
+    sources=("https://github.com/ROCm/TheRock/issues/3392",),
+)
+def rocm_igpu(context: Context) -> Iterator[Finding]:
+    snapshot, torch = context.snapshot, rocm_torch(context.snapshot)
+    gpus, hidden = gpus_of(snapshot, "amd"), _hidden_cards(snapshot)
+    integrated = next((gpu for gpu in gpus if gpu.is_integrated), None)
+    cards = hidden or [gpu for gpu in gpus if not gpu.is_integrated]
+    if snapshot.target or not (torch and integrated and cards):
+        return
+    kernels, place = Kernels(context, torch), gpus.index(integrated)
+    lacks_code = bool(kernels.lack(_reported_target(snapshot, integrated) or integrated.arch or ""))
+    unusable = lacks_code or _harm(kernels, integrated)
+    if not unusable and (place or hidden):
+        return
+    evidence = [f"{integrated} is cuda:{place}, and {names(cards)} is {'hidden' if hidden else 'beside it'}"]
+    evidence += [f"torch {torch.version} has no kernels that run on {integrated.arch}"] if unusable else []
+    title = "a program that uses every GPU will fail" if place else "work goes to the integrated GPU"
+    firmware = Fix("if hiding it does not suffice, turn the integrated GPU off in the firmware")
+    title += ", and fails" if unusable and not place else ""
+    finding = fault(snapshot, "rocm-igpu", title, evidence, use_only(snapshot, cards), firmware)
+    if not unusable:
+        yield replace(as_risk(finding), explains=())
+    else:
+        yield as_risk(finding) if place else finding

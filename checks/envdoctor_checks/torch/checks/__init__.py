@@ -1,6 +1,5 @@
 """torch's build against the machine, and compiled packages against torch and NumPy."""
 
-from envdoctor.sdk.checking import Check as Check
 from envdoctor_checks.torch.checks.absent_builds import absent_variant
 from envdoctor_checks.torch.checks.accelerator import no_accelerator, torch_cpu_build, torch_wrong_vendor
 from envdoctor_checks.torch.checks.linking import companion_mismatch, extension_abi

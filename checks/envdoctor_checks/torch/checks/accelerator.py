@@ -1,13 +1,14 @@
 """Whether there is an accelerator, and whether this torch is made for its vendor."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Manual, NotChecked, check
+from envdoctor.sdk.checking import Capability, ChangeTorch, Context, Finding, Fix, Manual, NotChecked, check
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, known, source_build
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import BACKENDS, is_other_vendors
 from envdoctor_checks.common import basis
-from envdoctor_checks.common.devices import for_each_runtime
+from envdoctor_checks.common.devices import for_each_runtime, names
 
 _NEEDING_A_GPU = tuple(
     package.mismatch
@@ -15,6 +16,7 @@ _NEEDING_A_GPU = tuple(
     if package.mismatch and package.releases and package.releases.backends == ("cuda",)
 )
 _INSTALL_GUIDE = "https://pytorch.org/get-started"
+_ONE_FOR_EACH = Fix("make one environment for each vendor: no build of torch serves both")
 _BY_HAND = "no known wheel suits these GPUs, driver and Python together: build torch from source"
 
 
@@ -52,7 +54,7 @@ def no_accelerator(context: Context) -> Iterator[Finding]:
 @check(
     "torch-cpu-build",
     what="There is a GPU, but torch was built without support for any.",
-    why="`runtime.cuda.is_available()` is False, and code that asks for the GPU fails or quietly runs on the CPU. "
+    why="`torch.cuda.is_available()` is False, and code that asks for the GPU fails or quietly runs on the CPU. "
     "PyPI's torch is a CPU build on Windows, and on Linux aarch64 before 2.11.",
     fix="Install the build for this GPU and driver, from its own index.",
     leads_to=("extension-abi", "toolkit-missing", "triton-missing"),
@@ -68,18 +70,10 @@ def torch_cpu_build(context: Context) -> Iterator[Finding]:
 
 
 def _without_any_gpu(context: Context, runtime: Runtime) -> Iterator[Finding]:
-    snapshot = context.snapshot
     if gpus := _gpus(context, runtime):
-        yield Finding(
-            "torch-cpu-build",
-            "error",
-            basis(snapshot),
-            f"{runtime.name} cannot use the {gpus[0].name}: it is a CPU-only build",
-            (f"{runtime} was built without CUDA or ROCm", _whose(snapshot, gpus)),
-            (_right_build(gpus),),
-            blocks=("device", "compile", "distributed"),
-            subjects=("torch", "triton"),
-        )
+        evidence = f"{runtime} was built without CUDA or ROCm"
+        finding = _wrong_build(context.snapshot, "torch-cpu-build", runtime, "CPU-only", evidence, gpus)
+        yield replace(finding, subjects=("torch", "triton"))
 
 
 @check(
@@ -105,28 +99,20 @@ def _for_another_vendor(context: Context, runtime: Runtime) -> Iterator[Finding]
     foreign = [gpu for gpu in gpus if gpu.vendor != vendor.name]
     # A machine needs one GPU that torch can use, but an image must serve every target.
     if foreign and (snapshot.target or len(foreign) == len(gpus)):
-        yield Finding(
-            "torch-wrong-vendor",
-            "error",
-            basis(snapshot),
-            f"{runtime.name} cannot use the {foreign[0].name}: it is a {BACKENDS[backend].title} build",
-            (
-                f"{runtime} runs only on {vendor.title} GPUs",
-                _whose(snapshot, foreign),
-            ),
-            (
-                _right_build(gpus)
-                if len(foreign) == len(gpus)
-                else Fix("make one environment for each vendor: no build of torch serves both"),
-            ),
-            blocks=("device", "compile", "distributed"),
-            subjects=("torch",),
-            explains=("devices:*",),
-        )
+        evidence = f"{runtime} runs only on {vendor.title} GPUs"
+        finding = _wrong_build(snapshot, "torch-wrong-vendor", runtime, BACKENDS[backend].title, evidence, foreign)
+        fixes = finding.fixes if len(foreign) == len(gpus) else (_ONE_FOR_EACH,)
+        yield replace(finding, fixes=fixes, explains=("devices:*",))
 
 
-def _right_build(gpus: list[Gpu]) -> Fix:
-    return Fix("install the build for this GPU", (ChangeTorch(),), otherwise=source_build(gpus) or _BY_HAND)
+def _wrong_build(snapshot: Snapshot, id: str, runtime: Runtime, kind: str, evidence: str, gpus: list[Gpu]) -> Finding:
+    title = f"{runtime.name} cannot use the {gpus[0].name}: it is a {kind} build"
+    has = f"{'the target' if snapshot.target else 'this machine'} has {names(gpus)}"
+    if (driver := known(snapshot.driver)) and gpus[0].vendor == "nvidia":
+        has += f", driver {driver}"
+    fix = Fix("install the build for this GPU", (ChangeTorch(),), otherwise=source_build(gpus) or _BY_HAND)
+    blocks: tuple[Capability, ...] = ("device", "compile", "distributed")
+    return Finding(id, "error", basis(snapshot), title, (evidence, has), (fix,), blocks, subjects=("torch",))
 
 
 def _gpus(context: Context, runtime: Runtime) -> list[Gpu]:
@@ -137,11 +123,3 @@ def _gpus(context: Context, runtime: Runtime) -> list[Gpu]:
     needing = [vendor.name for vendor in catalogue.vendors().values() if vendor.backend]
     gpus = [gpu for gpu in context.need(context.snapshot.gpus) if gpu.vendor in needing]
     return gpus if target or runtime.backend == "rocm" else [gpu for gpu in gpus if not gpu.is_incidental]
-
-
-def _whose(snapshot: Snapshot, gpus: list[Gpu]) -> str:
-    driver = known(snapshot.driver)
-    names = ", ".join(dict.fromkeys(map(str, gpus))) + (
-        f", driver {driver}" if driver and gpus[0].vendor == "nvidia" else ""
-    )
-    return f"{'the target' if snapshot.target else 'this machine'} has {names}"

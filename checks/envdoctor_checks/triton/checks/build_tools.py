@@ -2,11 +2,12 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envdoctor.sdk.checking import Context, Finding, Fix, Install, SetVariable, UnsetVariable, check
 from envdoctor.sdk.facts import LauncherTools, LibcudaLink, Snapshot, Triton, known, setuptools_pin
 from envdoctor_checks.common.system_packages import as_root, install_hint
-from envdoctor_checks.triton.checks.common import GPU_TESTS, installed_triton
+from envdoctor_checks.triton.checks.common import compile_fault, installed_triton
 
 ID = "triton-build-tools"
 
@@ -32,7 +33,7 @@ def build_tools(context: Context) -> Iterator[Finding]:
         return
     for lack, evidence, fix in _launcher_faults(snapshot, tools):
         title = f"torch.compile and Triton kernels will not run: {lack}"
-        yield Finding(ID, "warning", "inspected", title, (evidence,), (fix,), ("compile",), ("triton",), (), GPU_TESTS)
+        yield compile_fault(ID, "warning", title, [evidence], fix)
     yield from _not_activated(triton)
 
 
@@ -40,20 +41,11 @@ def _not_activated(triton: Triton) -> Iterator[Finding]:
     """No error, since whoever names an environment with --python may well activate it for the real work."""
     for route in known(triton.routes) or ():
         if route.used and route.used.origin == "activation":
-            pinned = SetVariable(route.variable, route.used.path)
-            yield Finding(
-                ID,
-                "warning",
-                "inspected",
-                "torch.compile and Triton kernels will compile only once the environment is activated",
-                evidence=(
-                    "this Triton takes its ptxas from PATH, where there is none that it can use",
-                    f"the environment's own is {route.used.path}",
-                ),
-                fixes=(Fix("activate the environment, or name its ptxas", (pinned,)),),
-                blocks=("compile",),
-                subjects=("triton", "ptxas"),
-            )
+            title = "torch.compile and Triton kernels will compile only once the environment is activated"
+            evidence = ["this Triton takes its ptxas from PATH, where there is none that it can use"]
+            evidence.append(f"the environment's own is {route.used.path}")
+            fix = Fix("activate the environment, or name its ptxas", (SetVariable(route.variable, route.used.path),))
+            yield replace(compile_fault(ID, "warning", title, evidence, fix), subjects=("triton", "ptxas"), explains=())
             return
 
 

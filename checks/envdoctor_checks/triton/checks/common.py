@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 
-from envdoctor.sdk.checking import Context
-from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, PtxasRoute, PtxasTrial, Snapshot, Torch, Triton, Unknown, known
+from envdoctor.sdk.checking import Basis, Context, Finding, Fix, Severity
+from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, PtxasRoute, Snapshot, Torch, Triton, Unknown, known
 from envdoctor.sdk.tables import PackageRelease
 
-WILL_NOT_COMPILE = "torch.compile and Triton kernels will fail to compile"
 # The smoke tests that put a kernel on a GPU.
-GPU_TESTS = ("triton-run:*", "torch-compile:cuda*")
+_GPU_TESTS = ("triton-run:*", "torch-compile:cuda*")
 
 
 def installed_triton(context: Context) -> Triton | None:
@@ -44,28 +43,13 @@ def has_wheel(snapshot: Snapshot, release: PackageRelease) -> bool:
     return release.supports(python.tag, system.platform if system else usual, system.glibc if system else None)
 
 
-def tests_of(routes: Iterable[PtxasRoute]) -> tuple[str, ...]:
-    """The smoke tests that go through these routes."""
-    return (*(f"triton-compile:{route.arch}" for route in routes), "triton-run:*")
-
-
 def lost_its_own(route: PtxasRoute) -> bool:
     """Triton finds no ptxas, or cannot run the one in its own folder."""
     return route.used is None or (route.used.origin, route.used.verdict) == ("bundled", "unrunnable")
 
 
-def provenance(route: PtxasRoute, ptxas: PtxasTrial) -> str:
-    return {
-        "variable": f"that ptxas comes from {route.variable}={ptxas.path}",
-        "torch": f"that ptxas ships with torch, and torch.compile prefers it: {ptxas.path}",
-        "activation": f"that ptxas is on PATH once the environment is activated: {ptxas.path}",
-        "bundled": "that ptxas is the one in Triton's own folder",
-    }.get(ptxas.origin, f"that ptxas comes from PATH: {ptxas.path}")
-
-
-def by_ptxas(routes: Iterable[PtxasRoute]) -> list[list[PtxasRoute]]:
-    """Routes that end at the same ptxas have one cause."""
-    groups: dict[tuple[str, str | None], list[PtxasRoute]] = {}
-    for route in routes:
-        groups.setdefault((route.variable, route.used.path if route.used else None), []).append(route)
-    return list(groups.values())
+def compile_fault(
+    id: str, severity: Severity, title: str, evidence: Iterable[str], *fixes: Fix, basis: Basis = "inspected"
+) -> Finding:
+    """One that keeps Triton's kernels from the GPU."""
+    return Finding(id, severity, basis, title, tuple(evidence), fixes, ("compile",), ("triton",), explains=_GPU_TESTS)

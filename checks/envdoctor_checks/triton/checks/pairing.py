@@ -1,13 +1,14 @@
-"""Whether torch has the Triton that it was made for."""
+"""Whether torch has the Triton that it was made for, and a GPU on which it uses one."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Install, Manual, NotChecked, Step, Uninstall, check
-from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, Requirement, Torch, Triton
-from envdoctor.sdk.versions import minor, public, release, satisfies
-from envdoctor_checks.triton.checks.common import GPU_TESTS, has_wheel, installed_triton, on_windows
+from envdoctor.sdk.checking import Context, Finding, Fix, Install, Manual, NotChecked, SetVariable, Uninstall, check
+from envdoctor.sdk.facts import OLDEST_CAPABILITY, TRITON_DISTRIBUTIONS, Requirement, Torch, Triton, known
+from envdoctor.sdk.versions import minor, public, release, satisfies, sm_number
+from envdoctor_checks.triton.checks.common import compile_fault, gpu_torch, has_wheel, installed_triton, on_windows
 
 
 class _Break(NamedTuple):
@@ -52,7 +53,7 @@ def torch_mismatch(context: Context) -> Iterator[Finding]:
     if len(triton.distributions) > 1 and triton.folder is None:
         raise NotChecked(f"{' and '.join(triton.distributions)} install the same module")
     wanted = _wanted(context, torch)
-    if wanted is None or _fits(triton, wanted) or _overwritten(context, triton, wanted):
+    if wanted is None or _fits(triton.version, wanted) or _overwritten(context, triton, wanted):
         return
     known_break = _known_break(torch, triton)
     if torch.backend == "cpu" and not (known_break and known_break.at_import):
@@ -101,16 +102,16 @@ def _is_release(torch: Torch) -> bool:
     return re.fullmatch(r"\d+\.\d+\.\d+(\.post\d+)?", public(torch.version)) is not None
 
 
-def _fits(triton: Triton, wanted: Requirement) -> bool:
+def _fits(version: str, wanted: Requirement) -> bool:
     """Within a minor release, Triton's interfaces stay."""
-    same_minor = minor(triton.version) == minor(wanted.specifier.lstrip("=~"))
-    return same_minor or satisfies(triton.version, wanted.specifier) is not False
+    same_minor = minor(version) == minor(wanted.specifier.lstrip("=~"))
+    return same_minor or satisfies(version, wanted.specifier) is not False
 
 
 def _overwritten(context: Context, triton: Triton, wanted: Requirement) -> bool:
     """The right one is installed, and another distribution has written over it: a conflict, not a mismatch."""
     installed = context.snapshot.distribution(wanted.name)
-    return len(triton.distributions) > 1 and installed is not None and _fits(Triton(installed.version), wanted)
+    return len(triton.distributions) > 1 and installed is not None and _fits(installed.version, wanted)
 
 
 def _known_break(torch: Torch, triton: Triton) -> _Break | None:
@@ -147,9 +148,7 @@ def _install(context: Context, torch: Torch, wanted: Requirement, present: Trito
         return Fix(f"install {wanted} from where this torch came from")
     rivals = tuple(name for name in present.distributions if name != wanted.name) if present else ()
     # Removing a rival deletes files that both own.
-    steps: tuple[Step, ...] = (
-        (Uninstall(rivals), Install(install.pins, install.variant, True)) if rivals else (install,)
-    )
+    steps = (Uninstall(rivals), replace(install, reinstall=True)) if rivals else (install,)
     return Fix("install the Triton that this torch is made for", steps)
 
 
@@ -170,14 +169,34 @@ def missing(context: Context) -> Iterator[Finding]:
         return
     wanted = _wanted(context, torch)
     fix = _install(context, torch, wanted) if wanted else Fix("install a Triton built for this torch, or run eagerly")
-    yield Finding(
-        "triton-missing",
-        "warning",
-        "inspected",
-        "torch.compile will not work on the GPU: Triton is not installed",
-        evidence=(f"torch {torch.version} generates its GPU code with Triton; eager mode does not need it",),
-        fixes=(fix,),
-        blocks=("compile",),
-        subjects=("triton", *([wanted.name] if wanted else [])),
-        explains=GPU_TESTS,
-    )
+    title = "torch.compile will not work on the GPU: Triton is not installed"
+    evidence = [f"torch {torch.version} generates its GPU code with Triton; eager mode does not need it"]
+    finding = compile_fault("triton-missing", "warning", title, evidence, fix)
+    yield replace(finding, subjects=("triton", wanted.name)) if wanted else finding
+
+
+@check(
+    "triton-gpu-too-old",
+    what="The GPU is new enough for torch.compile.",
+    why="torch uses Triton only from compute capability 7.0. Eager mode is not affected.",
+    fix="Leave torch.compile off on this GPU.",
+    advice=Fix(
+        "run without torch.compile and Triton kernels",
+        (SetVariable("TORCHDYNAMO_DISABLE", "1"),),
+        gives_something_up=True,
+    ),
+    sources=("https://github.com/pytorch/pytorch/blob/v2.5.1/torch/_inductor/scheduler.py",),
+    guards=("compile",),
+)
+def gpu_too_old(context: Context) -> Iterator[Finding]:
+    torch = known(context.snapshot.torch)
+    cannot_compile = torch is not None and (torch.backend == "cpu" or release(torch.version) < (2,))
+    if cannot_compile or not (gpu_torch(context.snapshot) or installed_triton(context)):
+        return
+    gpus = context.need(context.snapshot.gpus)
+    old = dict.fromkeys(str(gpu) for gpu in gpus if 0 < (sm_number(gpu.arch) or 0) < OLDEST_CAPABILITY)
+    if old:
+        title = f"torch.compile and Triton kernels do not work on {', '.join(old)}"
+        evidence = ["they need compute capability 7.0 or later; eager mode does not"]
+        fix = Fix("run eagerly: TORCHDYNAMO_DISABLE=1 makes torch.compile do nothing")
+        yield compile_fault("triton-gpu-too-old", "warning", title, evidence, fix, basis="documented")

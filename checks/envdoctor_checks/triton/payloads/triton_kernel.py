@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator
 
 SIZE = 128
 NEARLY_FULL = 256 * 1024 * 1024
@@ -21,10 +18,8 @@ def total(numbers):  # type: ignore[no-untyped-def]  # Triton reads annotations 
     tl.store(numbers, tl.sum(tl.load(numbers + tl.arange(0, 128)), 0))
 
 
-def skip(reason: str) -> Exception:
-    from unittest import SkipTest
-
-    return SkipTest(reason)
+class SkipTest(Exception):
+    """The runner knows it by name."""
 
 
 class PtxasError(Exception):
@@ -36,7 +31,7 @@ def with_plain_errors(test: Callable[[Any], str], subject: object) -> str:
         return test(subject)
     except Exception as error:
         if "ROCm linker" in str(error) and test is compile_for:
-            raise skip("the ROCm linker, ld.lld, is not on this machine") from error
+            raise SkipTest("the ROCm linker, ld.lld, is not on this machine") from error
         said = re.search(PTXAS_MESSAGE, str(error))
         if said:
             raise PtxasError(said.group(1)) from error
@@ -49,7 +44,7 @@ def import_triton() -> str:
         import triton.language
     except ModuleNotFoundError as error:
         if error.name == "torch":
-            raise skip("this Triton works only beside torch") from error
+            raise SkipTest("this Triton works only beside torch") from error
         raise
     tl = triton.language
     return f"triton {triton.__version__}"
@@ -59,7 +54,7 @@ def compile_for(arch: str) -> str:
     import triton
 
     if int(triton.__version__.split(".")[0]) < 3:
-        raise skip("Triton 2 needs a driver to compile")
+        raise SkipTest("Triton 2 needs a driver to compile")
     from triton.backends import backends
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
@@ -69,7 +64,7 @@ def compile_for(arch: str) -> str:
     else:
         backend, target = "nvidia", GPUTarget("cuda", int(arch[3:].rstrip("af")), 32)
     if backend not in backends:
-        raise skip(f"this Triton has no {backend} backend")
+        raise SkipTest(f"this Triton has no {backend} backend")
     triton.compile(ASTSource(triton.jit(total), {"numbers": "*fp32"}), target=target)
     return "compiled a reduction ahead of time; it was not run"
 

@@ -5,10 +5,19 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from envdoctor.sdk.facts import PtxasOrigin, PtxasRoute, PtxasTrial, PtxasVerdict, PtxMapping, Unknown, frozen, known
+from envdoctor.sdk.facts import (
+    PtxasOrigin,
+    PtxasRoute,
+    PtxasTrial,
+    PtxasVerdict,
+    PtxMapping,
+    Toolchain,
+    Unknown,
+    frozen,
+    known,
+)
 from envdoctor.sdk.probing import Examination, Host, probe_toolchain
-from envdoctor_checks.triton.probe.mapping import Answers, evaluate_mapping
-from envdoctor_checks.triton.probe.source import UNFAMILIAR_SEARCH, NvidiaBackend
+from envdoctor_checks.triton.probe.source import UNFAMILIAR_SEARCH, Answers, NvidiaBackend, evaluate_mapping
 
 # No ptxas has this version, so it answers with its newest.
 _IMPOSSIBLE_VERSION = "99.9"
@@ -31,12 +40,6 @@ class Ptxas:
     timed_out: bool = False
 
 
-def identify(host: Host, path: str, origin: PtxasOrigin) -> Ptxas:
-    done = host.ask([path, "--version"])
-    release = None if done.failure else re.search(r"release (\d+\.\d+)", done.output)
-    return Ptxas(path, origin, release[1] if release else None, done.failure, done.timed_out)
-
-
 def inductor_ptxas(examination: Examination) -> str | None:
     """The ptxas inside torch, at which torch.compile points TRITON_PTXAS_PATH when that is unset."""
     torch = examination.python.modules.get("torch")
@@ -55,56 +58,22 @@ def ptxas_after_activation(examination: Examination, program: str = "ptxas") -> 
     return path if path and host.real_path(folder) not in on_path else None
 
 
-def try_ptxas(host: Host, ptxas: Ptxas, gpu_name: str, answers: Answers | Unknown, writes_version: bool) -> PtxasTrial:
-    """Hand ptxas the header that Triton would write."""
-    if ptxas.release is None:
-        unusable: PtxasVerdict | Unknown = Unknown(f"ptxas {ptxas.failure}") if ptxas.timed_out else "unrunnable"
-        return PtxasTrial(ptxas.path, ptxas.origin, unusable, message=ptxas.failure or "")
-    asked = answers.versions.get(ptxas.release) if isinstance(answers, Answers) and writes_version else None
-    # The stray directive stops ptxas once it has judged the header, before it would write an output file.
-    header = f".version {asked or _IMPOSSIBLE_VERSION} .target {gpu_name} .entry empty() {{ ret; }} .end"
-    done = host.ask([ptxas.path, f"--gpu-name={gpu_name}", "--input-as-string", header])
-    refusal = _REFUSAL.search(done.output)
-    message = refusal[1].strip()[:200] if refusal else ""
-    limit = re.search(r"current version is '(\d+\.\d+)'", message)
-    verdict: PtxasVerdict | Unknown
-    if done.timed_out:
-        verdict = Unknown(f"ptxas {done.failure}")
-    elif "'gpu-name'" in message:
-        verdict = "arch-rejected"
-    elif isinstance(answers, Unknown):
-        verdict, message = answers, ""
-    elif ptxas.release in answers.errors:
-        verdict, message = "unmapped", answers.errors[ptxas.release]
-    elif asked and refusal:
-        verdict = "ptx-rejected"
-    elif refusal or "'.end'" in done.output:
-        verdict, message = "accepted", ""
-    else:
-        verdict = Unknown(f"ptxas {ptxas.release} gave an unfamiliar answer")
-    return PtxasTrial(ptxas.path, ptxas.origin, verdict, ptxas.release, asked, limit[1] if limit else None, message)
-
-
 def find_routes(
     examination: Examination, folder: str, backend: NvidiaBackend, capabilities: Iterable[int]
 ) -> tuple[PtxMapping, tuple[PtxasRoute, ...] | Unknown]:
     answers = evaluate_mapping(examination, backend.text, _RELEASES)
-    search = _Search(examination, folder, backend, answers)
+    search = _Search(examination, examination.host, folder, backend, answers)
     routes = [search.route(capability) for capability in capabilities]
     unknown = next((route for route in routes if isinstance(route, Unknown)), None)
-    return _mapping(examination, backend, answers), unknown or tuple(r for r in routes if isinstance(r, PtxasRoute))
-
-
-def _mapping(examination: Examination, backend: NvidiaBackend, answers: Answers | Unknown) -> PtxMapping:
-    if isinstance(answers, Unknown):
-        return PtxMapping(backend.file, answers)
-    released = (cuda.version for cuda in examination.matrix.cuda_releases() if cuda.ptxas_wheel)
-    return PtxMapping(backend.file, {name: answers.versions[name] for name in released if name in answers.versions})
+    released = [cuda.version for cuda in examination.matrix.cuda_releases() if cuda.ptxas_wheel]
+    mapping = PtxMapping(backend.file, answers if isinstance(answers, Unknown) else answers.of(released))
+    return mapping, unknown or tuple(route for route in routes if isinstance(route, PtxasRoute))
 
 
 @dataclass
 class _Search:
     examination: Examination
+    host: Host
     folder: str
     backend: NvidiaBackend
     answers: Answers | Unknown
@@ -115,7 +84,7 @@ class _Search:
         if isinstance(program, Unknown):
             return program
         variable = self.backend.variable(program, _EXTENSION)
-        used = self._first(program, variable, self.examination.host.environ.get(variable))
+        used = self._first(program, variable, self.host.environ.get(variable))
         if isinstance(used, Unknown):
             return used
         fallback = known(self._first(program, variable, None)) if used and used.origin == "variable" else None
@@ -124,8 +93,8 @@ class _Search:
             used = self._identify(own, "activation")
             trial = self._try(used, capability)
         # Beside a ptxas that works, the others matter only as latent faults, and only toolkits get named by mistake.
-        paths = self._toolkits() if trial and trial.verdict == "accepted" else [*self._bundled(), *self._toolkits()]
-        others = self._distinct(paths, [ptxas.path for ptxas in (used, fallback) if ptxas])
+        works = trial is not None and trial.verdict == "accepted"
+        others = self._others([ptxas for ptxas in (used, fallback) if ptxas], with_bundled=not works)
         return PtxasRoute(
             f"sm_{capability}",
             program,
@@ -144,24 +113,19 @@ class _Search:
 
     def _first(self, program: str, variable: str, value: str | None) -> Ptxas | Unknown | None:
         """The candidate at which Triton's search ends, by taking it or by raising."""
-        host = self.examination.host
         for candidate in self._candidates(program, variable, value):
             if isinstance(candidate, Unknown):
                 return candidate
             path, origin = candidate
-            if host.exists(path or os.curdir):
+            if self.host.exists(path or os.curdir):
                 ptxas = self._identify(path, origin)
-                if ptxas.release or ptxas.timed_out or (ptxas.failure and not self._passes_over(path)):
+                if (
+                    ptxas.release
+                    or ptxas.timed_out
+                    or (ptxas.failure and not self.backend.passes_over(self.host, path))
+                ):
                     return ptxas
         return None
-
-    def _passes_over(self, path: str) -> bool:
-        host = self.examination.host
-        if not path:
-            return "isfile" in self.backend.search or "not path" in self.backend.search
-        return self.backend.passes_over(
-            is_file=host.is_file(path), is_executable=bool(host.which(os.path.abspath(path)))
-        )
 
     def _candidates(
         self, program: str, variable: str, value: str | None
@@ -172,7 +136,7 @@ class _Search:
             elif place == "bundled":
                 yield os.path.join(self.backend.bundled_folder, program + _EXTENSION), "bundled"
             elif place == "path":
-                if found := self.examination.host.which(program):
+                if found := self.host.which(program):
                     yield found, "path"
             elif value is not None:
                 # Triton 2 lets options follow the path.
@@ -180,40 +144,67 @@ class _Search:
             elif variable == "TRITON_PTXAS_PATH" and (own := inductor_ptxas(self.examination)):
                 yield own, "torch"
 
-    def _toolkits(self) -> list[tuple[str | None, PtxasOrigin]]:
-        toolchain = known(self.examination.result(probe_toolchain))
-        toolkits = (toolchain.toolkit, *toolchain.other_toolkits) if toolchain else ()
-        paths = [*(toolkit.ptxas for toolkit in toolkits if toolkit), self.examination.host.which("ptxas")]
-        return [(path, "toolkit") for path in paths]
-
-    def _bundled(self) -> list[tuple[str | None, PtxasOrigin]]:
-        folder = self.backend.bundled_folder
-        return [(os.path.join(folder, name), "bundled") for name in self.examination.host.list_dir(folder, "ptxas*")]
-
-    def _distinct(self, candidates: list[tuple[str | None, PtxasOrigin]], taken: list[str]) -> list[Ptxas]:
-        host = self.examination.host
-        seen, found = set(map(host.real_path, taken)), list[Ptxas]()
-        for path, origin in candidates:
-            if path and len(found) < _MOST_OTHERS and host.is_file(path) and host.real_path(path) not in seen:
+    def _others(self, taken: list[Ptxas], *, with_bundled: bool) -> list[Ptxas]:
+        """Those that the variable could name, each file once."""
+        host, folder = self.host, self.backend.bundled_folder
+        toolchain = known(self.examination.result(probe_toolchain)) or Toolchain()
+        bundled = [os.path.join(folder, name) for name in host.list_dir(folder, "ptxas*")] if with_bundled else []
+        toolkits = [toolkit.ptxas for toolkit in (toolchain.toolkit, *toolchain.other_toolkits) if toolkit]
+        seen, found = {host.real_path(ptxas.path) for ptxas in taken}, list[Ptxas]()
+        for path in filter(None, (*bundled, *toolkits, host.which("ptxas"))):
+            if len(found) < _MOST_OTHERS and host.is_file(path) and host.real_path(path) not in seen:
                 seen.add(host.real_path(path))
-                found.append(self._identify(path, origin))
+                found.append(self._identify(path, "bundled" if path in bundled else "toolkit"))
         return [ptxas for ptxas in found if ptxas.release]
 
     def _identify(self, path: str, origin: PtxasOrigin) -> Ptxas:
         if (path, origin) not in self._identified:
-            self._identified[path, origin] = identify(self.examination.host, path, origin)
+            done = self.host.ask([path, "--version"])
+            found = None if done.failure else re.search(r"release (\d+\.\d+)", done.output)
+            release = found[1] if found else None
+            self._identified[path, origin] = Ptxas(path, origin, release, done.failure, done.timed_out)
         return self._identified[path, origin]
 
     def _try(self, ptxas: Ptxas, capability: int) -> PtxasTrial:
-        gpu_name = self.backend.gpu_name(capability)
-        return try_ptxas(self.examination.host, ptxas, gpu_name, self.answers, self.backend.writes_version)
+        """Hand ptxas the header that Triton would write."""
+        if ptxas.release is None:
+            unusable: PtxasVerdict | Unknown = Unknown(f"ptxas {ptxas.failure}") if ptxas.timed_out else "unrunnable"
+            return PtxasTrial(ptxas.path, ptxas.origin, unusable, message=ptxas.failure or "")
+        answers, gpu_name = self.answers, self.backend.gpu_name(capability)
+        asked = (
+            answers.versions.get(ptxas.release)
+            if isinstance(answers, Answers) and self.backend.writes_version
+            else None
+        )
+        # The stray directive stops ptxas once it has judged the header, before it would write an output file.
+        header = f".version {asked or _IMPOSSIBLE_VERSION} .target {gpu_name} .entry empty() {{ ret; }} .end"
+        done = self.host.ask([ptxas.path, f"--gpu-name={gpu_name}", "--input-as-string", header])
+        refusal = _REFUSAL.search(done.output)
+        message = refusal[1].strip()[:200] if refusal else ""
+        limit = re.search(r"current version is '(\d+\.\d+)'", message)
+        verdict: PtxasVerdict | Unknown
+        if done.timed_out:
+            verdict = Unknown(f"ptxas {done.failure}")
+        elif "'gpu-name'" in message:
+            verdict = "arch-rejected"
+        elif isinstance(answers, Unknown):
+            verdict, message = answers, ""
+        elif ptxas.release in answers.errors:
+            verdict, message = "unmapped", answers.errors[ptxas.release]
+        elif asked and refusal:
+            verdict = "ptx-rejected"
+        elif refusal or "'.end'" in done.output:
+            verdict, message = "accepted", ""
+        else:
+            verdict = Unknown(f"ptxas {ptxas.release} gave an unfamiliar answer")
+        return PtxasTrial(ptxas.path, ptxas.origin, verdict, ptxas.release, asked, limit[1] if limit else None, message)
 
     def _generates(self, capability: int) -> bool | None:
         """Whether the LLVM inside Triton has the architecture among its processors."""
         if capability < 100 or not self.backend.knows_blackwell:
             return capability < 100
         name = "libtriton.pyd" if _EXTENSION else "libtriton.so"
-        with self.examination.host.mapped(os.path.join(self.folder, "_C", name)) as library:
+        with self.host.mapped(os.path.join(self.folder, "_C", name)) as library:
             if library is None:
                 return None
             if library.find(f"sm_{capability}a\0".encode(), 0, _SCANNED_BYTES) >= 0:

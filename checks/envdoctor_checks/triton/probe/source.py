@@ -1,15 +1,16 @@
-"""Reads from Triton's source how it chooses a ptxas. Builds of one version differ, so versions decide nothing here."""
+"""Reads from Triton's source how it chooses a ptxas and a PTX version. Builds of one version differ in both."""
 
 import ast
 import os
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from envdoctor.sdk.facts import Unknown, frozen
-from envdoctor.sdk.probing import Host
+from envdoctor.sdk.probing import Examination, Host
+from envdoctor_checks.triton import PACK
 
 PtxasPlace = Literal["variable", "bundled", "path", "unfamiliar"]
-
 # The files that have held ptx_get_version, newest first, each with the folder of the bundled programs.
 _LAYOUTS = (
     ("backends/nvidia/compiler.py", "backends/nvidia/bin"),
@@ -23,6 +24,24 @@ _PLACES: tuple[tuple[PtxasPlace, str], ...] = (
     ("bundled", r"(self\.)?default(_path|\(\))|os\.path\.join\((os\.path\.dirname\(__file__\)|base_dir), .*'bin'.*"),
 )
 UNFAMILIAR_SEARCH = Unknown("this Triton looks for ptxas in an unfamiliar way")
+# What `ptx_get_version` may use.
+_BUILTINS = frozenset(
+    ("float", "int", "isinstance", "len", "list", "map", "max", "min", "print", "str", "tuple")
+) | frozenset(("Exception", "NotImplementedError", "RuntimeError", "ValueError"))
+_METHODS = frozenset(("get", "split", "startswith", "strip"))
+# No loops, imports, nested functions or powers: what passes can only do arithmetic on its argument.
+_NODES = (
+    *(ast.Assert, ast.Assign, ast.AugAssign, ast.Expr, ast.If, ast.Pass, ast.Raise, ast.Return),
+    *(ast.BinOp, ast.BoolOp, ast.Call, ast.Compare, ast.IfExp, ast.Slice, ast.Subscript, ast.UnaryOp),
+    *(ast.Constant, ast.Dict, ast.FormattedValue, ast.JoinedStr, ast.List, ast.Set, ast.Tuple),
+    *(ast.Add, ast.FloorDiv, ast.Mod, ast.Mult, ast.Sub, ast.boolop, ast.cmpop, ast.expr_context, ast.unaryop),
+)
+_ASSIGNMENT = re.compile(r"^[ \t]*(?:ptx_version|ptx_get_version)(?::[^=\n]+)? *[-+]?= *([^#\n]+)", re.MULTILINE)
+_PASSES_IT_ON = re.compile(
+    r"None|opt(ions)?\.ptx_version|ptx_get_version\(cuda_version\)|get_ptx_version_from_options\([\w., ]+\)"
+    r"|f.\{ptx_version *// *10\}\.\{ptx_version *% *10\}."
+)
+_UNFAMILIAR = Unknown("this Triton chooses its PTX version with unfamiliar code")
 
 
 @frozen
@@ -48,7 +67,7 @@ class NvidiaBackend:
         return f"sm_{capability}" + ("a" if specific else "")
 
     def program(self, capability: int) -> str | Unknown:
-        chooser = definition(self.text, "get_ptxas") or ""
+        chooser = _definition(self.text, "get_ptxas") or ""
         if "blackwell" not in chooser:
             return "ptxas"
         threshold = re.search(r"\barch (?:>=|<) (\d+)", chooser)
@@ -71,12 +90,15 @@ class NvidiaBackend:
         extended = re.search(r"\bpaths(\.append|\.extend| \+=)|find_cuda|find_nvidia_tool", self.search)
         return [*places, "unfamiliar"] if extended else places
 
-    def passes_over(self, *, is_file: bool, is_executable: bool) -> bool:
+    def passes_over(self, host: Host, path: str) -> bool:
         """Whether it moves on, rather than raising, from a path that exists but fails when it is run."""
+        if not path:
+            return "isfile" in self.search or "not path" in self.search
         if re.search(r"except\b.*\b(OSError|PermissionError|Exception)\b", self.search):
             return True
-        if not is_file:
+        if not host.is_file(path):
             return "isfile" in self.search
+        is_executable = host.which(os.path.abspath(path))
         return "CalledProcessError" in self.search if is_executable else "X_OK" in self.search
 
 
@@ -90,7 +112,7 @@ def read_backend(host: Host, folder: str) -> NvidiaBackend | None:
     return None
 
 
-def definition(text: str, name: str) -> str | None:
+def _definition(text: str, name: str) -> str | None:
     """The last top-level function or class of that name. Cutting it out is far quicker than parsing the file."""
     start = max(text.rfind(f"\n{opening}") for opening in (f"def {name}(", f"class {name}(", f"class {name}:"))
     if start < 0:
@@ -102,9 +124,9 @@ def definition(text: str, name: str) -> str | None:
 def _search(host: Host, folder: str, compiler: str) -> str:
     if "knobs.nvidia.ptxas" in compiler:
         knobs = host.read_text(os.path.join(folder, "knobs.py")) or ""
-        return "\n".join(definition(knobs, name) or "" for name in ("NvidiaTool", "env_nvidia_tool"))
+        return "\n".join(_definition(knobs, name) or "" for name in ("NvidiaTool", "env_nvidia_tool"))
     for text in (compiler, host.read_text(os.path.join(folder, "common", "backend.py")) or ""):
-        if found := definition(text, "_path_to_binary") or definition(text, "path_to_ptxas"):
+        if found := _definition(text, "_path_to_binary") or _definition(text, "path_to_ptxas"):
             return found
     return ""
 
@@ -122,3 +144,58 @@ def _list_items(text: str) -> list[str]:
 
 def _place(expression: str) -> PtxasPlace:
     return next((place for place, pattern in _PLACES if re.fullmatch(pattern, expression)), "unfamiliar")
+
+
+@frozen
+class Answers:
+    # By CUDA release: the PTX version (`8.6`), or else the error.
+    versions: dict[str, str]
+    errors: dict[str, str]
+
+    def of(self, releases: Iterable[str]) -> dict[str, str]:
+        return {release: self.versions[release] for release in releases if release in self.versions}
+
+
+def evaluate_mapping(examination: Examination, compiler_source: str, releases: Iterable[str]) -> Answers | Unknown:
+    """What `ptx_get_version` answers. It is cut out, held against an allow-list and run in a child."""
+    function = safe_function(compiler_source)
+    if function is None:
+        return _UNFAMILIAR
+    arguments = {"function": function, "builtins": sorted(_BUILTINS), "releases": list(releases)}
+    answer = examination.host.ask_payload(
+        "Python", examination.executable, PACK.path("payloads", "triton_ptx_version.py"), arguments, ("-I", "-S")
+    )
+    if answer.last is None:
+        return Unknown(f"Python {answer.process.failure or 'gave no answer'} while evaluating ptx_get_version")
+    return Answers(answer.last["versions"], answer.last["errors"])
+
+
+def safe_function(compiler_source: str) -> str | None:
+    """`ptx_get_version` without decorators and annotations; None unless it is harmless and has the last word."""
+    text = _definition(compiler_source, "ptx_get_version") or ""
+    try:
+        (function,) = ast.parse(text).body
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    if not isinstance(function, ast.FunctionDef) or len(function.args.args) != 1:
+        return None
+    # A patch at the place of the call would make the function's answer irrelevant.
+    callers = compiler_source.replace(text, "")
+    if not all(_PASSES_IT_ON.fullmatch(value.strip()) for value in _ASSIGNMENT.findall(callers)):
+        return None
+    parameter = function.args.args[0].arg
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    if not all(_is_allowed(node, _BUILTINS | assigned | {parameter}) for node in nodes):
+        return None
+    signature = ast.arguments(posonlyargs=[], args=[ast.arg(parameter)], kwonlyargs=[], kw_defaults=[], defaults=[])
+    function.args, function.returns = signature, None
+    return ast.unparse(function)
+
+
+def _is_allowed(node: ast.AST, names: frozenset[str]) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id in names
+    if isinstance(node, ast.Attribute):
+        return node.attr in _METHODS
+    return isinstance(node, _NODES)
