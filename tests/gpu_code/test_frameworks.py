@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy
 import pytest
 
+from envdoctor.model.python import Interpreter
+from envdoctor.model.smoke import SmokeResult
 from envdoctor.plugin import Probe
+from envdoctor.probes.packs import smoke_probe
 from envdoctor.probes.smoke import run_smoke_tests
 from envdoctor_checks.frameworks import PACK
 from support.environments import fake_environment
@@ -141,6 +144,10 @@ class InferenceSession:
     def run(self, outputs, inputs): return [inputs["x"] * inputs["w"]]
     def get_providers(self): return [os.environ["PROVIDER"]]
 """
+JAX_ON_THE_CPU = """
+from types import SimpleNamespace
+lax = SimpleNamespace(conv=lambda *_: SimpleNamespace(devices=lambda: ["TFRT_CPU_0"], sum=lambda: 4))
+"""
 
 
 @pytest.mark.parametrize(
@@ -153,6 +160,34 @@ def test_the_smoke_test_says_which_device_ran_it(tmp_path, provider, serves_cpu,
     result, detail = smoke("onnxruntime", sys.executable, environ, serves_cpu)
     assert result == outcome
     assert detail.endswith(f"ran on {provider}ExecutionProvider")
+
+
+def test_a_plugin_that_jax_left_behind_is_no_failure():
+    assert smoke("uninstalled_jax", sys.executable, {}) == ("skipped", "uninstalled_jax itself is not installed")
+
+
+@pytest.mark.parametrize(
+    ("variables", "outcome"),
+    [({"JAX_PLATFORMS": "cpu"}, "skipped"), ({"JAX_PLATFORM_NAME": "cpu"}, "skipped"), ({}, "failed")],
+)
+def test_a_jax_that_is_kept_on_the_cpu_has_not_fallen_back(tmp_path, variables, outcome):
+    write_files(tmp_path, {"jax.py": JAX_ON_THE_CPU})
+    result, detail = smoke("jax", sys.executable, {"PYTHONPATH": tmp_path, **variables})
+    assert result == outcome
+    assert "the CPU" in detail
+
+
+@pytest.mark.parametrize(("first_gpu", "is_tested"), [("passed", True), ("busy", False)])
+def test_a_framework_is_not_blamed_for_a_first_gpu_that_is_full(tmp_path, libraries, first_gpu, is_tested):
+    env = fake_environment(tmp_path)
+    add_onnxruntime(env, libraries, "1.19.2", CUDA_12)
+    machine = simulated_machine(tmp_path / "machine", [A100, A100])
+    matmuls = [SmokeResult("matmul", f"cuda:{at}", "device", each) for at, each in enumerate((first_gpu, "passed"))]
+    python = Interpreter("3.12.7", sys_path=(str(env.site),), modules={"torch": str(env.site / "torch")})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("envdoctor.probes.smoke.smoke_torch", Probe("torch", lambda _: matmuls))
+        results = run_probe(smoke_probe("frameworks", "tests"), machine, python)
+    assert bool(results) == is_tested
 
 
 def test_on_a_machine_with_a_gpu_the_fall_back_is_observed_and_joins_its_cause(tmp_path, libraries):

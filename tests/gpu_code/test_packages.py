@@ -3,6 +3,7 @@ import json
 import pytest
 
 from envdoctor.matrix.archs import how_it_runs
+from envdoctor.model.fix import UnsetVariable
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.runtime import GpuCode, KernelGroup, Torch
 from envdoctor.probes.host import Host
@@ -142,6 +143,28 @@ def test_amds_targets_are_judged_too(archs, errors):
     )
     found = [(each.id, each.subjects) for each in faults(facts) if each.severity == "error"]
     assert found == [("rocm-gfx-unsupported", ("acme",))] * errors
+
+
+@pytest.mark.parametrize("name", ["cupy-rocm-5-0", "cupy"])
+def test_a_framework_built_for_amd_is_advised_as_any_package_is(name):
+    facts = snapshot(
+        torch=Torch("2.9.1+rocm6.4", "rocm", hip="6.4.0", archs=("gfx942",)),
+        target=Target((Gpu("MI300X", "amd", "gfx942"),)),
+        gpu_code=(GpuCode(name, "13.3.0", "rocm", (KernelGroup(("gfx90a",)),)),),
+    )
+    (finding,) = (each for each in faults(facts) if each.severity == "error")
+    assert [fix.summary for fix in finding.fixes] == [f"install a build of {name} for gfx942, or compile it for that"]
+
+
+def test_a_package_named_after_torch_keeps_the_fix_that_names_it():
+    facts = snapshot(
+        torch=None,
+        variables={"CUDA_FORCE_PTX_JIT": "1"},
+        target=Target((Gpu("A100", arch="sm_80"),)),
+        gpu_code=(GpuCode("torch-scatter", "2.1.2", groups=(KernelGroup(("sm_80",)),)),),
+    )
+    (finding,) = (each for each in faults(facts) if each.id == "gpu-arch-unsupported")
+    assert (UnsetVariable("CUDA_FORCE_PTX_JIT"),) in [fix.steps for fix in finding.fixes]
 
 
 def test_a_generic_target_runs_only_on_its_family():

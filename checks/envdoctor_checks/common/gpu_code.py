@@ -4,15 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envdoctor.sdk.checking import (
-    ChangeTorch,
-    Context,
-    Finding,
-    Fix,
-    MatchTorch,
-    Rebuild,
-    UnsetVariable,
-)
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, MatchTorch, Rebuild, UnsetVariable
 from envdoctor.sdk.facts import Gpu, GpuCode, Snapshot, known
 from envdoctor.sdk.tables import catalogue, groups_lacking, is_specialised
 from envdoctor.sdk.versions import Backend, parse_sm, public
@@ -20,6 +12,7 @@ from envdoctor.sdk.versions import Backend, parse_sm, public
 # PyPI has no source of their current releases, so pip cannot rebuild them.
 NO_SOURCE = ("torchao", "torchdata", "fbgemm-gpu", "pytorch3d", "kaolin", "sgl-kernel", "detectron2")
 _WHEELS_ONLY = (*NO_SOURCE, "torchvision", "torchaudio", "torchcodec", "bitsandbytes")
+_NAMES_TORCH = re.compile(r" torch(?![\w-])")
 
 
 def judged_code(snapshot: Snapshot, backend: Backend | None) -> list[GpuCode]:
@@ -35,9 +28,7 @@ def about_package(context: Context, code: GpuCode, finding: Finding) -> Finding 
     """
     if finding.severity == "info":
         return None
-    others = (
-        fix for fix in finding.fixes if ChangeTorch() not in fix.steps and not re.search(r" torch\b", fix.summary)
-    )
+    others = (fix for fix in finding.fixes if not _moves_torch(fix))
     finding = replace(
         finding,
         severity="error" if finding.blocks else finding.severity,
@@ -51,14 +42,20 @@ def about_package(context: Context, code: GpuCode, finding: Finding) -> Finding 
         if is_its_own and pack.has("checks") and (adopt := getattr(pack.part("checks"), "adopt_package", None)):
             adopted: Finding | None = adopt(context, code, finding)
             return adopted
-    return _with_advice(context, code, finding)
+    return with_advice(context, code, finding)
 
 
-def _with_advice(context: Context, code: GpuCode, finding: Finding) -> Finding:
-    evidence = finding.evidence
+def _moves_torch(fix: Fix) -> bool:
+    return ChangeTorch() in fix.steps or _NAMES_TORCH.search(fix.summary) is not None
+
+
+def with_advice(context: Context, code: GpuCode, finding: Finding) -> Finding:
+    """For any package: another build of it, and no error if it works without its GPU code."""
+    evidence, fixes = finding.evidence, (*_builds(context, code, finding.id), *finding.fixes)
     if code.chosen_by:
         evidence += (f"{code.chosen_by}={context.snapshot.variable(code.chosen_by)} makes it load that build",)
-    finding = replace(finding, evidence=evidence, fixes=(*_own_fixes(context, code, finding.id), *finding.fixes))
+        fixes = (Fix(f"let {code.name} pick the build that suits torch", (UnsetVariable(code.chosen_by),)), *fixes)
+    finding = replace(finding, evidence=evidence, fixes=fixes)
     if code.use == "needed":
         return finding
     has_fallbacks = any(arch.endswith(("a", "f")) for arch in code.archs) and code.backend == "cuda"
@@ -87,12 +84,6 @@ def partly_lacking(context: Context, id: str, code: GpuCode, gpus: Sequence[Gpu]
                 subjects=(code.name,),
                 explains=(f"op:{code.name}",),
             )
-
-
-def _own_fixes(context: Context, code: GpuCode, id: str) -> Iterator[Fix]:
-    if code.chosen_by:
-        yield Fix(f"let {code.name} pick the build that suits torch", (UnsetVariable(code.chosen_by),))
-    yield from _builds(context, code, id)
 
 
 def _builds(context: Context, code: GpuCode, id: str) -> Iterator[Fix]:

@@ -7,6 +7,8 @@ Arguments: `package`, its distribution; `framework`, its module; `after_torch`, 
 from __future__ import annotations
 
 import importlib
+import importlib.util
+import os
 from functools import partial
 from typing import Any, Callable, Iterator
 from unittest import SkipTest
@@ -19,6 +21,9 @@ def tests(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str, Callable[[
 
 
 def run(arguments: dict[str, Any]) -> str:
+    if importlib.util.find_spec(arguments["framework"]) is None:
+        # Uninstalling JAX leaves its plugin behind.
+        raise SkipTest(f"{arguments['framework']} itself is not installed")
     if arguments["after_torch"]:
         importlib.import_module("torch")
     device, total = WORK[arguments["framework"]](importlib.import_module(arguments["framework"]))
@@ -75,6 +80,8 @@ def with_cupy(cupy: Any) -> tuple[str, float]:
 
 
 def with_jax(jax: Any) -> tuple[str, float]:
+    if (os.environ.get("JAX_PLATFORMS") or os.environ.get("JAX_PLATFORM_NAME", "")).partition(",")[0] == "cpu":
+        raise SkipTest("JAX_PLATFORMS or JAX_PLATFORM_NAME keeps it on the CPU")
     result = jax.lax.conv(ones(), ones(), (1, 1), "VALID")
     (device,) = result.devices()
     return str(device), float(result.sum())

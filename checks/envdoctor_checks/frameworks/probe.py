@@ -10,8 +10,7 @@ from envdoctor.sdk.loading import BinaryError, Binder, Copies, FoundLibrary, Pro
 from envdoctor.sdk.probing import ElfFile, Examination, Record, probe_records
 from envdoctor.sdk.tables import words
 from envdoctor.sdk.versions import release
-from envdoctor_checks.frameworks.facts import CudaLibrary, Framework, Frameworks, Reach
-from envdoctor_checks.frameworks.kinds import Kind, kind_of
+from envdoctor_checks.frameworks.facts import CudaLibrary, Framework, Frameworks, Kind, Reach, kind_of
 
 _NVIDIAS = re.compile(r"lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|nvrtc)\w*\.so\.[\d.]+")
 _CUDA_11_NAMES = {"libcudart.so.11": "libcudart.so.11.0", "libnvrtc.so.11": "libnvrtc.so.11.2"}
