@@ -75,9 +75,7 @@ class Doctor:
 
     def advisor(self, report: Report, request: Request | None = None, keep: Sequence[str] = ()) -> "Advisor":
         from envdoctor.fixes.advice import Advisor
-        from envdoctor.fixes.commands import CommandWriter
         from envdoctor.fixes.planner import Planner
-        from envdoctor.fixes.untrusted import untrusted_writer
         from envdoctor.fixes.verification import Verifier
 
         def probe_again(changes: Mapping[str, str | None]) -> Snapshot:
@@ -85,19 +83,15 @@ class Doctor:
             return self.examine(replace(request.with_variables(changes), depth="quick"))
 
         verifier = Verifier(self.matrix, self.judge, probe_again if request else None, keep)
-        if self.writer:
-            writer = self.writer
-        elif request:
-            program = request.program
-            flags = [("--import", name) for name in program.local_modules] + [
-                ("--source", path) for path in program.sources
-            ]
-            writer = replace(_writer_here(report.snapshot, request.host), flags=sum(flags, ()))
-        else:
-            writer = (
-                CommandWriter.of(report.snapshot) if self.trusting else untrusted_writer(report.snapshot, self.judge)
-            )
-        return Advisor(Planner(report, verifier), writer)
+        return Advisor(Planner(report, verifier), self.writer or self._writer_for(report.snapshot, request))
+
+    def _writer_for(self, snapshot: Snapshot, request: Request | None) -> "CommandWriter":
+        from envdoctor.fixes.commands import CommandWriter
+        from envdoctor.fixes.untrusted import untrusted_writer
+
+        if request:
+            return _writer_here(snapshot, request)
+        return CommandWriter.of(snapshot) if self.trusting else untrusted_writer(snapshot, self.judge)
 
 
 def program_of(modules: Sequence[str], sources: Sequence[str], configured: Configuration | None = None) -> Program:
@@ -152,18 +146,20 @@ def examination_of(request: Request, matrix: Matrix, progress: Progress = lambda
     )
 
 
-def _writer_here(snapshot: Snapshot, host: Host) -> "CommandWriter":
+def _writer_here(snapshot: Snapshot, request: Request) -> "CommandWriter":
     """For an environment that is at hand, with the manager that owns it."""
     from envdoctor.fixes.commands import CommandWriter
     from envdoctor.fixes.installers import Installer
     from envdoctor.probes.own_command import for_the_user
     from envdoctor.probes.project import conda_records, find_project
 
-    writer = CommandWriter.of(snapshot)
-    python = writer.installer.python
+    writer, host = CommandWriter.of(snapshot), request.host
+    imports = [word for name in request.program.local_modules for word in ("--import", name)]
+    sources = [word for path in request.program.sources for word in ("--source", path)]
     return replace(
         writer,
-        installer=Installer.of(snapshot, conda_records(host, python)),
+        installer=Installer.of(snapshot, conda_records(host, writer.installer.python)),
         program=for_the_user(host),
         project=find_project(host, snapshot),
+        flags=(*imports, *sources),
     )

@@ -1,7 +1,7 @@
 """One look at an environment, judged for each of the machines that it must run on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import product
 
 from envdoctor.configuration import Configuration, TargetSpec
@@ -13,7 +13,7 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
 from envdoctor.model.gpu import Target
-from envdoctor.model.report import GateReport, Report
+from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.targets import parse_target, target_of
 
@@ -93,15 +93,14 @@ def gate_report(
     targets: Sequence[Target],
     request: Request | None = None,
     configuration: str | None = None,
-) -> GateReport:
+) -> Report:
     targets = targets or snapshot.targets
     if len(targets) > 1:
         whole = _for_each(doctor, snapshot, targets)
         return replace(_advised(doctor, whole, request), configuration=configuration)
     if targets and (snapshot.targets or targets[0] != snapshot.target):
         snapshot = narrowed(snapshot, targets[0])
-    report = _completed(doctor.report(snapshot, request))
-    return GateReport(**{each.name: getattr(report, each.name) for each in fields(Report)}, configuration=configuration)
+    return replace(_completed(doctor.report(snapshot, request)), configuration=configuration)
 
 
 def without_advice(doctor: Doctor, snapshot: Snapshot) -> Report:
@@ -111,11 +110,11 @@ def without_advice(doctor: Doctor, snapshot: Snapshot) -> Report:
     return _completed(doctor.judge(snapshot))
 
 
-def _for_each(doctor: Doctor, snapshot: Snapshot, targets: Sequence[Target]) -> GateReport:
+def _for_each(doctor: Doctor, snapshot: Snapshot, targets: Sequence[Target]) -> Report:
     return merged([_completed(doctor.judge(narrowed(snapshot, target))) for target in targets])
 
 
-def _advised(doctor: Doctor, whole: GateReport, request: Request | None) -> GateReport:
+def _advised(doctor: Doctor, whole: Report, request: Request | None) -> Report:
     """One environment serves all the targets, so a fix should suit them all. Failing that, it says whom it suits."""
     if not any(fix.steps for finding in whole.findings for fix in finding.fixes):
         return whole

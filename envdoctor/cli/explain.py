@@ -18,7 +18,7 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted import read_beside, read_source
 from envdoctor.portability.scan.rules import scan_checks
 from envdoctor.probes.host import Host
-from envdoctor.render.catalogue import catalogue_document, catalogue_markdown, description_lines
+from envdoctor.render.catalogue import catalogue_document, description_lines, description_markdown
 from envdoctor.render.json_form import gate_document
 from envdoctor.render.reply import reply_document, reply_lines, reply_markdown
 
@@ -86,8 +86,8 @@ def _describe(args: argparse.Namespace, doctor: Doctor) -> int:
         raise UsageError(f"{args.source} is neither a file nor a finding id{nearest}")
     if args.format in ("junit", "github"):
         raise UsageError(f"a finding id is described as text, json or markdown, not as {args.format}")
-    markdown = "## " + catalogue_markdown(checks).partition("\n## ")[2]
-    emit(args, partial(description_lines, checks), json=lambda: catalogue_document(checks), markdown=lambda: markdown)
+    text = partial(description_lines, checks)
+    emit(args, text, json=lambda: catalogue_document(checks), markdown=lambda: description_markdown(checks))
     return 0
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from envdoctor.cli.options import add_matrix_option, matrix_from
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.errors import UsageError, hint_among
-from envdoctor.render.tables import index_lines, table_lines
+from envdoctor.render.lines import definition_lines
+from envdoctor.render.tables import table_lines
 
 EXAMPLES = """\
   envdoctor matrix
@@ -24,11 +25,11 @@ def run(args: argparse.Namespace) -> int:
     matrix = matrix_from(args)
     if args.name is None:
         tables = [table for name in matrix.table_names() if (table := matrix.table(name))]
-        document = {"tables": [table._asdict() for table in tables]}
-        emit(args, partial(index_lines, tables), json=lambda: document)
+        index = partial(definition_lines, {table.name: table.description for table in tables})
+        emit(args, index, json=lambda: {"tables": [table._asdict() for table in tables]})
         return 0
     chosen = matrix.table(args.name.lower())
     if chosen is None:
         raise UsageError(f"no table is named {args.name!r}{hint_among(args.name, matrix.table_names())}")
-    emit(args, partial(table_lines, chosen), json=lambda: chosen._asdict())
+    emit(args, partial(table_lines, chosen), json=chosen._asdict)
     return 0

@@ -1,9 +1,4 @@
-"""The option groups that several commands share: environment, target and policy.
-
-doctor = doctor_from(args)
-request = request_from(args, doctor.matrix)
-return emit_report(args, report_from(args, doctor, doctor.examine(request), request))
-"""
+"""The option groups that several commands share, and what is made of their values."""
 
 import argparse
 import re

@@ -11,8 +11,6 @@ from envdoctor.cli.progress import progress_display, say
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.gate import gate_report, without_advice
-from envdoctor.model.fact import known
-from envdoctor.model.python import Packages
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
@@ -67,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _mention_absent(names: Sequence[str], snapshot: Snapshot) -> None:
     """No error: it may be the very package that is missing."""
-    installed = [each.name for each in (known(snapshot.packages) or Packages()).distributions]
+    installed = [each.name for each in snapshot.distributions]
     for name in names:
         if canonical_name(name) not in installed:
             hint = did_you_mean(canonical_name(name), installed)

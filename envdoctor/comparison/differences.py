@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from envdoctor.comparison.view import ABSENT, FactValue, View, section_of, view_of
 from envdoctor.frozen import frozen
-from envdoctor.model.finding import SEVERITIES, Finding
+from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
 from envdoctor.redaction.vocabulary import is_public_package
 
@@ -80,7 +80,7 @@ def _unshared(reports: Sequence[Report]) -> tuple[UnsharedFinding, ...]:
     unshared = [
         UnsharedFinding(next(iter(held.values())), tuple(held)) for held in holders.values() if len(held) < len(reports)
     ]
-    return tuple(sorted(unshared, key=lambda each: SEVERITIES.index(each.finding.severity)))
+    return tuple(sorted(unshared, key=lambda each: each.finding.rank))
 
 
 def _explains(label: str, entries: Sequence[FactValue | None], unshared: UnsharedFinding) -> bool:

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import get_args
 
 from envdoctor.comparison.drift import Judged, drift_finding, groups_of
-from envdoctor.model.capability import State, Verdict
+from envdoctor.model.capability import Verdict, worst_of
 from envdoctor.model.cluster import Absence, ClusterReport
-from envdoctor.model.finding import SEVERITIES, Finding
+from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix
 from envdoctor.model.report import Gap
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.phrases import name_ranges
 
 _Concern = tuple[Finding, tuple[str, ...]]
-_WORST_FIRST = (*get_args(State)[1:], "works")
 _MOST_REASONS = 5
 
 
@@ -34,7 +32,7 @@ def overview(
     ]
     ignored_ids = {ignore.id for ignore in policy.ignore}
     concerns = [each for each in between if each[0].id not in ignored_ids] + _shared(judged, reported)
-    concerns.sort(key=lambda each: SEVERITIES.index(each[0].severity))
+    concerns.sort(key=lambda each: each[0].rank)
     ignored = [*(f for f, _ in between if f.id in ignored_ids), *(f for each in judged for f in each.report.ignored)]
     gaps = [gap for each in judged for gap in each.report.not_checked]
     if all_reduce and all_reduce.outcome not in ("passed", "failed"):
@@ -93,7 +91,7 @@ def _shared(judged: Sequence[Judged], reported: int) -> list[_Concern]:
 
 def _capabilities(judged: Sequence[Judged], between: Sequence[Finding]) -> Iterator[Verdict]:
     for verdicts in zip(*(each.report.capabilities for each in judged), strict=True):
-        worst = min(verdicts, key=lambda verdict: (_WORST_FIRST.index(verdict.state), verdict.basis == "observed"))
+        worst = worst_of(verdicts)
         blockers = [finding for finding in between if worst.capability in finding.blocks]
         if blockers and worst.state != "broken":
             ids = ", ".join(dict.fromkeys(finding.id for finding in blockers))

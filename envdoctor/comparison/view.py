@@ -86,15 +86,19 @@ def view_of(snapshot: Snapshot) -> View:
             matters = kind in (None, TextKind.PACKAGE) and not is_incidental
             text = _as_text(label, value)
             entries[label] = FactValue(text, key_of(label, text) if matters else None)
-    packages = known(snapshot.packages)
-    exhaustive = (
-        {*hints_of(Snapshot), *catalogue.packs()} - {"packages", "smoke"} if snapshot.origin == "live" else set()
-    )
-    if packages and packages.complete:
-        exhaustive |= {"packages"} if snapshot.redacted or packages.omitted else {"packages", "other_packages"}
+    return View(entries, unknown, frozenset(_exhaustive_sections(snapshot)))
+
+
+def _exhaustive_sections(snapshot: Snapshot) -> Iterator[str]:
+    if snapshot.abridged:
+        return
     if snapshot.origin == "live":
-        exhaustive.add("gpus")
-    return View(entries, unknown, frozenset(() if snapshot.abridged else exhaustive))
+        yield from {*hints_of(Snapshot), *catalogue.packs(), "gpus"} - {"packages", "smoke"}
+    packages = known(snapshot.packages)
+    if packages and packages.complete:
+        yield "packages"
+        if not (snapshot.redacted or packages.omitted):
+            yield "other_packages"
 
 
 Fact = tuple[str, Any, TextKind | None]
@@ -124,8 +128,8 @@ def _gpus(gpus: tuple[Gpu, ...] | Unknown) -> str | Unknown:
 
 
 def _packages(snapshot: Snapshot) -> Iterator[Fact]:
-    packages, versions = known(snapshot.packages), dict[str, list[str]]()
-    for each in packages.distributions if packages else ():
+    versions: dict[str, list[str]] = {}
+    for each in snapshot.distributions:
         versions.setdefault(each.name, []).append(each.version)
     for name in sorted(versions):
         yield f"{'packages' if is_public_package(name) else 'other_packages'}.{name}", ", ".join(versions[name]), None

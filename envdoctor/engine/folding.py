@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from envdoctor.model.capability import Basis, Capability
-from envdoctor.model.finding import ANY_CAUSE, SEVERITIES, Finding
+from envdoctor.model.finding import ANY_CAUSE, Finding
 from envdoctor.model.smoke import SmokeResult
 
 # Its findings stand for failures that nothing else accounts for.
@@ -41,10 +41,6 @@ def _refuted(finding: Finding, smoke: Sequence[SmokeResult]) -> bool:
     return bool(tested) and all(result.outcome == "passed" for result in tested)
 
 
-def _rank(finding: Finding) -> int:
-    return SEVERITIES.index(finding.severity)
-
-
 def _basis_after(cause: Finding, seen_to_fail: Sequence[Capability]) -> Basis:
     """A finding's claim is about the first capability that it blocks: a failed compile shows nothing of a device."""
     is_its_claim = not cause.blocks or not seen_to_fail or cause.blocks[0] in seen_to_fail or "import" in seen_to_fail
@@ -65,14 +61,14 @@ def _attach_reading(causes: list[Finding], reading: Finding) -> None:
     def likelihood(at: int) -> tuple[int, int, bool]:
         cause = causes[at]
         order = (*reading.could_be, cause.id).index(cause.id)
-        return _rank(cause), order, set(cause.subjects).isdisjoint(reading.subjects)
+        return cause.rank, order, set(cause.subjects).isdisjoint(reading.subjects)
 
     best = min((at for at, cause in enumerate(causes) if accounts(cause)), key=likelihood, default=None)
     if best is None:
         causes.append(reading)
         return
     cause = causes[best]
-    raised = _rank(reading) < _rank(cause)
+    raised = reading.rank < cause.rank
     if reading.packages and raised:
         # What the files showed as a mere risk has happened.
         cause = replace(cause, title=reading.title, evidence=(*reading.evidence, *cause.evidence[:1]))
@@ -82,7 +78,7 @@ def _attach_reading(causes: list[Finding], reading: Finding) -> None:
         severity=reading.severity if raised else cause.severity,
         basis="observed" if cause.id == reading.id else _basis_after(cause, reading.blocks),
         title=reading.title if raised and cause.severity == "info" else cause.title,
-        evidence=tuple(dict.fromkeys((*cause.evidence, reading.evidence[0]))),
+        evidence=tuple(dict.fromkeys((*cause.evidence, *reading.evidence[:1]))),
         fixes=cause.fixes if any(fix.steps for fix in cause.fixes) else (*reading.fixes, *cause.fixes),
         blocks=tuple(dict.fromkeys(cause.blocks + reading.blocks)),
     )
@@ -100,7 +96,7 @@ def _absorb_less_specific(findings: list[Finding], outranks: Mapping[str, frozen
         symptom = remaining[position]
         causes = (at for subject in symptom.subjects for at in absorbers.get((symptom.id, subject), ()))
         standing = (at for at in causes if at != position and at in remaining)
-        winner = min((at for at in standing if _rank(remaining[at]) <= _rank(symptom)), default=None)
+        winner = min((at for at in standing if remaining[at].rank <= symptom.rank), default=None)
         if winner is not None:
             remaining[winner] = _merged(remaining[winner], remaining.pop(position))
     return list(remaining.values())
@@ -126,7 +122,7 @@ def _attach_failures(causes: list[Finding], smoke: Sequence[SmokeResult]) -> set
         if not candidates:
             unexplained.add(failure.key)
             continue
-        best = min(candidates, key=lambda at: (_rank(causes[at]), not causes[at].expects(failure)))
+        best = min(candidates, key=lambda at: (causes[at].rank, not causes[at].expects(failure)))
         observed = _observed(causes[best], failure)
         # A display card that torch cannot use stays a mere risk beside a GPU that works.
         mere_risk = a_device_works and failure.subject.startswith("cuda:") and not causes[best].blocks

@@ -1,6 +1,6 @@
 """Snapshot in, report out. No I/O: one rule serves a live machine, a target and a saved report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envdoctor.catalogue import in_stack
@@ -11,10 +11,9 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.capability import CAPABILITIES
 from envdoctor.model.codec import decode, encode
 from envdoctor.model.fact import known
-from envdoctor.model.finding import SEVERITIES, Finding
+from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix, Run
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.imports import Imports
 from envdoctor.model.lock import BEYOND_A_LOCK, LockFacts
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.paste import Symptom
@@ -22,6 +21,8 @@ from envdoctor.model.report import Gap, Policy, Report
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Crash, Snapshot
 from envdoctor.plugin import Check, Context, NotChecked
+
+_NOT_RUN = {"skipped": "{}", "busy": "the device is busy or full: {}", "timeout": "timed out: {} (see --timeout)"}
 
 
 def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy) -> Report:
@@ -55,7 +56,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         capabilities=verdicts(snapshot, folded, gaps, policy.require),
         findings=tuple(_required(finding, policy) for finding in kept),
         ignored=tuple(finding for finding in folded if finding.id in ignored_ids),
-        not_checked=(*dict.fromkeys(gaps), *_tests_not_run(snapshot), *_not_imported(snapshot), *_not_read(snapshot)),
+        not_checked=(*dict.fromkeys(gaps), *_left_out(snapshot)),
         crashes=tuple(dict.fromkeys((*registry.crashes, *crashes))),
     )
 
@@ -68,7 +69,7 @@ def _gap(check: Check, gap: NotChecked, *, is_suspicious: bool) -> Gap:
 
 
 def _in_the_lock(finding: Finding, lock: LockFacts) -> Finding:
-    finding = replace(finding, evidence=(*finding.evidence, f"at {lock.place_of(finding.packages)}"))
+    finding = finding.with_evidence(f"at {lock.place_of(finding.packages)}")
     is_excused = lock.has_sound_choice and finding.severity == "error"
     return replace(finding, severity="warning", blocks=()) if is_excused else finding
 
@@ -96,12 +97,11 @@ def _with_packages(finding: Finding, snapshot: Snapshot) -> Finding:
     names = [*finding.subjects, *(result.subject for result in failed if result.test == "import")]
     pasted = snapshot.paste.packages if snapshot.paste else ()
     packages = [name for name in names if snapshot.distribution(name) or in_stack(name) or name in pasted]
-    failures = (known(snapshot.imports) or Imports()).failures if finding.severity == "error" and failed else ()
+    failures = snapshot.known_imports.failures if finding.severity == "error" and failed else ()
     fallen = list(dict.fromkeys(each.package for each in failures if each.package and each.follows(failed)))
-    evidence = (
-        (*finding.evidence, f"these cannot be imported either: {', '.join(fallen)}") if fallen else finding.evidence
-    )
-    return replace(finding, evidence=evidence, packages=tuple(dict.fromkeys((*finding.packages, *packages, *fallen))))
+    if fallen:
+        finding = finding.with_evidence(f"these cannot be imported either: {', '.join(fallen)}")
+    return replace(finding, packages=tuple(dict.fromkeys((*finding.packages, *packages, *fallen))))
 
 
 def _outranks(checks: Sequence[Check]) -> dict[str, frozenset[str]]:
@@ -115,13 +115,13 @@ def _required(finding: Finding, policy: Policy) -> Finding:
     needed = [capability for capability in finding.blocks if capability in policy.require]
     if not needed or finding.severity == "error":
         return finding
-    return replace(finding, severity="error", evidence=(*finding.evidence, f"required: {', '.join(needed)}"))
+    return replace(finding, severity="error").with_evidence(f"required: {', '.join(needed)}")
 
 
 def _importance(finding: Finding, policy: Policy, snapshot: Snapshot) -> tuple[int, ...]:
     return (
-        SEVERITIES.index(_required(finding, policy).severity),
-        SEVERITIES.index(finding.severity),
+        _required(finding, policy).rank,
+        finding.rank,
         # Whoever pastes a log asks about the failure in it.
         (snapshot.origin == "pasted" or bool(snapshot.paste)) and finding.basis != "observed",
         min(map(CAPABILITIES.index, finding.blocks), default=len(CAPABILITIES)),
@@ -138,22 +138,16 @@ def _hindrances(snapshot: Snapshot) -> list[Gap]:
     return gaps
 
 
-def _tests_not_run(snapshot: Snapshot) -> list[Gap]:
-    reasons = {"skipped": "{}", "busy": "the device is busy or full: {}", "timeout": "timed out: {} (see --timeout)"}
-    return [
-        Gap(f"smoke:{result.key}", reasons[result.outcome].format(result.detail))
-        for result in snapshot.smoke
-        if result.outcome in reasons
-    ]
-
-
-def _not_imported(snapshot: Snapshot) -> list[Gap]:
-    return [Gap(f"import:{each.name}", each.reason) for each in (known(snapshot.imports) or Imports()).left_out]
-
-
-def _not_read(snapshot: Snapshot) -> list[Gap]:
-    unread = (code for code in known(snapshot.gpu_code) or () if code.unread)
-    return [Gap(f"gpu-code:{code.name}", f"a library of {code.name} {code.unread}") for code in unread]
+def _left_out(snapshot: Snapshot) -> Iterator[Gap]:
+    """The tests that did not run, the packages that were not imported, and the GPU code that was not read."""
+    for result in snapshot.smoke:
+        if result.outcome in _NOT_RUN:
+            yield Gap(f"smoke:{result.key}", _NOT_RUN[result.outcome].format(result.detail))
+    for each in snapshot.known_imports.left_out:
+        yield Gap(f"import:{each.name}", each.reason)
+    for code in known(snapshot.gpu_code) or ():
+        if code.unread:
+            yield Gap(f"gpu-code:{code.name}", f"a library of {code.name} {code.unread}")
 
 
 def with_named_facts(snapshot: Snapshot) -> Snapshot:

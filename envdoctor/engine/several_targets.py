@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from envdoctor.model.capability import Verdict
+from envdoctor.model.capability import Verdict, worst_of
 from envdoctor.model.fact import Unknown, known
-from envdoctor.model.finding import SEVERITIES, Finding
+from envdoctor.model.finding import Finding
 from envdoctor.model.gpu import Target
-from envdoctor.model.report import GateReport, Report
+from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.targets import combined
 
-_WORST_FIRST = ("broken", "unavailable", "not-checked", "works")
 _TOKEN = re.compile(r"[\w.+-]+|.")
 # A title that differs by more words than a GPU's name has is another sentence.
 _LONGEST_NAME = 4
@@ -34,12 +33,12 @@ def narrowed(snapshot: Snapshot, target: Target) -> Snapshot:
     return replace(snapshot, target=target, targets=(), triton=triton or snapshot.triton, smoke=smoke)
 
 
-def merged(reports: Sequence[Report]) -> GateReport:
+def merged(reports: Sequence[Report]) -> Report:
     """The worst of each capability, and each cause once, with the targets that it concerns."""
     targets = [report.snapshot.target or Target() for report in reports]
     names = [name_of(report) for report in reports]
-    causes = sorted(_by_cause(reports, names), key=lambda cause: SEVERITIES.index(next(iter(cause.values())).severity))
-    return GateReport(
+    causes = sorted(_by_cause(reports, names), key=lambda cause: next(iter(cause.values())).rank)
+    return Report(
         snapshot=_widened([report.snapshot for report in reports], targets),
         policy=reports[0].policy,
         capabilities=tuple(_worst(each, names) for each in zip(*(r.capabilities for r in reports), strict=True)),
@@ -125,6 +124,6 @@ def _widened(snapshots: Sequence[Snapshot], targets: Sequence[Target]) -> Snapsh
 def _worst(verdicts: Sequence[Verdict], names: Sequence[str]) -> Verdict:
     if len(set(verdicts)) == 1:
         return verdicts[0]
-    worst = min(verdicts, key=lambda verdict: (_WORST_FIRST.index(verdict.state), verdict.basis == "observed"))
+    worst = worst_of(verdicts)
     details = (f"{name}: {v.detail}" for name, v in zip(names, verdicts, strict=True) if v.state == worst.state)
     return replace(worst, detail="; ".join(details))

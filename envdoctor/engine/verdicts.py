@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from envdoctor.model.capability import CAPABILITIES, WITHOUT_PYTHON, Basis, Capability, State, Verdict
 from envdoctor.model.fact import Unknown, known
-from envdoctor.model.finding import SEVERITIES, Finding
+from envdoctor.model.finding import Finding
 from envdoctor.model.report import Gap, Report
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.smoke import SmokeResult
@@ -70,7 +70,7 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
     if not blockers and "device" in _NEEDS[capability]:
         blockers = [finding for finding in findings if _keeps_torch_from_the_device(finding, snapshot)]
     if blockers:
-        worst = min(blockers, key=lambda finding: SEVERITIES.index(finding.severity))
+        worst = min(blockers, key=lambda finding: finding.rank)
         ids = dict.fromkeys(finding.id for finding in blockers if finding.severity == worst.severity)
         state: State = "broken" if worst.severity == "error" else "unavailable"
         return state, _basis(capability, worst, snapshot), ", ".join(ids)
@@ -85,11 +85,8 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
     # What ran here settles the matter for this machine, but not for a target.
     if proof and not (gap and snapshot.target):
         left_out = f"; not checked on {', '.join(busy)}: busy or full" if busy else ""
-        return (
-            "works",
-            "observed",
-            _describe(proof) + left_out + (_packages_imported(snapshot) if capability == "import" else ""),
-        )
+        imported = _packages_imported(snapshot) if capability == "import" else ""
+        return "works", "observed", _describe(proof) + left_out + imported
     if gap:
         return "not-checked", None, "the file leaves it open" if snapshot.lock and snapshot.unsettled else gap.reason
     if isinstance(snapshot.torch, Unknown):
@@ -157,14 +154,12 @@ def _describe(proof: Sequence[SmokeResult]) -> str:
 
 
 def _packages_imported(snapshot: Snapshot) -> str:
-    imports = known(snapshot.imports)
-    names = [
-        name
-        for name in (imports.imported if imports else ())
-        if f"import:{name}" not in {r.key for r in snapshot.smoke}
-    ]
-    more = [f"and {len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED + 1 else []
-    return f"; {', '.join([*names[:_MOST_NAMED], *more] if more else names)}" if names else ""
+    """Beside those that have a smoke test of their own."""
+    tested = {result.subject for result in snapshot.smoke if result.test == "import"}
+    names = [name for name in snapshot.known_imports.imported if name not in tested]
+    if len(names) > _MOST_NAMED + 1:
+        names[_MOST_NAMED:] = [f"and {len(names) - _MOST_NAMED} more"]
+    return f"; {', '.join(names)}" if names else ""
 
 
 def _inspected(capability: Capability, snapshot: Snapshot) -> str:

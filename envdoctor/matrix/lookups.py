@@ -27,7 +27,7 @@ from envdoctor.matrix.rows import (
 )
 from envdoctor.matrix.schema import table_specs
 from envdoctor.matrix.store import Row, Store
-from envdoctor.model.versions import major, minor, release, release_order, release_satisfies
+from envdoctor.model.versions import canonical_name, major, minor, public, release, release_order, release_satisfies
 from envdoctor.validation import words
 
 # Branches are numbered in fives; Windows drivers take the numbers in between (551.61 is R550).
@@ -84,7 +84,7 @@ class Matrix:
 
     def package_releases(self, name: str) -> tuple[PackageRelease, ...]:
         """Newest first; empty for a package that the matrix does not cover."""
-        name = name.lower().replace("_", "-")
+        name = canonical_name(name)
         if name not in catalogue.released_packages():
             return ()
         if name not in self._packages:
@@ -93,8 +93,7 @@ class Matrix:
 
     def package_release(self, name: str, version: str) -> PackageRelease | None:
         """That very release; a local tag is ignored."""
-        public = version.partition("+")[0]
-        return next((listed for listed in self.package_releases(name) if listed.version == public), None)
+        return next((listed for listed in self.package_releases(name) if listed.version == public(version)), None)
 
     def companion_for(self, name: str, torch_version: str) -> PackageRelease | None:
         """The newest release that suits this torch, preferring one built for its variant ('2.14.1+cu126')."""

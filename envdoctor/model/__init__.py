@@ -1,1 +1,1 @@
-"""Facts, findings and reports: frozen, typed, and serialisable. Imports nothing else of envdoctor."""
+"""Facts, findings and reports: frozen, typed, and serialisable."""

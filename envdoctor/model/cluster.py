@@ -38,8 +38,6 @@ class ClusterReport(Report):
 
     # The largest comes last.
     groups: tuple[Group, ...] = ()
-    # The nodes that have each of `findings`.
-    concerns: tuple[tuple[str, ...], ...] = ()
     expected: int | None = None
     missing: tuple[Absence, ...] = ()
     unreadable: tuple[Absence, ...] = ()

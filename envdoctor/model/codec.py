@@ -27,7 +27,7 @@ def encode(value: object) -> Json:
         return {"unknown": value.reason}
     if is_dataclass(value):
         tag = {"kind": value.KIND} if hasattr(value, "KIND") else {}
-        return tag | {name: encode(item) for name, item, default in items_of(value) if item != default}
+        return tag | {name: encode(item) for name, item, default in _items_of(value) if item != default}
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -35,11 +35,11 @@ def encode(value: object) -> Json:
     return value
 
 
-def decode(cls: type[T], data: Json, where: str = "") -> T:
-    return typing.cast(T, _decode(cls, data, where or cls.__name__.lower()))
+def decode(cls: type[T], data: Json) -> T:
+    return typing.cast(T, _decode(cls, data, cls.__name__.lower()))
 
 
-def items_of(record: Any) -> Iterator[tuple[str, Any, object]]:
+def _items_of(record: Any) -> Iterator[tuple[str, Any, object]]:
     """Each stored key of a record, with its value and its default."""
     for field in fields(record):
         value = getattr(record, field.name)
@@ -102,9 +102,6 @@ def _decode_union(options: tuple[Any, ...], data: Json, where: str) -> Any:
 def _decode_record(cls: type, data: dict[str, Json], where: str) -> Any:
     if hasattr(cls, "KIND") and data.get("kind") != cls.KIND:
         raise DecodeError(f"{where} is of an unexpected kind: {data.get('kind')!r:.60}")
-    for field in fields(cls):
-        if field.name not in data and default_of(field) is MISSING:
-            raise DecodeError(f"{where} lacks {field.name}")
     values = {}
     for field, hint in zip(fields(cls), hints_of(cls).values(), strict=True):
         if INLINE in field.metadata:
@@ -112,6 +109,8 @@ def _decode_record(cls: type, data: dict[str, Json], where: str) -> Any:
             values[field.name] = {name: _decode(hint, data[name], f"{where}.{name}") for name, hint in hints}
         elif field.name in data:
             values[field.name] = _decode(hint, data[field.name], f"{where}.{field.name}")
+        elif default_of(field) is MISSING:
+            raise DecodeError(f"{where} lacks {field.name}")
     return cls(**values)
 
 

@@ -28,7 +28,7 @@ _LEFT_PYTHON = """
 
 
 def added_in(module: str, name: str = "") -> str | None:
-    return _FIRST.get(f"{module}.{name}") or _FIRST.get(module if not name else "")
+    return _FIRST.get(f"{module}.{name}" if name else module)
 
 
 def is_dated(module: str, name: str, torch: str | None) -> bool:

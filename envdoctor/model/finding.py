@@ -1,5 +1,6 @@
 """One cause, with its evidence and its fixes."""
 
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
@@ -36,6 +37,14 @@ class Finding:
     could_be: tuple[str, ...] = ()
     # The distributions that it is about: those that fail, and the one that makes them. By default, those of `subjects`.
     packages: tuple[str, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        """0 for an error, so that the gravest sorts first."""
+        return SEVERITIES.index(self.severity)
+
+    def with_evidence(self, line: str) -> "Finding":
+        return replace(self, evidence=(*self.evidence, line))
 
     def is_same_as(self, other: "Finding") -> bool:
         """Across two examinations: by id and packages, of which a repair may have cured some."""

@@ -49,6 +49,12 @@ class Report:
     ignored: tuple[Finding, ...] = ()
     not_checked: tuple[Gap, ...] = ()
     crashes: tuple[Crash, ...] = ()
+    # One for each named target, when there are several. The other fields then hold the worst of them all.
+    by_target: tuple["Report", ...] = ()
+    # The names of the targets, or of the nodes, that each of `findings` concerns.
+    concerns: tuple[tuple[str, ...], ...] = ()
+    # The configuration file that was used.
+    configuration: str | None = None
 
     @property
     def incomplete(self) -> bool:
@@ -60,6 +66,7 @@ class Report:
             or any(verdict.required and verdict.state == "not-checked" for verdict in self.capabilities)
             or self.why_target_is_unjudged is not None
             or (self.unexplained is not None and not self.count("error"))
+            or any(report.incomplete for report in self.by_target)
         )
 
     @property
@@ -94,27 +101,14 @@ class Report:
         return 3 if self.incomplete else 0
 
     @property
+    def problems(self) -> list[Finding]:
+        """The errors and warnings."""
+        return [finding for finding in self.findings if finding.severity != "info"]
+
+    @property
     def unused_ignores(self) -> tuple[Ignore, ...]:
         matched = {finding.id for finding in self.ignored}
         return tuple(ignore for ignore in self.policy.ignore if ignore.id not in matched)
 
     def count(self, severity: str) -> int:
         return sum(finding.severity == severity for finding in self.findings)
-
-
-@frozen
-class GateReport(Report):
-    # One for each named target, when there are several. The other fields then hold the worst of them all.
-    by_target: tuple[Report, ...] = ()
-    # The names of the targets that each of `findings` concerns.
-    concerns: tuple[tuple[str, ...], ...] = ()
-    # The configuration file that was used.
-    configuration: str | None = None
-
-    @property
-    def incomplete(self) -> bool:
-        return super().incomplete or any(report.incomplete for report in self.by_target)
-
-
-def reports_by_target(report: Report) -> tuple[Report, ...]:
-    return (isinstance(report, GateReport) and report.by_target) or (report,)

@@ -124,13 +124,12 @@ class Snapshot:
     @property
     def hindrances(self) -> tuple[str, ...]:
         """What kept the examination from finishing."""
-        imports = known(self.imports) or Imports()
         return (
             *self.unsettled,
             *self.time_outs,
             *(f"{result.action} timed out" for result in self.smoke if result.outcome == "timeout"),
             *(each.reason for each in self.unreadable if each.needed),
-            *(f"{each.name} was not checked: {each.reason}" for each in imports.left_out if each.needed),
+            *(f"{each.name} was not checked: {each.reason}" for each in self.known_imports.left_out if each.needed),
         )
 
     @property
@@ -190,6 +189,17 @@ class Snapshot:
     def ran(self) -> tuple[SmokeResult, ...]:
         """The smoke tests that passed."""
         return tuple(result for result in self.smoke if result.outcome == "passed")
+
+    @property
+    def known_imports(self) -> Imports:
+        """Empty where nothing was imported."""
+        return known(self.imports) or Imports()
+
+    @property
+    def distributions(self) -> tuple[Distribution, ...]:
+        """Those that are known to be installed."""
+        packages = known(self.packages)
+        return packages.distributions if packages else ()
 
     def distribution(self, name: str) -> Distribution | None:
         """The distribution, if it is known to be installed."""

@@ -85,9 +85,8 @@ _LIST = re.compile(r"""(?i)(?<![a-z])(?:host(?:_?name)?s|node_?list|no_proxy)["'
 
 
 def is_public_site(host: str) -> bool:
-    return bool(_PUBLIC_SITE.fullmatch(host) or _SHARED_SITE.fullmatch(host)) or catalogue.matches(
-        "public_hosts", host.lower()
-    )
+    is_listed = _PUBLIC_SITE.fullmatch(host) or _SHARED_SITE.fullmatch(host)
+    return bool(is_listed) or catalogue.matches("public_hosts", host.lower())
 
 
 def is_public_page(host: str, path: str) -> bool:

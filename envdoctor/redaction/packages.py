@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from envdoctor.distributions import is_public, provider_of
 from envdoctor.model.extensions import Extensions
 from envdoctor.model.fact import known
-from envdoctor.model.imports import ImportFailure, Imports
+from envdoctor.model.imports import ImportFailure
 from envdoctor.model.integrity import Integrity
 from envdoctor.model.loading import Loading
-from envdoctor.model.python import STANDARD_MODULES, Packages
+from envdoctor.model.python import STANDARD_MODULES
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
 from envdoctor.redaction.labels import local_labels
@@ -38,11 +38,11 @@ class PublicPackages:
         self.libraries: set[str] = set()
 
     def learn(self, snapshot: Snapshot) -> None:
-        imports = known(snapshot.imports) or Imports()
-        self.installed = installed = {each.name for each in (known(snapshot.packages) or Packages()).distributions}
-        self._present |= installed | {each.blame.provider for each in imports.failures if each.blame.provider}
+        imports = snapshot.known_imports
+        self.installed = {each.name for each in snapshot.distributions}
+        self._present |= self.installed | {each.blame.provider for each in imports.failures if each.blame.provider}
         owners = [pair for failure in imports.failures for pair in _owners(failure)]
-        owners += [(name, None) for name in imports.imported if installed and name not in installed]
+        owners += [(name, None) for name in imports.imported if self.installed and name not in self.installed]
         for module, owner in owners:
             top = module.partition(".")[0]
             if top and not _is_everyones(top):
@@ -99,7 +99,7 @@ def _recorded_files(snapshot: Snapshot) -> Iterator[tuple[str | None, str]]:
     yield from ((claimant.name, path) for claimant in claimants for path in claimant.examples)
     extensions = (known(snapshot.extensions) or Extensions()).packages
     yield from ((each.name, each.unlinkable.library) for each in extensions if each.unlinkable)
-    blames = (failure.blame for failure in (known(snapshot.imports) or Imports()).failures)
+    blames = (failure.blame for failure in snapshot.known_imports.failures)
     yield from ((blame.provider, blame.file) for blame in blames if blame.fault == "damaged")
 
 

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from envdoctor.model.fact import TextKind, known
-from envdoctor.model.imports import Imports
+from envdoctor.model.fact import TextKind
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.texts import texts_of
 from envdoctor.probes.variables import is_allowed
@@ -54,7 +53,7 @@ class Redactor:
         self._versions |= {version for text in stated for version in _FOUR_PARTS.findall(text)}
         for text, kind, key in sorted(texts, key=lambda each: each[1] in (None, TextKind.PATH)):
             self._learn(_COLOUR.sub("", text), _kind_under(key, kind))
-        for label, name in code.private_names_in(known(snapshot.imports) or Imports(), self.public):
+        for label, name in code.private_names_in(snapshot.known_imports, self.public):
             self._note(label, name, _SHORTEST_OTHER)
 
     def __call__(self, text: str, kind: TextKind | None, key: str) -> str:

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from envdoctor.engine.judge import unread_symptoms
 from envdoctor.model.fact import TextKind, known
-from envdoctor.model.imports import Imports
 from envdoctor.model.paste import Symptom
 from envdoctor.model.python import Distribution
 from envdoctor.model.report import Report
@@ -75,13 +74,11 @@ def without_unrelated_packages(snapshot: Snapshot, is_listed: Callable[[str], bo
     """A package that asks nothing of the stack and is named in no other fact keeps only its name and version, if it
     `is_listed`. Any other is only counted.
     """
-    packages, imports = known(snapshot.packages), known(snapshot.imports)
+    packages, imports = known(snapshot.packages), snapshot.known_imports
     if packages is None:
         return snapshot
-    rest = replace(
-        snapshot, packages=replace(packages, distributions=()), imports=replace(imports or Imports(), imported=())
-    )
-    words = re.sub(r"[-_.]+", "-", " ".join(text for text, _, _ in texts_of(rest)).lower())
+    rest = replace(snapshot, packages=replace(packages, distributions=()), imports=replace(imports, imported=()))
+    words = canonical_name(" ".join(text for text, _, _ in texts_of(rest)))
     kept, gone = [], set()
     for each in packages.distributions:
         if each.requires or is_public_package(each.name) or _is_named(canonical_name(each.name), words):
@@ -91,10 +88,9 @@ def without_unrelated_packages(snapshot: Snapshot, is_listed: Callable[[str], bo
         else:
             gone.add(each.name)
     omitted = packages.omitted + len(packages.distributions) - len(kept)
-    if imports:
-        snapshot = replace(
-            snapshot, imports=replace(imports, imported=tuple(n for n in imports.imported if n not in gone))
-        )
+    if imports.imported:
+        imported = tuple(name for name in imports.imported if name not in gone)
+        snapshot = replace(snapshot, imports=replace(imports, imported=imported))
     return replace(snapshot, packages=replace(packages, distributions=tuple(kept), omitted=omitted))
 
 

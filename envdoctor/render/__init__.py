@@ -1,1 +1,1 @@
-"""A file a format. Text from the environment stays text in each."""
+"""One file for each format, or for a command's output. None lets text from the environment act as markup."""

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 from envdoctor.model.fact import Json
 from envdoctor.plugin import Check
-from envdoctor.render.lines import Line, Span, wrapped
+from envdoctor.render.lines import Line, Span, definition_lines, wrapped
 
 
 def list_lines(checks: Sequence[Check], width: int) -> Iterator[Line]:
-    column = max((len(check.id) for check in checks), default=0) + 2
-    for check in _by_id(checks):
-        yield from wrapped([Span(check.id.ljust(column), "bold")], check.what, width)
+    return definition_lines({check.id: check.what for check in _by_id(checks)}, width)
 
 
 def description_lines(checks: Sequence[Check], width: int) -> Iterator[Line]:
@@ -34,11 +32,14 @@ def catalogue_document(checks: Sequence[Check]) -> dict[str, Json]:
 
 
 def catalogue_markdown(checks: Sequence[Check]) -> str:
-    parts = [
-        "# Checks",
-        "Made by `envdoctor checks --format markdown` from each check's own description. "
-        "An id names a cause, and never changes.",
-    ]
+    return (
+        "# Checks\n\nMade by `envdoctor checks --format markdown` from each check's own description. "
+        f"An id names a cause, and never changes.\n\n{description_markdown(checks)}"
+    )
+
+
+def description_markdown(checks: Sequence[Check]) -> str:
+    parts = []
     for check in _by_id(checks):
         sources = ", ".join(f"<{source}>" if _is_link(source) else source for source in check.sources)
         facts = {"Why": check.why, "Fix": check.fix, "Guards": ", ".join(check.guards), "Sources": sources}

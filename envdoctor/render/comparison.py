@@ -13,7 +13,6 @@ from envdoctor.render.markdown_text import bullets, prose, table
 from envdoctor.render.summary import tally
 from envdoctor.render.text import finding_lines
 
-_SAME = "No difference that matters"
 _MOST_SHOWN = 60
 _WIDEST_LABEL = 48
 
@@ -96,4 +95,4 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     if comparison.not_compared:
         yield f"Not compared, since one side does not say: {', '.join(comparison.not_compared)}"
     if not comparison.differences and not comparison.findings:
-        yield _SAME
+        yield "No difference that matters"

@@ -3,7 +3,7 @@
 https://docs.github.com/en/actions/reference/workflows-and-actions/workflow-commands
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from envdoctor.model.report import Report
 from envdoctor.render.lines import WIDEST, Line, Span, one_line, plain
@@ -28,11 +28,8 @@ def _annotations(report: Report) -> Iterator[str]:
         found = report.snapshot.lock and report.snapshot.lock.place_of(packages)
         return {"file": found.file, "line": str(found.line)} if found else {}
 
-    for finding in report.findings:
-        if finding.severity != "info":
-            yield annotation(
-                finding.severity, finding.id, list(finding_lines(finding, WIDEST)), **place(finding.packages)
-            )
+    for finding in report.problems:
+        yield annotation(finding.severity, finding.id, finding_lines(finding, WIDEST), **place(finding.packages))
     for crash in report.crashes:
         yield annotation("error", "envdoctor itself failed", [[Span(f"{crash.part}: {crash.reason}")]])
     if report.incomplete:
@@ -41,7 +38,7 @@ def _annotations(report: Report) -> Iterator[str]:
         yield annotation("info", "unused ignore", [[Span(text)]])
 
 
-def annotation(severity: str, title: str, lines: list[Line], **place: str) -> str:
+def annotation(severity: str, title: str, lines: Iterable[Line], **place: str) -> str:
     """`place` may give a `file` and a `line`."""
     properties = ",".join(
         f"{name}=" + one_line(value).translate(_IN_PROPERTY)

@@ -7,7 +7,7 @@ from envdoctor.compatibility.gpu_code import groups_lacking
 from envdoctor.matrix.archs import how_it_runs
 from envdoctor.model.fact import known
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.report import Report, reports_by_target
+from envdoctor.model.report import Report
 from envdoctor.model.runtime import GpuCode, KernelGroup
 
 LEGEND = "✓ runs, ~ through PTX, ! only some kernels, ✗ fails, - not used, ? not read"
@@ -31,7 +31,7 @@ def gpu_code_table(report: Report) -> list[list[str]]:
 
 
 def _columns(report: Report) -> dict[str, tuple[Gpu, Report]]:
-    reports, columns = reports_by_target(report), {}
+    reports, columns = report.by_target or (report,), {}
     for each in reports:
         gpus = {gpu.arch: gpu for gpu in known(each.snapshot.gpus) or () if gpu.arch}
         name = each.snapshot.target.name if each.snapshot.target and len(reports) > 1 else None

@@ -6,7 +6,7 @@ from envdoctor import __version__
 from envdoctor.model.codec import encode
 from envdoctor.model.fact import Json
 from envdoctor.model.finding import Finding
-from envdoctor.model.report import SCHEMA_VERSION, GateReport, Report
+from envdoctor.model.report import SCHEMA_VERSION, Report
 from envdoctor.render.summary import summary
 
 
@@ -58,14 +58,15 @@ def gate_document(report: Report) -> dict[str, Json]:
     if lock := report.snapshot.lock:
         for finding in document["findings"]:
             finding |= encode(lock.place_of(finding["packages"]))
-    if isinstance(report, GateReport) and report.configuration:
+    if report.configuration:
         document["configuration"] = report.configuration
-    if isinstance(report, GateReport) and report.by_target:
+    if report.by_target:
         for finding, names in zip(document["findings"], report.concerns, strict=True):
             finding["targets"] = list(names)
-        document["targets"] = [
-            encode(each.snapshot.target) | {key: whole[key] for key in ("status", "capabilities", "not_checked")}
-            for each in report.by_target
-            for whole in [report_document(each)]
-        ]
+        document["targets"] = list(map(_target_document, report.by_target))
     return document
+
+
+def _target_document(report: Report) -> dict[str, Json]:
+    whole, target = report_document(report), encode(report.snapshot.target)
+    return {**target, **{key: whole[key] for key in ("status", "capabilities", "not_checked")}}

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from envdoctor.model.capability import Verdict
 from envdoctor.model.finding import Finding
-from envdoctor.model.report import Report, reports_by_target
+from envdoctor.model.report import Report
 from envdoctor.render.lines import one_line, plain
 from envdoctor.render.summary import headline_facts
 from envdoctor.render.text import finding_lines
@@ -18,7 +18,7 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def junit_document(report: Report, verbose: bool = False) -> str:
     """It has a failure exactly when the exit code is 1, and an error exactly when the report is incomplete."""
     root = ElementTree.Element("testsuites", name="envdoctor")
-    for each in reports_by_target(report):
+    for each in report.by_target or (report,):
         target = each.snapshot.target
         name = _text(f"envdoctor.{target.name}" if target and target.name else "envdoctor")
         suite = ElementTree.SubElement(root, "testsuite", name=name)

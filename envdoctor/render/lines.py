@@ -3,7 +3,7 @@
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TextIO
 
 # Also the width of a log, which has no terminal to ask.
@@ -42,6 +42,12 @@ def wrapped(lead: Line, text: str, width: int, style: str = "", hang: int | None
     ) or [""]
     yield [*lead, Span(first[used:], style)]
     yield from ([Span(line, style)] for line in rest)
+
+
+def definition_lines(definitions: Mapping[str, str], width: int) -> Iterator[Line]:
+    column = max(map(len, definitions), default=0) + 2
+    for name, text in definitions.items():
+        yield from wrapped([Span(name.ljust(column), "bold")], text, width)
 
 
 def plain(lines: Iterable[Line]) -> str:

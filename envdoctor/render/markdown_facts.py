@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from envdoctor.comparison.view import section_of, view_of
 from envdoctor.model.fact import NOT_PROBED, known
-from envdoctor.model.imports import Imports
 from envdoctor.model.loading import LibraryCopy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.phrases import clipped
@@ -97,7 +96,7 @@ def _libraries(snapshot: Snapshot) -> list[str]:
 
 def _failed_imports(snapshot: Snapshot) -> list[str]:
     lines = []
-    for failure in (known(snapshot.imports) or Imports()).failures[:MOST_TRACEBACKS]:
+    for failure in snapshot.known_imports.failures[:MOST_TRACEBACKS]:
         lines.append(f"failed  {failure.statement}")
         lines += (f"      | {line}" for line in clipped(failure.output, _LONGEST_VALUE).splitlines())
     return lines

@@ -35,10 +35,9 @@ def outcome_lines(outcome: Outcome, width: int) -> Iterator[Line]:
     if outcome.undo:
         yield [Span("undo: ", "bold"), Span(outcome.undo, "cyan")]
     if outcome.check:
-        for finding in outcome.check.findings:
-            if finding.severity != "info":
-                yield []
-                yield from finding_lines(finding, width)
+        for finding in outcome.check.problems:
+            yield []
+            yield from finding_lines(finding, width)
         yield []
         yield from wrapped([Span("now, in this shell: ", "bold")], tally(outcome.check), width)
     if outcome.for_you:

@@ -76,7 +76,7 @@ def _agrees(judge: Judge, whole: Report, key: _Key, count: int, smaller: Snapsho
 
 
 def _sentences(report: Report) -> set[str]:
-    return {line for finding in report.findings if finding.severity != "info" for line in finding.evidence}
+    return {line for finding in report.problems for line in finding.evidence}
 
 
 def _as_a_part(snapshot: Snapshot, holds: Callable[[Snapshot], bool]) -> Snapshot:
@@ -162,8 +162,6 @@ class _Pruner:
         if isinstance(value, bool):
             # Its default would be untrue.
             return True
-        return (
-            value["name"] in self._packages
-            if path == "packages.distributions.*"
-            else bool(_WORTH_KEEPING.fullmatch(path))
-        )
+        if path == "packages.distributions.*":
+            return value["name"] in self._packages
+        return _WORTH_KEEPING.fullmatch(path) is not None

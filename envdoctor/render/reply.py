@@ -38,6 +38,8 @@ def reply_markdown(report: Report) -> str:
     facts = [("read", _recognised(report)), *headline_facts(report.snapshot)]
     blocks = [f"**{prose(_conclusion(report))}**", labelled_bullets(facts)]
     blocks += map(finding_markdown, report.findings[:_MOST_FINDINGS])
+    if more := report.findings[_MOST_FINDINGS:]:
+        blocks.append(f"And {len(more)} more, which `--format json` lists.")
     if unrelated := _unrelated(report):
         blocks += ["Not a fault of the environment:", bullets(unrelated)]
     if unsettled := _further_unsettled(report):

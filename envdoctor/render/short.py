@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from envdoctor.catalogue import in_stack
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.imports import Imports
 from envdoctor.model.report import Ignore, Report
 from envdoctor.model.versions import canonical_name
 from envdoctor.phrases import clipped, listed
@@ -25,8 +25,6 @@ _WORDS_ROOM = 2600
 _MOST_LINES = 42
 _WIDTH = 80
 _MOST_PACKAGES = 16
-# How many findings are shown, how many lines of evidence and fixes for each, and how long a text may be.
-_DETAIL = ((4, 5, 2, 300), (4, 3, 1, 240), (3, 2, 1, 200), (2, 2, 1, 160), (1, 2, 1, 160), (1, 1, 0, 80), (1, 0, 0, 30))
 # The heading has these, or torch's version settles them.
 _IMPLIED = re.compile(r"torch|(pytorch-)?triton|nvidia-(?!cudnn-cu|nccl).*|cuda-.*|setuptools|ninja")
 _ASKED_ABOUT = re.compile(
@@ -35,49 +33,66 @@ _ASKED_ABOUT = re.compile(
 _TELLING_VARIABLE = re.compile(r"LD_\w+|PYTHONPATH|CUDA_HOME|\w+_VISIBLE_DEVICES|\w+_PTXAS\w*_PATH|HSA_OVERRIDE\w+")
 
 
+class _Detail(NamedTuple):
+    findings: int
+    # For each finding.
+    evidence: int
+    fixes: int
+    longest_text: int
+
+
+# The first that fits is taken.
+_DETAILS = (
+    _Detail(findings=4, evidence=5, fixes=2, longest_text=300),
+    _Detail(findings=4, evidence=3, fixes=1, longest_text=240),
+    _Detail(findings=3, evidence=2, fixes=1, longest_text=200),
+    _Detail(findings=2, evidence=2, fixes=1, longest_text=160),
+    _Detail(findings=1, evidence=2, fixes=1, longest_text=160),
+    _Detail(findings=1, evidence=1, fixes=0, longest_text=80),
+    _Detail(findings=1, evidence=0, fixes=0, longest_text=30),
+)
+
+
 def short_report(report: Report, judge: Judge, included: Sequence[str] = ()) -> list[str]:
-    problems = [finding for finding in report.findings if finding.severity != "info"]
-    packages = _packages(report, problems, included)
-    for most, evidence, fixes, longest in _DETAIL:
-        shown = [_brief(finding, evidence, fixes, longest) for finding in problems[:most]]
-        words = plain(_lines(report, shown, problems[most:], packages, longest))
+    packages = _packages(report, included)
+    for detail in _DETAILS:
+        words = plain(_lines(report, packages, detail))
         if len(words.encode()) <= _WORDS_ROOM and words.count("\n") <= _MOST_LINES:
             break
-    policy = replace(
-        report.policy, ignore=tuple(Ignore(id) for id in dict.fromkeys(each.id for each in report.ignored))
-    )
-
-    room = _LIMIT - len(words.encode())
-    snapshots = abridgements(report.snapshot, judge, len(shown), packages[:_MOST_PACKAGES])
+    ignored_ids = dict.fromkeys(finding.id for finding in report.ignored)
+    policy = replace(report.policy, ignore=tuple(map(Ignore, ignored_ids)))
+    room, shown = _LIMIT - len(words.encode()), len(report.problems[: detail.findings])
+    snapshots = abridgements(report.snapshot, judge, shown, packages[:_MOST_PACKAGES])
     fitting = (line for snapshot in snapshots if len(line := stored_line(snapshot, policy)) <= room)
     return [*words.splitlines(), next(fitting, "The facts do not fit: ask for `envdoctor report`.")]
 
 
-def _brief(finding: Finding, evidence: int, fixes: int, longest: int) -> Finding:
+def _brief(finding: Finding, detail: _Detail) -> Finding:
+    longest = detail.longest_text
     return replace(
         finding,
         title=clipped(finding.title, longest),
-        evidence=tuple(clipped(line, longest) for line in evidence_of(finding)[:evidence]),
-        fixes=tuple(replace(fix, summary=clipped(fix.summary, longest)) for fix in finding.fixes[:fixes]),
+        evidence=tuple(clipped(line, longest) for line in evidence_of(finding)[: detail.evidence]),
+        fixes=tuple(replace(fix, summary=clipped(fix.summary, longest)) for fix in finding.fixes[: detail.fixes]),
     )
 
 
-def _lines(
-    report: Report, shown: list[Finding], others: list[Finding], packages: list[str], longest: int
-) -> Iterator[Line]:
+def _lines(report: Report, packages: list[str], detail: _Detail) -> Iterator[Line]:
+    longest = detail.longest_text
     yield from wrapped([Span(SHORT_HEADING)], clipped(tally(report), longest), _WIDTH, hang=4)
     yield []
     for label, text in _facts(report, packages):
         if text:
             yield from wrapped([Span(f"{label:<10}")], clipped(text, 2 * longest), _WIDTH)
-    for finding in shown:
+    for finding in report.problems[: detail.findings]:
         yield []
-        yield from finding_lines(finding, _WIDTH)
+        yield from finding_lines(_brief(finding, detail), _WIDTH)
     yield []
-    also = listed(list(dict.fromkeys(f"{finding.severity}[{finding.id}]" for finding in others)), 4)
-    remarks = (also and f"And {len(others)} more: {clipped(also, longest)}.", masking_of(report.snapshot))
-    for remark in filter(None, remarks):
-        yield from wrapped([], remark, _WIDTH)
+    if others := report.problems[detail.findings :]:
+        kinds = listed(list(dict.fromkeys(f"{finding.severity}[{finding.id}]" for finding in others)), 4)
+        yield from wrapped([], f"And {len(others)} more: {clipped(kinds, longest)}.", _WIDTH)
+    if masking := masking_of(report.snapshot):
+        yield from wrapped([], masking, _WIDTH)
     yield [Span("For `envdoctor explain`:")]
 
 
@@ -103,20 +118,19 @@ def _facts(report: Report, packages: list[str]) -> Iterator[tuple[str, str]]:
     yield "unchecked", listed(list(dict.fromkeys(gap.check for gap in report.not_checked)), 3)
 
 
-def _packages(report: Report, problems: Sequence[Finding], included: Sequence[str]) -> list[str]:
+def _packages(report: Report, included: Sequence[str]) -> list[str]:
     """The installed ones that a maintainer would ask about, likeliest first."""
     snapshot = report.snapshot
-    packages = known(snapshot.packages)
-    installed = [each.name for each in packages.distributions] if packages else []
-    asked_for = (known(snapshot.imports) or Imports()).imported
+    installed = [each.name for each in snapshot.distributions]
+    asked_for = snapshot.known_imports.imported if snapshot.depth == "default" else installed
     usual = [
         *filter(in_stack, installed),
         *filter(_ASKED_ABOUT.fullmatch, installed),
-        *sorted(asked_for if snapshot.depth == "default" else installed, key=is_public_package),
+        *sorted(asked_for, key=is_public_package),
     ]
     names = [
         *map(canonical_name, included),
-        *(name for finding in problems[:4] for name in finding.packages[:4] if name != "torch"),
+        *(name for finding in report.problems[:4] for name in finding.packages[:4] if name != "torch"),
         *(name for name in usual if not _IMPLIED.fullmatch(name)),
     ]
     return [name for name in dict.fromkeys(names) if snapshot.distribution(name) and not name.startswith("<")]

@@ -2,7 +2,7 @@
 
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.python import Interpreter
-from envdoctor.model.report import Report, reports_by_target
+from envdoctor.model.report import Report
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.phrases import counted
@@ -71,7 +71,7 @@ def _what_is_missing(report: Report) -> str:
     unchecked = [v.capability for v in report.capabilities if v.required and v.state == "not-checked"]
     if unchecked:
         return f"{', '.join(unchecked)} is required but could not be checked"
-    reasons = (each.why_target_is_unjudged for each in (*reports_by_target(report), report))
+    reasons = (each.why_target_is_unjudged for each in (*report.by_target, report))
     return f"cannot tell whether it runs on the target: {next(filter(None, reasons), 'a check lacked its facts')}"
 
 

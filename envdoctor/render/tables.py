@@ -1,16 +1,10 @@
 """The matrix's tables as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from envdoctor.matrix.rows import Table
 from envdoctor.model.fact import Json
 from envdoctor.render.lines import Line, Span, wrapped
-
-
-def index_lines(tables: Sequence[Table], width: int) -> Iterator[Line]:
-    column = max(len(table.name) for table in tables) + 2
-    for table in tables:
-        yield from wrapped([Span(table.name.ljust(column), "bold")], table.description, width)
 
 
 def table_lines(table: Table, width: int) -> Iterator[Line]:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from envdoctor.model.capability import Verdict
-from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.gpu import Target
-from envdoctor.model.report import GateReport, Report
+from envdoctor.model.report import Report
 from envdoctor.render.gpu_code import LEGEND, gpu_code_table
 from envdoctor.render.lines import Line, Span, command_lines, wrapped
 from envdoctor.render.summary import headline_facts, tally
@@ -63,10 +62,9 @@ def overview_lines(report: Report, width: int, verbose: bool = False) -> Iterato
 
 def problem_lines(report: Report, width: int) -> Iterator[Line]:
     """Warnings, then errors, ending with the most important."""
-    for finding in reversed(report.findings):
-        if finding.severity != "info":
-            yield []
-            yield from finding_lines(finding, width)
+    for finding in reversed(report.problems):
+        yield []
+        yield from finding_lines(finding, width)
 
 
 def finding_lines(finding: Finding, width: int, with_fixes: bool = True) -> Iterator[Line]:
@@ -81,8 +79,6 @@ def finding_lines(finding: Finding, width: int, with_fixes: bool = True) -> Iter
 
 def _heading(report: Report) -> list[tuple[str, str]]:
     facts = headline_facts(report.snapshot)
-    if not isinstance(report, GateReport):
-        return facts
     if report.by_target:
         facts = [fact for fact in facts if fact[0] != "target"]
         facts += [("target", f"{_label(each.snapshot.target or Target())}: {tally(each)}") for each in report.by_target]
@@ -127,8 +123,8 @@ def _smoke_tests(report: Report, width: int) -> Iterator[Line]:
 
 
 def _imports(report: Report, width: int) -> Iterator[Line]:
-    imports = known(report.snapshot.imports)
-    if not imports or not (imports.imported or imports.failures):
+    imports = report.snapshot.known_imports
+    if not (imports.imported or imports.failures):
         return
     yield from ([], [Span("imports:", "bold")])
     if imports.imported:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from envdoctor.model.capability import Verdict
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.imports import Imports
 from envdoctor.model.python import Packages
 from envdoctor.model.report import Gap, Report
 from envdoctor.model.snapshot import Snapshot
@@ -28,20 +27,18 @@ def grounds_of(verdict: Verdict, report: Report) -> str:
     """How we know. A note that is only counted lends its title, since its id would lead nowhere."""
     if verdict.state != "unavailable":
         return f"{verdict.basis}: {verdict.detail}" if verdict.basis else verdict.detail
-    notes = (note for note in notes_of(report) if note.id in verdict.detail and verdict.capability in note.blocks)
-    return next((note.title for note in notes), verdict.detail)
+    blockers = (each for each in report.findings if each.id in verdict.detail and verdict.capability in each.blocks)
+    return next((each.title for each in blockers if _is_a_note(each, report)), verdict.detail)
 
 
-def notes_of(report: Report) -> list[Finding]:
-    """The findings that need nothing done. Whoever pastes a text may be asking about just such a one."""
-    is_asked_about = report.snapshot.paste is not None
-    return [] if is_asked_about else [finding for finding in report.findings if finding.severity == "info"]
+def _is_a_note(finding: Finding, report: Report) -> bool:
+    """It needs nothing done. Whoever pastes a text may be asking about just such a finding."""
+    return finding.severity == "info" and report.snapshot.paste is None
 
 
 def shown_findings(report: Report, verbose: bool) -> list[Finding]:
     """Most important first."""
-    hidden = () if verbose else notes_of(report)
-    return [finding for finding in report.findings if finding not in hidden]
+    return [finding for finding in report.findings if verbose or not _is_a_note(finding, report)]
 
 
 def remarks_on(report: Report, verbose: bool) -> list[str]:
@@ -53,22 +50,21 @@ def remarks_on(report: Report, verbose: bool) -> list[str]:
 
 def _limits_of(report: Report) -> str:
     """Where an examination that found no error has left something out on purpose."""
-    snapshot, imports = report.snapshot, known(report.snapshot.imports)
+    snapshot, imports = report.snapshot, report.snapshot.known_imports
     if snapshot.abridged:
         return "A short report holds only the facts that its findings rest on."
     if report.count("error") or snapshot.origin != "live":
         return ""
     if snapshot.depth == "quick":
         return "--quick reads files and imports nothing, so a package may still fail to import."
-    if imports and imports.imported and imports.dependencies and snapshot.depth != "deep":
-        return (
-            f"{counted(imports.dependencies, 'other package')} ran only as far as these import them; --deep tries each."
-        )
+    if imports.imported and imports.dependencies and snapshot.depth != "deep":
+        others = counted(imports.dependencies, "other package")
+        return f"{others} ran only as far as these import them; --deep tries each."
     return ""
 
 
 def masking_of(snapshot: Snapshot) -> str:
-    packages, imports = known(snapshot.packages) or Packages(), known(snapshot.imports) or Imports()
+    packages, imports = known(snapshot.packages) or Packages(), snapshot.known_imports
     names = [*(each.name for each in packages.distributions), *(each.module for each in imports.failures)]
     if snapshot.redacted and (packages.omitted or any(name.startswith("<") for name in names)):
         return "Lesser-known packages are masked; `envdoctor report --include NAME` shows one."
@@ -76,7 +72,7 @@ def masking_of(snapshot: Snapshot) -> str:
 
 
 def counted_notes(report: Report) -> str:
-    count = len(notes_of(report))
+    count = sum(_is_a_note(finding, report) for finding in report.findings)
     if count == 1:
         return "1 note needs nothing done; --verbose shows it."
     return f"{count} notes need nothing done; --verbose shows them." if count else ""
@@ -103,12 +99,11 @@ def unused_ignores_of(report: Report) -> list[str]:
 
 def _gaps(gaps: Sequence[Gap], verbose: bool) -> list[str]:
     """One line for each reason. The reasons of many packages are left to `verbose`."""
-    imports = [gap for gap in gaps if gap.check.startswith("import:")]
-    if verbose or len({gap.reason for gap in imports}) <= _MOST_IMPORTS_EXPLAINED:
-        imports = []
+    of_imports = {gap for gap in gaps if gap.check.startswith("import:")}
+    are_many = not verbose and len({gap.reason for gap in of_imports}) > _MOST_IMPORTS_EXPLAINED
     checks_by_reason: dict[str, list[str]] = {}
     for gap in gaps:
-        reason = "--verbose says why for each" if gap in imports else gap.reason
+        reason = "--verbose says why for each" if are_many and gap in of_imports else gap.reason
         checks_by_reason.setdefault(reason, []).append(gap.check)
     return [
         f"{', '.join(checks) if verbose else listed(checks, _MOST_NAMED)}: {why}"

@@ -14,6 +14,7 @@ from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.render.markdown import report_markdown
+from envdoctor.render.reply import reply_markdown
 from support.snapshots import ids, judge
 from support.stored import find_report
 
@@ -116,3 +117,9 @@ def test_a_flood_of_findings_fits():
     markdown = report_markdown(replace(report, findings=report.findings * 200))
     assert len(markdown) < 65_536
     assert re.search(r"\d+ of the findings", markdown)
+
+
+def test_a_reply_counts_the_findings_that_it_has_no_room_for():
+    report = report_saying("a fault")
+    assert "And 2 more" in reply_markdown(replace(report, findings=report.findings * 12))
+    assert "more, which" not in reply_markdown(replace(report, findings=report.findings * 10))
