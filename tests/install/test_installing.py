@@ -88,11 +88,27 @@ def test_the_newest_python_examines_the_oldest(built, tmp_path):
     assert run(command.with_name("python"), "-m", "envdoctor", "--version") == f"envdoctor {__version__}\n"
 
 
+LOAD_PAYLOADS = """
+import importlib, pathlib, runpy, sys
+from unittest import mock
+
+# The parts of `ops` import torch at once, and only Python's own rules are on trial here.
+for name in ("", "._dynamo", ".utils", ".utils._pytree", ".utils._python_dispatch"):
+    sys.modules["torch" + name] = mock.MagicMock(TorchDispatchMode=object)
+for path in map(pathlib.Path, sys.argv[1:]):
+    if path.parent.name == "ops":
+        sys.path.append(str(path.parents[1]))
+        importlib.import_module("ops." + path.stem)
+    else:
+        runpy.run_path(str(path))
+    print(path)
+"""
+
+
 def test_payloads_load_on_the_oldest_python():
     files = [*ROOT.glob("envdoctor/**/*.py"), *ROOT.glob("checks/**/*.py")]
-    payloads = [file for file in files if file.stem == "payload" or "payloads" in file.parts]
-    program = "import sys; [compile(open(path).read(), path, 'exec') for path in sys.argv[1:]]"
-    run(python_of("3.8"), "-c", program, *payloads)
+    payloads = [str(file) for file in files if file.stem == "payload" or "payloads" in file.parts]
+    assert run(python_of("3.8"), "-B", "-c", LOAD_PAYLOADS, *payloads).splitlines() == payloads
 
 
 @pytest.mark.heavy
