@@ -3,11 +3,21 @@ import os
 import pytest
 from hypothesis import settings
 
+from support import cli
 from support.real_environments import UV
 from support.witness import network_witness
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-fork", action="store_true", help="start a new interpreter for every run of envdoctor")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-fork"):
+        cli.may_fork = False
 
 
 def pytest_runtest_setup(item):

@@ -24,6 +24,7 @@ def test_a_closed_node_is_reported_and_an_open_one_is_not(tmp_path, monkeypatch)
         if not shutil.which("setpriv"):
             pytest.skip("root may open anything")
         monkeypatch.setattr(cli, "COMMAND", ["setpriv", "--bounding-set=-dac_override", *cli.COMMAND])
+        monkeypatch.setattr(cli, "may_fork", False)
     host = machine(tmp_path, "gfx1100")
     assert rocm_ids(host.check()) == {}
     (host.root / "dev/kfd").chmod(0o060)

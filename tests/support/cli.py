@@ -1,16 +1,21 @@
 """Runs the real command."""
 
+import atexit
 import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
 from envdoctor.probes.variables import is_allowed
+from support.fork_server import ForkServer
 
 COMMAND = [sys.executable, "-m", "envdoctor"]
 _ALSO_DROPPED = {"COLUMNS", "FORCE_COLOR", "NO_COLOR", "GITHUB_STEP_SUMMARY", "SHELL"}
+_READ_AT_START_UP = ("PYTHON", "LD_PRELOAD", "LANG", "LC_")
+may_fork = sys.platform == "linux"
 
 
 @dataclass
@@ -39,15 +44,29 @@ def clean_environment(env=None):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
-def run_envdoctor(*args, env=None, cwd=None, stdin="", timeout=280):
-    done = subprocess.run(
-        [*COMMAND, *map(str, args)],
-        env=clean_environment(env),
-        cwd=cwd,
-        input=stdin.encode() if isinstance(stdin, str) else stdin,
-        capture_output=True,
-        timeout=timeout,
-    )
+@cache
+def _fork_server():
+    server = ForkServer(clean_environment())
+    atexit.register(server.close)
+    return server
+
+
+def _may_bear_on_start_up(env, cwd):
+    """Whether the interpreter would read one of these variables, or could import a file of that folder."""
+    return any(name.startswith(_READ_AT_START_UP) for name in env) or bool(cwd and any(Path(cwd).glob("*.py")))
+
+
+def run_envdoctor(*args, env=None, cwd=None, stdin="", timeout=280, fork=None):
+    """It runs in a fork, unless the test may be about start-up. `fork` settles that."""
+    arguments, environ = [str(each) for each in args], clean_environment(env)
+    data = stdin.encode() if isinstance(stdin, str) else stdin
+    if fork is None:
+        fork = not _may_bear_on_start_up(env or {}, cwd)
+    if fork and may_fork:
+        done = _fork_server().run(arguments, environ, cwd, data, timeout)
+    else:
+        command = [*COMMAND, *arguments]
+        done = subprocess.run(command, env=environ, cwd=cwd, input=data, capture_output=True, timeout=timeout)
     return Result(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
 
 

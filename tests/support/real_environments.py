@@ -69,7 +69,7 @@ def shared_environment(*pins):
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (finished.exists() and environment.python.exists()):
-            private_environment(folder, *pins)
+            private_environment(folder, "--compile-bytecode", *pins)
             finished.touch()
     return environment
 

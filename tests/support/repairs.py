@@ -114,7 +114,7 @@ class Workshop:
 
     def fix(self, *arguments, env=None):
         ignored = ("--ignore", "torch-missing")
-        return run_envdoctor(*self.arguments(*ignored, *arguments), env={**self.env, **(env or {})})
+        return run_envdoctor(*self.arguments(*ignored, *arguments), env={**self.env, **(env or {})}, fork=True)
 
     def state(self):
         """The content of every file, but for installers' own notes."""
