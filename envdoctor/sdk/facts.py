@@ -20,10 +20,6 @@ from envdoctor.model.imports import Blame, ImportFailure, Imports, Unmet
 from envdoctor.model.integrity import BadMetadata, Claimant, Copy, Damage, DamagedFile, Overlap, Shadow
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading
 from envdoctor.model.nvidia import (
-    NVML_GPU_IS_LOST,
-    NVML_LIBRARY_NOT_FOUND,
-    NVML_RESET_REQUIRED,
-    NVML_UNKNOWN_ERROR,
     NVML_VERSION_MISMATCH,
     PCI_VENDOR,
     DeviceNode,

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy
 import pytest
 
+from envdoctor.model.fact import Unknown
 from envdoctor.model.python import Interpreter
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.plugin import Probe
-from envdoctor.probes.packs import smoke_probe
+from envdoctor.probes.packs import facts_probe, smoke_probe
 from envdoctor.probes.smoke import run_smoke_tests
 from envdoctor_checks.frameworks import PACK
 from support.environments import fake_environment
@@ -91,6 +92,16 @@ def test_cupy_for_another_cuda_is_replaced(env, libraries):
         assert "cupy-cuda12x==13.6.0" in commands(finding)
 
 
+def test_jax_for_another_cuda_is_replaced_with_both_its_distributions(env, libraries):
+    versions = libraries.make(fatbin("sm_80", "9.0"), needs=["libcudart.so.13"])
+    env.add("jax-cuda13-plugin", "0.7.2", files={"jax_cuda13_plugin/_versions.so": versions})
+    env.add("jax-cuda13-pjrt", "0.7.2")
+    (finding,) = findings(env, "jax-cuda13-plugin", driver="580")
+    if sys.version_info < (3, 13):
+        assert "jax-cuda13-plugin jax-cuda13-pjrt" in commands(finding)
+        assert "jax-cuda12-plugin==0.4.38" in commands(finding)
+
+
 def test_ctranslate2_is_named_for_the_cudnn_whose_parts_it_lacks(env, libraries):
     add_ctranslate2(env, libraries, "4.4.0", ["libcudnn-463fd6d5.so.8.9.7"])
     (finding,) = findings(env, "ctranslate2")
@@ -122,6 +133,13 @@ def test_a_build_for_the_cpu_is_a_warning_unless_a_package_asks_for_it(env):
     assert not [line for line in script.splitlines() if "onnxruntime" in line and not line.startswith("#")]
     env.add("chromadb", "1.0", ["onnxruntime"])
     assert kinds(findings(env, "onnxruntime")) == [("info", ID)]
+
+
+def test_gpu_code_that_is_unknown_is_not_taken_for_a_build_for_the_cpu(env, monkeypatch):
+    env.add("jaxlib", "0.6.2")
+    unread = Unknown("it was not read")
+    monkeypatch.setattr("envdoctor_checks.frameworks.probe.probe_gpu_code", Probe("gpu_code", lambda _: unread))
+    assert run_probe(facts_probe("frameworks"), {}, Interpreter("3.12.7", sys_path=(str(env.site),))) == unread
 
 
 def test_frameworks_say_nothing_of_another_vendors_machine(env, libraries):

@@ -31,6 +31,15 @@ def test_a_target_without_kernels(tmp_path, target, torch, blas, advice):
     assert advice in str(result.finding("rocm-gfx-unsupported")["fixes"])
 
 
+@pytest.mark.parametrize(
+    ("targets", "severity", "place"), [(("gfx90a", "gfx1201"), "warning", 0), (("gfx1201", "gfx90a"), "error", -1)]
+)
+def test_hiding_a_gpu_without_kernels_comes_first_unless_work_goes_to_it(tmp_path, targets, severity, place):
+    finding = machine(tmp_path, *targets, torch="2.5.1+rocm6.2").check().finding("rocm-gfx-unsupported")
+    assert finding["severity"] == severity
+    assert finding["fixes"][place]["commands"] == [f"export ROCR_VISIBLE_DEVICES={targets.index('gfx90a')}"]
+
+
 def test_under_a_target_this_machine_does_not_count(tmp_path):
     host = machine(tmp_path, "gfx1010")
     assert rocm_ids(host.check("--target-gpu", "MI300X")) == {}

@@ -6,6 +6,8 @@ from envdoctor.sdk.checking import Fix, Manual
 from envdoctor.sdk.facts import DeviceFile, System
 from envdoctor_checks.common.system_packages import as_root
 
+RELEASE_FROM_VFIO = Fix("release the GPU from vfio-pci, which keeps it for a virtual machine, and reboot")
+
 
 def refusal(file: DeviceFile) -> str:
     if file.state == "withheld":

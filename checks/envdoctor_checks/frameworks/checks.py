@@ -196,8 +196,9 @@ def _other_release(context: Context, kind: Kind, framework: Framework) -> Fix | 
         return None
     pin = min(rows, key=rank)
     name, _, version = pin.partition("==")
-    # Two distributions of one framework install the same files, so the old one must go first.
-    steps: list[Step] = [Uninstall((framework.name,))] if name != framework.name else []
+    # Two distributions of one framework install the same files, so the old one must go first. JAX's comes in two.
+    old = dict.fromkeys((framework.name, framework.name.replace("-plugin", "-pjrt")))
+    steps: list[Step] = [Uninstall(tuple(old))] if name != framework.name else []
     steps.append(Install((pin, *(f"{other}=={version}" for other in words(rows[pin].get("released_with"))))))
     if folders := _off_path(words(rows[pin]["needs"]), framework):
         steps += _on_the_path(context.snapshot, folders).steps

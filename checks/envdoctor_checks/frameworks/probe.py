@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from envdoctor.sdk.facts import Unknown, known
+from envdoctor.sdk.facts import Unknown
 from envdoctor.sdk.loading import BinaryError, Binder, Copies, FoundLibrary, Process, probe_gpu_code, probe_process
 from envdoctor.sdk.probing import ElfFile, Examination, Record, probe_records
 from envdoctor.sdk.tables import words
@@ -24,11 +24,13 @@ def describe(examination: Examination) -> Frameworks | Unknown:
     records, torch = examination.result(probe_records), examination.result(probe_process)
     if isinstance(records, Unknown):
         return records
+    if isinstance(gpu_code := examination.result(probe_gpu_code), Unknown):
+        return gpu_code
     if isinstance(torch, Unknown):
         return torch
     if torch.faults:
         return Unknown("torch does not load, so it is not known which libraries it brings")
-    cudas = {code.name: code.cuda for code in known(examination.result(probe_gpu_code)) or ()}
+    cudas = {code.name: code.cuda for code in gpu_code}
     installed = []
     for record in records.all:
         name = record.distribution.name

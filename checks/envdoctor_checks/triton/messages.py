@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Fix, Manual, MatchTorch, Patch, UnsetVariable
+from envdoctor.sdk.checking import Context, Fix, Manual, MatchTorch
 from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, Snapshot, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import release
 from envdoctor_checks.messages.checks.reading import Reading, backend, oldest_gpu
+from envdoctor_checks.triton.checks.ptxas import OWN_PTXAS, PATCH
 
 _AMPERE = 80
 
@@ -42,14 +43,14 @@ def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
 
 
 def _ptx_version(context: Context, reading: Reading) -> Iterator[Fix]:
-    yield Fix("use the ptxas that ships with Triton", (UnsetVariable("TRITON_PTXAS_PATH"),))
+    yield OWN_PTXAS
     asked = release(reading.value("asked"))
     accepting = [cuda.version for cuda in context.matrix.cuda_releases() if asked and release(cuda.ptx) >= asked]
     if reading.symptom.signature == "ptx-unmapped":
         yield Fix("upgrade torch, and Triton with it, or give Triton the ptxas of an older CUDA")
     elif accepting:
         yield Fix(f"name the ptxas of CUDA {min(accepting, key=release)} or later in TRITON_PTXAS_PATH")
-    yield Fix("patch ptx_get_version (can be undone)", (Patch("triton-ptx-version"),))
+    yield PATCH
 
 
 def _ptxas_arch(context: Context, reading: Reading) -> Iterator[Fix]:

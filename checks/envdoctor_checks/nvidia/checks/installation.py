@@ -8,6 +8,7 @@ from envdoctor.sdk.checking import Context, Finding, Fix, Manual, SetVariable, U
 from envdoctor.sdk.facts import Libcuda, Nvidia, Snapshot, known
 from envdoctor.sdk.tables import has_dropped
 from envdoctor.sdk.versions import is_older
+from envdoctor_checks.common.device_access import RELEASE_FROM_VFIO
 from envdoctor_checks.common.devices import first_on_path, names, system_of
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.nvidia.checks import drivers
@@ -61,7 +62,7 @@ def _not_loaded(context: Context, nvidia: Nvidia) -> Finding:
     installed, numbers = nvidia.nvml_version, drivers.generations(context.snapshot)
     fixes = [drivers.install_driver(context)]
     if "vfio-pci" in holders:
-        fixes.insert(0, Fix("release the GPU from vfio-pci, which keeps it for a virtual machine, and reboot"))
+        fixes.insert(0, RELEASE_FROM_VFIO)
     elif installed and numbers and has_dropped(context.matrix, installed, max(numbers)):
         evidence.append(f"driver {installed} is installed, but no longer supports this GPU")
     elif installed and "nouveau" in holders:

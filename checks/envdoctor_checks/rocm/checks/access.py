@@ -7,7 +7,7 @@ from dataclasses import replace
 from envdoctor.sdk.checking import Context, Finding, Fix, Manual, UnsetVariable, check
 from envdoctor.sdk.facts import DeviceFile, Snapshot, known
 from envdoctor.sdk.versions import release
-from envdoctor_checks.common.device_access import be_given_the_device, refusal, ways_in
+from envdoctor_checks.common.device_access import RELEASE_FROM_VFIO, be_given_the_device, refusal, ways_in
 from envdoctor_checks.common.devices import as_risk, gpus_of, names, system_of
 from envdoctor_checks.rocm import PCI_VENDOR
 from envdoctor_checks.rocm.checks.kernels import fault, rocm_torch
@@ -89,9 +89,8 @@ def _unreachable(snapshot: Snapshot, rocm: Rocm) -> Finding | None:
 def _no_driver(snapshot: Snapshot, rocm: Rocm, holders: set[str | None]) -> Finding:
     held = " and ".join(sorted(f"the {holder} driver" if holder else "no driver" for holder in holders))
     evidence = [f"{names(rocm.gpus)} is on the PCI bus, with {held}", "the kernel's KFD topology lists no GPU"]
-    release_it = Fix("release the GPU from vfio-pci, which keeps it for a virtual machine, and reboot")
     title = "torch cannot use the GPU: amdgpu does not offer it for compute"
-    return fault(snapshot, "driver-missing", title, evidence, release_it if "vfio-pci" in holders else _LOAD)
+    return fault(snapshot, "driver-missing", title, evidence, RELEASE_FROM_VFIO if "vfio-pci" in holders else _LOAD)
 
 
 def _denied(snapshot: Snapshot, files: list[DeviceFile], what: str) -> Finding:

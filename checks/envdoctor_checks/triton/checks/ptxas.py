@@ -31,9 +31,10 @@ from envdoctor_checks.triton.checks.common import (
 )
 
 _ARCH = "triton-ptxas-arch"
-_WILL_NOT_COMPILE = "torch.compile and Triton kernels will fail to compile"
 _PTX = "triton-ptx-version"
-_PATCH = Fix("patch ptx_get_version (can be undone)", (Patch(_PTX),))
+PATCH = Fix("patch ptx_get_version (can be undone)", (Patch(_PTX),))
+OWN_PTXAS = Fix("use the ptxas that ships with Triton", (UnsetVariable("TRITON_PTXAS_PATH"),))
+_WILL_NOT_COMPILE = "torch.compile and Triton kernels will fail to compile"
 # The first ptxas with which each of PyPI's wheels fails to compile a kernel.
 _FIRST_FAILING = {"2.3": "13.0", "3.0": "12.6", "3.1": "12.6", "3.2": "12.8", "3.3": "13.0", "3.4": "13.0"}
 _WHERE = {"bundled": "that ships with Triton", "torch": "that ships with torch", "path": "on PATH"}
@@ -217,7 +218,7 @@ def ptx_version(context: Context) -> Iterator[Finding]:
         route = group[0]
         assert route.used is not None
         evidence = _refusal(triton, route.used), _provenance(route, route.used)
-        yield _error(_PTX, _WILL_NOT_COMPILE, group, evidence, *_other_ptxas_fixes(context, triton, route), _PATCH)
+        yield _error(_PTX, _WILL_NOT_COMPILE, group, evidence, *_other_ptxas_fixes(context, triton, route), PATCH)
     if not failing:
         yield from _latent(triton, routes)
     for route in routes:
@@ -242,7 +243,7 @@ def _latent(triton: Triton, routes: list[PtxasRoute]) -> Iterator[Finding]:
         if dormant and route.used and route.used.verdict == "accepted":
             title = f"latent: Triton would fail if {route.variable} named CUDA {dormant.release}'s ptxas"
             unused = f"that ptxas is {dormant.path}; Triton uses ptxas {route.used.release} instead"
-            fixes = Fix(f"nothing to do, unless another shell or job sets {route.variable}"), _PATCH
+            fixes = Fix(f"nothing to do, unless another shell or job sets {route.variable}"), PATCH
             yield Finding(
                 _PTX, "info", "inspected", title, (_refusal(triton, dormant), unused), fixes, subjects=("triton",)
             )
@@ -266,7 +267,7 @@ def _ptx_by_version(context: Context, triton: Triton) -> Iterator[Finding]:
             f"PyPI's Triton {minor(triton.version)} has no valid PTX version for ptxas {first} or later",
             f"TRITON_PTXAS_PATH={chosen}" if chosen else "it uses its own ptxas unless TRITON_PTXAS_PATH is set",
         ),
-        fixes=(Fix("use the ptxas that ships with Triton", (UnsetVariable("TRITON_PTXAS_PATH"),)), _PATCH),
+        fixes=(OWN_PTXAS, PATCH),
         subjects=("triton",),
     )
 
