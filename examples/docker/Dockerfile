@@ -2,7 +2,7 @@
 #
 #   docker build --build-context envdoctor=PATH/TO/ENVDOCTOR/CHECKOUT .
 #
-# envdoctor comes from that checkout: the name on PyPI belongs to another project.
+# envdoctor is installed from that checkout.
 FROM python:3.12-slim
 
 # Triton compiles a launcher in C before it runs its first kernel.

@@ -1,5 +1,5 @@
 # Fails a pull request whose packages would fail on the target machine. The runner needs no GPU.
-# Set the variable ENVDOCTOR_REPOSITORY to your copy of envdoctor (OWNER/NAME): the name on PyPI is another project's.
+# Set the variable ENVDOCTOR_REPOSITORY to your copy of envdoctor (OWNER/NAME).
 name: GPU gate
 on: [push, pull_request]
 permissions:

@@ -1,5 +1,5 @@
 # Checks four nodes with the job's own image. `kubectl logs` of the pod with index 0 shows the report.
-# The image has envdoctor beside torch, installed from a checkout (the name on PyPI belongs to another project):
+# The image has envdoctor beside torch, installed from a checkout:
 #   RUN --mount=type=bind,from=envdoctor,target=/mnt,rw pip install /mnt
 # In a PyTorchJob, whose operator supplies the addresses, the command is `torchrun -m envdoctor cluster`.
 apiVersion: v1

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Checks every node of an allocation. Submit it from the job's own environment, with envdoctor installed into that
-# from a checkout (the name on PyPI belongs to another project):
+# from a checkout:
 #   pip install PATH/TO/ENVDOCTOR/CHECKOUT && sbatch cluster.sbatch
 #SBATCH --job-name=envdoctor
 #SBATCH --nodes=4
