@@ -9,7 +9,7 @@ from envdoctor.model.report import Ignore, Policy
 from envdoctor.model.runtime import Torch
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
-from envdoctor_checks.messages.checks.smoke_failures import smoke_failed
+from envdoctor_checks.messages.checks import smoke_failed
 from support.snapshots import ids
 
 

@@ -78,6 +78,12 @@ def test_what_shows_no_fault_of_a_package_gives_no_finding(text):
     assert not findings(text)
 
 
+def test_a_failed_import_is_given_the_command_that_searches_for_its_repair():
+    error = "AttributeError: module 'hub' has no attribute 'fetch'"
+    (finding,) = findings(traceback(f"{SITE}/peft/__init__.py", "hub.fetch()", error, "<module>"))
+    assert finding.fixes[0].commands == ("envdoctor fix --trial --import peft",)
+
+
 def test_a_slip_does_not_account_for_a_crash():
     slip = traceback("app.py", "x = y", "NameError: name 'y' is not defined")
     assert not pasted(slip).paste.failure

@@ -11,8 +11,8 @@ from envdoctor.model.fact import Unknown, known
 from envdoctor.model.imports import Blame, ImportFailure, Imports, LeftOut
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.imports.child import Attempt, Importing
-from envdoctor.probes.imports.failures import Examiner
+from envdoctor.probes.imports.child import Attempt, ImportRunner
+from envdoctor.probes.imports.failures import FailureReader
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted, wanted_packages
 from envdoctor.probes.packs import probe_nvidia, smoke_torch
@@ -51,12 +51,13 @@ def probe_imports(examination: Examination) -> Imports | Unknown:
     wanted = sorted((*own, *wanted), key=lambda each: (each.reason == "dependency", each.only_if == "loaded"))
     nvidia = known(examination.result(probe_nvidia))
     if nvidia and nvidia.hung:
-        tally.add(_left_out(each, "importing it could start the GPU driver, which hangs") for each in wanted)
+        reason = "importing it could start the GPU driver, which hangs"
+        tally.add(LeftOut(each.name, reason, needed=each.reason == "import") for each in wanted)
         return tally.imports(providers)
     has_gpu = bool(nvidia and any(gpu.visible for gpu in nvidia.gpus)) and not examination.target
     session = _Session(
-        Importing(examination, {"CUDA_VISIBLE_DEVICES": ""} if examination.target else {}),
-        Examiner(examination.host, providers, examination.markers, has_gpu),
+        ImportRunner(examination, {"CUDA_VISIBLE_DEVICES": ""} if examination.target else {}),
+        FailureReader(examination.host, providers, examination.markers, has_gpu),
         tally,
     )
     try:
@@ -66,7 +67,7 @@ def probe_imports(examination: Examination) -> Imports | Unknown:
             with turn_on_the_gpu(examination):
                 session.find_blame(failed)
     except UsageError as error:
-        tally.add(_left_out(each, str(error), needed=each.reason != "asked") for each in wanted)
+        tally.add(LeftOut(each.name, str(error), needed=each.reason != "asked") for each in wanted)
     return tally.imports(providers)
 
 
@@ -92,20 +93,18 @@ class _Tally:
 
 @dataclass
 class _Session:
-    importing: Importing
-    examiner: Examiner
+    runner: ImportRunner
+    reader: FailureReader
     tally: _Tally
     # The places that are known to fail in a fresh process too.
     _confirmed: set[Blame] = field(default_factory=set)
-    # What became of the first package that entered each module which crashes or hangs.
-    _fatal: dict[str, Attempt] = field(default_factory=dict)
 
     def import_all(self, wanted: Sequence[Wanted]) -> None:
         shared = [each for each in wanted if each.folder is None]
         done = 0
-        for attempt in self.importing.together(shared):
+        for attempt in self.runner.together(shared):
             done += 1
-            self._settle(attempt, is_alone=len(shared) == 1 or self.importing.examination.program.only_these)
+            self._settle(attempt, is_alone=len(shared) == 1 or self.runner.examination.program.only_these)
         for each in shared[done:]:
             self._ran_out(each)
         for each in (each for each in wanted if each.folder):
@@ -113,15 +112,15 @@ class _Session:
 
     def find_blame(self, failed: Sequence[Wanted]) -> None:
         """The smoke tests have shown that these fail, but not the exception's data."""
-        for attempt in filter(None, map(self.importing.alone, failed)):
-            outcomes = self.examiner.outcomes(attempt) if attempt.answer else ()
+        for attempt in filter(None, map(self.runner.alone, failed)):
+            outcomes = self.reader.outcomes(attempt) if attempt.answer else ()
             self.tally.add(outcome for outcome in outcomes if isinstance(outcome, ImportFailure))
 
     def _settle(self, attempt: Attempt, is_alone: bool) -> None:
         wanted, answer = attempt.wanted, attempt.answer or {}
         if answer.get("skipped"):
             return
-        outcomes = self.examiner.outcomes(attempt) if answer else ()
+        outcomes = self.reader.outcomes(attempt) if answer else ()
         blames = {outcome.blame for outcome in outcomes if isinstance(outcome, ImportFailure)}
         is_unconfirmed = attempt.answer is None or not blames <= self._confirmed
         if is_unconfirmed and (not is_alone or attempt.wrote_settings):
@@ -130,7 +129,7 @@ class _Session:
             self._note(attempt)
 
     def _settle_alone(self, wanted: Wanted, earlier: Attempt | None) -> None:
-        attempt = self.importing.alone(wanted, earlier)
+        attempt = self.runner.alone(wanted, earlier)
         if attempt is None:
             self._ran_out(wanted)
         else:
@@ -138,20 +137,18 @@ class _Session:
 
     def _note(self, attempt: Attempt) -> None:
         wanted = attempt.wanted
-        if earlier := self._fatal.get((attempt.answer or {}).get("fatal", "")):
+        if earlier := self.runner.fatal.get((attempt.answer or {}).get("fatal", "")):
             attempt = replace(earlier, wanted=wanted)
         if attempt.answer is None and attempt.stack:
-            self._fatal[attempt.stack[-1]] = attempt
-            self.importing.fatal.add(attempt.stack[-1])
+            self.runner.fatal[attempt.stack[-1]] = attempt
         if attempt.hung:
             place = f" in {attempt.stack[-1]}" if attempt.stack else ""
-            stall = self.importing.stall_seconds
+            stall = self.runner.stall_seconds
             reason = f"`{wanted.statement}` timed out: it made no progress{place} for {stall:g} s (see --timeout)"
-            self.tally.add(
-                [_left_out(wanted, reason, needed=wanted.reason != "dependency" and not attempt.used_network)]
-            )
+            is_needed = wanted.reason != "dependency" and not attempt.used_network
+            self.tally.add([LeftOut(wanted.name, reason, is_needed)])
             return
-        outcomes = list(self.examiner.outcomes(attempt))
+        outcomes = list(self.reader.outcomes(attempt))
         self._confirmed |= {outcome.blame for outcome in outcomes if isinstance(outcome, ImportFailure)}
         self.tally.add(outcomes)
         failures = (attempt.answer or {}).get("failures", ())
@@ -160,12 +157,8 @@ class _Session:
 
     def _ran_out(self, wanted: Wanted) -> None:
         if wanted.only_if != "loaded":
-            reason = f"the imports timed out after {self.importing.examination.timeout:g} s (see --timeout)"
-            self.tally.add([_left_out(wanted, reason, needed=wanted.reason != "dependency")])
-
-
-def _left_out(wanted: Wanted, reason: str, needed: bool | None = None) -> LeftOut:
-    return LeftOut(wanted.name, reason, wanted.reason == "import" if needed is None else needed)
+            reason = f"the imports timed out after {self.runner.examination.timeout:g} s (see --timeout)"
+            self.tally.add([LeftOut(wanted.name, reason, needed=wanted.reason != "dependency")])
 
 
 def _failed_smoke_tests(examination: Examination, providers: Providers) -> Iterator[Wanted]:

@@ -43,11 +43,11 @@ class Attempt:
 
 
 @dataclass
-class Importing:
+class ImportRunner:
     examination: Examination
     variables: dict[str, str]
-    # The modules that crash or hang by themselves. Later children do not enter them again.
-    fatal: set[str] = field(default_factory=set)
+    # The modules that crash or hang by themselves, each with the attempt that showed it. Later children keep out.
+    fatal: dict[str, Attempt] = field(default_factory=dict)
 
     @property
     def stall_seconds(self) -> float:

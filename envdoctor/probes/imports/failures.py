@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envdoctor.attribution import PackageOwners, attribute, is_standard, packages_in
+from envdoctor.attribution import attribute, is_standard, packages_in
 from envdoctor.model.fact import Json
 from envdoctor.model.imports import Blame, Frame, ImportFailure, LeftOut, Raised, Unmet
 from envdoctor.model.versions import canonical_name, satisfies
@@ -14,7 +14,6 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.import_statements import module_name
 from envdoctor.probes.imports.child import Attempt
 from envdoctor.probes.imports.providers import Providers
-from envdoctor.probes.imports.wanted import Wanted
 from envdoctor.probes.integrity.damage import harm_to
 
 _OUTPUT_KEPT = 1500
@@ -34,7 +33,7 @@ _FOR_DEVELOPERS = re.compile(r"(?i).*(dev|test|doc|lint|quality|build|ci$|typ|be
 
 
 @dataclass
-class Examiner:
+class FailureReader:
     host: Host
     providers: Providers
     markers: Mapping[str, str]
@@ -44,7 +43,7 @@ class Examiner:
         """Nothing for a package that imported whole."""
         wanted, answer = attempt.wanted, attempt.answer
         if answer is None:
-            yield self._excused(self._crash(attempt), wanted, attempt.process.failure or "", attempt.used_network)
+            yield self._excused(self._crash(attempt), attempt, attempt.process.failure or "")
             return
         if answer.get("without_torch"):
             said = [line for line in attempt.process.output.splitlines() if "torch" in line.lower()]
@@ -52,17 +51,13 @@ class Examiner:
             yield self._failure(attempt, Blame("disabled", error, wanted.package, "torch"), [])
         for failure in answer.get("failures", ()):
             chain = [self._raised(each) for each in failure["chain"]]
-            blame = self._with_files(attribute(chain, self._installed), failure["chain"])
+            blame = self._with_files(attribute(chain, self.providers.installed), failure["chain"])
             found = self._failure(attempt, blame, chain)
             if "statement" in failure:
                 found = replace(found, statement=failure["statement"], is_partial=True)
-            yield self._excused(found, wanted, " ".join(map(str, chain)), attempt.used_network)
+            yield self._excused(found, attempt, " ".join(map(str, chain)))
         if untouched := answer.get("untouched"):
             yield LeftOut(wanted.name, f"it imports; {untouched} of the names that it offers lazily were not tried")
-
-    @property
-    def _installed(self) -> PackageOwners:
-        return PackageOwners(self.providers.by_name, self.providers.owner_of)
 
     def _raised(self, error: dict[str, Json]) -> Raised:
         frames = tuple(
@@ -84,7 +79,7 @@ class Examiner:
         said = attempt.process.output.partition("Fatal Python error")[0].strip().splitlines()[-1:]
         frames = tuple(Frame("", package=self.providers.owner_of(module)) for module in attempt.stack)
         error = Raised(f"Python {attempt.process.failure or 'exited'}", "".join(said), frames)
-        blame = attribute([error], self._installed)
+        blame = attribute([error], self.providers.installed)
         # A segmentation fault has no last words: those are some library's earlier remark.
         if blame.fault not in _NEEDS or "SIGSEGV" in error.type:
             is_signal = "SIG" in error.type or "0xc0" in error.type
@@ -111,9 +106,8 @@ class Examiner:
             blame,
             through,
             wanted.doubt,
-            False,
-            wanted.test,
-            output.strip(),
+            test=wanted.test,
+            output=output.strip(),
         )
 
     def _with_files(self, blame: Blame, chain: list[dict[str, Json]]) -> Blame:
@@ -140,11 +134,8 @@ class Examiner:
             if f"{module}.".startswith(f"{module_name(entry.path)}.") and not self.host.is_denied(path):
                 status = self.host.stat(path)
                 is_changed = status is None or status.st_size != entry.size
-                if (
-                    is_changed
-                    and self.providers.records.owners(path) == (owner,)
-                    and harm_to(self.host, path, entry.size)
-                ):
+                is_its_own = self.providers.records.owners(path) == (owner,)
+                if is_changed and is_its_own and harm_to(self.host, path, entry.size):
                     return entry.path
         return None
 
@@ -165,11 +156,9 @@ class Examiner:
                     )
         return blame
 
-    def _excused(
-        self, failure: ImportFailure, wanted: Wanted, words: str, used_network: bool
-    ) -> ImportFailure | LeftOut:
-        blame = failure.blame
-        if reason := self._shows_nothing(failure, wanted, words, used_network):
+    def _excused(self, failure: ImportFailure, attempt: Attempt, words: str) -> ImportFailure | LeftOut:
+        blame, wanted = failure.blame, attempt.wanted
+        if reason := self._shows_nothing(failure, attempt, words):
             is_needed = wanted.reason == "import" and not failure.is_partial
             return LeftOut(wanted.name, f"{reason}: `{failure.statement}` gave {blame.error}", is_needed)
         if wanted.reason in ("import", "source") or blame.unmet:
@@ -180,10 +169,10 @@ class Examiner:
             return replace(failure, doubt=f"{blame.asker} lists it as optional, in its extra `{extra}`")
         return failure
 
-    def _shows_nothing(self, failure: ImportFailure, wanted: Wanted, words: str, used_network: bool) -> str | None:
+    def _shows_nothing(self, failure: ImportFailure, attempt: Attempt, words: str) -> str | None:
         blame = failure.blame
         is_vague = blame.fault in ("unknown", *_NEEDS) and not blame.unmet
-        if _CONTAINED.search(words) or (used_network and is_vague):
+        if _CONTAINED.search(words) or (attempt.used_network and is_vague):
             return "it may not use the network or write files here"
         if _STARVED.search(words):
             return "this machine ran out of memory, space or processes"
@@ -195,7 +184,7 @@ class Examiner:
             return None
         is_absent = blame.fault in ("absent", "library") or (blame.fault == "python" and not blame.name)
         is_own_slip = blame.provider in (None, failure.package) and blame.fault not in ("damaged", "link", "python")
-        is_core = failure.statement.rpartition(" ")[2] in wanted.core_names[:1]
+        is_core = failure.statement.rpartition(" ")[2] in attempt.wanted.core_names[:1]
         if failure.is_partial and not is_core and (is_absent or is_vague or is_own_slip):
             return "a part of it is optional"
         if is_absent and failure.reason in ("asked", "dependency") and self._is_host(blame):

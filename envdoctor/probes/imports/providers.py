@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from envdoctor.attribution import is_standard
+from envdoctor.attribution import PackageOwners, is_standard
 from envdoctor.distributions import provider_of
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.records import Record, Records
@@ -25,6 +25,7 @@ class Providers:
         self.records = records
         # The first on the path of each name.
         self.by_name = {record.distribution.name: record for record in reversed(records.all)}
+        self.installed = PackageOwners(self.by_name, self.owner_of)
 
     @cached_property
     def modules(self) -> dict[str, list[str]]:
@@ -46,13 +47,7 @@ class Providers:
         """Whether this file stands in for a module that a distribution installed in another place."""
         record = self.by_name.get(self.owner_of(module) or "")
         # An old backport, such as `dataclasses`, rightly loses to the standard library.
-        if (
-            record is None
-            or is_standard(module)
-            or not os.path.isabs(path)
-            or not record.text
-            or record.about.is_editable
-        ):
+        if record is None or is_standard(module) or not os.path.isabs(path) or not lists_its_files(record):
             return False
         return not self.records.owners(path) and not path.startswith(record.root + os.sep)
 
@@ -74,8 +69,12 @@ class Providers:
         return [module for module in self.modules[name] if canonical_name(module) == name]
 
 
+def lists_its_files(record: Record) -> bool:
+    return bool(record.text) and not record.about.is_editable
+
+
 def _modules_of(record: Record) -> set[str]:
-    if record.about.is_editable or not record.text:
+    if not lists_its_files(record):
         listed = record.about.file("top_level.txt").split() or record.packages_on_its_paths()
         return set(filter(str.isidentifier, listed or [record.distribution.name.replace("-", "_")]))
     return set(_modules_under(record, "", record.top_level))

@@ -7,7 +7,7 @@ from envdoctor import catalogue
 from envdoctor.frozen import frozen
 from envdoctor.model.imports import Reason
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.imports.providers import Providers
+from envdoctor.probes.imports.providers import Providers, lists_its_files
 from envdoctor.probes.records import Record
 from envdoctor.probes.stated import stated_requirements
 
@@ -79,7 +79,7 @@ def _wanted(name: str, reason: Reason, providers: Providers) -> Iterator[Wanted]
             "no package that was asked for imports it" if reason == "dependency" else doubt,
             touch=reason == "asked",
             core_names=_CORE_NAMES.get(name, ()),
-            only_if="present" if record.about.is_editable or not record.text else None,
+            only_if=None if lists_its_files(record) else "present",
         )
 
 

@@ -8,7 +8,7 @@ from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot
 from envdoctor.sdk.messages import scan
 from envdoctor.sdk.tables import in_stack
 from envdoctor_checks.imports.checks import wording
-from envdoctor_checks.imports.checks.logs import fixes_from_log, specific_id
+from envdoctor_checks.imports.checks.logs import fixes_from_log, package_to_move, specific_id
 from envdoctor_checks.imports.checks.remedies import fixes_for
 from envdoctor_checks.messages.checks.findings import is_told
 from envdoctor_checks.messages.checks.narrowing import read
@@ -30,7 +30,6 @@ _FORETOLD_BY = (
     *("extension-abi", "library-shadowed", "library-missing", "glibc-too-old", "libstdcxx-too-old", "executable-stack"),
 )
 _OF_THE_LOADER = ("library", "link", "crash")
-_MOST_SHOWN = 4
 
 
 def findings(context: Context, failures: Sequence[ImportFailure]) -> list[Finding]:
@@ -69,39 +68,27 @@ def _cause(failure: ImportFailure) -> tuple[str, ...]:
 def _finding(context: Context, group: list[ImportFailure]) -> Finding:
     snapshot, lead = context.snapshot, group[0]
     blame = lead.blame
-    reading = _reading(context, lead) if blame.fault in _OF_THE_LOADER and not blame.unmet else None
-    is_log = lead.reason == "log"
-    id = reading.causes[0] if reading else (specific_id(blame) if is_log else None) or _id_of(blame)
-    blames = _distinct([failure.blame for failure in group])
-    causes = [reading.meaning] if reading else [wording.cause(snapshot, each, lead.package) for each in blames[:1]]
-    causes += [wording.cause(snapshot, each, None) for each in blames[1:_MOST_SHOWN] if not reading]
-    packages = tuple(dict.fromkeys(name for each in group for name in each.packages))
-    own = blame.provider if blame.provider not in (None, "torch") else blame.asker
+    if blame.fault in _OF_THE_LOADER and not blame.unmet and (reading := _reading(context, lead)):
+        id, causes, fixes = reading.causes[0], [reading.meaning], remedies(context, reading)
+    elif lead.reason == "log":
+        id, causes = specific_id(blame) or _id_of(blame), wording.causes(snapshot, group)
+        fixes = fixes_from_log(context, lead, id)
+    else:
+        id, causes, fixes = _id_of(blame), wording.causes(snapshot, group), fixes_for(context, lead)
+    blocks = CAPABILITIES if lead.test == "import:torch" else ("import",)
     return Finding(
         id,
         "warning" if lead.doubt else "error",
         "observed" if blame.error else "inspected",
         wording.title(snapshot, group),
         tuple(dict.fromkeys(filter(None, (*causes, *wording.details(snapshot, lead), lead.doubt)))),
-        remedies(context, reading)
-        if reading
-        else fixes_from_log(context, lead, id)
-        if is_log
-        else fixes_for(context, lead),
-        blocks=() if lead.doubt else CAPABILITIES if lead.test == "import:torch" else ("import",),
-        subjects=(own or lead.module,),
+        fixes,
+        blocks=() if lead.doubt else blocks,
+        subjects=(package_to_move(blame) or lead.module,),
         predicts=(lead.test,) if lead.test else (),
         could_be=tuple(dict.fromkeys((id, *_FORETOLD_BY))),
-        packages=packages,
+        packages=tuple(dict.fromkeys(name for each in group for name in each.packages)),
     )
-
-
-def _distinct(blames: Sequence[Blame]) -> list[Blame]:
-    """A log and the import check may both have met the same one."""
-    first: dict[tuple[str | None, str, str], Blame] = {}
-    for blame in blames:
-        first.setdefault((blame.asker, blame.module, blame.name), blame)
-    return list(first.values())
 
 
 def _reading(context: Context, failure: ImportFailure) -> Reading | None:

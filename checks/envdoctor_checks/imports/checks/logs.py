@@ -3,16 +3,22 @@
 import re
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, Manual, Search
+from envdoctor.sdk.checking import Context, Fix, Install, Manual, Search
 from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot, added_in, known
+from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import catalogue, mismatch_of
 from envdoctor_checks.imports.checks.remedies import fixes_for
-from envdoctor_checks.messages.checks.reading import Reading, backend
-from envdoctor_checks.messages.checks.remedies import remedies
+from envdoctor_checks.messages.checks.reading import Reading
+from envdoctor_checks.messages.checks.remedies import remedies, upgrade_torch
 
 _BETWEEN_RELEASES = ("name", "module", "call", "version")
 _COMPILED_PART = re.compile(r"(?:.*\.)?(?:_C|_ext|_cuda|\w+_cuda)")
 _LAST_WITH_PKG_RESOURCES = "setuptools==80.9.0"
+
+
+def package_to_move(blame: Blame) -> str | None:
+    """torch stays, and its users are fitted to it."""
+    return blame.asker if blame.provider in (None, "torch") else blame.provider
 
 
 def specific_id(blame: Blame) -> str | None:
@@ -39,25 +45,23 @@ def fixes_from_log(context: Context, failure: ImportFailure, id: str) -> tuple[F
     if id == "extension-abi" and blame.fault != "link":
         return (Fix(f"build and install {blame.provider}, and start Python outside its source folder"),)
     if id == "install-damaged":
-        return (*remedies(context, Reading.about(id, blame.provider or blame.asker)), *_search(failure))
+        return (*remedies(context, Reading.about(id, blame.provider or blame.asker)), _search(failure))
     if id in catalogue.mismatches():
-        return remedies(
-            context, Reading.about(id, blame.asker if blame.provider in (None, "torch") else blame.provider)
-        )
+        return remedies(context, Reading.about(id, package_to_move(blame)))
     if blame.fault == "absent":
-        return tuple(_install(snapshot, blame))
+        return (_install(snapshot, blame),)
     if blame.fault == "shadowed":
         return (Fix("rename it, and change what imports it by that name, or start Python in another folder"),)
     # A plain `fix --trial` searches for what the import check finds, which need not be this.
     usual = tuple(fix for fix in fixes_for(context, failure) if Search() not in fix.steps)
-    if blame.fault == "python":
-        return (*_stand_in(blame), *usual)
+    if blame.fault == "python" and blame.module.startswith("distutils"):
+        return (Fix("install setuptools, which brings a distutils", (Install((_LAST_WITH_PKG_RESOURCES,)),)), *usual)
     if blame.fault not in _BETWEEN_RELEASES:
         return usual
     if blame.unmet and snapshot.distribution(blame.unmet.holder):
-        return (*usual[:1], *_search(failure))
+        return (*usual[:1], _search(failure))
     pins = tuple(_pins(snapshot, blame))
-    return (*pins, *_search(failure)) if pins else (*_search(failure), *usual)
+    return (*pins, _search(failure)) if pins else (_search(failure), *usual)
 
 
 def _pins(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
@@ -65,8 +69,7 @@ def _pins(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
     specifier = blame.unmet.specifier if blame.unmet else blame.specifier
     floor = re.search(r"(?:>=|==|~=)(\d[\d.]*\d)(?![.*])", specifier)
     if provider == "torch" and (least := added_in(blame.module, blame.name) or (floor and floor[1])):
-        summary = f"upgrade torch to {least} or later"
-        yield Fix(summary, (ChangeTorch(at_least=least),) if backend(snapshot) else (), otherwise=summary)
+        yield upgrade_torch(snapshot, least)
     elif blame.module == "pkg_resources":
         yield Fix("install a setuptools that still has pkg_resources", (Install((_LAST_WITH_PKG_RESOURCES,)),))
     elif specifier:
@@ -76,29 +79,22 @@ def _pins(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
         yield Fix(f"upgrade {provider}", (Manual(f"python -m pip install --upgrade {provider}"),))
 
 
-def _search(failure: ImportFailure) -> Iterator[Fix]:
+def _search(failure: ImportFailure) -> Fix:
     """The text does not say which release has the name. Only trying them does."""
-    if failure.statement:
-        command = f"envdoctor fix --trial --import {failure.statement[len('import ') :]}"
-        yield Fix("in that environment, search for the versions that work, and prove them", (Manual(command),))
-    else:
-        summary = "in that environment, search for the versions with which the failing COMMAND succeeds"
-        yield Fix(summary, (Manual('envdoctor fix --until "COMMAND"'),))
+    if not failure.statement:
+        return advice_for("package-mismatch")
+    # Cut by its length: a pasted name is trusted only if the command is the same once all spaces are replaced.
+    command = f"envdoctor fix --trial --import {failure.statement[len('import ') :]}"
+    return Fix("in that environment, search for the versions that work, and prove them", (Manual(command),))
 
 
-def _install(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
+def _install(snapshot: Snapshot, blame: Blame) -> Fix:
     provider, python = blame.provider, known(snapshot.python)
     if provider is None:
         top = blame.module.partition(".")[0]
-        yield Fix(f"install what provides {top}, as the project's instructions say: PyPI's {top} may be another thing")
-    elif listed := snapshot.distribution(provider):
+        return Fix(f"install what provides {top}, as the project's instructions say: PyPI's {top} may be another thing")
+    if listed := snapshot.distribution(provider):
         summary = f"{listed} is listed, so run the program with that Python; if it is the same one, reinstall it"
-        yield Fix(summary, (Install((f"{listed.name}=={listed.version}",), reinstall=True),))
-    else:
-        installer = "uv pip" if python and python.made_by_uv else "python -m pip"
-        yield Fix(f"install {provider}, with the Python that fails", (Manual(f"{installer} install {provider}"),))
-
-
-def _stand_in(blame: Blame) -> Iterator[Fix]:
-    if blame.module.startswith("distutils"):
-        yield Fix("install setuptools, which brings a distutils", (Install((_LAST_WITH_PKG_RESOURCES,)),))
+        return Fix(summary, (Install((f"{listed.name}=={listed.version}",), reinstall=True),))
+    installer = "uv pip" if python and python.made_by_uv else "python -m pip"
+    return Fix(f"install {provider}, with the Python that fails", (Manual(f"{installer} install {provider}"),))

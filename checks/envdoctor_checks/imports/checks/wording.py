@@ -8,7 +8,7 @@ from envdoctor.sdk.versions import canonical_name, minor
 
 _INSTALLED_IN = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _FROM_WHICH_FILE = re.compile(r" \([^()]*-packages[^()]*\)$")
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_CAUSES = 3, 4
 _CAUSES = {
     "name": "{asker} needs {wanted}, which {provider} lacks",
     "module": "{asker} needs {wanted}, which {provider} lacks",
@@ -75,12 +75,22 @@ def python_label(snapshot: Snapshot) -> str:
     return f"Python {minor(python.version)}" if python else "this Python"
 
 
-def cause(snapshot: Snapshot, blame: Blame, subject: str | None) -> str:
+def causes(snapshot: Snapshot, group: Sequence[ImportFailure]) -> list[str]:
+    """Once each, though a log and the import check may both have met the same one."""
+    lines: dict[tuple[str | None, str, str], str] = {}
+    for failure in group:
+        blame, subject = failure.blame, None if lines else failure.package
+        lines.setdefault((blame.asker, blame.module, blame.name), _cause(snapshot, blame, subject))
+    return list(lines.values())[:_MOST_CAUSES]
+
+
+def _cause(snapshot: Snapshot, blame: Blame, subject: str | None) -> str:
     """`subject` is the package that the title has named already."""
     asker = "it" if blame.asker == subject and subject else label(snapshot, blame.asker)
     if blame.fault == "call" and blame.name and blame.provider is None:
         return f"{asker} calls {blame.name} in a way that its installed release does not accept"
-    wanted = f"{blame.name} from {blame.module}" if blame.name else blame.module if blame.fault != "name" else "a name"
+    unnamed = "a name" if blame.fault == "name" else blame.module
+    wanted = f"{blame.name} from {blame.module}" if blame.name else unnamed
     if blame.fault == "absent":
         return _absent(asker, blame)
     if blame.fault == "python":

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Fix, Manual
+from envdoctor.sdk.checking import Finding, Fix, Manual
 from envdoctor.sdk.facts import InstallFailure, InstallReason, Snapshot, known
 from envdoctor_checks.common.system_packages import install_hint
 from envdoctor_checks.imports.checks.wording import python_label
-from envdoctor_checks.installs.checks.account import Account
 
 _LACKED: dict[InstallReason, str] = {
     "compiler": "the build found no working C or C++ compiler",
@@ -31,14 +30,16 @@ _SUPPLY: dict[InstallReason, str] = {
 }
 
 
-def account(snapshot: Snapshot, failure: InstallFailure) -> Account:
+def failed_build(snapshot: Snapshot, failure: InstallFailure) -> Finding:
     name = " and ".join(failure.packages[:3]) or "a package"
-    return Account(
+    may_be_the_codes_fault = failure.tool == "compiler" and failure.reason in ("other", "unshown")
+    return Finding(
         "build-failed",
+        "warning" if may_be_the_codes_fault else "error",
+        "observed",
         f"{name} had to be built, and could not be",
         (_LACKED[failure.reason].format(detail=failure.detail, python=python_label(snapshot)),),
         tuple(_fixes(snapshot, failure, name)),
-        is_doubtful=failure.tool == "compiler" and failure.reason in ("other", "unshown"),
     )
 
 

@@ -4,31 +4,31 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Fix, Install, Manual
+from envdoctor.sdk.checking import Context, Finding, Fix, Install, Manual
 from envdoctor.sdk.facts import InstallFailure, System, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.versions import minor, parse_variant, public, release
 from envdoctor_checks.imports.checks.wording import python_label
-from envdoctor_checks.installs.checks.account import Account
-from envdoctor_checks.messages.checks.fitting import JETPACK
+from envdoctor_checks.messages.checks.remedies import JETPACK
 
-_ID = "no-matching-wheel"
 _FROM_TORCHS_INDEX = ("torch", "torchvision", "torchaudio")
 _WHEEL = re.compile(r".*-(?P<python>cp3\d+|py3)(?:\.\w+)?-(?P<abi>\w+)-(?P<platform>[\w.]+)\.whl")
 _SYSTEM_TAGS = {"linux": "linux", "windows": "win", "macos": "macosx"}
 _TAGS = "`python -m pip debug --verbose`, which lists the wheels that this Python takes"
 
 
-def account(context: Context, failure: InstallFailure) -> Account:
+def no_wheel(context: Context, failure: InstallFailure) -> Finding:
     failure = _with_the_matrix(context, _with_its_tags(context, failure))
     system, python = known(context.snapshot.system), python_label(context.snapshot)
     name, detail = failure.packages[0], failure.detail
     wanted = name + failure.wanted
     if name == "triton" and failure.reason in ("other", "platform") and (not system or system.os != "linux"):
-        return Account("triton-missing", "PyPI's triton has wheels for Linux only", (), (advice_for("triton-missing"),))
+        title = "PyPI's triton has wheels for Linux only"
+        return Finding("triton-missing", "error", "observed", title, fixes=(advice_for("triton-missing"),))
     if failure.reason == "glibc":
         title = f"the wheels of {wanted} need glibc {detail}, and this system's is older"
-        return Account("glibc-too-old", title, (), (Fix(f"use a newer system or image, or an older {name}"),))
+        fix = Fix(f"use a newer system or image, or an older {name}")
+        return Finding("glibc-too-old", "error", "observed", title, fixes=(fix,))
     reasons = {
         "python": f"it is for Python {_pythons(detail)}" if detail else f"{python} is likely newer than that release",
         "platform": f"its wheels are for {detail or 'other systems'}",
@@ -41,8 +41,10 @@ def account(context: Context, failure: InstallFailure) -> Account:
         else f"it is not built for this platform, or is on another channel; to decide, run `conda search {name}`",
     }
     is_torchs_python = failure.reason == "python" and name.startswith("torch") and bool(detail)
-    return Account(
-        "python-unsupported" if is_torchs_python else _ID,
+    return Finding(
+        "python-unsupported" if is_torchs_python else "no-matching-wheel",
+        "error",
+        "observed",
         f"{failure.tool} found no release of {wanted} that it can install here",
         (reasons[failure.reason],),
         tuple(_fixes(context, failure, system)),

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from envdoctor.sdk.checking import ANY_CAUSE, CAPABILITIES, Context, Finding, Severity
-from envdoctor.sdk.facts import ImportFailure, Imports, InstallFailure, Paste, Snapshot, known
-from envdoctor.sdk.messages import check_named
-from envdoctor_checks.messages.checks.complaints import GUESSES
+from envdoctor.sdk.facts import ImportFailure, Imports, InstallFailure, Snapshot, known
+from envdoctor.sdk.messages import GUESSES, check_named
 from envdoctor_checks.messages.checks.linking import uses_torch, wheel_of
 from envdoctor_checks.messages.checks.narrowing import read
 from envdoctor_checks.messages.checks.reading import Reading
@@ -55,9 +54,11 @@ def _tells(reading: Reading, failure: ImportFailure | InstallFailure) -> bool:
 
 
 def _told(reading: Reading, snapshot: Snapshot) -> list[ImportFailure | InstallFailure]:
-    paste = snapshot.paste or Paste()
-    failures: tuple[ImportFailure | InstallFailure, ...] = (*paste.failures, *paste.installs)
-    return [failure for failure in failures if _tells(reading, failure)]
+    return [failure for failure in _pasted_failures(snapshot) if _tells(reading, failure)]
+
+
+def _pasted_failures(snapshot: Snapshot) -> tuple[ImportFailure | InstallFailure, ...]:
+    return (*snapshot.paste.failures, *snapshot.paste.installs) if snapshot.paste else ()
 
 
 def _failed_live(reading: Reading, snapshot: Snapshot) -> bool:
@@ -68,16 +69,14 @@ def _failed_live(reading: Reading, snapshot: Snapshot) -> bool:
 
 
 def _without_needless_guesses(readings: list[Reading], context: Context) -> list[Reading]:
-    """A guess is dropped when a known message shows a failure. Otherwise the likeliest guess is kept."""
+    """A guess is dropped when a known message shows a failure, or its traceback does. Else the likeliest is kept."""
     sure = [reading for reading in readings if reading.symptom.signature not in GUESSES]
-    paste = context.snapshot.paste or Paste()
-    failures: tuple[ImportFailure | InstallFailure, ...] = (*paste.failures, *paste.installs)
-    blamed = {signature for each in failures if not is_told(context, each) for signature in each.signatures}
-    readings = [reading for reading in readings if reading.symptom.signature not in blamed.intersection(GUESSES)]
     if any(not (_is_risk(reading) and reading.symptom.warned) for reading in sure):
         return sure
-    guesses = [reading for reading in readings if reading.symptom.signature in GUESSES]
-    return sorted(guesses, key=lambda reading: GUESSES.index(reading.symptom.signature))[:1] + sure
+    untold = (failure for failure in _pasted_failures(context.snapshot) if not is_told(context, failure))
+    blamed = {signature for failure in untold for signature in failure.signatures}
+    guesses = [each for id in GUESSES if id not in blamed for each in readings if each.symptom.signature == id]
+    return guesses[:1] + sure
 
 
 def _is_risk(reading: Reading) -> bool:

@@ -84,7 +84,7 @@ def _built_for_another(reading: Reading, package: str | None, what: str = "torch
     )
 
 
-def missing_symbol(reading: Reading) -> Reading:
+def _missing_symbol(reading: Reading) -> Reading:
     path, symbol = _path(reading), reading.value("symbol")
     asker = _package_of(path) or (_importer(reading) if "/" not in path else None)
     reading = replace(reading, library=_name(path) or None)
@@ -145,7 +145,7 @@ def _other_symbol(reading: Reading, path: str, asker: str | None) -> Reading:
     return _built_for_another(reading, asker, "set of libraries", "library-shadowed")
 
 
-def missing_version(reading: Reading) -> Reading:
+def _missing_version(reading: Reading) -> Reading:
     version, library = reading.value("version"), _name(_path(reading))
     asker = _package_of(_path(reading, "asker")) or _importer(reading)
     reading = replace(reading, package=asker, library=library or None)
@@ -161,7 +161,7 @@ def missing_version(reading: Reading) -> Reading:
     return reading.means(f"{needs}, which the loaded copy lacks", "library-shadowed", "requirement-unmet")
 
 
-def missing_library(reading: Reading) -> Reading:
+def _missing_library(reading: Reading) -> Reading:
     library = _name(_path(reading))
     asker = _importer(reading, "frame") if reading.value("frame") != "torch" else None
     # Companions load their libraries through torch.ops, so that torch has the last frame.
@@ -169,7 +169,7 @@ def missing_library(reading: Reading) -> Reading:
         asker = _importer(reading)
     reading = replace(reading, library=library, package=asker)
     lacks = f"the loader finds no {library}"
-    if re.match(r"libcuda\.so$", library):
+    if library == "libcuda.so":
         return reading.means(lacks, "triton-build-tools", "driver-missing", "gpu-not-exposed", "library-missing")
     if re.match(r"lib(cuda|nvidia-ml)\.so|nvcuda\.dll", library):
         decide = "`nvidia-smi` on the host itself: if it works there, the GPU was not passed in"
@@ -210,7 +210,7 @@ def _torch_library(reading: Reading, library: str, asker: str | None) -> Reading
     return reading.means(f"{library} is not loaded: torch must be imported first", "library-missing", "extension-abi")
 
 
-def failed_library(reading: Reading) -> Reading:
+def _failed_library(reading: Reading) -> Reading:
     """Windows, and torch's own wrapper, name the library that failed but not what it lacked."""
     path, module = _path(reading), reading.value("module")
     package = _package_of(path) or owner_of_binary(module) or _importer(reading, "frame")
@@ -231,31 +231,30 @@ def failed_library(reading: Reading) -> Reading:
     return reading
 
 
-def damaged_library(reading: Reading) -> Reading:
-    path = _path(reading)
-    if re.match(r"lib(cuda|nvidia-ml)\.", _name(path)):
+def _damaged_library(reading: Reading) -> Reading:
+    if re.match(r"lib(cuda|nvidia-ml)\.", _name(_path(reading))):
         meaning = "an empty copy of the driver's library stands in the real one's place"
         return reading.means(meaning, "driver-library-mismatch", "gpu-not-exposed")
-    return replace(reading, package=_package_of(path) or _importer(reading, "frame"), library=_name(path))
+    return _with_its_owner(reading)
 
 
-def stack_owner(reading: Reading) -> Reading:
+def _with_its_owner(reading: Reading) -> Reading:
     path = _path(reading)
     return replace(reading, package=_package_of(path) or _importer(reading, "frame"), library=_name(path) or None)
 
 
-def missing_operator(reading: Reading) -> Reading:
+def _missing_operator(reading: Reading) -> Reading:
     namespace = reading.value("namespace")
     return _built_for_another(reading, owner_of_binary(namespace) or _importer(reading))
 
 
 READERS: dict[str, Callable[[Reading], Reading]] = {
-    **dict.fromkeys(("undefined-symbol", "symbol-version", "macos-symbol"), missing_symbol),
-    **dict.fromkeys(("cannot-open", "macos-library", "not-in-system-path"), missing_library),
-    "cudnn-part": lambda reading: missing_library(reading) if reading.value("file") else reading,
-    **dict.fromkeys(("dll-procedure", "dll-import", "dll-module", "could-not-load"), failed_library),
-    "version-not-found": missing_version,
-    "truncated-library": damaged_library,
-    "executable-stack": stack_owner,
-    **dict.fromkeys(("missing-operator", "no-such-operator"), missing_operator),
+    **dict.fromkeys(("undefined-symbol", "symbol-version", "macos-symbol"), _missing_symbol),
+    **dict.fromkeys(("cannot-open", "macos-library", "not-in-system-path", "library-wanted"), _missing_library),
+    "cudnn-part": lambda reading: _missing_library(reading) if reading.value("file") else reading,
+    **dict.fromkeys(("dll-procedure", "dll-import", "dll-module", "could-not-load"), _failed_library),
+    "version-not-found": _missing_version,
+    "truncated-library": _damaged_library,
+    "executable-stack": _with_its_owner,
+    **dict.fromkeys(("missing-operator", "no-such-operator"), _missing_operator),
 }

@@ -1,15 +1,46 @@
-"""Versions and messages together: what else is known rules causes out, or puts one first."""
+"""What a message means beside all else that is known, which rules causes out or puts one first."""
 
+import re
 from dataclasses import replace
 
-from envdoctor.sdk.facts import Snapshot, Symptom, known
-from envdoctor.sdk.tables import Matrix, catalogue, mismatch_of
-from envdoctor_checks.messages.checks import by_signature, complaints, linking
-from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, vendors
+from envdoctor.sdk.facts import STANDARD_MODULES, Snapshot, Symptom, known
+from envdoctor.sdk.tables import Matrix, catalogue, in_stack, mismatch_of
+from envdoctor.sdk.versions import canonical_name, release
+from envdoctor_checks.messages.checks import linking
+from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, oldest_gpu, vendors
 
-_READERS = linking.READERS | by_signature.READERS | complaints.READERS
 _FROM_UVM = ("unknown-error", "unknown-status")
 _FROM_CUDA = ("no-driver", "insufficient-driver", "no-gpus", "smi-failed")
+_TURING = 75
+_PATH = re.compile(r"(?<!\S)\S{0,200}[/\\]\S{1,300}")
+_OF_VERSION = (
+    r"""['"`)]?(?:'s)?(?: (?:toolkit|runtime|compiler|library))?"""
+    r"(?:[ _(]{1,2}versions?\b| ?[=<>~]{1,2} ?\d|[ :(]{1,3}v?(?:\d{1,3}\.\d|\d{1,3}\+|\d\d\b|\d{3}\b))"
+)
+_OBJECTS = re.compile(
+    r"match|compatib|too (?:old|low)|require[sd]?\b|needs?\b|at least|upgrade|or (?:higher|newer|later)|support"
+    r"|built|compiled|dependency",
+    re.IGNORECASE,
+)
+_REACH = 45
+# What a version may be said of, the most telling first.
+_SUBJECTS = (
+    (r"driver", "driver-too-old"),
+    *((f"(?x:{pack.family})", pack.mismatch) for pack in catalogue.packs().values() if pack.when and pack.mismatch),
+    (r"torch(?:vision|audio|codec|text)", "torch-companion-mismatch"),
+    (r"triton", "triton-torch-mismatch"),
+    (r"gcc|g\+\+|clang|msvc|visual studio", "host-compiler"),
+    (r"glibc", "glibc-too-old"),
+    (r"cudnn|nccl|cublas", "library-shadowed"),
+    (r"nvcc|cuda", "toolkit-mismatch"),
+    (r"libtorch", "libtorch-mismatch"),
+    (r"python", "python-unsupported"),
+    (
+        r"(?:py)?torch|numpy|xformers|flash[-_]?(?:attn|attention|infer)[\w-]{0,12}|mmcv|torchao|deepspeed",
+        "requirement-unmet",
+    ),
+)
+_BUILT = re.compile(r"(?:built|compiled) (?:with|for|against)", re.IGNORECASE)
 
 
 def read(symptom: Symptom, snapshot: Snapshot, matrix: Matrix) -> Reading:
@@ -17,13 +48,11 @@ def read(symptom: Symptom, snapshot: Snapshot, matrix: Matrix) -> Reading:
     if reading.signature is None and symptom.weight != "failure":
         # From a stored report. Without the code that weighed it, it would be a false alarm as often as not.
         return reading.dismissed()
-    if reader := (_READERS | from_packs("READERS")).get(symptom.signature):
+    if reader := (linking.READERS | from_packs("READERS")).get(symptom.signature):
         reading = reader(reading)
-    if with_facts := by_signature.READERS_WITH_FACTS.get(symptom.signature):
-        reading = with_facts(reading, snapshot, matrix)
-    reading = by_signature.by_author(reading)
-    for step in (_by_caller, _by_vendor):
-        reading = step(reading, snapshot) if reading.causes else reading
+    reading = _by_author(_by_signature(reading, snapshot, matrix))
+    if reading.causes:
+        reading = _by_vendor(_by_caller(reading), snapshot)
     for part in catalogue.parts("messages"):
         reading = part.narrow(reading, snapshot, matrix) if reading.causes else reading
     # nvidia-smi works without nvidia_uvm, so a driver's version says nothing of that module.
@@ -44,19 +73,41 @@ def _ruled_out(cause: str, snapshot: Snapshot) -> bool:
     return False
 
 
-def _by_caller(reading: Reading, _snapshot: Snapshot) -> Reading:
-    signature, frame = reading.symptom.signature, reading.value("frame")
-    if signature in ("ptxas-arch", "ptx-version"):
-        by_nvcc = reading.value("nvcc") and not reading.value("triton")
-        return replace(reading, causes=("toolkit-mismatch",) if by_nvcc else reading.causes[:1])
-    if signature == "no-cuda-header" and reading.value("launcher"):
-        return reading.preferring("triton-build-tools")
-    if signature == "torch-part-missing" and frame != "torch" and "torch._C" in reading.symptom.text:
-        return reading.preferring("package-shadowed")
-    if signature in ("pip-conflict", "pip-check"):
-        return _unmet_pin(reading)
-    if signature == "undefined-reference" and frame:
-        return reading.preferring("extension-abi")
+def _by_signature(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
+    """Messages whose cause depends on a value in them, or on the compilers and the GPU."""
+    match reading.symptom.signature:
+        case "standard-module":
+            return _standard_module(reading)
+        case "consider-renaming":
+            return _renaming(reading)
+        case "failed-build":
+            return _failed_build(reading, snapshot, matrix)
+        case "releases-differ":
+            return _releases_differ(reading)
+        case "pip-conflict" | "pip-check":
+            return _unmet_pin(reading)
+        case "core-undefined" if reading.value("extension"):
+            return reading.means("an extension's compiled part was not built", "toolkit-missing", "extension-abi")
+        case "flashinfer-arch" if (oldest_gpu(snapshot) or 0) >= _TURING:
+            # FlashInfer says the same of a GPU that is too new for nvcc.
+            return reading.means("FlashInfer's nvcc is too old for this GPU", "toolkit-mismatch")
+    return reading
+
+
+def _by_caller(reading: Reading) -> Reading:
+    text, frame = reading.symptom.text, reading.value("frame")
+    match reading.symptom.signature:
+        case "generation-wanted" if frame == "triton" or "triton" in text.lower():
+            return reading.preferring("triton-gpu-too-old")
+        case "ptxas-arch" | "ptx-version":
+            by_nvcc = reading.value("nvcc") and not reading.value("triton")
+            return replace(reading, causes=("toolkit-mismatch",) if by_nvcc else reading.causes[:1])
+        case "no-cuda-header" if reading.value("launcher"):
+            return reading.preferring("triton-build-tools")
+        case "torch-part-missing" if frame != "torch" and "torch._C" in text:
+            return reading.preferring("package-shadowed")
+        case "undefined-reference" if frame:
+            return reading.preferring("extension-abi")
     return reading
 
 
@@ -103,3 +154,61 @@ def _sees_none(reading: Reading, snapshot: Snapshot) -> Reading:
     decide = "the error that `torch.cuda.init()` raises"
     reading = reading.means("the machine has an NVIDIA GPU, and torch does not see it", *causes, decide=decide)
     return reading if built_for else reading.preferring("torch-cpu-build")
+
+
+def _by_author(reading: Reading) -> Reading:
+    """Only an installed package's own line shows that the name exists in some release."""
+    if not (reading.signature and reading.signature.open_to_slips):
+        return reading
+    misspelt, is_programs = reading.value("misspelt"), reading.is_programs
+    if misspelt == "case" or (misspelt and (is_programs or not reading.value("frame"))):
+        return reading.dismissed()
+    return reading.doubted() if is_programs else reading
+
+
+def _standard_module(reading: Reading) -> Reading:
+    """A path that is not the standard library's settles it. A missing attribute may be the program's own slip."""
+    if "has no attribute" not in reading.symptom.text or reading.value("partial"):
+        return reading
+    by_library = reading.value("standard") or (reading.value("frame") and not reading.is_programs)
+    return reading if by_library else reading.dismissed()
+
+
+def _renaming(reading: Reading) -> Reading:
+    """Python gives this advice for any module beside the script."""
+    name = re.split(r"[/\\]", reading.value("file"))[-1].removesuffix(".py")
+    return reading if name in STANDARD_MODULES or in_stack(canonical_name(name)) else reading.dismissed()
+
+
+def _failed_build(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
+    toolchain, torch = known(snapshot.toolchain), known(snapshot.torch)
+    nvcc = toolchain.toolkit.version if toolchain and toolchain.toolkit else None
+    if not toolchain or not nvcc:
+        return reading.dismissed()
+    if torch and torch.cuda and release(torch.cuda)[:1] != release(nvcc)[:1]:
+        meaning = f"a build failed, with nvcc {nvcc} beside a torch for CUDA {torch.cuda}"
+        return reading.means(meaning, "toolkit-mismatch")
+    cuda, compiler = matrix.cuda_release(nvcc), toolchain.c_compiler
+    gcc = compiler.version if compiler and compiler.family == "gcc" else None
+    if gcc and cuda and cuda.max_gcc and release(gcc)[:1] > release(cuda.max_gcc):
+        meaning = f"a build failed with gcc {gcc}, and CUDA {nvcc} accepts gcc {cuda.max_gcc} at most"
+        return reading.means(meaning, "host-compiler")
+    if torch and torch.cuda and release(nvcc)[:2] < release(torch.cuda)[:2]:
+        meaning = f"a build failed with nvcc {nvcc}, which is older than torch's CUDA {torch.cuda}"
+        return reading.means(meaning, "toolkit-mismatch")
+    return reading.dismissed()
+
+
+def _releases_differ(reading: Reading) -> Reading:
+    """An error in a program's own words, by whose version it objects to."""
+    words = _PATH.sub("", reading.symptom.text)
+    for subject, cause in _SUBJECTS:
+        named = re.finditer(rf"(?i)(?<![\w-])(?:(?:{subject}){_OF_VERSION}|version of (?:the )?(?:{subject})\b)", words)
+        if not any(_OBJECTS.search(words, max(0, each.start() - _REACH), each.end() + _REACH) for each in named):
+            continue
+        if cause in ("requirement-unmet", "toolkit-mismatch", "python-unsupported") and _BUILT.search(words):
+            cause = mismatch_of(canonical_name(reading.value("importer"))) or "extension-abi"
+        elif cause == "requirement-unmet":
+            cause = mismatch_of(canonical_name(reading.value("importer"))) or "package-mismatch"
+        return reading.means(reading.meaning, cause)
+    return reading.dismissed()
