@@ -84,6 +84,23 @@ def test_a_failed_import_is_given_the_command_that_searches_for_its_repair():
     assert finding.fixes[0].commands == ("envdoctor fix --trial --import peft",)
 
 
+@pytest.mark.parametrize("needed", ["", "Library not loaded: @rpath/libomp.dylib\n  Reason: "])
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "tried: '{}' (mach-o file, but is an incompatible architecture (have 'x86_64', need 'arm64'))",
+        "no suitable image found.  Did find:\n\t{}: mach-o, but wrong architecture",
+    ],
+)
+def test_a_library_for_another_processor_is_one_that_cannot_be_loaded_as_on_other_systems(needed, refusal):
+    module = f"{SITE}/h5py/_errors.cpython-312-darwin.so"
+    error = f"ImportError: dlopen({module}, 2): {needed}{refusal.format('/opt/libomp.dylib' if needed else module)}"
+    (finding,) = findings(traceback(f"{SITE}/h5py/__init__.py", "from . import _errors", error, "<module>"))
+    assert (finding.id, finding.severity) == ("library-missing", "error")
+    assert "another processor" in finding.title
+    assert "one processor" in finding.fixes[0].summary
+
+
 def test_a_slip_does_not_account_for_a_crash():
     slip = traceback("app.py", "x = y", "NameError: name 'y' is not defined")
     assert not pasted(slip).paste.failure

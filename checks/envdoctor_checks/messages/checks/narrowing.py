@@ -7,7 +7,7 @@ from envdoctor.sdk.facts import STANDARD_MODULES, Snapshot, Symptom, known
 from envdoctor.sdk.tables import Matrix, catalogue, in_stack, mismatch_of
 from envdoctor.sdk.versions import canonical_name, release
 from envdoctor_checks.messages.checks import linking
-from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, oldest_gpu, vendors
+from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, oldest_gpu, saw, vendors
 
 _FROM_UVM = ("unknown-error", "unknown-status")
 _FROM_CUDA = ("no-driver", "insufficient-driver", "no-gpus", "smi-failed")
@@ -86,6 +86,9 @@ def _by_signature(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Readi
             return _releases_differ(reading)
         case "pip-conflict" | "pip-check":
             return _unmet_pin(reading)
+        case "macos-library" if saw(snapshot, "macos-architecture"):
+            # It is there, and "not loaded" because it is for another processor.
+            return replace(reading, symptom=replace(reading.symptom, weight="follow-on"))
         case "core-undefined" if reading.value("extension"):
             return reading.means("an extension's compiled part was not built", "toolkit-missing", "extension-abi")
         case "flashinfer-arch" if (oldest_gpu(snapshot) or 0) >= _TURING:
