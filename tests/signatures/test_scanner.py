@@ -1,3 +1,5 @@
+import importlib.metadata
+import mmap
 import re
 import textwrap
 
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from envdoctor.engine.discovery import discover
 from envdoctor.model.capability import CAPABILITIES
+from envdoctor.model.versions import release
 from envdoctor.signatures import KEYWORDS, SIGNATURES, scan
 
 PTX = "ptxas /tmp/tmpab12.ptx, line 5; fatal   : Unsupported .version 8.6; current version is '8.5'"
@@ -35,6 +38,23 @@ def test_a_row_without_conditions_matches_each_of_its_phrases():
         if not (row.pattern or row.needs):
             for phrase in row.find:
                 assert row.id in signatures(f"Error: {phrase.upper()}"), phrase
+
+
+def test_a_row_that_cites_a_file_of_torch_has_a_phrase_that_the_installed_torch_holds_there():
+    torch = importlib.metadata.distribution("torch")
+    # torch puts these together as it runs.
+    formatted = {"no-numpy", "no-cl", "torch-sees-none"}
+    holds = {}
+    for row in SIGNATURES:
+        cited = re.match(r"torch ([\d.]+): (torch/[\w/.+]+)", row.source)
+        # Older releases had words that are gone, and the CPU build lacks CUDA's libraries.
+        if cited and release(cited[1]) >= release(torch.version) and not cited[2].endswith("_cuda.so"):
+            path = torch.locate_file(cited[2])
+            if row.id not in formatted and path.is_file():
+                with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                    holds[row.id] = any(data.find(phrase.encode()) >= 0 for phrase in row.find)
+    assert len(holds) >= 25
+    assert [id for id, is_there in holds.items() if not is_there] == []
 
 
 @pytest.mark.parametrize("width", [20, 33, 47, 80])
