@@ -14,7 +14,7 @@ from envdoctor.model.gpu import Target
 from envdoctor.model.paste import LIVE, REPORT, Paste
 from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.pasted.assembly import assemble
+from envdoctor.pasted.assembly import assemble, open_builds
 from envdoctor.pasted.decoding import decode, opened, read_bytes
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
 from envdoctor.pasted.installers import KEYWORDS as INSTALLERS_WORDS
@@ -78,7 +78,11 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
 
 def snapshot_of(excerpt: Excerpt, matrix: Matrix) -> Snapshot:
     prose = read_prose(excerpt)
-    return with_outcomes(replace(assemble(prose.notes, matrix), symptoms=prose.symptoms), prose)
+    snapshot = assemble(prose.notes, matrix)
+    assert snapshot.paste
+    unsettled = (*snapshot.unsettled, *open_builds(prose.notes, snapshot, matrix))
+    paste = replace(snapshot.paste, unsettled=unsettled)
+    return with_outcomes(replace(snapshot, symptoms=prose.symptoms, paste=paste), prose)
 
 
 def read_beside(examine: Callable[[], Snapshot], source: str, matrix: Matrix) -> Snapshot:

@@ -1,5 +1,6 @@
 """From the notes on a text to a snapshot, completed by what the matrix knows of each release that it names."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from envdoctor.matrix import Matrix
@@ -13,7 +14,7 @@ from envdoctor.model.system import System
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS, Triton
 from envdoctor.model.variants import is_official, is_other_vendors, parse_variant, variant_of
-from envdoctor.model.versions import minor, public, release
+from envdoctor.model.versions import major, minor, public, release
 from envdoctor.pasted.hardware import gpus_of, nvidia_of
 from envdoctor.pasted.notes import Notes, agree
 
@@ -46,6 +47,24 @@ def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
             unsettled=tuple(notes.unsettled),
         ),
     )
+
+
+def open_builds(notes: Notes, snapshot: Snapshot, matrix: Matrix) -> Iterator[str]:
+    """Packages that PyPI has for another CUDA than torch's, where that CUDA's runtime is listed too.
+
+    Their makers publish other builds under the same version, so a listing cannot show that they load.
+    """
+    torch = known(snapshot.torch)
+    if not (torch and torch.cuda):
+        return
+    other_cudas = {major(cuda) for cuda in notes.cuda_runtimes() if cuda} - {major(torch.cuda)}
+    for name, version in notes.versions().items():
+        row = matrix.package_release(name, version)
+        if row and not row.per_variant and "+" not in version and major(row.cuda) in other_cudas:
+            yield (
+                f"which build of {name} {version} this is: PyPI's is for CUDA {major(row.cuda)}, whose runtime is "
+                f"listed too, but torch is for CUDA {torch.cuda}"
+            )
 
 
 def _python(notes: Notes) -> Interpreter | Unknown:

@@ -98,3 +98,19 @@ def test_a_fix_does_not_choose_a_cpu_build_where_the_text_is_silent_on_the_gpu()
     commands = [command for fix in finding.fixes for command in fix.commands]
     assert any("torch==2.1.2" in command for command in commands)
     assert not any("cpu" in command for command in commands)
+
+
+@pytest.mark.parametrize(
+    ("torch", "vllm", "runtimes", "status"),
+    [
+        ("2.11.0+cu128", "0.21.0", ("-cu12==12.8.90", "==13.0.96"), "incomplete"),
+        ("2.11.0+cu128", "0.21.0+cu128", ("-cu12==12.8.90", "==13.0.96"), "ok"),
+        ("2.11.0+cu128", "0.21.0", ("-cu12==12.8.90",), "ok"),
+        ("2.11.0+cu130", "0.21.0", ("-cu12==12.8.90", "==13.0.96"), "ok"),
+    ],
+)
+def test_a_listing_does_not_clear_a_package_that_may_be_for_another_cuda(torch, vllm, runtimes, status):
+    pins = [f"torch=={torch}", f"vllm=={vllm}", *(f"nvidia-cuda-runtime{pin}" for pin in runtimes)]
+    report = doctor().report(read("".join(f"[pip3] {pin}\n" for pin in pins)))
+    assert report.status == status
+    assert ("which build of vllm" in "".join(report.snapshot.unsettled)) == (status == "incomplete")
