@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from envdoctor.fixes.commands import CommandWriter
-from envdoctor.fixes.installers import PackageStep
-from envdoctor.fixes.merging import Merged
-from envdoctor.fixes.options import Option, describe_cost, is_automatic
+from envdoctor.fixes.options import Merged, Option
 from envdoctor.fixes.planner import FINDINGS_TRIED, Planner, Solution
 from envdoctor.fixes.projects.uv import pyproject_lines
+from envdoctor.fixes.steps import PackageStep, VariableStep, describe_cost, is_automatic, variable_changes
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import WHEELS, Fix, Install, Patch, Run, SetVariable, Step, UnsetVariable
+from envdoctor.model.fix import WHEELS, Fix, Install, Patch, Run, Step
 from envdoctor.model.plan import Plan, Repair
 from envdoctor.model.report import Report
 
@@ -46,15 +45,20 @@ class Advisor:
     def _untried(self, finding: Finding) -> Finding:
         """Changes of packages are given in words alone, since no command is printed that was not judged."""
 
-        def with_commands(fix: Fix) -> Fix:
-            if not self.writer.accepts(fix):
-                return Fix(fix.summary)
-            option = Option(finding, fix)
-            if is_automatic(fix) and not option.only_variables:
-                return Fix(f"{fix.summary}, as `envdoctor fix` plans" if option.key in self._planned else fix.summary)
-            return replace(fix, commands=fix.commands + self.writer.write(fix.steps))
+        def advised(option: Option) -> Fix:
+            planned = ", as `envdoctor fix` plans" if option.key in self._planned else ""
+            return self._as_given(option) or Fix(option.fix.summary + planned)
 
-        return replace(finding, fixes=tuple(map(with_commands, finding.fixes)))
+        return replace(finding, fixes=tuple(advised(Option(finding, fix)) for fix in finding.fixes))
+
+    def _as_given(self, option: Option) -> Fix | None:
+        """None for a fix that has to be judged first."""
+        fix = option.fix
+        if not self.writer.accepts(fix):
+            return Fix(fix.summary)
+        if is_automatic(fix) and not option.only_variables:
+            return None
+        return replace(fix, commands=fix.commands + self.writer.write(fix.steps))
 
     def _advised(self, finding: Finding, report: Report) -> Finding:
         options = [Option(finding, fix) for fix in finding.fixes]
@@ -62,26 +66,24 @@ class Advisor:
         fixes, collisions = [], []
         for option in options:
             try:
-                fixes.append(self._fix(option, report, option.key in self._planned))
+                fixes.append(self._fix(option, report))
             except Collision as collision:
                 collisions.append(Fix(f"cannot {option.fix.summary}: {collision}"))
                 fixes += [Fix(option.fix.otherwise)] if option.fix.otherwise else []
         # The reasons matter only when they leave the user with nothing to run.
-        needed = finding.severity != "info" and not any(is_automatic(fix) for fix in fixes)
-        return replace(finding, fixes=tuple(dict.fromkeys(fixes + collisions[:1] * needed)))
+        if finding.severity != "info" and not any(map(is_automatic, fixes)):
+            fixes += collisions[:1]
+        return replace(finding, fixes=tuple(dict.fromkeys(fixes)))
 
-    def _fix(self, option: Option, report: Report, is_planned: bool) -> Fix:
-        fix = option.fix
-        if not self.writer.accepts(fix):
-            return Fix(fix.summary)
-        if option.key in self.planner.objections:
+    def _fix(self, option: Option, report: Report) -> Fix:
+        if option.key in self.planner.objections and self.writer.accepts(option.fix):
             raise Collision(self.planner.objections[option.key])
-        if not is_automatic(fix) or option.only_variables:
-            return replace(fix, commands=fix.commands + self.writer.write(fix.steps))
+        if as_given := self._as_given(option):
+            return as_given
         merged = self._best.merged
-        if is_planned and (option.torch_changes or option in merged.covered):
+        if option.key in self._planned and (option.torch_changes or option in merged.covered):
             # The one torch that suits every finding, and not the nearest that suits this one.
-            own = [step for step in fix.steps if isinstance(step, SetVariable | UnsetVariable)]
+            own = [step for step in option.fix.steps if isinstance(step, VariableStep)]
             merged = replace(merged, steps=(*merged.move, *own))
         else:
             merged = self.planner.verifier.with_packages(report, [option])
@@ -113,30 +115,25 @@ class Advisor:
     def with_steps(self, plan: Plan, steps: tuple[Step, ...], notes: Sequence[str] = ()) -> Plan:
         """The plan with these steps, and with all that follows from them."""
         change = self.writer.project_change(steps)
-        changes_packages = any(isinstance(step, PackageStep) for step in steps)
-        moves_torch = any(isinstance(step, Install) and "torch" in step.versions for step in steps)
         return replace(
             plan,
             steps=steps,
             commands=self.writer.write(steps),
-            cost=describe_cost(steps, moves_torch),
-            notes=(*self._notes(steps, changes_packages), *notes),
+            cost=describe_cost(steps),
+            notes=(*self._notes(steps), *notes),
             pyproject=pyproject_lines(change) if change and change.project.manager == "uv" else None,
             edits=self.writer.edits(steps),
             lasts=change is None or change.has_commands,
         )
 
-    def _notes(self, steps: tuple[Step, ...], changes_packages: bool) -> Iterator[str]:
-        if any(isinstance(step, SetVariable | UnsetVariable) for step in steps):
+    def _notes(self, steps: tuple[Step, ...]) -> Iterator[str]:
+        if variable_changes(steps):
             yield "A variable changes only in the shell that runs the command. To keep it, change it where it is set."
-        if changes_packages and self.writer.installer.python.externally_managed:
+        if self.writer.installer.python.externally_managed and any(isinstance(step, PackageStep) for step in steps):
             yield "The system manages this Python, and installers refuse to change it. Use a virtual environment."
         if change := self.writer.project_change(steps):
             yield from change.notes()
-        yield from self._conda_notes([step for step in steps if isinstance(step, Install)])
-
-    def _conda_notes(self, installs: list[Install]) -> Iterator[str]:
-        conda = self.writer.installer.conda
+        conda, installs = self.writer.installer.conda, [step for step in steps if isinstance(step, Install)]
         if any(step.channel == WHEELS for step in installs):
             yield (
                 "Wheels take the place of conda's torch. A conda package that depends on pytorch would bring "

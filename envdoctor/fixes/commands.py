@@ -1,57 +1,28 @@
 """Steps, written as commands that are ready to paste."""
 
-import re
 from collections.abc import Iterator, Sequence
 
-from envdoctor.fixes.installers import Installer, PackageStep
+from envdoctor.fixes.installers import Installer
 from envdoctor.fixes.projects import manager_actions
 from envdoctor.fixes.projects.change import Action, Append, ProjectChange
 from envdoctor.fixes.shells import Posix, users_shell
+from envdoctor.fixes.steps import PackageStep, is_valid
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.fix import (
     Fix,
-    Install,
     InstallWithConda,
     Manual,
     Patch,
-    Rebuild,
     Rename,
     Run,
     Search,
     SetVariable,
     Step,
-    Uninstall,
     UnsetVariable,
 )
 from envdoctor.model.project import Project
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.variants import VARIANT
-
-_NAME = r"[A-Za-z0-9][\w.-]{0,99}"
-_PIN = rf"{_NAME}==\d[\w.+!]{{0,99}}(\.\*)?"
-_ARCH_LIST = r"(TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH)=[\w.;]{1,200}"
-_VARIABLE = r"[A-Za-z_]\w{0,99}"
-
-
-def is_valid(step: Step) -> bool:
-    """Names and versions come from metadata, which can say anything: an option, a URL, a path."""
-
-    def all_match(pattern: str, *words: str) -> bool:
-        return all(re.fullmatch(pattern, word, re.ASCII) for word in words)
-
-    match step:
-        case Install(pins, variant):
-            return all_match(_PIN, *pins) and all_match(f"(nightly/)?{VARIANT}", variant or "cpu")
-        case InstallWithConda(specs):
-            return all_match(rf"{_NAME}(=\d[\d.]{{0,40}})?", *specs)
-        case Uninstall(names):
-            return all_match(_NAME, *names)
-        case Rebuild(name, version, archs):
-            return all_match(_PIN, f"{name}=={version}") and (not archs or all_match(_ARCH_LIST, archs))
-        case SetVariable(name) | UnsetVariable(name):
-            return all_match(_VARIABLE, name)
-    return True
 
 
 @frozen
@@ -95,23 +66,21 @@ class CommandWriter:
         return tuple(map(self._action, manager_actions(change))) if change.has_commands else ()
 
     def _action(self, action: Action) -> str:
-        return (
-            self.shell.append(action.path, action.lines) if isinstance(action, Append) else self.shell.command(action)
-        )
+        if isinstance(action, Append):
+            return self.shell.append(action.path, action.lines)
+        return self.shell.command(action)
 
     def _directly(self, steps: Sequence[Step]) -> tuple[str, ...]:
-        lines = tuple(line for step in steps for line in self._lines(step))
-        commands = (
-            command for step in steps if isinstance(step, PackageStep) for command in self.installer.commands(step)
-        )
-        if self.installer.lacks_pip and any(command[0] == self.installer.executable for command in commands):
-            return (*map(self.shell.command, self.installer.bootstrap), *lines)
-        return lines
+        lines = [line for step in steps for line in self._lines(step)]
+        commands = (each for step in steps if isinstance(step, PackageStep) for each in self.installer.commands(step))
+        needs_pip = any(command[0] == self.installer.executable for command in commands)
+        bootstrap = self.installer.bootstrap if needs_pip else []
+        return (*map(self.shell.command, bootstrap), *lines)
 
-    @property
-    def _python_option(self) -> list[str]:
+    def fix_command(self, *options: str, last: Sequence[str] = ()) -> str:
+        """`envdoctor fix`, for this environment."""
         python = self.installer.python.executable
-        return ["--python", python] if python else []
+        return self.shell.command([*self.program, "fix", *options, *(["--python", python] if python else []), *last])
 
     def _lines(self, step: Step) -> Iterator[str]:
         match step:
@@ -127,12 +96,10 @@ class CommandWriter:
                 yield self.shell.rename(path, to)
             case Patch(patch):
                 yes = ["--yes"] if self.unattended else []
-                yield self.shell.command(
-                    [*self.program, "fix", "--apply", *yes, "--patch", patch, *self._python_option]
-                )
+                yield self.fix_command("--apply", *yes, "--patch", patch)
             case Search():
-                yield self.shell.command([*self.program, "fix", "--trial", *self._python_option, *self.flags])
-            case Install() | Uninstall() | Rebuild() | InstallWithConda():
+                yield self.fix_command("--trial", last=self.flags)
+            case _ if isinstance(step, PackageStep | InstallWithConda):
                 yield from map(self.shell.command, self.installer.commands(step))
             case _:
                 raise ValueError(f"{step} has to be resolved first")

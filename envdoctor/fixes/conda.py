@@ -22,6 +22,10 @@ _CONDA_PACKAGES = {"torch": ("pytorch", "libtorch", *_SELECTORS), "triton": ("tr
 _TURING = 75
 
 
+def name_in(spec: str) -> str:
+    return re.split("[=<]", spec)[0]
+
+
 @frozen
 class Conda:
     # The distributions that conda installed.

@@ -1,11 +1,12 @@
 """The command lines of the installers that change an environment directly: pip, uv and conda."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 
 from envdoctor.catalogue import own_index
 from envdoctor.errors import UsageError
 from envdoctor.fixes.conda import Conda
+from envdoctor.fixes.steps import PackageStep
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.fix import CONDA_FORGE, Install, InstallWithConda, Rebuild, Uninstall
@@ -15,7 +16,6 @@ from envdoctor.model.snapshot import Snapshot
 _CONDA_CHANNELS = {CONDA_FORGE: ["-c", CONDA_FORGE], "pytorch": ["-c", "pytorch", "-c", "nvidia"]}
 _GET_PIP = "https://bootstrap.pypa.io/get-pip.py"
 
-PackageStep = Install | Uninstall | Rebuild
 # A program and its arguments. One that needs a variable begins with `env NAME=value`, whatever the system.
 Command = list[str]
 
@@ -99,16 +99,18 @@ class Installer:
         pins = [f"{name}=={version}" for name, version in step.versions.items() if not self.conda.installs(name, step)]
         if not pins:
             return []
-        again = ["--reinstall" if self.uses_uv else "--force-reinstall", "--no-deps"] if step.reinstall else []
-        again = again or (["--no-deps"] if step.exact else [])
+        options = ["--reinstall" if self.uses_uv else "--force-reinstall"] if step.reinstall else []
+        if step.reinstall or step.exact:
+            options.append("--no-deps")
         index = ["--index-url", step.index] if step.index else []
-        return self._pip("install", again, [*pins, *index, *self._own_indexes(pins)])
+        makers = dict.fromkeys(filter(None, map(own_index, pins)))
+        extra = [word for url in makers for word in ("--extra-index-url", url)]
+        return self._pip("install", options, [*pins, *index, *extra, *self.index_strategy(extra)])
 
-    def _own_indexes(self, pins: list[str]) -> list[str]:
-        urls = dict.fromkeys(filter(None, map(own_index, pins)))
-        # Or uv looks no further than the first index that has any release of a dependency.
-        strategy = ["--index-strategy", "unsafe-best-match"] if urls and self.uses_uv else []
-        return [*(word for url in urls for word in ("--extra-index-url", url)), *strategy]
+    def index_strategy(self, options: Sequence[str]) -> list[str]:
+        """Without it, uv looks no further than the first index that has any release of a package."""
+        has_several = any(option.startswith("--extra-index-url") for option in options)
+        return ["--index-strategy", "unsafe-best-match"] if has_several and self.uses_uv else []
 
     def _pip(self, verb: str, options: list[str], packages: list[str]) -> list[Command]:
         return [[*self.pip(verb), *options, *packages]] if packages else []
@@ -117,10 +119,8 @@ class Installer:
         if not specs:
             return []
         channels = _CONDA_CHANNELS.get(channel or "", [])
-        if again:
-            [command] = self._conda("install", [*channels, "--force-reinstall"], specs)
-        else:
-            [command] = self._conda("install", channels, self.conda.holding_torch(specs))
+        options = [*channels, "--force-reinstall"] if again else channels
+        [command] = self._conda("install", options, specs if again else self.conda.holding_torch(specs))
         return [with_cuda_override(command, cuda)]
 
     def _conda(self, verb: str, options: list[str], packages: list[str]) -> list[Command]:

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
 
 from envdoctor.fixes.commands import CommandWriter
+from envdoctor.fixes.conda import name_in
 from envdoctor.fixes.projects.change import ProjectChange
+from envdoctor.fixes.steps import VariableStep
 from envdoctor.frozen import frozen
 from envdoctor.locks.lock import Lock, Setting
-from envdoctor.model.fix import Install, Manual, SetVariable, Step, Uninstall, UnsetVariable
+from envdoctor.model.fix import Install, Manual, Step, Uninstall
 from envdoctor.model.lock import FileLine
 from envdoctor.model.project import Manager, Project
 from envdoctor.model.snapshot import Snapshot
@@ -33,7 +35,7 @@ class LockWriter(CommandWriter):
     def write(self, steps: Sequence[Step]) -> tuple[str, ...]:
         """Nothing is installed yet, so no installer has anything to do."""
         change = self.project_change(steps)
-        elsewhere = [step for step in steps if isinstance(step, SetVariable | UnsetVariable | Manual)]
+        elsewhere = [step for step in steps if isinstance(step, VariableStep | Manual)]
         return (*(self.manager_commands(change) if change else ()), *self._directly(elsewhere))
 
     def edits(self, steps: Sequence[Step]) -> tuple[str, ...]:
@@ -58,7 +60,7 @@ class LockWriter(CommandWriter):
 
     def _changed_lines(self, step: Install) -> Iterator[str]:
         for pin in self._pins(step):
-            name = re.split("[=<]", pin)[0]
+            name = name_in(pin)
             place = self.places.get("torch" if name == "pytorch" else name)
             if "==" in pin and name in self.installer.conda.distributions:
                 yield f"{place}: remove this line, and add {pin} under pip"
@@ -92,23 +94,26 @@ def lock_writer(lock: Lock, setting: Setting, snapshot: Snapshot, host: Host) ->
 
 def _project(lock: Lock, setting: Setting, host: Host) -> Project | None:
     """Its manager need not be installed where the file is judged."""
-    for manager, manifest in _owners(lock.path, host):
-        unread = Project(manager, manifest, environment=min(setting.options, default="default"), can_add=False)
-        project = read_project(host, unread, setting.platform)
-        # A lock file beside a manifest that is judged may be out of date.
-        locked = project.locked if lock.is_resolved else {}
-        return replace(project, can_add=project is not unread, locked=locked, locks_only=True)
-    return None
+    if not (owner := _owner(lock.path, host)):
+        return None
+    unread = Project(*owner, environment=min(setting.options, default="default"), can_add=False)
+    project = read_project(host, unread, setting.platform)
+    # A lock file beside a manifest that is judged may be out of date.
+    locked = project.locked if lock.is_resolved else {}
+    return replace(project, can_add=project is not unread, locked=locked, locks_only=True)
 
 
-def _owners(path: str, host: Host) -> Iterator[tuple[Manager, str]]:
-    """The managers that this file is the lock or the manifest of, each with its manifest."""
+def _owner(path: str, host: Host) -> tuple[Manager, str] | None:
+    """The manager that this file is the lock or the manifest of, and its manifest."""
     folder, name = os.path.dirname(path) or os.curdir, os.path.basename(path)
     pixi, pyproject = os.path.join(folder, "pixi.toml"), os.path.join(folder, "pyproject.toml")
     if name == "pixi.lock" and host.is_file(pixi):
-        yield "pixi", pixi
-    text = host.read_text(pyproject) or ""
-    for manager in _MANAGERS if text else ():
+        return "pixi", pixi
+    if not (text := host.read_text(pyproject)):
+        return None
+    for manager in _MANAGERS:
         has_lock = manager != "pixi" and host.is_file(os.path.join(folder, f"{manager}.lock"))
-        if name in (f"{manager}.lock", "pyproject.toml") and (has_lock or f"[tool.{manager}" in text):
-            yield manager, pyproject
+        has_table = re.search(rf"\[tool\.{manager}[].]", text)
+        if name in (f"{manager}.lock", "pyproject.toml") and (has_lock or has_table):
+            return manager, pyproject
+    return None

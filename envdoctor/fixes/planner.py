@@ -2,11 +2,10 @@
 
 import contextlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, product
 
-from envdoctor.fixes.merging import Merged
-from envdoctor.fixes.options import Option, options_for
+from envdoctor.fixes.options import Merged, Option, options_for
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.fixes.verification import Verifier
 from envdoctor.frozen import frozen
@@ -23,12 +22,12 @@ FINDINGS_TRIED = 20
 
 @frozen
 class Solution:
-    # Changes of variables that were probed, and the report with those in place.
-    probed: tuple[Option, ...]
+    # The report with the changes of variables in place, which were probed.
     report: Report
+    probed: tuple[Option, ...] = ()
     # The rest, judged by the matrix.
-    judged: tuple[Option, ...]
-    merged: Merged
+    judged: tuple[Option, ...] = ()
+    merged: Merged = field(default_factory=Merged)
 
     @property
     def options(self) -> tuple[Option, ...]:
@@ -36,9 +35,8 @@ class Solution:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return tuple(
-            dict.fromkeys((*(step for option in self.probed for step in option.fix.steps), *self.merged.steps))
-        )
+        variables = (step for option in self.probed for step in option.fix.steps)
+        return tuple(dict.fromkeys((*variables, *self.merged.steps)))
 
     @property
     def left(self) -> list[Finding]:
@@ -59,13 +57,9 @@ class Planner:
 
     def best(self, without: Collection[object] = ()) -> Solution:
         """`without` holds the keys of options to do without."""
-        probed, report = self._change_variables(without)
-        errors = [finding for finding in report.findings if finding.severity == "error"]
-        chosen, merged = self._remove_errors(report, [self._viable(report, error, without) for error in errors])
-        warnings = [finding for finding in report.findings if finding.severity == "warning"]
-        choices = [options for warning in warnings if (options := self._viable(report, warning, without))]
-        chosen, merged = self._add_warnings(report, chosen, merged, choices)
-        return Solution(tuple(probed), report, tuple(chosen), merged)
+        solution = self._change_variables(without)
+        solution = self._remove_errors(solution, self._choices(solution.report, "error", without))
+        return self._remove_warnings(solution, self._choices(solution.report, "warning", without))
 
     def alternatives(self, best: Solution) -> list[Solution]:
         """Other ways to remove as many errors, cheapest first."""
@@ -83,7 +77,7 @@ class Planner:
         ranked = sorted(found.values(), key=lambda other: max(option.cost for option in other.options))
         return ranked[:_ALTERNATIVES]
 
-    def _change_variables(self, without: Collection[object]) -> tuple[list[Option], Report]:
+    def _change_variables(self, without: Collection[object]) -> Solution:
         """One at a time, since each change may cure further findings, or uncover new ones."""
         done: list[Option] = []
         report = self.report
@@ -99,50 +93,48 @@ class Planner:
                 done.append(option)
             except Collision as objection:
                 self.objections[option.key] = str(objection)
-        return done, report
+        return Solution(report, tuple(done))
 
-    def _viable(self, report: Report, finding: Finding, without: Collection[object]) -> list[Option]:
-        options = [each for each in options_for(finding) if each.key not in without and each.key not in self.objections]
+    def _choices(self, report: Report, severity: str, without: Collection[object]) -> list[list[Option]]:
+        """The options that are still open, for each finding that has any."""
+        closed = {*without, *self.objections}
+        findings = (finding for finding in report.findings if finding.severity == severity)
+        choices = [[option for option in options_for(finding) if option.key not in closed] for finding in findings]
         if any(verdict.capability == "build" and verdict.state != "works" for verdict in report.capabilities):
-            options.sort(key=lambda option: any(isinstance(step, Rebuild) for step in option.fix.steps))
-        return options
+            for options in choices:
+                options.sort(key=lambda option: any(isinstance(step, Rebuild) for step in option.fix.steps))
+        return [options for options in choices if options]
 
-    def _remove_errors(self, report: Report, choices: Sequence[list[Option]]) -> tuple[list[Option], Merged]:
+    def _remove_errors(self, solution: Solution, choices: Sequence[list[Option]]) -> Solution:
         """The cheapest combination that fixes them all; failing that, as many as can be fixed, gravest first."""
-        choices = [options for options in choices if options]
         combinations = islice(product(*(enumerate(options) for options in choices)), _COMBINATIONS_TRIED)
         for combination in sorted(combinations, key=_total_cost) if choices else ():
             with contextlib.suppress(Collision):
-                options = [option for _, option in combination]
-                return options, self.verifier.with_packages(report, options)
-        chosen: list[Option] = []
-        merged = Merged()
-        for options in choices[:FINDINGS_TRIED]:
-            for option in options:
-                try:
-                    merged = self.verifier.with_packages(report, [*chosen, option])
-                except Collision as objection:
-                    self.objections[option.key] = str(objection)
-                else:
-                    chosen.append(option)
-                    break
-        return chosen, merged
+                return self._extended(solution, [option for _, option in combination])
+        return self._one_by_one(solution, choices)
 
-    def _add_warnings(
-        self, report: Report, chosen: list[Option], merged: Merged, choices: Sequence[list[Option]]
-    ) -> tuple[list[Option], Merged]:
+    def _remove_warnings(self, solution: Solution, choices: Sequence[list[Option]]) -> Solution:
         """All of them at once; failing that, each that can join."""
         if len(choices) > 1:
             with contextlib.suppress(Collision):
-                everything = [*chosen, *(options[0] for options in choices)]
-                return everything, self.verifier.with_packages(report, everything)
+                return self._extended(solution, [options[0] for options in choices])
+        return self._one_by_one(solution, choices)
+
+    def _one_by_one(self, solution: Solution, choices: Sequence[list[Option]]) -> Solution:
         for options in choices[:FINDINGS_TRIED]:
             for option in options:
-                with contextlib.suppress(Collision):
-                    merged = self.verifier.with_packages(report, [*chosen, option])
-                    chosen = [*chosen, option]
+                try:
+                    solution = self._extended(solution, [option])
                     break
-        return chosen, merged
+                except Collision as objection:
+                    if option.finding.severity == "error":
+                        self.objections[option.key] = str(objection)
+        return solution
+
+    def _extended(self, solution: Solution, options: Sequence[Option]) -> Solution:
+        """Raises Collision if the options cannot join it."""
+        judged = (*solution.judged, *options)
+        return replace(solution, judged=judged, merged=self.verifier.with_packages(solution.report, judged))
 
 
 def _total_cost(combination: Sequence[tuple[int, Option]]) -> tuple[int, int]:

@@ -55,7 +55,7 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
     choice, joined, stranded = _with_installed(alone, requested, snapshot, machine, matrix)
     selection = choice.selection or alone.selection
     beside = undeclared_needs(selection.build, snapshot, machine, matrix)
-    pinned = (*_pinned(selection, requested), *map(_from_pypi, beside))
+    pinned = (*_pinned(selection, requested), *map(_as_pinned, beside))
     overrides = tuple(ask_vendors(machine, "settings", matrix))
     return replace(
         result,
@@ -145,15 +145,12 @@ def _pinned(selection: Selection, requested: Sequence[Requested]) -> Iterator[Pi
     for name, version in selection.versions.items():
         index = selection.build.index_url if selection.from_index(name) else own_index(name)
         yield Pinned(name, version, f"{name}{extras.get(name, '')}=={selection.full_version(name)}", index)
-    for package in selection.packages:
-        for pin in package.released_with:
-            name, _, version = pin.partition("==")
-            yield Pinned(name, version, pin, own_index(name))
+    yield from (_as_pinned(pin) for package in selection.packages for pin in package.released_with)
 
 
-def _from_pypi(pin: str) -> Pinned:
+def _as_pinned(pin: str) -> Pinned:
     name, _, version = pin.partition("==")
-    return Pinned(name, version, pin)
+    return Pinned(name, version, pin, own_index(name))
 
 
 def _commands(

@@ -36,48 +36,58 @@ class TorchMove:
 def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matrix) -> Iterator[TorchMove]:
     """Moves that meet all the changes at once, nearest first. Raises Collision if there is none."""
     torch, machine = known(snapshot.torch), machine_of(snapshot)
-    specifiers = [f">={change.at_least}" for change in changes if change.at_least]
-    specifiers += [change.within for change in changes if change.within]
-    reinstall = any(change.reinstall for change in changes)
-    may_stay = all(change.reinstall for change in changes)
-    solvers = []
-    # torch brings its own Triton. What people came for moves only when no torch that it accepts will do.
-    companions = tuple(name for name in catalogue.released_packages() if name not in (*_applications(), "triton"))
-    for movable in dict.fromkeys(_installed(snapshot, names) for names in (companions, companions + _applications())):
-        pins = pins_on(snapshot, ("torch", *movable)) + [Pin("torch", specifier, "the fix") for specifier in specifiers]
-        pins += _undeclared_pins(snapshot, matrix, movable)
-        versions = {name: public(found.version) for name in movable if (found := snapshot.distribution(name))}
-        solvers.append(Solver(matrix, machine, movable, pins, versions))
+    solvers = list(_solvers(changes, snapshot, machine, matrix))
     builds = solvers[0].candidates()
     if _has_conda_forge_torch(snapshot):
         builds += solvers[0].candidates(from_conda_forge=True)
-    builds = [build for build in builds if may_stay or not _is_installed(build, snapshot)]
+    if not all(change.reinstall for change in changes):
+        builds = [build for build in builds if not _is_installed(build, snapshot)]
     # Wheels are the last resort in conda's environment.
     builds.sort(key=lambda build: (build.channel is None, *_distance(build, torch)))
-    overrides = [
-        step for step in ask_vendors(machine, "settings", matrix) if snapshot.variable(step.name) != step.value
-    ]
+    settings = [step for step in ask_vendors(machine, "settings", matrix) if snapshot.variable(step.name) != step.value]
+    reinstall = any(change.reinstall for change in changes)
     found_any, refusal = False, None
-    for solver in solvers:
-        for selection in solver.solutions(builds):
-            beside = undeclared_needs(selection.build, snapshot, machine, matrix)
-            if not _meets_pins(beside, snapshot, selection):
-                refusal = (
-                    f"torch {selection.build.version} needs {' and '.join(beside)}, which another package rules out"
-                )
-                continue
+    for selection in (selection for solver in solvers for selection in solver.solutions(builds)):
+        beside = undeclared_needs(selection.build, snapshot, machine, matrix)
+        if _meets_pins(beside, snapshot, selection):
             found_any = True
             extra = [Install(beside)] if beside else []
-            yield TorchMove(selection, (*steps_to(selection, snapshot, reinstall), *extra, *overrides))
+            yield TorchMove(selection, (*steps_to(selection, snapshot, reinstall), *extra, *settings))
+        else:
+            refusal = f"torch {selection.build.version} needs {' and '.join(beside)}, which another package rules out"
     if not found_any:
         raise Collision(refusal or solvers[-1].why_none(builds))
+
+
+def _solvers(changes: Sequence[ChangeTorch], snapshot: Snapshot, machine: Machine, matrix: Matrix) -> Iterator[Solver]:
+    """The applications, which people came for, move only when no torch that they accept will do."""
+    wanted = [Pin("torch", f">={change.at_least}", "the fix") for change in changes if change.at_least]
+    wanted += [Pin("torch", change.within, "the fix") for change in changes if change.within]
+    released = catalogue.released_packages()
+    # torch brings its own Triton.
+    installed = {name: found for name in released if name != "triton" and (found := snapshot.distribution(name))}
+    applications = [name for name in installed if released[name].application]
+    companions = [name for name in installed if name not in applications]
+    versions = {name: public(found.version) for name, found in installed.items()}
+
+    pins = [*pins_on(snapshot, ["torch", *companions]), *wanted]
+    # torch-xla needs one torch and does not say so.
+    for name in applications:
+        row = matrix.package_release(name, installed[name].version)
+        if row and row.torch and not row.declared:
+            pins.append(Pin("torch", row.torch, str(installed[name])))
+    yield Solver(matrix, machine, companions, pins, versions)
+    if applications:
+        movable = companions + applications
+        yield Solver(matrix, machine, movable, [*pins_on(snapshot, ["torch", *movable]), *wanted], versions)
 
 
 def match_torch(name: str, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ...]:
     """The release of a package that is made for the installed torch, if that is a build that the matrix knows."""
     torch, machine = known(snapshot.torch), machine_of(snapshot)
+    unknown = f"no release of {name} is known to be made for this torch"
     if torch is None:
-        raise Collision(f"no release of {name} is known to be made for this torch")
+        raise Collision(unknown)
     builds = [*matrix.torch_builds(torch.version)]
     if _has_conda_forge_torch(snapshot):
         builds += matrix.conda_forge_builds()
@@ -90,7 +100,7 @@ def match_torch(name: str, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ..
                 return (*_removal(_wheels_among([name], snapshot)), *selection.installs([name]))
             return tuple(selection.installs([name], reinstall=_looks_installed(name, selection, snapshot)))
         reason = reason or f"torch {torch.version} {selection}"
-    raise Collision(reason or f"no release of {name} is known to be made for this torch")
+    raise Collision(reason or unknown)
 
 
 def pins_on(snapshot: Snapshot, moving: Sequence[str]) -> list[Pin]:
@@ -108,15 +118,6 @@ def _meets_pins(pins: Sequence[str], snapshot: Snapshot, selection: Selection) -
     versions = Install(tuple(pins)).versions
     held = pins_on(snapshot, [*versions, *selection.versions])
     return all(satisfies(versions[pin.name], pin.specifier) is not False for pin in held if pin.name in versions)
-
-
-def _undeclared_pins(snapshot: Snapshot, matrix: Matrix, moving: Sequence[str]) -> Iterator[Pin]:
-    """torch-xla needs one torch and does not say so."""
-    for name in _applications():
-        found = snapshot.distribution(name) if name not in moving else None
-        row = matrix.package_release(name, found.version) if found else None
-        if row and row.torch and not row.declared:
-            yield Pin("torch", row.torch, str(found))
 
 
 def _installed(snapshot: Snapshot, names: Sequence[str]) -> tuple[str, ...]:
@@ -219,7 +220,3 @@ def _leftovers(build: TorchBuild, snapshot: Snapshot) -> tuple[str, ...]:
         return "triton" in name and (changes_vendor or name.startswith("pytorch-"))
 
     return _installed(snapshot, [requirement.name for requirement in old.requires if collides(requirement.name)])
-
-
-def _applications() -> tuple[str, ...]:
-    return tuple(name for name, releases in catalogue.released_packages().items() if releases.application)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from envdoctor.fixes.commands import CommandWriter, is_valid
+from envdoctor.fixes.commands import CommandWriter
+from envdoctor.fixes.steps import VariableStep, is_valid
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import TextKind
-from envdoctor.model.fix import Fix, Manual, Rename, Run, SetVariable, Step, UnsetVariable
+from envdoctor.model.fix import Fix, Manual, Rename, Run, SetVariable, Step
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.texts import rewrite_texts
@@ -59,7 +60,7 @@ def _written(fix: Fix) -> list[str]:
 
 
 def _is_harmless(step: Step) -> bool:
-    if isinstance(step, SetVariable | UnsetVariable):
+    if isinstance(step, VariableStep):
         return is_allowed(step.name)
     return is_valid(step) and not isinstance(step, Rename)
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from envdoctor.fixes.merging import Merged, merges
-from envdoctor.fixes.options import Option
+from envdoctor.fixes.options import Merged, Option, merges
+from envdoctor.fixes.steps import installed_by, removed_by, variable_changes
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fact import Unknown, known
-from envdoctor.model.fix import Install, Rebuild, SetVariable, Step, Uninstall, UnsetVariable
+from envdoctor.model.fix import Install, Rebuild, Step, Uninstall
 from envdoctor.model.imports import Imports
 from envdoctor.model.python import Distribution, Packages, Requirement
 from envdoctor.model.report import Report
@@ -25,19 +25,6 @@ ProbeAgain = Callable[[Mapping[str, str | None]], Snapshot]
 _TORCHES_TRIED = 12
 
 
-def variable_changes(steps: Sequence[Step]) -> dict[str, str | None]:
-    """None unsets."""
-    return {
-        step.name: step.value if isinstance(step, SetVariable) else None
-        for step in steps
-        if isinstance(step, SetVariable | UnsetVariable)
-    }
-
-
-def changed(variables: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in {**variables, **changes}.items() if value is not None}
-
-
 def project(snapshot: Snapshot, steps: Sequence[Step], matrix: Matrix, build: TorchBuild | None = None) -> Snapshot:
     """`build` is the torch that the steps install, if they install one."""
     packages = known(snapshot.packages) or Packages(complete=False)
@@ -48,15 +35,16 @@ def project(snapshot: Snapshot, steps: Sequence[Step], matrix: Matrix, build: To
         elif isinstance(step, Rebuild):
             after[step.name] = Distribution(step.name, step.version)
         elif isinstance(step, Install):
-            after |= {new.name: new for new in (_from_matrix(pin, matrix) for pin in step.pins)}
+            after |= {name: _from_matrix(name, version, matrix) for name, version in step.versions.items()}
     if build and (triton := _triton_of(build, snapshot, matrix)):
         after["triton"] = triton
+    variables = {**(known(snapshot.variables) or {}), **variable_changes(steps)}
     tritons = [after[name] for name in TRITON_DISTRIBUTIONS if name in after]
     return replace(
         snapshot,
         # Like pasted text, it is partial and rests on the tables.
         origin="pasted",
-        variables=changed(known(snapshot.variables) or {}, variable_changes(steps)),
+        variables={name: value for name, value in variables.items() if value is not None},
         packages=Packages(tuple(after.values()), complete=False),
         torch=_torch_of(build) if build else snapshot.torch,
         triton=Triton(tritons[0].version) if tritons else _NOT_INSTALLED_YET,
@@ -75,8 +63,7 @@ def project(snapshot: Snapshot, steps: Sequence[Step], matrix: Matrix, build: To
     )
 
 
-def _from_matrix(pin: str, matrix: Matrix) -> Distribution:
-    name, _, version = pin.partition("==")
+def _from_matrix(name: str, version: str, matrix: Matrix) -> Distribution:
     release = matrix.package_release(name, version)
     if release is None:
         return Distribution(name, version)
@@ -139,10 +126,7 @@ class Verifier:
         raise objections[0]
 
     def _respect_kept(self, snapshot: Snapshot, merged: Merged) -> None:
-        after: dict[str, str | None] = {}
-        for step in merged.steps:
-            after |= dict.fromkeys(step.names) if isinstance(step, Uninstall) else {}
-            after |= step.versions if isinstance(step, Install) else {}
+        after = {**dict.fromkeys(removed_by(merged.steps)), **installed_by(merged.steps)}
         for kept in filter(None, map(snapshot.distribution, self.keep)):
             if after.get(kept.name, kept.version) not in (kept.version, public(kept.version)):
                 raise Collision(f"it would move {kept.name}, which you keep")

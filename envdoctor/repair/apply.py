@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from envdoctor.errors import UsageError
-from envdoctor.fixes.commands import is_valid
 from envdoctor.fixes.conda import Conda
-from envdoctor.fixes.installers import PackageStep
+from envdoctor.fixes.steps import PackageStep, is_valid
 from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step, Uninstall
 from envdoctor.model.plan import Outcome
 from envdoctor.model.versions import canonical_name

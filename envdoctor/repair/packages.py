@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from envdoctor.catalogue import own_index
-from envdoctor.fixes.commands import is_valid
+from envdoctor.fixes.steps import is_valid
 from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.versions import satisfies
 from envdoctor.repair.changes import Installed, Need

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from envdoctor.diagnosis import Doctor, Request, probe_only
-from envdoctor.fixes.installers import PackageStep
+from envdoctor.fixes.steps import PackageStep
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding

@@ -7,7 +7,7 @@ from envdoctor.diagnosis import Doctor, Request, markers_of, probe_only
 from envdoctor.fixes.advice import Advisor
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.conda import Conda
-from envdoctor.fixes.verification import variable_changes
+from envdoctor.fixes.steps import variable_changes
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding

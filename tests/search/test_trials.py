@@ -270,3 +270,15 @@ def test_a_dependency_that_only_the_replaced_release_needed_does_not_stand_in_th
     shop.install("app")
     assert moves(shop.fix("--trial")) == ["-kernels", "hub==1", "models==1"]
     assert moves(shop.fix("--trial", "--keep", "kernels")) == []
+
+
+def test_apply_tells_once_of_a_command_that_nothing_cures(drifted):
+    result = drifted.fix("--until", "false", "--apply", "--yes", "--keep", "app", "--keep", "hub", format="text")
+    assert (result.returncode, result.stdout.count("error[smoke-failed]: `false` fails")) == (1, 1)
+    assert result.stdout.count("error[package-mismatch]") == 1
+
+
+def test_a_command_that_still_fails_after_other_repairs_is_no_success(drifted):
+    result = drifted.fix("--until", "false", "--apply", "--yes")
+    assert (result.returncode, result.json["result"], drifted.versions()["hub"]) == (1, "applied", "1.3")
+    assert [finding["title"] for finding in result.json["check"]["findings"]] == ["`false` fails"]

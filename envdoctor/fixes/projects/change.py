@@ -8,6 +8,7 @@ from functools import cached_property
 from envdoctor.catalogue import own_index
 from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import Command
+from envdoctor.fixes.steps import installed_by, removed_by
 from envdoctor.frozen import frozen
 from envdoctor.model.fix import Install, InstallWithConda, Step, Uninstall
 from envdoctor.model.project import Project, ProjectIndex
@@ -78,8 +79,7 @@ class ProjectChange:
     def removed(self) -> list[str]:
         """The packages that the file must no longer ask for."""
         staying = {wheel.name for wheel in self.wheels}
-        names = (name for step in self.steps if isinstance(step, Uninstall) for name in step.names)
-        return [name for name in names if name not in staying and self.project.declared(name)]
+        return [name for name in removed_by(self.steps) if name not in staying and self.project.declared(name)]
 
     @property
     def has_commands(self) -> bool:
@@ -99,7 +99,7 @@ class ProjectChange:
         if isinstance(step, Uninstall):
             return self.project.manager == "pixi" and step in self.steps
         # A manager replaces another build of the same version by itself.
-        moving = {name for each in self.installs for name in each.versions}
+        moving = set(installed_by(self.steps))
         return step in self.steps or (isinstance(step, Install) and moving.issuperset(step.versions))
 
     @property

@@ -1,12 +1,13 @@
 """A change of a pixi workspace, as commands."""
 
 import os
-import re
 from collections.abc import Iterator
 
+from envdoctor.fixes.conda import name_in
 from envdoctor.fixes.installers import Command, with_cuda_override
 from envdoctor.fixes.projects.change import Action, Append, ProjectChange, Wheel
-from envdoctor.model.fix import CONDA_FORGE, Uninstall
+from envdoctor.fixes.steps import removed_by
+from envdoctor.model.fix import CONDA_FORGE
 from envdoctor.model.project import Dependency, Project
 from envdoctor.model.variants import release_of_variant
 from envdoctor.model.versions import release
@@ -51,24 +52,19 @@ def _removal(place: Dependency, edit: list[str]) -> Command:
 
 def _unwanted(change: ProjectChange) -> list[Dependency]:
     names = [name for step in change.installs for name in change.conda.in_the_way_of(step)]
-    for step in change.steps:
-        if isinstance(step, Uninstall):
-            names += [*step.names, *change.conda.packages_of(step.names)]
+    for name in removed_by(change.steps):
+        names += [name, *change.conda.packages_of([name])]
     wheels = {wheel.name for wheel in change.wheels}
-    condas = {_name_in(spec) for spec in change.conda_specs}
+    condas = {name_in(spec) for spec in change.conda_specs}
     places = (place for name in dict.fromkeys(names) for place in change.project.declared(name))
     return [place for place in places if place.name not in (condas if place.is_conda else wheels)]
-
-
-def _name_in(spec: str) -> str:
-    return re.split(r"[=<]", spec)[0]
 
 
 def _conda_additions(change: ProjectChange, edit: list[str]) -> Iterator[Command]:
     project = change.project
     by_section: dict[tuple[str, ...], list[str]] = {}
     for spec in change.conda_specs:
-        places = [place.section for place in project.declared(_name_in(spec)) if place.is_conda]
+        places = [place.section for place in project.declared(name_in(spec)) if place.is_conda]
         for section in dict.fromkeys(_for_this_platform(each, project) for each in places or [project.new_section]):
             by_section.setdefault(section, []).append(spec)
     for section, specs in by_section.items():
