@@ -10,47 +10,41 @@ from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.machine import machine_of
 from envdoctor.fixes.recommending import Destination, recommend
 from envdoctor.fixes.verification import project
-from envdoctor.matrix.archs import how_it_runs
-from envdoctor.model.fix import Install, Uninstall
+from envdoctor.model.fix import Install, SetVariable, Uninstall
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.nvidia import Libcuda, Nvidia
 from envdoctor.model.python import Interpreter, Packages
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.system import System
 from envdoctor.model.versions import release, satisfies
-from envdoctor_checks.rocm.builds import shared_stand_in
 from support.snapshots import doctor
 
 MATRIX = doctor().matrix
 # The vendors whose builds list their architectures.
 MODELS = [model for model in MATRIX.gpus() if model.vendor in ("nvidia", "amd")]
 GPUS = list({model.arch: Gpu(model.name, model.vendor, model.arch) for model in MODELS}.values())
-# Targets that no wheel is built for, and the one whose code each runs under HSA_OVERRIDE_GFX_VERSION.
-BUILT_FOR = {arch for build in MATRIX.torch_builds() if build.verified for arch in build.archs}
-PASSES_FOR = {
-    gpu.arch: other
-    for gpu in GPUS
-    if gpu.arch not in BUILT_FOR and (other := shared_stand_in(MATRIX.rows("gfx-targets"), [gpu.arch]))
-}
 DRIVERS = [str(row.branch) for row in MATRIX.driver_branches()]
 PYTHONS = [f"3.{minor}" for minor in range(8, 16)]
 PACKAGES = ["torchvision", "torchaudio", "torchcodec", "xformers", "vllm", "triton", "torch-tensorrt", "torch-xla"]
+TARGET_SYSTEMS = [
+    *(System("linux", cpu, glibc=glibc) for cpu in ("x86_64", "aarch64") for glibc in ("2.36", "2.28", "2.17")),
+    System("windows", "x86_64"),
+]
 
 machines = st.builds(
     lambda *parts: machine(*parts),
     st.sampled_from(GPUS),
     st.sampled_from(DRIVERS),
     st.sampled_from(PYTHONS),
-    st.sampled_from(["2.36", "2.28", "2.17"]),
-    st.sampled_from(["x86_64", "aarch64"]),
+    st.sampled_from(TARGET_SYSTEMS),
 )
 
 
-def machine(gpu, driver, python, glibc="2.36", processor="x86_64"):
+def machine(gpu, driver, python, system=TARGET_SYSTEMS[0]):
     return Snapshot(
         target=Target((gpu,), driver if gpu.vendor == "nvidia" else None),
         python=Interpreter(f"{python}.2"),
-        system=System("linux", processor, glibc=glibc),
+        system=system,
         packages=Packages(),
         torch=None,
     )
@@ -59,26 +53,27 @@ def machine(gpu, driver, python, glibc="2.36", processor="x86_64"):
 def faults(snapshot, build, pins=()):
     """The ids of the errors, and of the warnings about Triton and about rocBLAS."""
     install = Install((f"torch=={build.version}+{build.variant}", *pins))
-    report = doctor().judge(
-        project(snapshot, [install, *ask_vendors(machine_of(snapshot), "settings", MATRIX)], MATRIX, build)
-    )
+    # Code that only PTX provides is never recommended, so the checks are told that PTX is of no use.
+    variables = [SetVariable("CUDA_DISABLE_PTX_JIT", "1"), *ask_vendors(machine_of(snapshot), "settings", MATRIX)]
+    report = doctor().judge(project(snapshot, [install, *variables], MATRIX, build))
     assert not report.crashes
     relevant = [f for f in report.findings if f.severity == "error" or f.id.startswith(("triton-", "rocm-gfx-un"))]
     return {finding.id for finding in relevant if finding.severity != "info"} - {"triton-gpu-too-old"}
 
 
 def installable(snapshot):
-    """Read from the rows, without the solver. Code that only PTX provides is never recommended."""
-    here = machine_of(snapshot)
-    arch = PASSES_FOR.get(here.gpus[0].arch, here.gpus[0].arch)
+    """The wheels that pip would accept, where it is known what code they have. Whether they run, the checks say."""
+    system, python = snapshot.system, snapshot.python.tag
+    backend = "cuda" if snapshot.target.gpus[0].vendor == "nvidia" else "rocm"
     return [
         build
         for build in MATRIX.torch_builds()
         if build.verified
-        and build.platform == here.platform
-        and here.python in build.pythons
-        and release(build.glibc) <= release(here.glibc)
-        and how_it_runs(build.archs, arch, build.cuda) == "cubin"
+        and build.backend == backend
+        and build.archs
+        and build.platform == system.platform
+        and python in build.pythons
+        and release(build.glibc) <= release(system.glibc)
     ]
 
 
