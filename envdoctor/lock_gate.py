@@ -34,7 +34,7 @@ _LAST_ON_PYTORCH_CHANNEL = (2, 5, 1)
 
 
 @dataclass
-class Choice:
+class LockChoice:
     """One environment that the file may give."""
 
     reading: LockReading
@@ -84,7 +84,7 @@ class Choice:
     def fails(self) -> bool:
         return self.report.status == "error"
 
-    def assuming(self, name: str, version: str, place: FileLine) -> "Choice":
+    def assuming(self, name: str, version: str, place: FileLine) -> "LockChoice":
         pin = Entry(place, name, f"=={version}", constraint=True)
         reading = replace(self.reading, assumed=(*self.reading.assumed, pin))
         remark = f"{name} is not pinned, and was judged as {version}, the newest that is known to fit the file."
@@ -98,18 +98,18 @@ def deciding_choice(
     platform: str | None = None,
     python: str | None = None,
     options: Sequence[str] = (),
-) -> Choice:
+) -> LockChoice:
     """The one whose report is the file's verdict."""
     whole = reading_of(lock, (), doctor.matrix)
     alone = (frozenset([option]) for option in lock.options)
     asked = [lock.chosen(options)] if options else [frozenset[str](), *alone]
     groups = {platform: list(targets)} if platform else _by_platform(targets, whole.platform, doctor.matrix)
-    choices: list[Choice] = []
+    choices: list[LockChoice] = []
     deciding = []
     for own_platform, own_targets in groups.items():
         there = replace(whole, platforms=(own_platform,), pythons=(python,) if python else whole.pythons)
         readings = _distinct([replace(there, options=each) for each in asked], doctor.matrix)
-        own = [_from_ranges(Choice(reading, doctor, own_targets)) for reading in readings]
+        own = [_from_ranges(LockChoice(reading, doctor, own_targets)) for reading in readings]
         choices += own
         deciding.append(_among(own))
     worst = _worst(deciding)
@@ -130,11 +130,11 @@ def _by_platform(targets: Sequence[Target], otherwise: str, matrix: Matrix) -> d
     return groups or {otherwise: []}
 
 
-def _worst(choices: Sequence[Choice]) -> Choice:
+def _worst(choices: Sequence[LockChoice]) -> LockChoice:
     return max(choices, key=lambda choice: _BEST_FIRST.index(choice.report.status))
 
 
-def _among(choices: Sequence[Choice]) -> Choice:
+def _among(choices: Sequence[LockChoice]) -> LockChoice:
     """Only one of these is installed, and the file does not say which."""
     worst = _worst(choices)
     sound = next((choice for choice in choices if not choice.fails), None)
@@ -206,7 +206,7 @@ def _narrowed(reading: LockReading, matrix: Matrix) -> LockReading:
     return replace(reading, pythons=_pythons_with_a_wheel(reading, matrix) or reading.pythons)
 
 
-def _from_ranges(choice: Choice) -> Choice:
+def _from_ranges(choice: LockChoice) -> LockChoice:
     """An installer takes the newest torch that it can. If that fails and an older one does not, it is no error."""
     matrix = choice.doctor.matrix
     entries = _asks_for_torch(choice.reading, matrix)
@@ -238,7 +238,7 @@ def _torches(reading: LockReading, matrix: Matrix) -> Iterator[str]:
             yield version
 
 
-def _is_obtainable(choice: Choice) -> bool:
+def _is_obtainable(choice: LockChoice) -> bool:
     """Whether the file's Python, indexes and other packages leave an installer this torch."""
     snapshot, matrix = choice.snapshot, choice.doctor.matrix
     torch = known(snapshot.torch)
@@ -256,7 +256,7 @@ def _is_obtainable(choice: Choice) -> bool:
     return is_accepted and not any(unfit_ranges(choice.reading, torch.version, matrix))
 
 
-def _with_companions(choice: Choice) -> Choice:
+def _with_companions(choice: LockChoice) -> LockChoice:
     """Where nothing in a companion's range suits the torch, the checks say so of the release that would be taken."""
     torch, reading, matrix = known(choice.snapshot.torch), choice.reading, choice.doctor.matrix
     if torch is None or reading.lock.is_resolved:
@@ -267,8 +267,8 @@ def _with_companions(choice: Choice) -> Choice:
             continue
         in_range = [each for each in matrix.package_releases(name) if accepted({each.version}, entries)]
         fitting = [each for each in in_range if each.torch and satisfies(torch.version, each.torch)]
-        for taken in (fitting or in_range)[:1]:
-            pinned = choice.assuming(name, taken.version, entries[0].place)
+        if in_range:
+            pinned = choice.assuming(name, (fitting or in_range)[0].version, entries[0].place)
             choice = pinned if pinned.fails else choice
     return choice
 

@@ -8,7 +8,7 @@ import optparse
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal, NoReturn
@@ -19,6 +19,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
 from envdoctor.model.lock import FileLine
 from envdoctor.model.versions import canonical_name
@@ -131,6 +132,11 @@ class Requirements:
     # Those in force at the end. With no `--index-url` or `--no-index` among them, PyPI is one more.
     sources: list[Source] = field(default_factory=list)
     problems: list[UnreadLine] = field(default_factory=list)
+
+
+def refuse_unread(problems: Sequence[UnreadLine]) -> None:
+    if problems:
+        raise UsageError(f"{problems[0].place}: {problems[0].reason}")
 
 
 def has_usual_name(path: str) -> bool:

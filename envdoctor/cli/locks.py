@@ -19,7 +19,7 @@ from envdoctor.probes.host import Host
 
 if TYPE_CHECKING:
     from envdoctor.fixes.commands import CommandWriter
-    from envdoctor.lock_gate import Choice
+    from envdoctor.lock_gate import LockChoice
     from envdoctor.locks.lock import Lock
 
 _LARGEST_LOCK = 64 << 20
@@ -81,7 +81,7 @@ def lock_plans(args: argparse.Namespace, doctor: Doctor) -> tuple[Report, Sequen
     return choice.report, [best, *others], writer
 
 
-def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> "Choice":
+def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> "LockChoice":
     from envdoctor.lock_gate import deciding_choice
 
     lock = read_lock(path, os.environ)
@@ -99,7 +99,7 @@ def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> "Choice":
     return replace(choice, remarks=(*choice.remarks, "No GPU was judged: name one with --target-gpu and its driver."))
 
 
-def _writer(choice: "Choice") -> "CommandWriter":
+def _writer(choice: "LockChoice") -> "CommandWriter":
     from envdoctor.fixes.lock_edits import lock_writer
 
     return lock_writer(choice.reading.lock, choice.reading.setting(), choice.snapshot, Host())

@@ -15,7 +15,7 @@ from envdoctor.locks.lock import Lock, Setting, by_markers
 from envdoctor.model.fix import CONDA_FORGE
 from envdoctor.model.lock import CONDA_PLATFORMS, FileLine
 from envdoctor.model.versions import canonical_name
-from envdoctor.requirements import CondaBuild, Entry, UnreadLine, parse_entry, read_lines
+from envdoctor.requirements import CondaBuild, Entry, UnreadLine, parse_entry, read_lines, refuse_unread
 
 _DISTRIBUTIONS = {"pytorch": "torch", "torchtriton": "triton"}
 _ARCHIVE = re.compile(r"(?P<channel>.*)/[^/]+/(?P<name>[^/]+)-(?P<version>[^/-]+)-(?P<build>[^/-]+)\.(conda|tar\.bz2)")
@@ -53,8 +53,8 @@ def read_pixi_lock(document: YamlNode) -> Lock:
             listed.setdefault(key, []).extend(map(_locked, packages.elements()))
 
     def select(setting: Setting) -> list[Entry]:
-        names = setting.options or {"default"}
-        return [entry for name in names for entry in listed.get((name, CONDA_PLATFORMS[setting.platform]), [])]
+        names, subdir = setting.options or {"default"}, CONDA_PLATFORMS.get(setting.platform, setting.platform)
+        return [entry for name in names for entry in listed.get((name, subdir), [])]
 
     if document.get("packages") is None:
         raise UsageError(f"{document.path}:{document.node.end_mark.line}: the file ends before its list of packages")
@@ -87,8 +87,7 @@ def read_environment(document: YamlNode) -> Lock:
         else:
             specs.append(_spec(dependency))
     pip = read_lines(lines)
-    for problem in pip.problems:
-        raise UsageError(f"{problem.place}: {problem.reason}")
+    refuse_unread(pip.problems)
     by_name = {spec.name: spec for spec in specs}
     # pip runs last, and replaces what conda installed if its own pin says so.
     pinned_by_pip = {entry.name for entry in pip.entries if entry.specifier.startswith("==") and not entry.constraint}

@@ -10,7 +10,7 @@ from envdoctor.errors import UsageError
 from envdoctor.locks import conda, poetry, pylock, pyproject, uv
 from envdoctor.locks.documents import TomlFile, parse_yaml
 from envdoctor.locks.lock import Lock, lock_of_requirements
-from envdoctor.requirements import read_requirements
+from envdoctor.requirements import read_requirements, refuse_unread
 
 _TOML = re.compile(r"^[ \t]*\[(\[packages?\]|project\]|tool\.|dependency-groups\])", re.MULTILINE)
 _YAML = re.compile(r"^(environments|dependencies|channels):", re.MULTILINE)
@@ -30,8 +30,7 @@ def parse_lock(data: bytes, path: str, variables: Mapping[str, str]) -> Lock:
     if name.endswith((".toml", "uv.lock", "poetry.lock")):
         return _from_toml(path, text)
     requirements = read_requirements(data, None if path == "-" else path, variables)
-    for problem in requirements.problems:
-        raise UsageError(f"{problem.place}: {problem.reason}")
+    refuse_unread(requirements.problems)
     return lock_of_requirements(requirements, path)
 
 

@@ -28,8 +28,9 @@ _WHEEL_PLATFORMS = {
     r"macosx\w*_(arm64|universal2)": "macos-arm64",
     r"macosx\w*_(x86_64|universal2)": "macos-x86_64",
 }
-_KERNEL_MARKER = re.compile(r"platform_(?:release|version)")
-_EXTRA = re.compile(r"""\bextra ?([=!]=) ?["']([^"']*)["']""")
+_OPERAND = r"""(?:\w+|"[^"]*"|'[^']*')"""
+_COMPARISON = re.compile(rf"({_OPERAND}) *([<>=!~]+|(?<= )(?:not +)?in(?= )) *({_OPERAND})")
+_TRUE, _FALSE = "os_name != ''", "os_name == ''"
 _MOST_PATCHES = 30
 
 
@@ -63,9 +64,9 @@ class Lock:
     def chosen(self, names: Iterable[str]) -> frozenset[str]:
         """Raises UsageError for an option that the file lacks."""
         options = frozenset(map(canonical_name, names))
-        for name in sorted(options - set(self.options)):
+        if unknown := options - set(self.options):
             others = f"; it has {', '.join(self.options)}" if self.options else ""
-            raise UsageError(f"{self.path} has no extra, group or environment named {name}{others}")
+            raise UsageError(f"{self.path} has no extra, group or environment named {min(unknown)}{others}")
         return options
 
 
@@ -103,14 +104,18 @@ def holds(marker: str, setting: Setting) -> bool:
     """A marker that cannot be judged from here may hold."""
 
     def decided(comparison: re.Match[str]) -> str:
-        """packaging knows one extra at a time, and lock files ask about several."""
-        is_true = (canonical_name(comparison[2]) in setting.options) == (comparison[1] == "==")
-        return "os_name != ''" if is_true else "os_name == ''"
+        left, operator, right = comparison.groups()
+        # The kernel of the machine in question is not known.
+        if {left, right} & {"platform_release", "platform_version"}:
+            return _TRUE
+        # packaging knows one extra at a time, and lock files ask about several.
+        if "extra" in (left, right) and operator in ("==", "!="):
+            option = canonical_name((right if left == "extra" else left)[1:-1])
+            return _TRUE if (option in setting.options) == (operator == "==") else _FALSE
+        return comparison[0]
 
-    if _KERNEL_MARKER.search(marker):
-        return True
     try:
-        parsed = parse_marker(_EXTRA.sub(decided, marker))
+        parsed = parse_marker(_COMPARISON.sub(decided, marker))
         return parsed is None or parsed.evaluate(_marker_values(setting))
     except (ValueError, KeyError):
         return True

@@ -8,7 +8,7 @@ from typing import Any
 from envdoctor.catalogue import in_stack
 from envdoctor.errors import UsageError
 from envdoctor.locks.documents import TomlFile
-from envdoctor.locks.lock import PYTHON, Lock, by_markers, only_with, overridden_libraries, parse_marker
+from envdoctor.locks.lock import PYTHON, Lock, Setting, by_markers, only_with, overridden_libraries, parse_marker
 from envdoctor.model.lock import FileLine
 from envdoctor.model.variants import names_a_build
 from envdoctor.model.versions import canonical_name
@@ -18,11 +18,18 @@ _Table = Mapping[str, Any]
 
 
 def read(file: TomlFile) -> Lock:
-    project = _Project(file)
+    project = _Manifest(file)
     entries = (*project.standard(), *project.of_poetry())
     sources = (*project.indexes_of_uv(), *project.indexes_of_others())
     problems, options = (*project.problems, *project.unlisted()), tuple(dict.fromkeys(project.options))
-    return Lock("pyproject.toml", file.path, by_markers(entries), entries, sources, problems, options)
+    packages, references = by_markers(entries), by_markers(project.references)
+
+    def select(setting: Setting) -> list[Entry]:
+        while more := {canonical_name(name) for each in references(setting) for name in each.extras} - setting.options:
+            setting = setting._replace(options=setting.options | more)
+        return packages(setting)
+
+    return Lock("pyproject.toml", file.path, select, entries, sources, problems, options)
 
 
 def from_poetry(constraint: str) -> str | None:
@@ -43,6 +50,12 @@ def _clause_from_poetry(operator: str, version: str) -> str:
     return f">={public},=={'.'.join(fixed)}.*"
 
 
+def _python_marker(operator: str, version: str) -> str:
+    """To Poetry, `python = "3.11"` means each of its patch releases."""
+    is_minor = operator == "==" and re.fullmatch(r"\d+\.\d+", version)
+    return f'{"python_version" if is_minor else "python_full_version"} {operator} "{version}"'
+
+
 def _when(entry: Entry, *conditions: str | None) -> Entry:
     return replace(entry, marker=parse_marker(str(entry.marker or ""), *conditions))
 
@@ -57,13 +70,16 @@ def _from_source(entry: Entry, source: _Table, indexes: Mapping[str, str]) -> En
     return replace(entry, location=location, specifier="") if location else entry
 
 
-class _Project:
+class _Manifest:
     def __init__(self, file: TomlFile) -> None:
         self._file = file
         self._project, self._tool = file.document.get("project", {}), file.document.get("tool", {})
         self._uv, self._poetry = self._tool.get("uv", {}), self._tool.get("poetry", {})
         self.options: list[str] = []
         self.problems: list[UnreadLine] = []
+        # Where the project asks for its own extras or groups, which these have as their `extras`.
+        self.references: list[Entry] = []
+        self._name = canonical_name(self._project.get("name", ""))
 
     def standard(self) -> Iterator[Entry]:
         if pythons := self._project.get("requires-python"):
@@ -78,6 +94,9 @@ class _Project:
         self.problems += overridden_libraries((entry.name or "", entry.place) for entry in overrides)
         overridden = {entry.name for entry in overrides}
         for entry in entries:
+            if entry.name == self._name:
+                self.references.append(entry)
+                continue
             yield replace(entry, specifier="") if entry.name in overridden else entry
             yield from self._sources_of_uv(entry)
         limits = (*overrides, *self._listed(self._uv, "uv", "constraint-dependencies"))
@@ -85,8 +104,10 @@ class _Project:
 
     def _listed(self, table: _Table, section: str, key: str) -> Iterator[Entry]:
         self._file.place(section, key)
-        # A dependency group may include another, as a table. That one is judged in its own right.
-        for line in (line for line in table.get(key, []) if not isinstance(line, dict)):
+        for line in table.get(key, []):
+            if isinstance(line, dict):
+                yield Entry(self._file.latest, self._name, extras=(line["include-group"],))
+                continue
             place = self._file.place(section, key, line)
             try:
                 yield parse_entry(line, place)
@@ -154,7 +175,7 @@ class _Project:
         indexes = {each["name"].lower(): each.get("url", PYPI) for each in self._poetry.get("source", [])}
         entry = _from_source(entry, details, {"pypi": PYPI, **indexes})
         pythons = re.findall(r"([<>=!~]+)([^,]+)", from_poetry(details.get("python", "")) or "")
-        conditions = [f'python_full_version {operator} "{version}"' for operator, version in pythons]
+        conditions = [_python_marker(operator, version) for operator, version in pythons]
         if "platform" in details:
             conditions.append(f'sys_platform == "{details["platform"]}"')
         if details.get("optional"):

@@ -96,3 +96,9 @@ def test_another_managers_manifest_is_left_alone(desk):
 def test_what_could_not_be_judged_is_not_called_sound(desk):
     result = desk.check(desk.write("requirements.txt", "requests\n"), command="fix")
     assert (result.returncode, "cannot tell" in result.json["notes"][0]) == (3, True)
+
+
+def test_another_tools_table_does_not_make_it_a_uv_project(desk):
+    text = '[project]\nname = "a"\nversion = "1"\ndependencies = ["torch==2.14.1"]\n[tool.uvicorn]\nport = 80\n'
+    plan = desk.fix(desk.write("pyproject.toml", text), "V100")
+    assert (plan["commands"], plan["edits"][0]) == ([], "pyproject.toml:4: change to torch==2.14.1+cu126")

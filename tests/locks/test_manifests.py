@@ -213,3 +213,32 @@ def test_only_yaml_needs_pyyaml(desk, monkeypatch):
 def test_options_that_do_not_go_together(desk, arguments):
     result = desk.run(*arguments.split())
     assert (result.returncode, "--lock" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        '[dependency-groups]\nold = ["torch==2.5.1"]\nmore = [{include-group = "old"}]\n'
+        'all = [{include-group = "more"}]',
+        '[project.optional-dependencies]\nold = ["torch==2.5.1"]\nnew = ["torch==2.7.1"]\n'
+        """all = ["Trainer[old,all]", "trainer[new]; os_name == 'nt'"]""",
+    ],
+)
+def test_an_extra_or_a_group_brings_those_that_it_includes(desk, tables):
+    result = desk.check(desk.write("pyproject.toml", PROJECT + tables), "H100", "580", "--extra", "all")
+    assert (result.returncode, torch_of(result)) == (0, ("2.5.1", "12.4"))
+
+
+def test_a_marker_on_the_kernel_leaves_its_other_conditions_in_force(desk):
+    text = (
+        "torch==2.2.2; sys_platform == 'darwin' and platform_release < '22'\n"
+        "torch==2.7.1; 'linux' in sys_platform and '5' <= platform_release\n"
+    )
+    result = desk.check(desk.write("requirements.txt", text))
+    assert (result.returncode, torch_of(result)) == (0, ("2.7.1", "12.6"))
+
+
+def test_poetrys_python_without_a_patch_number_stands_for_each(desk):
+    text = '[tool.poetry.dependencies]\ntorch = {version = "2.5.1", python = "3.11"}\n'
+    result = desk.check(desk.write("pyproject.toml", text), "H100", "580", "--python-version", "3.11")
+    assert (result.returncode, torch_of(result)) == (0, ("2.5.1", "12.4"))
