@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,21 +9,31 @@ from functools import cached_property
 from envdoctor.catalogue import released_packages
 from envdoctor.errors import UsageError
 from envdoctor.fixes.commands import CommandWriter
+from envdoctor.fixes.installers import Installer
 from envdoctor.fixes.recommending import Destination, elsewhere, recommend
 from envdoctor.locks.lock import PYTHON, Lock, Setting, allows_python
 from envdoctor.matrix import Matrix
+from envdoctor.model.fact import known
 from envdoctor.model.lock import FileLine
 from envdoctor.model.recommendation import Pinned, Recommendation
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.variants import VENDOR_TRITONS, names_a_build, variant_of
 from envdoctor.model.versions import minor, public, release
 from envdoctor.probes.host import Host
-from envdoctor.requirements import PYPI, Entry, parse_entry
-from envdoctor.search.resolver import NoSolution, Resolver, resolver_for
+from envdoctor.probes.scratch import scratch_folder
+from envdoctor.requirements import PYPI, Entry, parse_entry, refuse_unread
+from envdoctor.search.index import Index, NoSolution
 
 _MOST_TORCHES = 8
 _TAG = re.compile(r"\+[\w.]+")
 _FOR_CUDA = re.compile(r"nvidia-.*|cuda-.*|triton")
+_UV_PLATFORMS = {
+    "windows-x86_64": "x86_64-pc-windows-msvc",
+    "macos-arm64": "aarch64-apple-darwin",
+    "macos-x86_64": "x86_64-apple-darwin",
+}
+# The minor releases of glibc that uv has a name for.
+_UV_GLIBCS = (17, 28, *range(31, 41))
 
 
 def recommend_project(
@@ -37,8 +46,9 @@ def recommend_project(
     host: Host,
 ) -> Recommendation:
     """`packages` are asked for beside the file's."""
-    for problem in lock.problems:
-        raise UsageError(f"{problem.place}: {problem.reason}")
+    refuse_unread(lock.problems)
+    if any(entry.conda for entry in lock.entries):
+        raise UsageError(f"{lock.path} lists conda's packages, which uv and pip cannot resolve")
     destination = replace(destination, is_empty=True)
     machine = recommend([], snapshot, destination, matrix)
     python = minor(machine.python)
@@ -47,9 +57,31 @@ def recommend_project(
         if entry.name == PYTHON and not allows_python(entry.specifier, python):
             raise UsageError(f"{entry.place}: it is for Python {entry.specifier}: choose one with --python-version")
     entries = [entry for entry in entries if entry.name != PYTHON] + [_given(text, lock) for text in packages]
-    with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
-        resolver = resolver_for(snapshot, machine, host, folder)
-        return _Project(lock, entries, snapshot, destination, matrix, resolver).solved()
+    with scratch_folder() as folder:
+        index = _index_for(snapshot, machine, host, folder)
+        return _Resolution(lock, entries, snapshot, destination, matrix, index).solved()
+
+
+def _index_for(snapshot: Snapshot, machine: Recommendation, host: Host, folder: str) -> Index:
+    """uv, where there is one: pip may download every wheel, and resolves only for the Python that runs it."""
+    installer, system = Installer.of(snapshot), known(snapshot.system)
+    here = (installer.python.tag, system and system.platform, system and system.glibc)
+    is_elsewhere = (machine.python, machine.platform, machine.glibc) != here
+    has_uv = "uv" in installer.python.installers
+    if not has_uv and (is_elsewhere or "pip" not in installer.python.modules):
+        why = "pip resolves only for its own Python and platform" if is_elsewhere else "this Python has no pip"
+        raise UsageError(f"{why}: put uv on PATH")
+    # torch's wheels are for a later macOS than the one that uv assumes.
+    host = replace(host, environ={"MACOSX_DEPLOYMENT_TARGET": "15.0", "UV_PYTHON_DOWNLOADS": "never", **host.environ})
+    options = [f"--python-version={machine.python}", f"--python-platform={_uv_platform(machine)}"]
+    return Index(replace(installer, uses_uv=has_uv), host, folder, machine_options=options if is_elsewhere else ())
+
+
+def _uv_platform(machine: Recommendation) -> str:
+    if machine.platform in _UV_PLATFORMS:
+        return _UV_PLATFORMS[machine.platform]
+    named = [each for each in _UV_GLIBCS if machine.glibc is None or (2, each) <= release(machine.glibc)]
+    return f"{machine.platform.removeprefix('linux-')}-manylinux_2_{max(named, default=_UV_GLIBCS[0])}"
 
 
 def _given(text: str, lock: Lock) -> Entry:
@@ -73,13 +105,13 @@ def _is_of_the_matrix(name: str | None) -> bool:
 
 
 @dataclass
-class _Project:
+class _Resolution:
     lock: Lock
     entries: list[Entry]
     snapshot: Snapshot
     destination: Destination
     matrix: Matrix
-    resolver: Resolver
+    index: Index
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -101,8 +133,13 @@ class _Project:
         kept = ((option, url) for option, url in sources if url.rstrip("/") != PYPI and not names_a_build(url))
         return tuple(dict.fromkeys(f"{option} {url}".strip() for option, url in kept))
 
+    @cached_property
+    def _best(self) -> Recommendation:
+        """By the matrix alone."""
+        return self._choose()
+
     def solved(self) -> Recommendation:
-        best = self._choose()
+        best = self._best
         if best.collision:
             return replace(best, notes=(*self._demands(), *best.notes))
         releases = (each.version for each in self.matrix.torch_releases())
@@ -116,7 +153,7 @@ class _Project:
             except NoSolution as error:
                 refusal = error
         span = " to ".join(dict.fromkeys((suiting[-1], suiting[0])))
-        collision = f"the machines and the file's own pins take torch {span}, and {self.resolver.name} says: {refusal}"
+        collision = f"the machines and the file's own pins take torch {span}, and {self.index.program} says: {refusal}"
         return replace(best, variant=None, packages=(), commands=(), minimum_driver=None, notes=(), collision=collision)
 
     def _choose(self, *more: str) -> Recommendation:
@@ -155,7 +192,7 @@ class _Project:
         sources = [*self._sources, *(f"--extra-index-url {index}" for index in indexes)]
         lines = [_line(entry) for entry in self._wheels if not entry.constraint]
         limits = [_line(entry) for entry in self._wheels if entry.constraint and entry.specifier]
-        return self.resolver.resolve([*sources, *first, *lines], limits)
+        return self.index.pin_all([*sources, *first, *lines], limits)
 
     def _completed(self, choice: Recommendation, plain: Mapping[str, str]) -> Recommendation:
         """`plain` is the project with PyPI's build of this torch."""
@@ -193,13 +230,14 @@ class _Project:
     def _result(self, choice: Recommendation, resolved: Mapping[str, str]) -> Recommendation:
         indexes = dict.fromkeys(VENDOR_TRITONS, choice.packages[0].index_url)
         indexes |= {each.name: each.index_url for each in choice.packages}
-        urls = {entry.name: entry for entry in self._wheels if entry.wheel and not _is_of_the_matrix(entry.name)}
-        versions = {**resolved, **{name: entry.specifier[2:] for name, entry in urls.items() if name}}
-        packages = tuple(
-            Pinned(
-                name, public(version), _line(urls[name]) if name in urls else f"{name}=={version}", indexes.get(name)
-            )
-            for name, version in sorted(versions.items(), key=lambda item: (item[0] != "torch", item[0]))
+        pinned = {name: Pinned(name, public(v), f"{name}=={v}", indexes.get(name)) for name, v in resolved.items()}
+        for entry in self._wheels:
+            if entry.name and entry.wheel and not _is_of_the_matrix(entry.name):
+                version = public(entry.specifier.removeprefix("=="))
+                pinned[entry.name] = Pinned(entry.name, version, _line(entry), indexes.get(entry.name))
+        torch, best = pinned.pop("torch"), self._best.packages[0].version
+        notes = (
+            [f"torch {best} suits the machines, but the resolver could not take it"] if torch.version != best else []
         )
         left_out = (
             f"{entry.place} has to be built, so it and what it requires are left out: install it afterwards"
@@ -208,23 +246,18 @@ class _Project:
         )
         result = replace(
             choice,
-            packages=packages,
+            packages=(torch, *(pinned[name] for name in sorted(pinned))),
             sources=self._sources,
-            resolver=self.resolver.name,
-            notes=(*self.notes, *left_out, *choice.notes),
-            passed_over=self._choose().passed_over,
+            resolver=self.index.program,
+            notes=(*notes, *self.notes, *left_out, *choice.notes),
+            passed_over=self._best.passed_over,
         )
-        if packages[0].version != (best := self._choose().packages[0].version):
-            result = replace(
-                result, notes=(f"torch {best} suits the machines, but the resolver could not take it", *result.notes)
-            )
         return replace(result, commands=self._commands(result))
 
     def _commands(self, result: Recommendation) -> tuple[str, ...]:
         writer = CommandWriter.of(elsewhere(self.snapshot, result.python, result.platform))
         extra = dict.fromkeys(f"--extra-index-url {each.index_url}" for each in result.packages if each.index_url)
         options = [word for line in (*result.sources, *extra) for word in shlex.split(line)]
-        if "--extra-index-url" in options and writer.installer.uses_uv:
-            options += ["--index-strategy", "unsafe-best-match"]
+        options += writer.installer.index_strategy(options)
         pins = (each.requirement for each in result.packages)
         return (writer.shell.command([*writer.installer.pip("install"), *options, *pins]),)

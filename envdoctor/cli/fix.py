@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,7 @@ from envdoctor.cli import options
 from envdoctor.cli.locks import add_lock_options, lock_plans, wants_lock
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import progress_display
-from envdoctor.cli.trials import add_trial_options, plans_for, wants_trials
+from envdoctor.cli.trials import add_trial_options, check_trial_options, plans_for
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.shells import Dockerfile, Posix, PowerShell
 from envdoctor.model.plan import Plan
@@ -50,18 +51,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    wants_trials(args)
+    check_trial_options(args)
     if wants_lock(args):
         return _show(args, *lock_plans(args, options.doctor_from(args)))
-    if args.apply or args.undo or args.patch is not None:
-        from envdoctor.cli import fix_changes
+    with ExitStack() as afterwards:
+        if args.apply or args.undo or args.patch is not None:
+            from envdoctor.cli import fix_changes
 
-        return fix_changes.run(args)
+            return fix_changes.run(args, afterwards)
+        return _plan(args, afterwards)
+
+
+def _plan(args: argparse.Namespace, afterwards: ExitStack) -> int:
     doctor = options.doctor_from(args)
     request = options.request_from(args, doctor.matrix)
     with progress_display(wanted=not args.quick) as progress:
         report = doctor.judge(doctor.examine(request, progress))
-    report, plans = plans_for(args, doctor, request, report)
+    plans, failing_command = plans_for(args, doctor, request, report, afterwards)
+    report = replace(report, findings=(*failing_command, *report.findings))
     return _show(args, report, plans, doctor.advisor(report, request).writer)
 
 

@@ -2,15 +2,18 @@
 
 import argparse
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from envdoctor.cli import options
 from envdoctor.cli.progress import progress_display, say
 from envdoctor.diagnosis import Doctor, Request
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.model.fact import known
+from envdoctor.model.finding import Finding
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import Report
 from envdoctor.model.versions import canonical_name
+from envdoctor.probes import scratch
 
 _MOST_TRIALS, _MOST_SECONDS = 30, 900.0
 
@@ -29,16 +32,14 @@ def add_trial_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def wants_trials(args: argparse.Namespace) -> bool:
+def check_trial_options(args: argparse.Namespace) -> None:
     if args.until is not None and not args.until.strip():
         raise UsageError("--until needs a command")
     if args.max_trials < 1:
         raise UsageError("--max-trials must be at least 1")
-    wanted = args.trial or args.until is not None
     for flag, given in {"--quick": args.quick, "--undo": args.undo, "--patch": args.patch}.items():
-        if wanted and given:
+        if given and (args.trial or args.until):
             raise UsageError(f"{flag} runs no trial, so it cannot go with --trial or --until")
-    return bool(wanted)
 
 
 def kept(args: argparse.Namespace, report: Report) -> tuple[str, ...]:
@@ -52,17 +53,27 @@ def kept(args: argparse.Namespace, report: Report) -> tuple[str, ...]:
 
 
 def plans_for(
-    args: argparse.Namespace, doctor: Doctor, request: Request, report: Report
-) -> tuple[Report, Sequence[Plan]]:
-    """The best plan, then its alternatives. The report gains the failure of an `--until` command."""
-    keep = kept(args, report)
-    if not wants_trials(args):
-        return report, doctor.advisor(report, request, keep).plans()
-    from envdoctor.search.experiment import Budget
-    from envdoctor.search.planning import SearchOptions, TrialPlanner
+    args: argparse.Namespace, doctor: Doctor, request: Request, report: Report, afterwards: ExitStack
+) -> tuple[Sequence[Plan], tuple[Finding, ...]]:
+    """The best plan with its alternatives, and the finding for an `--until` command that fails.
 
-    search_options = SearchOptions(args.until, keep, args.allow_builds, Budget(args.max_trials, args.max_seconds))
+    A scratch copy is removed `afterwards`, so that the user need not wait for that to see the answer.
+    """
+    keep = kept(args, report)
+    if not (args.trial or args.until):
+        return doctor.advisor(report, request, keep).plans(), ()
+    from envdoctor.search.experiment import SearchOptions
+    from envdoctor.search.planning import TrialPlanner
+
+    folder = scratch.create()
+    afterwards.callback(_remove, folder)
+    search_options = SearchOptions(args.until, keep, args.allow_builds, args.max_trials, args.max_seconds)
     with progress_display() as progress:
-        planner = TrialPlanner(doctor, request, report, search_options, progress, say)
-        plan = planner.plan()
-    return planner.report, [plan]
+        planner = TrialPlanner(doctor, request, report, search_options, folder, progress, say)
+        return [planner.plan()], planner.failing_command
+
+
+def _remove(folder: str) -> None:
+    with progress_display() as progress:
+        progress("removing the scratch copy", False)
+        scratch.remove(folder)

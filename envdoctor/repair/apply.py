@@ -7,18 +7,17 @@ from itertools import groupby
 
 from envdoctor.errors import UsageError
 from envdoctor.fixes.conda import Conda
-from envdoctor.fixes.steps import PackageStep, is_valid
-from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step, Uninstall
+from envdoctor.fixes.steps import PackageStep, installed_by, is_valid, removed_by
+from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step
 from envdoctor.model.plan import Outcome
 from envdoctor.model.versions import canonical_name
 from envdoctor.repair import files
-from envdoctor.repair.changes import PackageChange, Renamed
+from envdoctor.repair.changes import PackageChange, Renamed, is_installable
 from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.packages import is_installable
 from envdoctor.repair.patches import Correction, Patcher
 from envdoctor.repair.recording import run_recorded
 
@@ -31,9 +30,8 @@ def changes_in(steps: Sequence[Step]) -> list[Step]:
 def conda_packages_in(steps: Sequence[Step], conda: Conda) -> list[str]:
     """The packages of these steps that are conda's, or would come from it."""
     owned = [name for name in _names(steps) if name in conda.distributions]
-    coming = [
-        name for step in steps if isinstance(step, Install) for name in step.versions if conda.installs(name, step)
-    ]
+    installs = (step for step in steps if isinstance(step, Install))
+    coming = [name for step in installs for name in step.versions if conda.installs(name, step)]
     return list(dict.fromkeys(owned + coming))
 
 
@@ -161,13 +159,5 @@ def _rename(change: Renamed, journal: Journal, outcome: Outcome) -> None:
 
 
 def _names(steps: Sequence[Step]) -> tuple[str, ...]:
-    names: list[str] = []
-    for step in steps:
-        match step:
-            case Install(pins):
-                names += [pin.partition("==")[0] for pin in pins]
-            case Uninstall():
-                names += step.names
-            case Rebuild(name):
-                names.append(name)
-    return tuple(dict.fromkeys(map(canonical_name, names)))
+    rebuilt = (step.name for step in steps if isinstance(step, Rebuild))
+    return tuple(dict.fromkeys(map(canonical_name, (*removed_by(steps), *installed_by(steps), *rebuilt))))

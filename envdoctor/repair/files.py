@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from envdoctor.atomic import write_atomically
-from envdoctor.repair.changes import FileEdit, Leftover, RecordRow
+from envdoctor.repair.changes import FileEdit, Leftover, RecordRow, same_time
 from envdoctor.repair.environment import Environment, StepFailed
-from envdoctor.repair.packages import same_time
 
 
 def describe_edit(environment: Environment, path: str, before: bytes, after: bytes) -> FileEdit:

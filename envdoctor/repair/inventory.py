@@ -37,11 +37,9 @@ class Inventory:
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        python = {
-            "python_full_version": environment.python.version,
-            "python_version": minor(environment.python.version),
-        }
-        self._markers = {name: str(value) for name, value in default_environment().items()} | python
+        version = environment.python.version
+        self._markers = {name: str(value) for name, value in default_environment().items()}
+        self._markers |= {"python_full_version": version, "python_version": minor(version)}
         self.packages: dict[str, Installed] = {}
         # By key, then by absolute path. Bytecode is left out.
         self.files: dict[str, dict[str, RecordedFile]] = {}
@@ -80,9 +78,9 @@ class Inventory:
 
     def key_of(self, distribution: str) -> str:
         """A wheel that requires torch may be served by conda's pytorch."""
-        return (
-            distribution if distribution in self.packages else self._provided_by_conda.get(distribution, distribution)
-        )
+        if distribution in self.packages:
+            return distribution
+        return self._provided_by_conda.get(distribution, distribution)
 
     def sharing_files_with(self, key: str) -> set[str]:
         own = self.contents(key)

@@ -22,11 +22,14 @@ from envdoctor.repair.changes import (
     PackageChange,
     Renamed,
     Restoration,
+    by_key,
+    is_installable,
+    pick,
+    same_installation,
 )
 from envdoctor.repair.environment import Environment
 from envdoctor.repair.files import is_plain_rename, sweep
 from envdoctor.repair.inventory import Inventory
-from envdoctor.repair.packages import by_key, is_installable, pick, same_installation
 
 FORMAT = 1
 _SIZE_LIMIT = 256 * 1024 * 1024
@@ -124,11 +127,8 @@ class Journal:
                 paths = {change.path: r".+\.py", **{row.path: "RECORD" for row in change.records}}
                 for path, name in paths.items():
                     full = os.path.join(self.environment.prefix, path)
-                    if (
-                        "\0" in path
-                        or not re.fullmatch(name, os.path.basename(path))
-                        or not self.environment.owns(full)
-                    ):
+                    is_well_named = "\0" not in path and re.fullmatch(name, os.path.basename(path))
+                    if not (is_well_named and self.environment.owns(full)):
                         raise ValueError(f"{path!r} is not a file of this environment's packages")
                 if not 0 <= change.mode <= 0o777:
                     raise ValueError(f"{change.mode} is not a file's mode")

@@ -9,12 +9,20 @@ from dataclasses import replace
 
 from envdoctor.fixes.installers import Command
 from envdoctor.model.plan import Outcome
-from envdoctor.repair.changes import Installed, Leftover, PackageChange
+from envdoctor.repair.changes import (
+    Installed,
+    Leftover,
+    PackageChange,
+    by_key,
+    meets,
+    pick,
+    same_installation,
+    same_release,
+)
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.interruptions import if_killed, uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.packages import by_key, meets, pick, same_installation, same_release
 
 
 def run_recorded(

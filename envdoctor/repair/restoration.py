@@ -1,15 +1,16 @@
-"""Decides which of a repair's packages an undo may move back, and says why the others stay."""
+"""Decides which of a repair's packages an undo may move back and why the others stay, and writes the commands."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from envdoctor.fixes.conda import Conda
+from envdoctor.fixes.installers import Command, Installer, with_cuda_override
 from envdoctor.frozen import frozen
-from envdoctor.repair.changes import Installed, PackageChange
-from envdoctor.repair.environment import Environment
-from envdoctor.repair.inventory import Inventory
-from envdoctor.repair.packages import (
-    InstalledByName,
+from envdoctor.model.fix import Install, Uninstall
+from envdoctor.repair.changes import (
+    Installed,
+    PackageChange,
     by_key,
     is_installable,
     meets,
@@ -17,6 +18,8 @@ from envdoctor.repair.packages import (
     same_installation,
     same_release,
 )
+from envdoctor.repair.environment import Environment
+from envdoctor.repair.inventory import Inventory
 
 
 @frozen
@@ -78,7 +81,7 @@ def _with_requirements(names: tuple[str, ...], now: Inventory) -> set[str]:
     return found
 
 
-def _moves(keys: set[str], before: InstalledByName, now: InstalledByName) -> Moves:
+def _moves(keys: set[str], before: Mapping[str, Installed], now: Mapping[str, Installed]) -> Moves:
     remove = (package for package in pick(now, keys - before.keys()) if is_installable(package, removing=True))
     wanted = list(filter(is_installable, pick(before, keys)))
     reinstall = [package for package in wanted if same_release(package, now.get(package.key))]
@@ -159,3 +162,62 @@ class _Restorer:
         for other in pick(self._now, self._sharers[key] - self._moving):
             if other.key in self._left or not is_installable(other) or self._inventory.edited_file(other.key):
                 yield f"it shares files with {other}, which would be damaged"
+
+
+def commands_for(moves: Moves, installer: Installer) -> list[Command]:
+    """They put exact releases back, and resolve nothing."""
+    # Removals first, since they delete shared files. A pip that the repair brought is needed to the end.
+    pip = [package for package in moves.remove if package.key == "pip"]
+    others = [package for package in moves.remove if package.key != "pip"]
+    return [*_removals(others, installer), *install_commands(moves, installer), *_removals(pip, installer)]
+
+
+def install_commands(moves: Moves, installer: Installer) -> list[Command]:
+    # Two commands: told to reinstall, micromamba keeps the installed version, whichever was asked for.
+    commands = [
+        *_conda_installs(moves.install, [], installer),
+        *_conda_installs(moves.reinstall, ["--force-reinstall"], installer),
+    ]
+    wheels = [package for package in (*moves.reinstall, *moves.install) if not package.conda_build]
+    for variant in dict.fromkeys(package.variant for package in wheels):
+        pins = tuple(f"{package.name}=={package.version}" for package in wheels if package.variant == variant)
+        commands += _for_wheels(installer).commands(Install(pins, variant, reinstall=True))
+    return commands
+
+
+def _conda_installs(packages: Sequence[Installed], options: list[str], installer: Installer) -> list[Command]:
+    condas = [package for package in packages if package.conda_build]
+    if not condas:
+        return []
+    names = dict.fromkeys(package.conda_channel or installer.python.conda_channel for package in condas)
+    channels = [word for name in names if name for word in ("-c", name)]
+    exact = [f"{package.name}={package.version}={package.conda_build}" for package in condas]
+    command = [*_conda("install", installer), *channels, "--no-deps", *options, *exact]
+    return [with_cuda_override(command, _cuda_override(condas, installer.conda))]
+
+
+def _cuda_override(returning: Sequence[Installed], conda: Conda) -> str | None:
+    """conda solves even with --no-deps, and without a driver it would refuse the CUDA builds that were there."""
+    if conda.sees_driver:
+        return None
+    versions = {name: version for name, (version, _) in conda.records.items()}
+    versions |= {package.name: package.version for package in returning}
+    return versions.get("cuda-version") or versions.get("cudatoolkit") or conda.cuda
+
+
+def _removals(packages: Sequence[Installed], installer: Installer) -> list[Command]:
+    condas = [package.name for package in packages if package.conda_build]
+    wheels = tuple(package.name for package in packages if not package.conda_build)
+    commands = _for_wheels(installer).commands(Uninstall(wheels)) if wheels else []
+    if condas:
+        commands.append([*_conda("remove", installer), "--force", *condas])
+    return commands
+
+
+def _for_wheels(installer: Installer) -> Installer:
+    return replace(installer, conda=Conda())
+
+
+def _conda(verb: str, installer: Installer) -> Command:
+    found = (name for name in ("conda", "mamba", "micromamba") if name in installer.python.installers)
+    return [next(found, "conda"), verb, "--yes", "--prefix", installer.python.prefix or ""]

@@ -3,19 +3,17 @@
 import os
 from dataclasses import replace
 
-from envdoctor.fixes.installers import Command
 from envdoctor.frozen import frozen
 from envdoctor.model.plan import Outcome
-from envdoctor.repair import files, undo_commands
-from envdoctor.repair.changes import Change, FileEdit, Leftover, PackageChange, Renamed
+from envdoctor.repair import files
+from envdoctor.repair.changes import Change, FileEdit, Leftover, PackageChange, Renamed, is_installable
 from envdoctor.repair.environment import Environment, StepFailed
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.interruptions import uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.packages import is_installable
 from envdoctor.repair.recording import run_recorded
-from envdoctor.repair.restoration import Moves, RestorationPlan, plan_restoration
+from envdoctor.repair.restoration import Moves, RestorationPlan, commands_for, install_commands, plan_restoration
 
 # The second round takes back what the first one moved along the way, such as the pip that it had to bootstrap.
 _ROUNDS = 2
@@ -143,16 +141,14 @@ class _Undoing:
                 self.runner.say(f"will {verb}: {', '.join(map(str, packages))}")
         needs_pip = any(not package.conda_build for package in moves.packages)
         if needs_pip and self.runner.bootstrap and "pip" not in Inventory(self.environment).packages:
-            change = self._run(self.runner.bootstrap, change) or change
+            change = run_recorded(self.runner.bootstrap, change, self.runner, self.journal, self.outcome) or change
         try:
             # Half a set of versions is worse than either, so nothing moves unless all can.
-            for command in undo_commands.installs(moves, self.runner.installer):
+            for command in install_commands(moves, self.runner.installer):
                 self.runner.rehearse(command)
         except StepFailed as error:
             raise StepFailed(f"no package was moved, because {error}") from error
-        return self._run(undo_commands.commands_for(moves, self.runner.installer), change)
-
-    def _run(self, commands: list[Command], change: PackageChange) -> PackageChange | None:
+        commands = commands_for(moves, self.runner.installer)
         return run_recorded(commands, change, self.runner, self.journal, self.outcome)
 
     def _remove_leftovers(self, change: PackageChange, leftovers: list[Leftover]) -> None:
@@ -166,14 +162,12 @@ class _Undoing:
                 self.outcome.notes.append(note)
             return
         with uninterrupted():
-            if count := files.remove_leftovers(
-                self.environment, leftovers, Inventory(self.environment).recorded_files()
-            ):
+            owned = Inventory(self.environment).recorded_files()
+            if count := files.remove_leftovers(self.environment, leftovers, owned):
                 self.outcome.changed = True
                 self.outcome.done.append(f"deleted files that an installer left half done: {count}")
 
     def _report_left(self, change: PackageChange, plan: RestorationPlan) -> None:
         self.outcome.problems += [*plan.left, *change.left]
-        self.outcome.by_hand += map(
-            self.runner.for_shell, undo_commands.commands_for(plan.withheld, self.runner.installer)
-        )
+        commands = commands_for(plan.withheld, self.runner.installer)
+        self.outcome.by_hand += map(self.runner.for_shell, commands)

@@ -9,10 +9,15 @@ from envdoctor.model.versions import satisfies
 from envdoctor.probes.records import Record
 from envdoctor.probes.stated import Stated
 from envdoctor.search.index import Index
+from envdoctor.search.releases import Releases
 
 # The new version of each distribution that changes. None removes it.
 Changes = Mapping[str, str | None]
 _TORCHS_BUILD = re.compile(r"torch|(pytorch-)?triton.*|nvidia-(?!ml-py|dali|modelopt).*|cuda-toolkit|rocm.*")
+
+
+def removed_in(changes: Changes) -> set[str]:
+    return {name for name, version in changes.items() if version is None}
 
 
 @dataclass
@@ -25,6 +30,7 @@ class Constraints:
     stated: list[Stated]
     # The packages that are released for one torch each.
     companions: Collection[str]
+    index: Index
 
     def version(self, name: str) -> str | None:
         return self.installed[name].distribution.version if name in self.installed else None
@@ -49,7 +55,10 @@ class Constraints:
         pin = next((each for each in self._stated(name) if re.fullmatch(r"===?[^*,]+", each.specifier)), None)
         return f"{pin.file} pins it" if pin else None
 
-    def limits_on(self, name: str) -> str:
+    def releases(self, name: str) -> Releases:
+        return Releases(self.index, name, self._limits_on(name))
+
+    def _limits_on(self, name: str) -> str:
         """What the project, and the packages that stay, ask of it."""
         limits = [each.specifier for each in self._stated(name)]
         limits += [specifier for holder, specifier in self.requirers(name).items() if self.why_held(holder)]
@@ -64,17 +73,17 @@ class Constraints:
     def is_needed(self, name: str) -> bool:
         return bool(self._requirements.get(name)) or any(each.name == name and each.is_used for each in self.stated)
 
-    def resolve(self, moves: Changes, index: Index) -> Changes | None:
+    def resolve(self, moves: Changes) -> Changes | None:
         """All that has to change. The installer is also asked for the packages whose requirements a change violates."""
         pins = [f"{name}=={version}" for name, version in moves.items() if version]
-        removed = {name for name, version in moves.items() if version is None}
+        removed = removed_in(moves)
         conflicting = set(self._conflicting_with(moves))
         while True:
-            found = index.resolve([*pins, *sorted(conflicting)], self._constraint_lines()) if pins else {}
+            found = self.index.resolve([*pins, *sorted(conflicting)], self._constraint_lines()) if pins else {}
             leftovers: set[str] = set()
             if found is None and (leftovers := self._needed_only_by(conflicting | moves.keys()) & conflicting):
                 # Unasked, the installer takes only those of them that the other releases still need.
-                found = index.resolve([*pins, *sorted(conflicting - leftovers)], self._constraint_lines())
+                found = self.index.resolve([*pins, *sorted(conflicting - leftovers)], self._constraint_lines())
             if found is None:
                 return None
             # An installer would also mend requirements of torch that were violated before, and that work.
@@ -86,12 +95,12 @@ class Constraints:
                 return self._most_telling_first({**changes, **removals}, moves)
             conflicting |= more
 
-    def newest_that_fits(self, name: str, specifier: str, moves: Changes, index: Index) -> str | None:
+    def newest_that_fits(self, name: str, specifier: str, moves: Changes) -> str | None:
         """The newest such release for which nothing else has to move."""
         versions = {**{each: self.version(each) for each in self.installed}, **moves}
         others = [f"{each}=={version}" for each, version in versions.items() if version and each != name]
-        limits = [name + wanted for wanted in (*self.requirers(name).values(), self.limits_on(name)) if wanted]
-        return (index.resolve([name + specifier], [*filter(_is_valid, others), *limits]) or {}).get(name)
+        limits = [name + wanted for wanted in (*self.requirers(name).values(), self._limits_on(name)) if wanted]
+        return (self.index.resolve([name + specifier], [*filter(_is_valid, others), *limits]) or {}).get(name)
 
     def _needed_only_by(self, holders: set[str]) -> set[str]:
         """The packages that came with these, and that neither another nor the project asks for."""

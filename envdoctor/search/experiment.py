@@ -11,16 +11,21 @@ from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.imports import Blame, Imports
-from envdoctor.model.python import Interpreter
 from envdoctor.model.report import Report
 from envdoctor.probes.examination import Progress
 from envdoctor.probes.imports import probe_imports
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.records import probe_records
-from envdoctor.search.command import problem_in, run_command
-from envdoctor.search.constraints import Changes
+from envdoctor.search.constraints import Changes, removed_in
 from envdoctor.search.index import Index, installer_error
-from envdoctor.search.problems import Problem, ProblemKey, failures_behind, problem_of, problems_of
+from envdoctor.search.problems import (
+    Problem,
+    ProblemKey,
+    failures_behind,
+    problem_of_command,
+    problem_of_finding,
+    problems_of,
+)
 from envdoctor.search.scratch_copy import ScratchCopy
 from envdoctor.search.wording import new_versions
 
@@ -30,13 +35,18 @@ class OutOfBudget(Exception):
 
 
 @frozen
-class Budget:
-    trials: int
-    seconds: float
+class SearchOptions:
+    """What the user asks of a search."""
+
+    until: str | None
+    keep: tuple[str, ...]
+    allow_builds: bool
+    most_trials: int
+    most_seconds: float
 
 
 @frozen
-class Result:
+class TrialResult:
     problems: tuple[Problem, ...] = ()
     # The installer's error, if the change could not be made.
     refused: str = ""
@@ -47,14 +57,10 @@ class Result:
 
 
 def steps_for(changes: Changes) -> tuple[PackageStep, ...]:
-    removed = tuple(sorted(name for name, version in changes.items() if version is None))
+    removed = tuple(sorted(removed_in(changes)))
     pins = tuple(sorted(f"{name}=={version}" for name, version in changes.items() if version))
-    steps: list[PackageStep] = []
-    if removed:
-        steps.append(Uninstall(removed))
-    if pins:
-        steps.append(Install(pins, exact=True))
-    return tuple(steps)
+    steps: list[PackageStep] = [Uninstall(removed)] if removed else []
+    return (*steps, Install(pins, exact=True)) if pins else tuple(steps)
 
 
 @dataclass
@@ -62,11 +68,9 @@ class Experiment:
     doctor: Doctor
     # For the scratch copy.
     request: Request
-    original: Interpreter
     copy: ScratchCopy
     index: Index
-    until: str | None
-    budget: Budget
+    options: SearchOptions
     progress: Progress
     say: Callable[[str], None]
     # The ordinary plan's changes of packages, which every trial begins with.
@@ -83,7 +87,8 @@ class Experiment:
     @property
     def is_nearly_spent(self) -> bool:
         """Whether only the trial that confirms a result is left."""
-        return self.trials + 1 >= self.budget.trials or time.monotonic() > self._began + 0.8 * self.budget.seconds
+        options = self.options
+        return self.trials + 1 >= options.most_trials or time.monotonic() > self._began + 0.8 * options.most_seconds
 
     def examine(self) -> Report:
         """The whole check, of the copy as it is."""
@@ -97,7 +102,7 @@ class Experiment:
         """Bring the copy to the base steps and these changes. Returns the installer's error, if there is one."""
         if changes == self._installed:
             return ""
-        if self._is_dirty or self.until:
+        if self._is_dirty or self.options.until:
             self.copy.reset()
         steps = (*self.base_steps, *steps_for(changes))
         self._installed, self._is_dirty = None, bool(steps)
@@ -110,9 +115,9 @@ class Experiment:
 
     def run(
         self, changes: Changes, watched: Collection[str], ignored: Collection[ProblemKey], whole: bool = True
-    ) -> Result:
+    ) -> TrialResult:
         """The `watched` packages come first, since they are the likeliest to fail and the quickest to try."""
-        if self.trials >= self.budget.trials or time.monotonic() > self._began + self.budget.seconds:
+        if self.trials >= self.options.most_trials or time.monotonic() > self._began + self.options.most_seconds:
             raise OutOfBudget
         self.trials += 1
         label = f"trial {self.trials}: {new_versions(changes, 3) or 'the plan'}"
@@ -120,8 +125,8 @@ class Experiment:
         try:
             if refused := self.install(changes):
                 self.say(f"{label}: {refused}")
-                return Result(refused=refused)
-            stages = [self._import_problems(set(watched) - _removed(changes)), self.command_problems()]
+                return TrialResult(refused=refused)
+            stages = [self._import_problems(set(watched) - removed_in(changes)), self.command_problems()]
             if whole:
                 stages.append(self._check_problems(changes))
             problems = _first_problems(stages, ignored)
@@ -129,13 +134,11 @@ class Experiment:
             self.progress(label, True)
         success = "works" if whole else "the failure is gone"
         self.say(f"{label}: {problems[0] if problems else success}")
-        return Result(problems)
+        return TrialResult(problems)
 
     def command_problems(self) -> Iterator[Problem]:
-        if self.until:
-            done = run_command(self.until, self.copy, self.original, self.request.host)
-            if done.failure:
-                yield problem_in(done, self.providers(), self.request.host)
+        if self.options.until and (done := self.copy.run_in_shell(self.options.until)).failure:
+            yield problem_of_command(done, self.providers(), self.request.host)
 
     def problems_in(self, report: Report) -> Iterator[Problem]:
         snapshot = report.snapshot
@@ -145,7 +148,9 @@ class Experiment:
         others = {failure for finding in accepted for failure in failures_behind(finding, report)}
         failures = tuple(failure for failure in imports.failures if failure not in others)
         yield from problems_of(replace(imports, failures=failures), self.must_import, snapshot.smoke)
-        yield from (problem_of(each) for each in errors if each not in accepted and not failures_behind(each, report))
+        for finding in errors:
+            if finding not in accepted and not failures_behind(finding, report):
+                yield problem_of_finding(finding)
 
     def _import_problems(self, watched: set[str]) -> Iterator[Problem]:
         program = replace(self.request.program, packages=tuple(sorted(watched)), only_these=True)
@@ -159,7 +164,7 @@ class Experiment:
         report = self.examine()
         yield from self.problems_in(report)
         imports = known(report.snapshot.imports) or Imports()
-        tried = {*imports.imported, *(failure.package for failure in imports.failures), *_removed(changes)}
+        tried = {*imports.imported, *(failure.package for failure in imports.failures), *removed_in(changes)}
         for each in imports.left_out:
             # Wanting a GPU or a display is as far as a package gets on this machine.
             if each.name in self.must_import - tried and not each.reason.startswith("it needs "):
@@ -172,7 +177,3 @@ def _first_problems(stages: Sequence[Iterator[Problem]], ignored: Collection[Pro
         if problems := tuple(each for each in stage if each.key not in ignored):
             return problems
     return ()
-
-
-def _removed(changes: Changes) -> set[str]:
-    return {name for name, version in changes.items() if version is None}

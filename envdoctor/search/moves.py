@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from envdoctor.frozen import frozen
 from envdoctor.model.versions import public, release
 from envdoctor.search.constraints import Changes, Constraints
-from envdoctor.search.index import Index
 from envdoctor.search.problems import Problem
 from envdoctor.search.releases import Releases
 
@@ -35,10 +34,6 @@ class Move:
 MovesByPackage = Mapping[str, Move]
 
 
-def versions_of(moves: MovesByPackage) -> Changes:
-    return {name: move.version for name, move in moves.items()}
-
-
 @dataclass
 class Proposals:
     """What to try next for a problem. A direction is one way to move one package, with its releases best first."""
@@ -48,7 +43,6 @@ class Proposals:
     moves: MovesByPackage
     changes: Changes
     constraints: Constraints
-    index: Index
 
     def directions(self) -> list[Iterator[MovesByPackage]]:
         """In the order that breaks ties: a package that moves forward may change how the user's code must call it."""
@@ -82,12 +76,12 @@ class Proposals:
     def _day(self, name: str | None) -> str | None:
         # Asking about torch could download it.
         if name and name != "torch" and (version := self._version(name)):
-            return self.index.release_day(name, version)
+            return self.constraints.index.release_day(name, version)
         return None
 
     def _movable(self, name: str | None) -> tuple[Releases, str] | None:
         if name and (version := self._version(name)) and not self.constraints.why_held(name):
-            return Releases(self.index, name, self.constraints.limits_on(name)), version
+            return self.constraints.releases(name), version
         return None
 
     def _added(self, name: str | None) -> Iterator[MovesByPackage]:
@@ -97,8 +91,8 @@ class Proposals:
     def _within(self, name: str, specifier: str) -> Iterator[MovesByPackage]:
         if self.constraints.why_held(name):
             return
-        fitting = self.constraints.newest_that_fits(name, specifier, self.changes, self.index)
-        newest = Releases(self.index, name, self.constraints.limits_on(name)).newest(specifier)
+        fitting = self.constraints.newest_that_fits(name, specifier, self.changes)
+        newest = self.constraints.releases(name).newest(specifier)
         yield from ({name: Move(version)} for version in dict.fromkeys((fitting, newest)) if version)
 
     def _back(self, name: str | None, to_suit: str | None = None) -> Iterator[MovesByPackage]:
@@ -118,10 +112,10 @@ class Proposals:
             return
         releases, current = movable
         too_new = self.moves[releases.name].too_new if releases.name in self.moves else None
-        above = f">{public(current)}"
-        if not too_new and (
-            fitting := self.constraints.newest_that_fits(releases.name, above, self.changes, self.index)
-        ):
+        fitting = (
+            None if too_new else self.constraints.newest_that_fits(releases.name, f">{public(current)}", self.changes)
+        )
+        if fitting:
             yield {releases.name: Move(fitting)}
         yield from ({releases.name: Move(version, too_new)} for version in releases.newer(current, too_new))
 

@@ -12,24 +12,27 @@ from envdoctor.search.constraints import Constraints
 from envdoctor.search.index import Index
 
 
-def torch_that_would_do(blame: Blame, constraints: Constraints, index: Index, matrix: Matrix) -> str | None:
+def torch_that_would_do(blame: Blame, constraints: Constraints, matrix: Matrix) -> str | None:
     """Advice in words, or None if the evidence gives none."""
-    provider, installed = blame.provider or "", constraints.version(blame.provider or "")
+    provider, asker, index = blame.provider or "", blame.asker or "", constraints.index
     if provider in matrix.package_names() and blame.module and blame.fault in ("name", "module"):
-        older = [
-            each.version for each in matrix.package_releases(provider) if release(each.version) < release(installed)
-        ]
-        offered = [version for version in older if index.newest(provider, f"=={version}")]
-        found = bisect_left(offered, True, key=lambda version: _has_it(index.unpack(provider, version), blame))
-        if found < len(offered) and (torch := _torch_for(provider, offered[found], matrix)):
+        version = _last_that_has_it(provider, constraints.version(provider), blame, index, matrix)
+        if version and (torch := _torch_for(provider, version, matrix)):
             wanted = ".".join(filter(None, (blame.module, blame.name)))
-            return f"{provider} {offered[found]} is the last that has {wanted}; it goes with torch {torch}"
-    elif provider == "torch" and (version := constraints.version(blame.asker or "")):
-        day = index.release_day(blame.asker or "", version)
+            return f"{provider} {version} is the last that has {wanted}; it goes with torch {torch}"
+    elif provider == "torch" and (version := constraints.version(asker)):
+        day = index.release_day(asker, version)
         vision = index.newest("torchvision", day=day) if day else None
         if vision and (torch := _torch_for("torchvision", vision, matrix)):
-            return f"torch {torch}, with torchvision {vision}, was current when {blame.asker} {version} came out"
+            return f"torch {torch}, with torchvision {vision}, was current when {asker} {version} came out"
     return None
+
+
+def _last_that_has_it(companion: str, installed: str | None, blame: Blame, index: Index, matrix: Matrix) -> str | None:
+    older = (each.version for each in matrix.package_releases(companion) if release(each.version) < release(installed))
+    offered = [version for version in older if index.newest(companion, f"=={version}")]
+    found = bisect_left(offered, True, key=lambda version: _has_it(index.unpack(companion, version), blame))
+    return offered[found] if found < len(offered) else None
 
 
 def _torch_for(companion: str, version: str, matrix: Matrix) -> str | None:
@@ -39,7 +42,9 @@ def _torch_for(companion: str, version: str, matrix: Matrix) -> str | None:
 
 
 def _has_it(folder: str | None, blame: Blame) -> bool:
-    base = os.path.join(folder or "", *blame.module.split("."))
-    sources = filter(None, (Host().read_text(path) for path in (f"{base}.py", os.path.join(base, "__init__.py"))))
-    name = re.escape(blame.name.rpartition(".")[2])
-    return folder is not None and any(re.search(rf"\b{name}\b", source) for source in sources)
+    if folder is None:
+        return False
+    base = os.path.join(folder, *blame.module.split("."))
+    sources = (Host().read_text(path) for path in (f"{base}.py", os.path.join(base, "__init__.py")))
+    name = rf"\b{re.escape(blame.name.rpartition('.')[2])}\b" if blame.name else ""
+    return any(source is not None and re.search(name, source) for source in sources)

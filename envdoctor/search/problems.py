@@ -2,19 +2,28 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
+from envdoctor.attribution import PackageOwners, attribute
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.imports import Blame, ImportFailure, Imports
+from envdoctor.model.imports import Blame, ImportFailure, Imports, Program
 from envdoctor.model.report import Report
 from envdoctor.model.smoke import SmokeResult
+from envdoctor.pasted.failures import last_traceback
+from envdoctor.probes.excerpts import start_of
+from envdoctor.probes.host import Host
+from envdoctor.probes.imports.program import ProgramImports
+from envdoctor.probes.imports.providers import Providers
+from envdoctor.probes.process import Completed
 
 # The causes that another release of some package may cure.
 _OF_VERSIONS = (
     *("package-mismatch", "package-missing", "requirement-unmet", "numpy-abi", "extension-abi", "library-missing"),
     "smoke-failed",
 )
+_ERROR_KEPT = 300
 # Who asked, the kind of fault, and for what.
 ProblemKey = tuple[str | None, str, str]
 
@@ -62,11 +71,32 @@ def problems_of(imports: Imports, must_import: Collection[str], smoke: Sequence[
             yield from (Problem(failure.blame, host, failure.through) for host in _taken_down_by(failure, smoke))
 
 
-def problem_of(finding: Finding) -> Problem:
+def problem_of_finding(finding: Finding) -> Problem:
     """For one that no import of a package stands behind: the files foretold it, or torch's own tests met it."""
     asker = next((name for name in finding.packages if name != "torch"), None)
     blame = Blame("library" if finding.id == "library-missing" else "unknown", f"{finding.id}: {finding.title}", asker)
     return Problem(blame, "torch" if "torch" in finding.packages else asker)
+
+
+def problem_of_command(done: Completed, providers: Providers, host: Host) -> Problem:
+    def owner_of_path(path: str) -> str | None:
+        return next(iter(providers.records.owners(path)), None)
+
+    chain = () if done.timed_out else last_traceback(done.output, owner_of_path)
+    if not chain:
+        last_words = start_of(done.output.splitlines()[-1], _ERROR_KEPT) if done.output else ""
+        return Problem(Blame("unknown", ": ".join(filter(None, (f"it {done.failure}", last_words)))))
+    blame = attribute(chain, PackageOwners(providers.by_name, providers.owner_of))
+    frames = [frame for error in chain for frame in error.frames]
+    through = tuple(dict.fromkeys(frame.package for frame in frames if frame.package))
+    blame = replace(blame, error=start_of(blame.error, _ERROR_KEPT))
+    if blame.provider or blame.asker:
+        return Problem(blame, None, through)
+    program = ProgramImports(host, providers)
+    if host.is_file(blame.path):
+        program.add(Program(sources=(blame.path,)))
+    imported = (wanted.package for wanted in program.wanted.values() if wanted.package)
+    return Problem(blame, None, through, tuple(dict.fromkeys((*reversed(through), *imported))))
 
 
 def _taken_down_by(failure: ImportFailure, smoke: Sequence[SmokeResult]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Which releases of one distribution are worth a trial, best first."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -26,10 +26,10 @@ class Releases:
 
     def older(self, current: str, day: str | None, wanted: str) -> Iterator[str]:
         """First the one that its user was written for: that of the user's release day, or the oldest that it allows."""
-        found = filter(None, self._older(f"<{public(current)}", current, day, wanted))
-        return islice(_once_each(found), _MOST_TRIED)
+        return islice(_once_each(self._older(current, day, wanted)), _MOST_TRIED)
 
-    def _older(self, below: str, current: str, day: str | None, wanted: str) -> Iterator[str | None]:
+    def _older(self, current: str, day: str | None, wanted: str) -> Iterator[str | None]:
+        below = f"<{public(current)}"
         if day:
             yield self.newest(below, day=day)
         major, minor = _line(current)
@@ -61,7 +61,7 @@ class Releases:
         above, (major, _) = f">{public(current)}", _line(current)
         newest = self.newest(above)
         rest = (self.newest(above, f"<{major + 1}"), self.between(current, newest)) if newest else ()
-        yield from _once_each(filter(None, (newest, *rest)))
+        yield from _once_each((newest, *rest))
 
     def between(self, low: str, high: str) -> str | None:
         """One about halfway, in a line of releases that is neither's.
@@ -87,9 +87,9 @@ def _line(version: str) -> tuple[int, int]:
     return major, minor
 
 
-def _once_each(versions: Iterator[str]) -> Iterator[str]:
+def _once_each(versions: Iterable[str | None]) -> Iterator[str]:
     seen: set[str] = set()
     for version in versions:
-        if version not in seen:
+        if version and version not in seen:
             seen.add(version)
             yield version

@@ -9,10 +9,13 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.python import Interpreter
+from envdoctor.probes import process
 from envdoctor.probes.host import Host
 from envdoctor.probes.records import Records
 
@@ -21,6 +24,9 @@ _LINKED = re.compile(r"\.(?:so(?:\.\d+)*|dll|pyd|dylib|a|lib|pyc)$")
 _HARD_LINKED = (".pyc", ".pyi", ".h", ".hpp", ".cuh")
 _LARGE_PROGRAM = 1 << 20
 _SHEBANG = re.compile(rb"\A#!.*python[\d.t]*")
+_SCRIPTS_FOLDER = re.compile(r"""[^\s"';&|()=]*[/\\](?:bin|Scripts)(?=[/\\])""")
+# conda's and an embedded one lie in no `Scripts`, and a path may have blanks.
+_PYTHON_EXE = re.compile(r""""[^"]*\\python(?:\.exe)?"|[^\s"&|()]*\\python(?:\.exe)?(?=\s)""", re.IGNORECASE)
 _WHERE_PACKAGES_GO = "import json, sysconfig; print(json.dumps(sysconfig.get_path('platlib')))"
 
 
@@ -64,6 +70,36 @@ class ScratchCopy:
             self._place(self._sources[path], path)
         self._pristine = {**self._pristine, **{path: _stamp(path) for path in changed & self._sources.keys()}}
 
+    def run_in_shell(self, command: str) -> process.Completed:
+        """The user's `--until` command."""
+        # A command that names the environment's own programs would otherwise test the original.
+        if os.name == "nt":
+            command = _PYTHON_EXE.sub(self._own_python, command)
+        command = _SCRIPTS_FOLDER.sub(self._own_scripts, command)
+        environ = self._host.environ
+        line: Sequence[str] = ["/bin/sh", "-c", command]
+        if os.name == "nt":
+            # As one text, since the quoting of a list of arguments is not cmd.exe's.
+            line = f'"{environ.get("COMSPEC", "cmd.exe")}" /d /s /c "{command}"'
+        folders = dict.fromkeys((os.path.dirname(self.executable), self.scripts))
+        variables = {
+            "PATH": os.pathsep.join((*folders, environ.get("PATH", os.defpath))),
+            "VIRTUAL_ENV": self.prefix,
+            "UV_PROJECT_ENVIRONMENT": self.prefix,
+            "UV_NO_SYNC": "1",
+        }
+        return process.run(line, timeout=self._host.timeout, env={**environ, **variables})
+
+    def _own_scripts(self, path: re.Match[str]) -> str:
+        folder = os.path.dirname(os.path.expandvars(os.path.expanduser(path[0]))) or os.curdir
+        is_original = os.path.realpath(folder) == os.path.realpath(self._original.prefix or "")
+        return self.scripts if is_original and self._original.kind != "system" else path[0]
+
+    def _own_python(self, program: re.Match[str]) -> str:
+        path = os.path.expandvars(program[0].strip('"'))
+        is_original = os.path.normcase(os.path.abspath(path)) == os.path.normcase(self._original.executable or "")
+        return f'"{self.executable}"' if is_original else program[0]
+
     def _run(self, executable: str, *arguments: str) -> str:
         done = self._host.run([executable, "-B", *arguments], timeout=self._host.timeout)
         if done.failure:
@@ -79,10 +115,8 @@ class ScratchCopy:
             source, path = os.path.join(home, name), os.path.join(self.prefix, name)
             if name.endswith("._pth"):
                 lines = (self._host.read_text(source) or "").splitlines()
-                with open(path, "w", encoding="utf-8") as file:
-                    file.writelines(
-                        f"{os.path.join(home, line) if line.startswith('..') else line}\n" for line in lines
-                    )
+                folders = (os.path.join(home, line) if line.startswith("..") else line for line in lines)
+                Path(path).write_text("".join(f"{folder}\n" for folder in folders), encoding="utf-8")
             else:
                 self._add(source, path)
 
@@ -98,11 +132,10 @@ class ScratchCopy:
         prefix = original.prefix or ""
         for name in ("pip.conf", "pip.ini"):
             self._add(os.path.join(prefix, name), os.path.join(self.prefix, name))
-        # conda's compiled modules find their libraries by a path relative to themselves.
-        for name in (
-            self._host.list_dir(os.path.join(prefix, "lib")) if original.kind == "conda" and os.name != "nt" else ()
-        ):
-            self._add(os.path.join(prefix, "lib", name), os.path.join(self.prefix, "lib", name))
+        if original.kind == "conda" and os.name != "nt":
+            # conda's compiled modules find their libraries by a path relative to themselves.
+            for name in self._host.list_dir(os.path.join(prefix, "lib")):
+                self._add(os.path.join(prefix, "lib", name), os.path.join(self.prefix, "lib", name))
         self._keep_other_folders(site)
 
     def _keep_other_folders(self, site: str) -> None:
@@ -140,13 +173,10 @@ class ScratchCopy:
 
     def _redirect(self, script: str) -> None:
         """Or `pytest` would start the original interpreter."""
-        with open(script, "rb") as file:
-            content = _SHEBANG.sub(lambda _: b"#!" + os.fsencode(self.executable), file.read())
-        scripts = os.path.dirname(self._original.executable or "")
-        folders = (scripts, os.path.dirname(self.executable))
+        content = _SHEBANG.sub(lambda _: b"#!" + os.fsencode(self.executable), Path(script).read_bytes())
+        folders = (os.path.dirname(self._original.executable or ""), os.path.dirname(self.executable))
         old, new = (os.fsencode(os.path.join(folder, "python")) for folder in folders)
-        with open(script, "wb") as file:
-            file.write(content.replace(old, new))
+        Path(script).write_bytes(content.replace(old, new))
 
     def _state(self) -> tuple[dict[str, tuple[int, int, int]], set[str]]:
         files, folders = {}, set()

@@ -7,10 +7,9 @@ from itertools import islice
 
 from envdoctor.frozen import frozen
 from envdoctor.search.constraints import Changes, Constraints
-from envdoctor.search.experiment import Experiment, OutOfBudget, Result
-from envdoctor.search.moves import MovesByPackage, Proposals, versions_of
+from envdoctor.search.experiment import Experiment, OutOfBudget
+from envdoctor.search.moves import MovesByPackage, Proposals
 from envdoctor.search.problems import Problem, ProblemKey
-from envdoctor.search.releases import Releases
 
 _LONGEST_CHAIN = 6
 # Below the first failure, a wrong turn must not use up the budget.
@@ -27,7 +26,7 @@ class Candidate:
 
 
 @dataclass
-class Search:
+class VersionSearch:
     experiment: Experiment
     constraints: Constraints
     # The best so far. It has passed a whole trial, but for `unsolved`.
@@ -49,16 +48,20 @@ class Search:
                 self._solve_one(problem)
             self._shrink()
 
+    @property
+    def _set_aside(self) -> set[ProblemKey]:
+        return {each.key for each in self.unsolved}
+
     def _solve_one(self, problem: Problem) -> None:
         same = [each for each in self.unsolved if each.key == problem.key]
-        ignored = {each.key for each in self.unsolved} - {problem.key}
+        ignored = self._set_aside - {problem.key}
         self._watch(same)
         self._proposed.clear()
         # A change that was made for another problem may have cured this one too.
-        now = (
-            self.experiment.run(self.best.changes, self._watched, ignored) if self.best.changes else Result(tuple(same))
+        problems = (
+            self.experiment.run(self.best.changes, self._watched, ignored).problems if self.best.changes else same
         )
-        if found := self._follow(self.best, now.problems, ignored, ()):
+        if found := self._follow(self.best, problems, ignored, ()):
             self.best, self.unsolved = found, [each for each in self.unsolved if each not in same]
         else:
             self.exhausted += same
@@ -95,7 +98,7 @@ class Search:
         """The next of each direction in turn, and of those the one that moves least first."""
         # One that breaks another package may be removed for that package's sake.
         problem = next((each for each in same if each.broken != each.blame.asker), same[0])
-        proposals = Proposals(problem, state.moves, state.changes, self.constraints, self.experiment.index)
+        proposals = Proposals(problem, state.moves, state.changes, self.constraints)
         for directions in (proposals.directions(), proposals.last_resorts()):
             resolved = [self._resolved(state, direction) for direction in directions]
             while heads := [head for each in resolved for head in islice(each, 1)]:
@@ -113,7 +116,7 @@ class Search:
 
     def _candidate(self, moves: MovesByPackage) -> Candidate | None:
         self.experiment.install({})
-        changes = self.constraints.resolve(versions_of(moves), self.experiment.index)
+        changes = self.constraints.resolve({name: move.version for name, move in moves.items()})
         return Candidate(moves, changes) if changes else None
 
     def _cost(self, candidate: Candidate) -> tuple[int, int]:
@@ -133,8 +136,7 @@ class Search:
                 smaller = without
         for name in list(smaller.moves):
             smaller = self._nearer(name, smaller)
-        ignored = {each.key for each in self.unsolved}
-        if smaller.changes != self.best.changes and self.experiment.run(smaller.changes, (), ignored).works:
+        if smaller.changes != self.best.changes and self.experiment.run(smaller.changes, (), self._set_aside).works:
             self.best = smaller
 
     def _nearer(self, name: str, candidate: Candidate) -> Candidate:
@@ -174,8 +176,7 @@ class Search:
         return found
 
     def _between(self, name: str, low: str | None, high: str | None) -> str | None:
-        releases = Releases(self.experiment.index, name, self.constraints.limits_on(name))
-        return releases.between(low, high) if low and high else None
+        return self.constraints.releases(name).between(low, high) if low and high else None
 
     def _with_version(self, candidate: Candidate, name: str, version: str) -> Candidate | None:
         return self._candidate({**candidate.moves, name: replace(candidate.moves[name], version=version)})
@@ -185,6 +186,5 @@ class Search:
             return False
         if candidate.changes in self._failed:
             return False
-        ignored = {each.key for each in self.unsolved}
         is_same = candidate.changes == other.changes
-        return is_same or self.experiment.run(candidate.changes, self._watched, ignored, whole=False).works
+        return is_same or self.experiment.run(candidate.changes, self._watched, self._set_aside, whole=False).works

@@ -3,19 +3,14 @@
 from collections.abc import Collection
 
 from envdoctor.model.versions import release
+from envdoctor.phrases import counted, first_few
 from envdoctor.search.constraints import Changes, Constraints
 from envdoctor.search.problems import Problem
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def new_versions(changes: Changes, most: int | None = None) -> str:
     named = [f"{name} {version}" if version else f"without {name}" for name, version in changes.items()]
-    if most is None or len(named) <= most:
-        return ", ".join(named)
-    return f"{', '.join(named[:most])} and {len(named) - most} more"
+    return first_few(named, most or len(named))
 
 
 def summary(changes: Changes, chosen: Collection[str], constraints: Constraints) -> str:

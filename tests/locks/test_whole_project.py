@@ -91,3 +91,8 @@ def test_a_pyproject_and_its_extras(recommend):
     text = '[project]\nname = "a"\ndependencies = ["torch<2.6"]\n[project.optional-dependencies]\nb = ["requests"]\n'
     options = ("--extra", "b", "--format", "json")
     assert list(recommend(text, "H100", *options, name="pyproject.toml").json["packages"]) == ["torch", "requests"]
+
+
+def test_condas_names_are_not_taken_for_those_of_wheels(recommend):
+    result = recommend("dependencies:\n- pytorch\n- requests\n", "H100", name="environment.yml")
+    assert (result.returncode, "lists conda's packages" in result.stderr) == (2, True)

@@ -10,8 +10,7 @@ from envdoctor.fixes.projects.change import ProjectChange
 from envdoctor.fixes.projects.uv import pyproject_lines
 from envdoctor.model.fix import Install
 from envdoctor.model.project import Project
-from envdoctor.repair.changes import Installed
-from envdoctor.repair.packages import is_installable
+from envdoctor.repair.changes import Installed, is_installable
 from envdoctor.toml import parse_toml
 from support.cli import check_quickly, run_envdoctor
 from support.neuron_hosts import INF1, NATIVE, XLA, environment, host

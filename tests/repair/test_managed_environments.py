@@ -14,8 +14,7 @@ from envdoctor.repair.apply import conda_packages_in
 from envdoctor.repair.changes import Installed
 from envdoctor.repair.environment import Environment
 from envdoctor.repair.installing import Runner
-from envdoctor.repair.restoration import Moves
-from envdoctor.repair.undo_commands import commands_for
+from envdoctor.repair.restoration import Moves, commands_for
 from support.environments import fake_environment
 from support.repairs import workshop
 

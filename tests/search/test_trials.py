@@ -281,4 +281,42 @@ def test_apply_tells_once_of_a_command_that_nothing_cures(drifted):
 def test_a_command_that_still_fails_after_other_repairs_is_no_success(drifted):
     result = drifted.fix("--until", "false", "--apply", "--yes")
     assert (result.returncode, result.json["result"], drifted.versions()["hub"]) == (1, "applied", "1.3")
-    assert [finding["title"] for finding in result.json["check"]["findings"]] == ["`false` fails"]
+    assert [each["title"] for each in result.json["check"]["findings"] if each["severity"] == "error"] == [
+        "`false` fails"
+    ]
+
+
+def test_the_answer_is_shown_before_the_copy_is_removed(drifted):
+    watcher = """
+        import sys
+
+        def tell(event, arguments):
+            if event == "os.remove" and str(arguments[0]).endswith("pyvenv.cfg"):
+                print("the copy goes", flush=True, file=sys.__stdout__)
+
+        sys.addaudithook(tell)
+    """
+    drifted.write("watcher/sitecustomize.py", watcher)
+    result = drifted.fix("--trial", format="text", env={"PYTHONPATH": str(drifted.project / "watcher")})
+    assert result.stdout.index("hub==1.3") < result.stdout.index("the copy goes")
+    assert list(drifted.temp.iterdir()) == []
+
+
+@pytest.mark.parametrize("line", ["import torchvision.old", "from torchvision import old"])
+def test_where_a_companion_dropped_a_name_the_torch_that_had_it_is_named(shop, line):
+    shop.environment.add_torch("2.5.1+cpu")
+    for version in ("0.16.2", "0.17.2"):
+        if line.startswith("import"):
+            shop.publish(f"torchvision-{version}", files={"torchvision/old/__init__.py": ""})
+        else:
+            shop.publish(f"torchvision-{version}", "old = 1")
+    for version in ("0.18.1", "0.19.1", "0.20.1"):
+        shop.publish(f"torchvision-{version}", "older = 1")
+    shop.publish("app-1", line, ["torchvision"])
+    shop.install("app")
+    result = shop.fix("--trial", "--ignore", "package-shadowed")
+    assert moves(result) == []
+    assert result.json["left"][0]["fixes"][1]["summary"] == (
+        "use another torch, which was not tried: torchvision 0.17.2 is the last that has torchvision.old; "
+        "it goes with torch 2.2.2"
+    )
