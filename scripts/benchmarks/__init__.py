@@ -1,1 +1,1 @@
-"""The sections of scripts/benchmark.py. Each prints its figures, and says which of its goals hold."""
+"""The parts of scripts/benchmark.py."""

@@ -1,16 +1,32 @@
-"""Timing commands in turns."""
+"""Environments to examine, and commands that are timed in turns."""
 
 import os
+import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from uv import find_uv_bin
+
 ENVDOCTOR = str(Path(sys.executable).with_name("envdoctor"))
-UV = [sys.executable, "-m", "uv", "--quiet"]
+UV = [find_uv_bin(), "--quiet"]
+Command = Sequence[object]
+
+
+class Case(NamedTuple):
+    work: str
+    command: Command
+    # Words of its output which show that it did the work.
+    says: str
+    beside: str
+    baseline: Command
+    # The same command on ten times the input.
+    tenfold: Command = ()
 
 
 class Measure(NamedTuple):
@@ -19,44 +35,55 @@ class Measure(NamedTuple):
 
 
 class Bench(NamedTuple):
-    python: str
     folder: Path
-    rounds: int
+    environments: Path
 
-    def compare(self, commands: Mapping[str, Sequence[str]]) -> dict[str, Measure]:
-        """Medians. The commands take turns, so that a busy moment slows them all; the first round only warms up."""
-        rounds = [{name: measure(command) for name, command in commands.items()} for _ in range(self.rounds + 1)][1:]
-        medians = {
-            name: Measure(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True)))
-            for name in commands
-        }
-        for name, median in medians.items():
-            print(f"  {name:<44}{median.seconds:7.2f} s{median.megabytes:7.0f} MB resident")
-        return medians
-
-    def check(self, *options: str) -> list[str]:
-        return [ENVDOCTOR, "check", "--python", self.python, *options]
+    def python_with(self, name: str, pins: Sequence[str]) -> Path:
+        folder = self.environments / name
+        if not (folder / "built").exists():
+            build_environment(folder, pins)
+            (folder / "built").touch()
+        return folder / "bin/python"
 
 
-def build_environment(folder: Path, pins: Sequence[str]) -> str:
+def build_environment(folder: Path, pins: Sequence[str]) -> None:
     """With its bytecode compiled. A `+cpu` torch comes from PIP_FIND_LINKS, or else from PyTorch's index."""
     links = os.environ.get("PIP_FIND_LINKS", "https://download.pytorch.org/whl/cpu/torch/")
     source = ["--find-links", links] if any("+cpu" in pin for pin in pins) else []
-    subprocess.run([*UV, "venv", "--python", sys.executable, folder], check=True)
+    subprocess.run([*UV, "venv", "--clear", "--python", sys.executable, folder], check=True)
     subprocess.run([*UV, "pip", "install", "--python", folder, "--compile-bytecode", *source, *pins], check=True)
-    return str(folder / "bin/python")
 
 
-def measure(command: Sequence[str]) -> Measure:
-    start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode not in (0, 1):
-        sys.exit(f"{' '.join(command)} ended with {child.returncode}")
-    return Measure(time.perf_counter() - start, usage.ru_maxrss / 1024)
+def print_table(cases: Iterable[Case], rounds: int, folder: Path) -> None:
+    print("| Work | Seconds | MB | Beside | Its MB | Ratio of times | Tenfold: time | Tenfold: MB |")
+    print("|---|---:|---:|---|---:|---:|---:|---:|")
+    for case in cases:
+        commands = [(case.baseline, None), (case.command, case.says), (case.tenfold, case.says)]
+        # In turns, so that a busy moment slows them all.
+        turns = [[measure(command, says, folder) for command, says in commands if command] for _ in range(rounds)]
+        baseline, own, *tenfold = map(_median, zip(*turns, strict=True))
+        cells = [case.work, f"{own.seconds:.2f}", f"{own.megabytes:.0f}", case.beside, f"{baseline.megabytes:.0f}"]
+        cells.append(f"{own.seconds / baseline.seconds:.2f}")
+        cells += [f"{tenfold[0].seconds / own.seconds:.1f}", f"{tenfold[0].megabytes:.0f}"] if tenfold else ["", ""]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def verdict(name: str, value: float, limit: float) -> bool:
-    print(f"  {name}: {value:.2f} (goal: at most {limit:g}){'' if value <= limit else '  MISSED'}")
-    return value <= limit
+def _median(measures: Sequence[Measure]) -> Measure:
+    return Measure(*map(statistics.median, zip(*measures, strict=True)))
+
+
+def measure(command: Command, says: str | None, folder: Path) -> Measure:
+    """A baseline must succeed. envdoctor may find a fault, but must say what is expected of it."""
+    words, env = list(map(str, command)), os.environ | {"HF_HUB_OFFLINE": "1"}
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        child = subprocess.Popen(words, cwd=folder, env=env, stdout=output, stderr=output)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        child.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        text = output.read()
+    did_the_work = child.returncode == 0 if says is None else child.returncode in (0, 1, 3) and says in text
+    if not did_the_work:
+        sys.exit(f"{shlex.join(words)} ended with {child.returncode}, and said:\n{text[-3000:]}")
+    return Measure(seconds, usage.ru_maxrss / 1024)
