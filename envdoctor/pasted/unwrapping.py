@@ -7,6 +7,7 @@ message, or a name in an error; or if other lines nearby, with no longer one bet
 import re
 from collections.abc import Iterator
 from functools import cache
+from string import ascii_letters
 from typing import NamedTuple
 
 from envdoctor.pasted.cleaning import without_prefix
@@ -44,7 +45,8 @@ class _Break(NamedTuple):
 
     @property
     def letters(self) -> tuple[str, str]:
-        return re.split("[^A-Za-z]", self.line[-40:])[-1], re.split("[^A-Za-z]", self.rest[:40])[0]
+        left, right = self.line[-40:], self.rest[:40]
+        return left.removeprefix(left.rstrip(ascii_letters)), right.removesuffix(right.lstrip(ascii_letters))
 
     @property
     def is_open(self) -> bool:

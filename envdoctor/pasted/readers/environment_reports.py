@@ -20,9 +20,9 @@ _OTHER_REPORTS = {
 
 def _field(label: str, value: str) -> re.Pattern[str]:
     """Any white space will do, so that wrapped and collapsed lines read the same."""
-    return re.compile(
-        r"(?<![A-Za-z\d_])" + label.replace(" ", r"\s{1,9}") + rf"(?:\s{{0,40}}:\s{{0,40}}| {{2,40}})(?:{value})"
-    )
+    first, rest = label[0], label[1:].replace(" ", r"\s{1,9}")
+    # The search is many times faster for a pattern that begins with a letter, so the look behind it comes second.
+    return re.compile(rf"{first}(?<![A-Za-z\d_].){rest}(?:\s{{0,40}}:\s{{0,40}}| {{2,40}})(?:{value})")
 
 
 _FIELDS = (
@@ -32,7 +32,8 @@ _FIELDS = (
     ("Python", _field("Python version", r"([23]\.\d\d?(?:\.\d\d?)?)")),
     # collect_env runs `nvcc --version` for this line: it says nothing of the runtime that torch loads.
     ("nvcc", _field("CUDA runtime version", f"({MINOR})")),
-    ("the driver", _field("(?:(?:Nvidia|NVIDIA|NVML) driver|CUDA Driver) [Vv]ersion", f"({DRIVER})")),
+    ("the driver", _field("N(?:vidia|VIDIA|VML) driver [Vv]ersion", f"({DRIVER})")),
+    ("the driver", _field("CUDA Driver [Vv]ersion", f"({DRIVER})")),
     ("the driver", _field("Driver [Vv]ersion", rf"({DRIVER})(?![\d.]*\s{{1,40}}CUDA (?:UMD )?Version {{0,40}}: \d)")),
     ("gcc", _field("GCC(?: version)?", r"(?:[\w-]{1,40} )?\([^()\n]{1,80}\)\s(\d\d?\.\d\d?\.\d)")),
     ("glibc", _field("Libc version", r"glibc-(2\.\d\d)")),

@@ -45,7 +45,9 @@ _PACKAGE = _line(
 )
 
 
-_FACTS = (
+# Trying _START at every place in a long log is slow, so these and the GPUs are sought only in lines with such a word.
+_LABEL_WORD = re.compile("driver|nvcc|torch|gpu|graphics|hardware|device")
+_LABELLED_FACTS = (
     ("the driver", _line(rf"(?:nvidia |gpu |cuda )?driver(?:[ _]version)?{_IS}(?:nvidia )?({DRIVER}|[3-6]\d[05]\b)")),
     ("nvcc", _line(rf"nvcc(?: version)?{_IS}v?({MINOR})")),
     (
@@ -56,6 +58,8 @@ _FACTS = (
         ),
     ),
     ("torch's HIP", _line(rf"torch\.version\.hip{_IS}({MINOR})")),
+)
+_FACTS = (
     (
         "CUDA available",
         re.compile(r"cuda\.is_available\(\)\)?[\"']?(?:\s{0,3}(?:[:=]|->|returns|is)\s{0,3}|\s)(True|False)"),
@@ -120,10 +124,12 @@ _ECHOED = re.compile(r"echo \$\{?([A-Z][A-Z0-9_]{1,40})\}?\n()(/[\w./:+-]{1,2000
 def read(text: str, notes: Notes) -> None:
     for name, version in _PACKAGE.findall(text) + _YOU_HAVE.findall(text):
         notes.package(name, version, SOURCE, Authority.MENTION)
-    for subject, pattern in _FACTS:
-        for value in pattern.findall(text):
-            notes.say(subject, value, SOURCE, Authority.MENTION)
-    _read_gpus(text, notes)
+    labelled = "\n".join(line for line in text.split("\n") if _LABEL_WORD.search(line.lower()))
+    for facts, lines in ((_LABELLED_FACTS, labelled), (_FACTS, text)):
+        for subject, pattern in facts:
+            for value in pattern.findall(lines):
+                notes.say(subject, value, SOURCE, Authority.MENTION)
+    _read_gpus(labelled, _AMD_ARCH.search(text), notes)
     _read_system(text, notes)
     for name, _, value in _VARIABLE.findall(text) + _ECHOED.findall(text):
         if is_allowed(name):
@@ -132,8 +138,8 @@ def read(text: str, notes: Notes) -> None:
     _read_banners(text, notes)
 
 
-def _read_gpus(text: str, notes: Notes) -> None:
-    arch, counted = _AMD_ARCH.search(text), _GPU_COUNT.search(text)
+def _read_gpus(text: str, arch: re.Match[str] | None, notes: Notes) -> None:
+    counted = _GPU_COUNT.search(text)
     for count, names in dict.fromkeys(_GPU.findall(text)[:MOST_GPUS]):
         named = (gpu_named(name) for name in _SEVERAL.split(names) if not _PROCESSOR.search(name))
         gpus = [replace(gpu, arch=arch[1]) if arch and gpu.vendor == "amd" else gpu for gpu in named if gpu]
