@@ -93,6 +93,8 @@ class Environment:
         if case.outside:
             self.uv(*install, "--no-deps", "--target", "outside", *case.outside)
         (self.folder / "main.py").write_text(case.program)
+        # uv compiles no bytecode and envdoctor writes none, so every trial would compile torch again.
+        self.run(*self.offline, "python", "-c", "import torch")
 
     def confirm_truth(self) -> None:
         done = self.run(*self.program)
