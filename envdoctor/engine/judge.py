@@ -79,7 +79,7 @@ def _validated(finding: object, check: Check) -> Finding:
     if not isinstance(finding, Finding):
         raise TypeError(f"it yielded a {type(finding).__name__}, not a Finding")
     if check.rule.__module__.startswith("envdoctor_checks."):
-        return finding
+        return finding if finding.id else replace(finding, id=check.id)
     finding = decode(Finding, encode(finding))
     return replace(finding, fixes=tuple(map(_with_steps, finding.fixes)))
 

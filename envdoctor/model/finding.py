@@ -1,7 +1,9 @@
 """One cause, with its evidence and its fixes."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Literal, get_args
 
 from envdoctor.frozen import frozen
@@ -57,3 +59,25 @@ class Finding:
 
     def accounts_for(self, result: SmokeResult) -> bool:
         return self.expects(result) or any(fnmatchcase(result.key, pattern) for pattern in self.explains)
+
+
+def finding_of(
+    severity: Severity,
+    title: str,
+    evidence: str | Iterable[str | None],
+    *fixes: Fix | None,
+    id: str = "",
+    basis: Basis = "inspected",
+    blocks: tuple[Capability, ...] = (),
+    subjects: tuple[str, ...] = (),
+    predicts: tuple[str, ...] = (),
+    explains: tuple[str, ...] = (),
+) -> Finding:
+    """For the built-in checks. Evidence and fixes that are None are left out. Without an id it gets its check's."""
+    lines = (evidence,) if isinstance(evidence, str) else tuple(filter(None, evidence))
+    return Finding(id, severity, basis, title, lines, tuple(filter(None, fixes)), blocks, subjects, predicts, explains)
+
+
+error = partial(finding_of, "error")
+warning = partial(finding_of, "warning")
+info = partial(finding_of, "info")

@@ -168,3 +168,7 @@ class Fix:
     otherwise: str | None = None
     # It avoids the fault at a price, such as a GPU left unused, so a plan takes it only as a last resort.
     gives_something_up: bool = False
+
+
+def by_hand(summary: str, *commands: str) -> Fix:
+    return Fix(summary, tuple(map(Manual, commands)))

@@ -191,6 +191,11 @@ class Snapshot:
         return tuple(result for result in self.smoke if result.outcome == "passed")
 
     @property
+    def known_system(self) -> System:
+        """A plain Linux where the input does not say."""
+        return known(self.system) or System("linux")
+
+    @property
     def known_imports(self) -> Imports:
         """Empty where nothing was imported."""
         return known(self.imports) or Imports()

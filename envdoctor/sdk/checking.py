@@ -1,7 +1,7 @@
 """Checks, their findings and their fixes."""
 
 from envdoctor.model.capability import CAPABILITIES, WITHOUT_PYTHON, Basis, Capability
-from envdoctor.model.finding import ANY_CAUSE, Finding, Severity
+from envdoctor.model.finding import ANY_CAUSE, Finding, Severity, error, finding_of, info, warning
 from envdoctor.model.fix import (
     ChangeTorch,
     Fix,
@@ -17,5 +17,6 @@ from envdoctor.model.fix import (
     Step,
     Uninstall,
     UnsetVariable,
+    by_hand,
 )
 from envdoctor.plugin import Check, Context, NotChecked, Plugin, check
