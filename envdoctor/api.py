@@ -113,7 +113,7 @@ def run_check(
         raise UsageError(str(error)) from error
     if probes:
         facts = replace(facts, plugins={**facts.plugins, **probe_only(probes, Request(as_a_library=True), matrix)})
-    return list(check.rule(Context(facts, matrix, _capabilities(require))) or ())
+    return list(check.findings(Context(facts, matrix, _capabilities(require))))
 
 
 def _listed(words: Sequence[str]) -> list[str]:

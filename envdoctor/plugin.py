@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from envdoctor.frozen import frozen
@@ -78,6 +78,12 @@ class Check:
     leads_to: tuple[str, ...] = ()
     # What to advise when only a message shows the cause, if the words of `fix` will not do.
     advice: Fix | None = None
+
+    def findings(self, context: Context) -> Iterator[Finding]:
+        for finding in self.rule(context) or ():
+            if not isinstance(finding, Finding):
+                raise TypeError(f"it yielded a {type(finding).__name__}, not a Finding")
+            yield finding if finding.id else replace(finding, id=self.id)
 
 
 def check(

@@ -35,7 +35,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
     for check in checks:
         before = len(found)
         try:
-            for finding in check.rule(context) or ():
+            for finding in check.findings(context):
                 found.append(_validated(finding, check))
         except NotChecked as gap:
             gaps.append(_gap(check, gap, is_suspicious=len(found) > before))
@@ -74,12 +74,10 @@ def _in_the_lock(finding: Finding, lock: LockFacts) -> Finding:
     return replace(finding, severity="warning", blocks=()) if is_excused else finding
 
 
-def _validated(finding: object, check: Check) -> Finding:
+def _validated(finding: Finding, check: Check) -> Finding:
     """A plugin's malformed finding must fail here, as its check's crash, and not later in a renderer."""
-    if not isinstance(finding, Finding):
-        raise TypeError(f"it yielded a {type(finding).__name__}, not a Finding")
     if check.rule.__module__.startswith("envdoctor_checks."):
-        return finding if finding.id else replace(finding, id=check.id)
+        return finding
     finding = decode(Finding, encode(finding))
     return replace(finding, fixes=tuple(map(_with_steps, finding.fixes)))
 

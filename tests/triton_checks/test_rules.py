@@ -18,7 +18,7 @@ def findings(facts):
     found = []
     for check in CHECKS:
         try:
-            found.extend(check.rule(Context(facts, doctor().matrix)))
+            found.extend(check.findings(Context(facts, doctor().matrix)))
         except NotChecked:
             continue
     return found
