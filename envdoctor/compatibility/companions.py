@@ -76,6 +76,6 @@ def triton_objection(build: TorchBuild, machine: Machine, matrix: Matrix) -> str
 def needs_numpy_1(torch_version: str, machine: Machine, matrix: Matrix) -> bool:
     """Whether the wheels of this torch were compiled against NumPy 1, which they do not declare."""
     row = matrix.torch_release(torch_version)
-    if row is None:
-        return () < release(torch_version) < release(matrix.torch_releases()[-1].version)
-    return not (row.numpy2_windows if machine.platform.startswith("windows") else row.numpy2)
+    # pytorch/pytorch#107302 and #132179
+    numpy_2_from = (2, 4, 1) if machine.platform.startswith("windows") else (2, 3)
+    return () < release(row.version if row else torch_version) < numpy_2_from

@@ -1,12 +1,11 @@
 """From what a person or a driver calls a GPU to rows of the table. Names are compared by whole tokens."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from envdoctor.catalogue import vendor_of_arch
 from envdoctor.matrix.archs import parse_sm
-from envdoctor.matrix.rows import GpuModel
-from envdoctor.matrix.store import Rows
+from envdoctor.matrix.rows import GpuModel, Rows
 
 _LONGEST_NAME = 200
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "amd", "radeon", "instinct"})
@@ -23,10 +22,7 @@ def _tokens(name: str) -> frozenset[str]:
 
 class GpuNames:
     def __init__(self, gpus: Rows, instances: Rows, architectures: Rows) -> None:
-        self.models = {
-            name: GpuModel(name, _vendor(row["arch"]), row["arch"], row.get("datacenter"), row["source"])
-            for name, row in gpus.items()
-        }
+        self.models = {name: _model(name, row["arch"], row.get("datacenter")) for name, row in gpus.items()}
         self._spellings = [
             (_tokens(spelling), self.models[name])
             for name, row in gpus.items()
@@ -34,23 +30,21 @@ class GpuNames:
             if spelling
         ]
         self._instances: Mapping[str, str] = {family: row["gpu"] for family, row in instances.items()}
-        self._arch_sources = {row["arch"]: row["source"] for row in gpus.values()}
-        self._arch_sources.update({arch: row["source"] for arch, row in architectures.items()})
+        self._archs = {*architectures, *(row["arch"] for row in gpus.values())}
 
     def find(self, name: str) -> tuple[GpuModel, ...]:
         text = name[:_LONGEST_NAME].strip().lower()
         if arch := _arch_named(text):
-            source = self._arch_sources.get(arch)
-            return (GpuModel(arch, _vendor(arch), arch, None, source),) if source else ()
+            return (_model(arch, arch),) if arch in self._archs else ()
         if gpu := self._instance(text):
             return (self.models[gpu],)
         tokens = _tokens(text)
-        return self._named_within(tokens) or self._abbreviated_as(tokens - _TRIMS)
+        return tuple(dict.fromkeys(self._named_within(tokens) or self._abbreviated_as(tokens - _TRIMS)))
 
     def nearest(self, name: str) -> list[str]:
         import difflib
 
-        names = {known.lower(): known for known in (*self.models, *self._arch_sources, *self._instances)}
+        names = {known.lower(): known for known in (*self.models, *self._archs, *self._instances)}
         text = " ".join(word for word in name[:_LONGEST_NAME].lower().split() if word not in _BRANDS)
         text = re.sub(r"^([a-z0-9-]+)\.\w*large$", r"\1", text)
         return [names[match] for match in difflib.get_close_matches(text, names, n=5, cutoff=0.5)]
@@ -63,29 +57,25 @@ class GpuNames:
         families = [family for family in self._instances if re.match(rf"{re.escape(family)}($|[.-])", text)]
         return self._instances[max(families, key=len)] if families else None
 
-    def _named_within(self, tokens: frozenset[str]) -> tuple[GpuModel, ...]:
+    def _named_within(self, tokens: frozenset[str]) -> list[GpuModel]:
         """Models whose whole name is there, unless a longer name that is there too includes it."""
         found = [(spelling, model) for spelling, model in self._spellings if spelling and spelling <= tokens]
-        return _distinct(model for spelling, model in found if not any(spelling < other for other, _ in found))
+        return [model for spelling, model in found if not any(spelling < other for other, _ in found)]
 
-    def _abbreviated_as(self, tokens: frozenset[str]) -> tuple[GpuModel, ...]:
+    def _abbreviated_as(self, tokens: frozenset[str]) -> list[GpuModel]:
         """Models that a part of a name could mean: '4090' is one, and 'RTX 6000' several."""
         if not any(token.isdigit() and len(token) > 2 for token in tokens):
-            return ()
-        return _distinct(
+            return []
+        return [
             model
             for spelling, model in self._spellings
             if tokens <= spelling or ("rtx" in spelling and tokens <= {token.lstrip("a") for token in spelling})
-        )
+        ]
 
 
-def _distinct(models: Iterable[GpuModel]) -> tuple[GpuModel, ...]:
-    return tuple(dict.fromkeys(models))
-
-
-def _vendor(arch: str) -> str:
+def _model(name: str, arch: str, datacenter: bool | None = None) -> GpuModel:
     vendor = vendor_of_arch(arch)
-    return vendor.name if vendor else "nvidia"
+    return GpuModel(name, vendor.name if vendor else "nvidia", arch, datacenter)
 
 
 def _arch_named(text: str) -> str | None:

@@ -1,33 +1,37 @@
 """Typed questions to the tables. What they do not know is None or empty, never an error."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from functools import cached_property
 
 from envdoctor import catalogue
 from envdoctor.matrix.archs import expand_archs, parse_sm
 from envdoctor.matrix.gpu_names import GpuNames
-from envdoctor.matrix.releases import (
-    builds_of,
-    built_with,
-    companion_rule,
-    conda_forge_builds,
-    package_release_of,
-    torch_release_of,
-)
 from envdoctor.matrix.rows import (
     CudaRelease,
     DriverBranch,
     GpuModel,
     PackageRelease,
+    Row,
     Table,
     TorchBuild,
     TorchRelease,
     TritonRelease,
+    pythons_of,
+    record,
 )
-from envdoctor.matrix.schema import table_specs
-from envdoctor.matrix.store import Row, Store
-from envdoctor.model.versions import canonical_name, major, minor, public, release, release_order, release_satisfies
+from envdoctor.matrix.schema import PLATFORMS, table_specs
+from envdoctor.matrix.store import Store
+from envdoctor.model.fix import CONDA_FORGE
+from envdoctor.model.versions import (
+    base_version,
+    canonical_name,
+    major,
+    minor,
+    public,
+    release,
+    release_order,
+    release_satisfies,
+)
 from envdoctor.validation import words
 
 # Branches are numbered in fives; Windows drivers take the numbers in between (551.61 is R550).
@@ -37,11 +41,8 @@ _BRANCH_WIDTH = 5
 def load_matrix(overlays: Sequence[str] = ()) -> "Matrix":
     """The built-in tables under the given overlay files, later ones on top. Raises UsageError for a bad file."""
     store = Store()
-    if overlays:
-        from envdoctor.matrix.overlay import apply_overlay
-
-        for path in overlays:
-            apply_overlay(store, path)
+    for path in overlays:
+        store.add_overlay(path)
     return Matrix(store)
 
 
@@ -72,11 +73,15 @@ class Matrix:
         if listed is None:
             return ()
         if listed.version not in self._builds:
-            self._builds[listed.version] = tuple(builds_of(listed, self._store.rows("builds")))
+            self._builds[listed.version] = tuple(listed.builds(self.rows("builds")))
         return self._builds[listed.version]
 
     def conda_forge_builds(self) -> tuple[TorchBuild, ...]:
-        return tuple(conda_forge_builds(self._store.rows("conda-forge")))
+        builds: list[TorchBuild] = []
+        for key, row in self.rows("conda-forge").items():
+            version, _, variant = key.partition("+")
+            builds += (TorchBuild.of(version, variant, on, words(row["pythons"]), row) for on in PLATFORMS if on in row)
+        return tuple(build._replace(channel=CONDA_FORGE) for build in builds)
 
     def package_names(self) -> tuple[str, ...]:
         """The packages that `package_releases` knows."""
@@ -107,32 +112,29 @@ class Matrix:
 
     def triton_release(self, version: str) -> TritonRelease | None:
         series = minor(version)
-        row = self._store.rows("triton-targets").get(series)
+        row = self.rows("triton-targets").get(series)
         if row is None:
             return None
         ptxas, missing = words(row.get("ptxas")), words(row.get("missing_archs"))
-        return TritonRelease(series, ptxas, row["oldest_arch"], row["newest_arch"], missing, row["source"])
+        return TritonRelease(series, ptxas, row["oldest_arch"], row["newest_arch"], missing)
 
     def cuda_releases(self) -> tuple[CudaRelease, ...]:
         """Newest first."""
-        return tuple(_cuda_release(version, row) for version, row in self._newest_first("cuda"))
+        return self._cuda_releases
 
     def cuda_release(self, version: str) -> CudaRelease | None:
-        series = minor(version)
-        row = self._store.rows("cuda").get(series)
-        return _cuda_release(series, row) if row else None
+        return next((cuda for cuda in self._cuda_releases if cuda.version == minor(version)), None)
 
     def minimum_driver(self, cuda_version: str, windows: bool = False) -> str | None:
         """The oldest driver that runs this CUDA's cubins, by minor-version compatibility."""
-        row = self._store.rows("driver-floors").get(major(cuda_version), {})
+        row = self.rows("driver-floors").get(major(cuda_version), {})
         return row.get("windows" if windows else "linux")
 
     def driver_branches(self) -> tuple[DriverBranch, ...]:
         """Newest first."""
         rows = self._newest_first("drivers")
         return tuple(
-            DriverBranch(int(key), row["cuda"], row["oldest_arch"], words(row.get("compat_on")), row["source"])
-            for key, row in rows
+            record(DriverBranch, row, branch=int(key), compat_on=words(row.get("compat_on"))) for key, row in rows
         )
 
     def driver_branch(self, version: str) -> DriverBranch | None:
@@ -146,7 +148,7 @@ class Matrix:
     def first_driver(self, arch: str) -> str | None:
         """The oldest driver that knows this architecture."""
         sm = parse_sm(arch)
-        return self._store.rows("architectures").get(f"sm_{sm.number}", {}).get("first_driver") if sm else None
+        return self.rows("architectures").get(f"sm_{sm.number}", {}).get("first_driver") if sm else None
 
     def gpus(self) -> tuple[GpuModel, ...]:
         return tuple(self._gpu_names.models.values())
@@ -160,14 +162,14 @@ class Matrix:
 
     def arch_of_pci_device(self, device_id: int) -> str | None:
         """An NVIDIA GPU's architecture, inferred from the high byte of its PCI device id."""
-        for arch, row in self._store.rows("architectures").items():
+        for arch, row in self.rows("architectures").items():
             if any(int(byte, 16) == device_id >> 8 for byte in words(row.get("pci"))):
                 return arch
         return None
 
     def rows(self, table: str) -> Mapping[str, Row]:
-        """A platform's own table, by key, overlays included."""
-        return self._store.rows(table)
+        """By key, overlays included."""
+        return self._store[table]
 
     def table_names(self) -> tuple[str, ...]:
         return tuple(table_specs())
@@ -179,36 +181,30 @@ class Matrix:
             return None
         rows = [
             {spec.key_name: key, **{field: row[field] for field in (*spec.fields, "source") if field in row}}
-            for key, row in self._store.rows(name).items()
+            for key, row in self.rows(name).items()
         ]
-        return Table(name, spec.description, deepcopy(rows))
+        return Table(name, spec.description, rows)
 
     @cached_property
     def _torch_releases(self) -> tuple[TorchRelease, ...]:
-        return tuple(torch_release_of(version, row) for version, row in self._newest_first("torch"))
+        rows = self._newest_first("torch")
+        return tuple(record(TorchRelease, row, version=key, pythons=pythons_of(row)) for key, row in rows)
+
+    @cached_property
+    def _cuda_releases(self) -> tuple[CudaRelease, ...]:
+        rows = self._newest_first("cuda")
+        return tuple(
+            record(CudaRelease, row, version=key, archs=expand_archs(words(row.get("archs")))) for key, row in rows
+        )
 
     @cached_property
     def _gpu_names(self) -> GpuNames:
-        return GpuNames(self._store.rows("gpus"), self._store.rows("instances"), self._store.rows("architectures"))
+        return GpuNames(self._store["gpus"], self._store["instances"], self._store["architectures"])
 
     def _newest_first(self, table: str) -> list[tuple[str, Row]]:
-        return sorted(self._store.rows(table).items(), key=lambda item: release_order(item[0]), reverse=True)
+        return sorted(self.rows(table).items(), key=lambda item: release_order(item[0]), reverse=True)
 
     def _package_release(self, name: str, version: str, row: Row) -> PackageRelease:
-        rule = companion_rule(name, version, self._store.rows("companions"))
-        return package_release_of(name, version, row, rule, self.torch_builds(built_with(row, rule)))
-
-
-def _cuda_release(version: str, row: Row) -> CudaRelease:
-    return CudaRelease(
-        version=version,
-        driver_linux=row.get("driver_linux"),
-        driver_windows=row.get("driver_windows"),
-        ptx=row.get("ptx"),
-        archs=expand_archs(words(row.get("archs"))),
-        max_gcc=row.get("max_gcc"),
-        max_clang=row.get("max_clang"),
-        ptxas_wheel=row.get("ptxas_wheel"),
-        ptxas_path=row.get("ptxas_path"),
-        source=row["source"],
-    )
+        rules = self.rows("companions")
+        rule = rules.get(f"{name} {base_version(version)}") or rules.get(f"{name} {minor(version)}") or {}
+        return PackageRelease.of(name, version, row, rule, self.torch_builds)

@@ -1,15 +1,17 @@
-"""The tables, their fields, and the values that each field takes.
+"""The tables, their files, their fields, and the values that each field takes.
 
 Values end up in commands that people paste, so the patterns admit nothing that a shell would act on.
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from envdoctor import catalogue
-from envdoctor.matrix.store import read_table, table_files
+from envdoctor.entry_points import guarded
 from envdoctor.model.variants import VARIANT
+from envdoctor.toml import parse_toml
 from envdoctor.validation import FieldKind, TextField, Words
 
 
@@ -18,11 +20,10 @@ class TableSpec(NamedTuple):
     key_name: str
     key: TextField
     fields: Mapping[str, FieldKind]
-    required: tuple[str, ...] = ()
+    required: Sequence[str] = ()
 
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64", "macos-x86_64")
-
 
 _N = "[0-9]{1,9}"
 _DOTTED = rf"{_N}(\.{_N}){{0,3}}"
@@ -36,9 +37,12 @@ _SPECIFIER = TextField(rf"{_CLAUSE}(, ?{_CLAUSE})*", ">=2.5,<2.7")
 _MAJOR = TextField(_N, "13")
 _MINOR = TextField(rf"{_N}\.{_N}", "12.6")
 _DRIVER = TextField(_DOTTED, "560.28.03")
+_BRANCH = TextField("[1-9][0-9]{2,3}", "580")
 _PIN = TextField(rf"[a-z][a-z0-9-]*=={_DOTTED}", "nvidia-cuda-nvcc-cu12==12.9.86")
 _SM = TextField("sm_[1-9][0-9]{1,2}", "sm_90")
 _GPU_NAME = TextField(r"[A-Za-z0-9][A-Za-z0-9 +.-]{0,60}", "RTX 5090")
+_PLATFORM = TextField("|".join(PLATFORMS), "linux-aarch64")
+_INDEX = TextField(r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126")
 _ARCHS = Words(
     TextField(rf"([1-9][0-9]?\.[0-9]|(sm|compute)_[1-9][0-9]{{1,2}})[af]?(\+PTX)?|{_GFX}", "8.6 sm_90 12.0+PTX")
 )
@@ -61,22 +65,30 @@ def _package(name: str) -> TableSpec:
     return TableSpec(f"{name} releases, with their Pythons and pins", "version", key, fields | _WHEELS)
 
 
+def read_table(name: str) -> Iterator[dict[str, Any]]:
+    """Its file in each pack that has one. Any pack may add rows to any table."""
+    for pack in catalogue.packs().values():
+        if os.path.isfile(path := pack.path("tables", f"{name}.toml")):
+            with guarded(pack.name), open(path, encoding="utf-8") as file:
+                document = parse_toml(file.read())
+                if "source" not in document.get(name, {}):
+                    raise ValueError(f"{name}.toml has no table [{name}] with a source")
+                yield document
+
+
 @cache
 def table_specs() -> Mapping[str, TableSpec]:
     """The tables that several packs fill, and then each pack's own, whose file begins with its schema."""
     specs = _shared_specs()
-    for name in table_files():
-        if name not in specs:
-            for schema in (file["schema"] for file in read_table(name) if "schema" in file):
-                specs[name] = _described(schema)
+    folders = (folder for pack in catalogue.packs().values() for folder in pack.files("tables"))
+    names = [file.removesuffix(".toml") for folder in folders for file in sorted(os.listdir(folder))]
+    for name in (name for name in names if name not in specs):
+        for schema in (file["schema"] for file in read_table(name) if "schema" in file):
+            fields = {field: _kind(described) for field, described in schema["fields"].items()}
+            key = fields.pop(schema["key"])
+            assert isinstance(key, TextField)
+            specs[name] = TableSpec(schema["description"], schema["key"], key, fields, schema.get("required", ()))
     return specs
-
-
-def _described(schema: Mapping[str, Any]) -> TableSpec:
-    fields = {name: _kind(field) for name, field in schema["fields"].items()}
-    key = fields.pop(schema["key"])
-    assert isinstance(key, TextField)
-    return TableSpec(schema["description"], schema["key"], key, fields, tuple(schema.get("required", ())))
 
 
 def _kind(field: Any) -> FieldKind:
@@ -102,12 +114,10 @@ def _shared_specs() -> dict[str, TableSpec]:
             TextField(rf"{_N}\.{_N}(\.{_N})?\+{VARIANT}", "2.5+cu124"),
             {
                 **dict.fromkeys(PLATFORMS, _ARCHS),
-                "unverified": Words(TextField("|".join(PLATFORMS), "windows-x86_64")),
+                "unverified": Words(_PLATFORM),
                 "pythons": _SPECIFIER,
                 "glibc": _MINOR,
-                "index_url": TextField(
-                    r"https?://[A-Za-z0-9][A-Za-z0-9._:/%+-]{0,300}", "https://example.com/whl/cu126"
-                ),
+                "index_url": _INDEX,
             },
         ),
         "conda-forge": TableSpec(
@@ -168,8 +178,8 @@ def _shared_specs() -> dict[str, TableSpec]:
         "drivers": TableSpec(
             "NVIDIA driver branches, with their CUDA and oldest GPU",
             "branch",
-            TextField("[1-9][0-9]{2,3}", "580"),
-            {"cuda": _MINOR, "oldest_arch": _SM, "compat_on": Words(TextField("[1-9][0-9]{2,3}", "535 570"))},
+            _BRANCH,
+            {"cuda": _MINOR, "oldest_arch": _SM, "compat_on": Words(_BRANCH)},
             required=("cuda", "oldest_arch"),
         ),
         "architectures": TableSpec(
@@ -185,7 +195,7 @@ def _shared_specs() -> dict[str, TableSpec]:
             {
                 "arch": TextField("|".join(vendor.archs for vendor in catalogue.vendors().values()), "sm_90"),
                 "datacenter": bool,
-                "platform": TextField("|".join(PLATFORMS), "linux-aarch64"),
+                "platform": _PLATFORM,
                 "alias": _GPU_NAME,
             },
             required=("arch",),

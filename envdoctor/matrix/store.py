@@ -1,57 +1,69 @@
-"""The raw rows of each table: the packs' files, parsed on first use, with overlays on top."""
+"""The raw rows of each table: the packs' files, parsed on first use, with a user's overlays on top."""
 
 import os
-import threading
-from collections.abc import Iterator, Mapping
-from functools import cache
+import re
 from typing import Any
 
-from envdoctor import catalogue
-from envdoctor.entry_points import guarded
-from envdoctor.pack import Pack
-from envdoctor.toml import parse_toml
+from envdoctor.errors import UsageError, did_you_mean
+from envdoctor.matrix.rows import Rows
+from envdoctor.matrix.schema import PROSE, read_table, table_specs
+from envdoctor.validation import UserFile, require_known, validate
 
-Row = dict[str, Any]
-Rows = dict[str, Row]
-
-
-@cache
-def table_files() -> dict[str, list[tuple[Pack, str]]]:
-    """By table. Each pack may add rows to any."""
-    files: dict[str, list[tuple[Pack, str]]] = {}
-    for pack in catalogue.packs().values():
-        for name in sorted(os.listdir(pack.path("tables"))) if pack.files("tables") else ():
-            if name.endswith(".toml"):
-                files.setdefault(name.removesuffix(".toml"), []).append((pack, pack.path("tables", name)))
-    return files
+FORMAT = 1
+MAX_BYTES = 1 << 20
 
 
-def read_table(name: str) -> Iterator[dict[str, Any]]:
-    for pack, path in table_files().get(name, ()):
-        with guarded(pack.name), open(path, encoding="utf-8") as file:
-            document = parse_toml(file.read())
-            if "source" not in document.get(name, {}):
-                raise ValueError(f"{name}.toml has no table [{name}] with a source")
-            yield document
+class Store(dict[str, Rows]):
+    """By table."""
 
+    def __missing__(self, name: str) -> Rows:
+        rows: Rows = {}
+        for table in (file[name] for file in read_table(name)):
+            source = table.pop("source")
+            rows |= {key: {"source": source, **row} for key, row in table.items()}
+        return self.setdefault(name, rows)
 
-class Store:
-    def __init__(self) -> None:
-        self._tables: dict[str, Rows] = {}
-        self._lock = threading.Lock()
+    def add_overlay(self, path: str) -> None:
+        """Raises a UsageError that says what is wrong with the file, and where."""
+        try:
+            # Opening a pipe would wait for its writer.
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise UsageError("not a regular file")
+            # Only the base name: sources appear in reports that people publish.
+            self.add_tables(UserFile(path, MAX_BYTES).parse(), f"overlay {os.path.basename(path)}")
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
 
-    def rows(self, name: str) -> Rows:
-        with self._lock:
-            if name not in self._tables:
-                rows: Rows = {}
-                for table in (file[name] for file in read_table(name)):
-                    source = table.pop("source")
-                    rows |= {key: {"source": source, **row} for key, row in table.items()}
-                self._tables[name] = rows
-            return self._tables[name]
+    def add_tables(self, document: dict[str, Any], default_source: str) -> None:
+        version = document.pop("format", FORMAT)
+        if type(version) is not int or version < 1:
+            raise UsageError(f"format must be a whole number, such as {FORMAT}")
+        if version > FORMAT:
+            raise UsageError(f"format {version} is newer than this envdoctor reads ({FORMAT}); upgrade envdoctor")
+        for name, table in document.items():
+            require_known(name, table_specs(), f"unknown table {name!r:.80}")
+            if not isinstance(table, dict):
+                example = f"[{name}.{table_specs()[name].key.example!r}]"
+                raise UsageError(f"{name} must be a table of rows, such as {example}")
+            if "source" in table:
+                validate(table["source"], PROSE, f"{name}.source")
+            source = table.pop("source", default_source)
+            for key, fields in table.items():
+                self._add_row(name, key, fields, source)
+        for family in document.get("instances", ()):
+            gpu = self["instances"][family]["gpu"]
+            require_known(gpu, self["gpus"], f'instances."{family}".gpu: unknown GPU {gpu!r}')
 
-    def update(self, name: str, key: str, fields: Row) -> None:
-        """Add a row, or change the given fields of one. A field that is itself a table is merged by its keys."""
-        row = self.rows(name).setdefault(key, {})
-        for field, value in fields.items():
-            row[field] = {**row.get(field, {}), **value} if isinstance(value, Mapping) else value
+    def _add_row(self, name: str, key: str, fields: object, source: str) -> None:
+        """Of an existing row, only the given fields change. A field that is itself a table is merged by its keys."""
+        spec, place = table_specs()[name], f'{name}."{key:.80}"'
+        if not isinstance(fields, dict) or not re.fullmatch(spec.key.pattern, key):
+            example = f'[{name}."{spec.key.example}"]'
+            raise UsageError(f"{place}: a row is a table named by its {spec.key_name}, in quotes: {example}")
+        validate(fields, {**spec.fields, "source": PROSE}, place)
+        missing = [field for field in spec.required if field not in fields]
+        if missing and key not in self[name]:
+            raise UsageError(f"{place}: a new row needs {' and '.join(missing)}{did_you_mean(key, self[name])}")
+        row = self[name].setdefault(key, {})
+        for field, value in {"source": source, **fields}.items():
+            row[field] = row.get(field, {}) | value if isinstance(value, dict) else value

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from envdoctor.compatibility.companions import needs_numpy_1
+from envdoctor.compatibility.machine import Machine
 from envdoctor.matrix import load_matrix
 from envdoctor.matrix.archs import how_it_runs
 
@@ -37,8 +39,10 @@ def test_triton_pin_depends_on_python():
 
 
 def test_numpy2_came_later_on_windows():
-    releases = [MATRIX.torch_release(version) for version in ("2.2.2", "2.4.0", "2.4.1")]
-    assert [(r.numpy2, r.numpy2_windows) for r in releases] == [(False, False), (True, False), (True, True)]
+    linux, windows = Machine("cpu", platform="linux-x86_64"), Machine("cpu", platform="windows-x86_64")
+    versions = ("1.14.0a0+410ce96", "2.2.2", "2.4.0", "2.4.1")
+    needs = [(needs_numpy_1(each, linux, MATRIX), needs_numpy_1(each, windows, MATRIX)) for each in versions]
+    assert needs == [(True, True), (True, True), (False, True), (False, False)]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +135,7 @@ def test_odd_text_gives_a_row_of_the_tables_or_nothing(text):
     assert MATRIX.cuda_release(text) in (None, *MATRIX.cuda_releases())
     assert MATRIX.driver_branch(text) in (None, *MATRIX.driver_branches())
     assert MATRIX.companion_for("torchvision", text) in (None, *MATRIX.package_releases("torchvision"))
-    assert all(gpu.source for gpu in MATRIX.find_gpus(text))
+    assert all(gpu in MATRIX.gpus() or gpu.name == gpu.arch for gpu in MATRIX.find_gpus(text))
 
 
 def test_tables_are_json():

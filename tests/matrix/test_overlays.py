@@ -6,7 +6,7 @@ import pytest
 
 from envdoctor.errors import UsageError
 from envdoctor.matrix import load_matrix
-from envdoctor.matrix.overlay import MAX_BYTES
+from envdoctor.matrix.store import MAX_BYTES
 
 NEW_GPU = '[gpus."Z 9000"]\narch = "sm_130"\n'
 
@@ -25,7 +25,7 @@ def load(tmp_path):
 def test_a_new_key_adds_a_row_to_that_matrix_only(load):
     matrix = load("format = 1\n" + NEW_GPU)
     (gpu,) = matrix.find_gpus("NVIDIA Z 9000")
-    assert (gpu.arch, gpu.source) == ("sm_130", "overlay site0.toml")
+    assert (gpu.arch, matrix.rows("gpus")[gpu.name]["source"]) == ("sm_130", "overlay site0.toml")
     assert matrix.find_gpus("sm_130")
     assert not load_matrix().find_gpus("Z 9000")
 
@@ -33,7 +33,8 @@ def test_a_new_key_adds_a_row_to_that_matrix_only(load):
 def test_an_existing_key_changes_only_the_given_fields(load):
     matrix = load('[torch."2.5.1"]\npythons = {windows-x86_64 = ["3.13"]}\nsource = "our build"')
     release = matrix.torch_release("2.5.1")
-    assert (release.pythons["windows-x86_64"], release.triton, release.source) == (("3.13",), "==3.1.0", "our build")
+    assert (release.pythons["windows-x86_64"], release.triton) == (("3.13",), "==3.1.0")
+    assert matrix.rows("torch")["2.5.1"]["source"] == "our build"
     assert "3.12" in release.pythons["linux-x86_64"]
 
 

@@ -7,9 +7,8 @@ import pytest
 from envdoctor import catalogue
 from envdoctor.matrix import load_matrix
 from envdoctor.matrix.archs import parse_sm
-from envdoctor.matrix.overlay import apply_tables
-from envdoctor.matrix.schema import table_specs
-from envdoctor.matrix.store import Store, read_table
+from envdoctor.matrix.schema import read_table, table_specs
+from envdoctor.matrix.store import Store
 from envdoctor.model.versions import base_version, major, minor, release, release_satisfies
 
 MATRIX = load_matrix()
@@ -17,10 +16,10 @@ MATRIX = load_matrix()
 
 @pytest.mark.parametrize("name", table_specs())
 def test_a_table_is_a_valid_overlay_and_every_row_has_a_source(name):
-    assert Store().rows(name)
+    assert Store()[name]
     for file in read_table(name):
         file.pop("schema", None)
-        apply_tables(Store(), file, default_source="")
+        Store().add_tables(file, default_source="")
     rows = MATRIX.table(name).rows
     assert rows
     assert all(row["source"] and set(table_specs()[name].required) <= set(row) for row in rows)
