@@ -23,8 +23,7 @@ from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import minor, release, satisfies
 from envdoctor.pasted.locked import is_apart_from_torch, snapshot_of
-from envdoctor.pasted.pinned_build import builds_of
-from envdoctor.pasted.pins import LockReading, accepted, pins_of, reading_of, unfit_ranges
+from envdoctor.pasted.pins import LockReading, accepted, builds_of, pins_of, reading_of, unfit_ranges
 from envdoctor.requirements import Entry
 from envdoctor.targets import combined
 

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from envdoctor.signatures.scanner import words_of
+from envdoctor.signatures import words_of
 
 _WHOLE = 1 << 20
 _MIDDLE = 1 << 19

@@ -1,17 +1,25 @@
-"""The tracebacks of a text, each with its blame: the import check's attribution, on what the text shows installed."""
+"""The tracebacks of a text, each with its blame. Is that the environment's, or a slip of the program's author?"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from envdoctor.attribution import PackageOwners, asking_frames, attribute, is_standard, packages_in
+from envdoctor.attribution import (
+    PackageOwners,
+    asking_frames,
+    attribute,
+    is_deliberate,
+    is_import_error,
+    is_standard,
+    packages_in,
+)
 from envdoctor.distributions import is_generic, is_public
+from envdoctor.model.dated_names import is_dated
 from envdoctor.model.imports import Blame, Frame, ImportFailure, Raised, Unmet
 from envdoctor.model.paste import Symptom
 from envdoctor.model.versions import canonical_name, release
-from envdoctor.pasted.authors import ENVIRONMENT, OPEN, PROGRAM, Authorship, importing, verdict_on
 from envdoctor.pasted.cleaning import bare_text, plain_lines
 from envdoctor.pasted.owners import (
     distribution_of,
@@ -22,8 +30,8 @@ from envdoctor.pasted.owners import (
     module_of_path,
 )
 from envdoctor.pasted.quoting import quoted
-from envdoctor.signatures import scan
-from envdoctor.tracebacks import OwnerOfPath, Traceback, is_standard_path, lines_of, tracebacks
+from envdoctor.signatures import misspelling, scan
+from envdoctor.tracebacks import OwnerOfPath, Traceback, is_relayed, is_standard_path, lines_of, tracebacks
 
 Versions = Mapping[str, str | None]
 _ENOUGH = 60
@@ -47,6 +55,38 @@ _VIOLATED = re.compile(
 )
 _CARETS = re.compile(r"^[~^]{0,200}\^{2}[~^]{0,200}$", re.MULTILINE)
 _LAST_OUTPUT = 1 << 20
+_REMOVED = re.compile(r"(?i)\b(?:removed|deprecated|renamed|no longer)\b")
+_KEYWORD = re.compile(r"([\w.]+)\(\) got an unexpected keyword argument '(\w+)'")
+_OBJECT = re.compile(r"'([\w.]+)' (?:object )?has no attribute '(\w+)'")
+# What data is made of, and what a caller chooses, whatever the release.
+_DATA = re.compile(r"NoneType|Tensor|Parameter|[a-z.\d]+|OrderedDict|Namespace|(?:Distributed)?DataParallel")
+_SLIPS = re.compile(
+    r"(?:Name|UnboundLocal|Index|Key|ZeroDivision|Indentation|Tab|Type|Value|Attribute|Recursion)Error|StopIteration"
+)
+# A line that is right for one release of what it calls gives these under another.
+_MAY_BE_A_RELEASE = re.compile(r"values to unpack|positional argument|keyword argument|^module |not callable")
+_DATA_FILE = re.compile(r"No such file or directory: '(?![^']*(?:-packages|/bin/|\.(?:so|dll|exe)\b))[^']*[./\\]")
+
+
+class Authorship(NamedTuple):
+    author: Literal["environment", "program", "open"]
+    # What else it may be, and what would decide.
+    doubt: str = ""
+
+
+ENVIRONMENT, PROGRAM, OPEN = Authorship("environment"), Authorship("program"), Authorship("open")
+_SPELLING = Authorship("environment", "or the name is misspelt: `pip show` gives the version to look it up in")
+_ARGUMENT = Authorship("environment", "or the program passes an argument that no release takes")
+_OWN_MODULE = Authorship(
+    "environment", "or it is the project's own module, and not on the import path: see whether the project has it"
+)
+_HANDED_OVER = Authorship("environment", "or the program handed it an object of the wrong kind")
+_UNTRACED = Authorship("environment", "the whole traceback would show who raised it")
+_MIXED = Authorship("environment", "or it was upgraded under a running Python: see whether it fails in a new process")
+_HIDDEN = Authorship(
+    "environment", "or it is installed and does not import: `envdoctor check` in that environment tells"
+)
+_UNDATED = Authorship("environment", "it failed as it was imported; `envdoctor check` in that environment says more")
 
 
 class Failures(NamedTuple):
@@ -128,7 +168,7 @@ def _judged(traceback: Traceback, symptoms: Sequence[Symptom], listed: Versions,
     elif blame.fault == "call" and not blame.name and (callee := _CALLEE.match(blame.error)):
         blame = replace(blame, name=callee[1])
     settled = _by_its_file(blame, listed) or _optional_import(chain[0])
-    blame, verdict = settled or (blame, verdict_on(blame, chain, listed.get("torch"), can_suggest))
+    blame, verdict = settled or (blame, _verdict_on(blame, chain, listed.get("torch"), can_suggest))
     if any(symptom.weight == "unrelated" and not symptom.warned for symptom in symptoms) and verdict != ENVIRONMENT:
         verdict = PROGRAM
     signatures = tuple(dict.fromkeys(each.signature for each in symptoms))
@@ -226,7 +266,7 @@ def _failure(judged: _Judged, violated: Sequence[Unmet], *, went_on: bool) -> Im
     chain, blame = judged.traceback.chain, judged.blame
     through = packages_in(chain)
     unmet = next((each for each in violated if each.name == blame.provider and each.holder in through), None)
-    package = next(filter(None, map(importing, chain)), None)
+    package = next(filter(None, map(_importing, chain)), None)
     paths = (frame.path for error in chain for frame in error.frames if frame.package == package)
     module = next(filter(None, map(module_of_path, paths)), "") if package else ""
     return ImportFailure(
@@ -246,3 +286,112 @@ def last_traceback(text: str, owner_of_path: OwnerOfPath) -> tuple[Raised, ...]:
     found = list(tracebacks(lines_of(bare_text(plain_lines(text[-_LAST_OUTPUT:]))), owner_of_path))
     whole = [each for each in found if any(error.frames for error in each.chain)] or found
     return whole[-1].chain if whole else ()
+
+
+def _verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_suggest: bool) -> Authorship:
+    """`torch` is its version. `can_suggest`: this Python would have said "Did you mean" of a misspelt attribute."""
+    error = next((each for each in chain if str(each) == blame.error), chain[0])
+    frames = asking_frames(error.frames)
+    line = next((frame for frame in reversed(frames) if (frame.path, frame.line) == (blame.path, blame.line)), None)
+    match blame.fault:
+        case "library" | "link" | "numpy-abi" | "shadowed":
+            return ENVIRONMENT
+        case "version":
+            return ENVIRONMENT if frames else _UNTRACED
+        case "absent":
+            return _absent(blame, error, line)
+        case "python" if not blame.module:
+            if blame.asker:
+                return ENVIRONMENT
+            return OPEN if error.type == "SyntaxError" else PROGRAM
+        case "name" | "module" | "python" if is_dated(blame.module, blame.name, torch):
+            return ENVIRONMENT
+        case "name" | "module" | "python":
+            return _lacking(blame, error, line, can_suggest)
+        case "call" if (verdict := _call(blame, error, line)) != OPEN:
+            return verdict
+    return PROGRAM if _is_slip(chain[0]) and not blame.fault.startswith("needs-gpu") else OPEN
+
+
+def _importing(error: Raised) -> str | None:
+    """The distribution that was being imported, if nothing but installed code ran from then on."""
+    found = None
+    for frame in error.frames:
+        is_main = frame.path.endswith("__main__.py") or re.search(r"(?:main|cli|app|run)\w*\(", frame.code)
+        if frame.package is None:
+            found = None
+        elif found is None and frame.function == "<module>" and not is_main:
+            found = frame.package
+    return found
+
+
+def _absent(blame: Blame, error: Raised, line: Frame | None) -> Authorship:
+    if blame.provider:
+        is_certain = is_import_error(error) or error.type.endswith(("NotFound", "NotFoundError"))
+        return ENVIRONMENT if is_certain or blame.module else _HIDDEN
+    top = blame.module.partition(".")[0]
+    folders = {part for frame in error.frames if not frame.package for part in re.split(r"[/\\]", frame.path)}
+    if is_generic(top) or top in folders or is_relayed(top, line) or (top != blame.module and not blame.asker):
+        return OPEN
+    return ENVIRONMENT if blame.asker else _OWN_MODULE
+
+
+def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool) -> Authorship:
+    name = blame.name.rpartition(".")[2]
+    misspelt = misspelling(error.message).get("misspelt")
+    is_import = error.type != "AttributeError"
+    if _REMOVED.search(error.message):
+        return ENVIRONMENT
+    if misspelt == "case" or (misspelt and not blame.asker):
+        return PROGRAM
+    if not (is_import and name) and is_relayed(name or blame.module, line):
+        return OPEN
+    if blame.asker and blame.asker == blame.provider:
+        if is_import or "." not in blame.name:
+            return _MIXED
+        return _HANDED_OVER if name.startswith("_") else OPEN
+    if blame.asker:
+        return ENVIRONMENT
+    # The program asks, or nobody knows who does.
+    if "." in blame.name:
+        if f"'_{name}'" in error.message:
+            return ENVIRONMENT
+        is_a_column = blame.provider == "pandas" and not (line and f".{name}(" in line.code)
+        return OPEN if is_a_column else _SPELLING
+    if blame.fault == "python" and not name:
+        return ENVIRONMENT
+    if blame.provider == "torch" or blame.fault == "python":
+        return _SPELLING if is_import else OPEN
+    return ENVIRONMENT if is_import or can_suggest else _SPELLING
+
+
+def _call(blame: Blame, error: Raised, line: Frame | None) -> Authorship:
+    keyword, lacking = _KEYWORD.match(error.message), _OBJECT.search(error.message)
+    crosses = blame.provider not in (None, blame.asker)
+    if _importing(error):
+        return ENVIRONMENT if crosses or keyword or lacking else _UNDATED
+    if misspelling(error.message) and not blame.asker:
+        return PROGRAM
+    if keyword and blame.asker and not keyword[1].endswith("forward"):
+        is_spelled = line is not None and (f"{keyword[2]}=" in line.code or line.code.endswith("("))
+        return ENVIRONMENT if is_spelled else _ARGUMENT
+    if blame.name and blame.provider and (keyword or (crosses and (blame.asker or not error.frames))):
+        return _ARGUMENT
+    if lacking and blame.asker and not _DATA.fullmatch(lacking[1]) and not is_relayed(lacking[2], line):
+        return _HANDED_OVER
+    return OPEN
+
+
+def _is_slip(error: Raised) -> bool:
+    if error.type == "KeyboardInterrupt" or (error.type == "FileNotFoundError" and _DATA_FILE.search(error.message)):
+        return True
+    own = asking_frames(error.frames)
+    if not own or own[-1].package or is_deliberate(error) or not _SLIPS.fullmatch(error.type):
+        return False
+    # Without its line, it may be a `raise`.
+    if not own[-1].code and not re.match(r"Name|UnboundLocal|Index|ZeroDivision|Attribute", error.type):
+        return False
+    if lacking := _OBJECT.search(error.message):
+        return bool(misspelling(error.message) or re.fullmatch(r"str|int|float|list|dict|tuple|set", lacking[1]))
+    is_plain_python = bool(own[-1].code) and not re.search(r"\w\(", own[-1].code)
+    return is_plain_python or not (_MAY_BE_A_RELEASE.search(error.message) or "NoneType" in error.message)

@@ -12,8 +12,7 @@ from envdoctor.model.triton import Triton
 from envdoctor.model.variants import names_a_build
 from envdoctor.model.versions import release
 from envdoctor.pasted.assembly import assemble
-from envdoctor.pasted.pinned_build import builds_of, is_pypi
-from envdoctor.pasted.pins import LockReading, notes_of
+from envdoctor.pasted.pins import LockReading, builds_of, is_pypi, notes_of
 
 _TRITON_WITHOUT_SETUPTOOLS = (3, 3)
 

@@ -1,5 +1,4 @@
 """Error messages."""
 
 from envdoctor.engine.discovery import advice_for, check_named
-from envdoctor.signatures import scan
-from envdoctor.signatures.table import GUESSES, SIGNATURE_BY_ID, Signature
+from envdoctor.signatures import GUESSES, SIGNATURE_BY_ID, Signature, scan

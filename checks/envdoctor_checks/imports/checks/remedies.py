@@ -1,16 +1,23 @@
-"""What repairs a failed import. No version is named that the metadata or the tables do not give."""
+"""What repairs a failed import. No version is named that the metadata, the tables or the error do not give."""
 
+import re
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, MatchTorch, Rename, Search
-from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot, Unmet
+from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, Manual, MatchTorch, Rename, Search
+from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot, Unmet, added_in, known
+from envdoctor.sdk.messages import advice_for
+from envdoctor.sdk.tables import catalogue, mismatch_of
 from envdoctor.sdk.versions import release
 from envdoctor_checks.common.system_packages import library_hint
-from envdoctor_checks.imports.checks.wording import python_label
+from envdoctor_checks.messages.checks.reading import Reading, python_label
+from envdoctor_checks.messages.checks.remedies import remedies, upgrade_torch
 from envdoctor_checks.packages.checks.common import reinstall
 from envdoctor_checks.torch.checks.numpy_abi import numpy_fixes
 
 _SEARCH = Fix("let envdoctor find the smallest change that works, in a scratch copy", (Search(),))
+_BETWEEN_RELEASES = ("name", "module", "call", "version")
+_COMPILED_PART = re.compile(r"(?:.*\.)?(?:_C|_ext|_cuda|\w+_cuda)")
+_LAST_WITH_PKG_RESOURCES = "setuptools==80.9.0"
 
 
 def fixes_for(context: Context, failure: ImportFailure) -> tuple[Fix, ...]:
@@ -71,3 +78,87 @@ def _moves(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
             yield Fix(f"install a release of {asker} that is made for this torch")
     else:
         yield Fix(f"install a release of {asker} that works with this {provider}, or the {provider} that it expects")
+
+
+def package_to_move(blame: Blame) -> str | None:
+    """torch stays, and its users are fitted to it."""
+    return blame.asker if blame.provider in (None, "torch") else blame.provider
+
+
+def specific_id(blame: Blame) -> str | None:
+    asker, provider = blame.asker or "", blame.provider or ""
+    if blame.fault == "python":
+        return "python-unsupported"
+    if blame.fault not in _BETWEEN_RELEASES:
+        return None
+    if provider in ("", "torch") and (mismatch := mismatch_of(asker)):
+        return mismatch
+    if not provider and not blame.name and asker in ("torch", "triton", "numpy"):
+        # These depend on next to nothing, so what does not fit is their own files.
+        return "install-damaged"
+    if provider != "torch" and blame.fault != "call" and _COMPILED_PART.fullmatch(blame.name or blame.module):
+        return "extension-abi"
+    if family := catalogue.family_of(provider) or (catalogue.family_of(asker) if provider in ("", "torch") else None):
+        return family
+    is_mixed = blame.fault in ("name", "module") and "." not in blame.name
+    return "install-damaged" if asker and asker == provider and is_mixed else None
+
+
+def fixes_from_log(context: Context, failure: ImportFailure, id: str) -> tuple[Fix, ...]:
+    snapshot, blame = context.snapshot, failure.blame
+    if id == "extension-abi" and blame.fault != "link":
+        return (Fix(f"build and install {blame.provider}, and start Python outside its source folder"),)
+    if id == "install-damaged":
+        return (*remedies(context, Reading.about(id, blame.provider or blame.asker)), _search(failure))
+    if id in catalogue.mismatches():
+        return remedies(context, Reading.about(id, package_to_move(blame)))
+    if blame.fault == "absent":
+        return (_install(snapshot, blame),)
+    if blame.fault == "shadowed":
+        return (Fix("rename it, and change what imports it by that name, or start Python in another folder"),)
+    # A plain `fix --trial` searches for what the import check finds, which need not be this.
+    usual = tuple(fix for fix in fixes_for(context, failure) if Search() not in fix.steps)
+    if blame.fault == "python" and blame.module.startswith("distutils"):
+        return (Fix("install setuptools, which brings a distutils", (Install((_LAST_WITH_PKG_RESOURCES,)),)), *usual)
+    if blame.fault not in _BETWEEN_RELEASES:
+        return usual
+    if blame.unmet and snapshot.distribution(blame.unmet.holder):
+        return (*usual[:1], _search(failure))
+    pins = tuple(_pins(snapshot, blame))
+    return (*pins, _search(failure)) if pins else (_search(failure), *usual)
+
+
+def _pins(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
+    asker, provider = blame.asker or "the program", blame.provider
+    specifier = blame.unmet.specifier if blame.unmet else blame.specifier
+    floor = re.search(r"(?:>=|==|~=)(\d[\d.]*\d)(?![.*])", specifier)
+    if provider == "torch" and (least := added_in(blame.module, blame.name) or (floor and floor[1])):
+        yield upgrade_torch(snapshot, least)
+    elif blame.module == "pkg_resources":
+        yield Fix("install a setuptools that still has pkg_resources", (Install((_LAST_WITH_PKG_RESOURCES,)),))
+    elif specifier:
+        steps = (Install((f"{provider}=={floor[1]}",)),) if floor else ()
+        yield Fix(f"install {provider}{specifier}, as {asker} asks", steps)
+    elif blame.fault == "version" and provider == blame.asker:
+        yield Fix(f"upgrade {provider}", (Manual(f"python -m pip install --upgrade {provider}"),))
+
+
+def _search(failure: ImportFailure) -> Fix:
+    """The text does not say which release has the name. Only trying them does."""
+    if not failure.statement:
+        return advice_for("package-mismatch")
+    # Cut by its length: a pasted name is trusted only if the command is the same once all spaces are replaced.
+    command = f"envdoctor fix --trial --import {failure.statement[len('import ') :]}"
+    return Fix("in that environment, search for the versions that work, and prove them", (Manual(command),))
+
+
+def _install(snapshot: Snapshot, blame: Blame) -> Fix:
+    provider, python = blame.provider, known(snapshot.python)
+    if provider is None:
+        top = blame.module.partition(".")[0]
+        return Fix(f"install what provides {top}, as the project's instructions say: PyPI's {top} may be another thing")
+    if listed := snapshot.distribution(provider):
+        summary = f"{listed} is listed, so run the program with that Python; if it is the same one, reinstall it"
+        return Fix(summary, (Install((f"{listed.name}=={listed.version}",), reinstall=True),))
+    installer = "uv pip" if python and python.made_by_uv else "python -m pip"
+    return Fix(f"install {provider}, with the Python that fails", (Manual(f"{installer} install {provider}"),))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from envdoctor.sdk.facts import Snapshot, Symptom, frozen, known
 from envdoctor.sdk.messages import SIGNATURE_BY_ID, Signature
 from envdoctor.sdk.tables import catalogue
-from envdoctor.sdk.versions import sm_number
+from envdoctor.sdk.versions import minor, sm_number
 
 
 @frozen
@@ -79,6 +79,11 @@ def values(snapshot: Snapshot, name: str) -> list[str]:
 def backend(snapshot: Snapshot) -> str | None:
     torch = known(snapshot.torch)
     return known(torch.backend) if torch else None
+
+
+def python_label(snapshot: Snapshot) -> str:
+    python = known(snapshot.python)
+    return f"Python {minor(python.version)}" if python else "this Python"
 
 
 def saw(snapshot: Snapshot, *signatures: str) -> bool:

@@ -1,18 +1,23 @@
-"""Finds signatures in text, in linear time. Every regular expression sees only a bounded window around a phrase.
+"""The error messages of the packs' `signatures.toml`, found in text. docs/signatures.md describes their fields.
 
 Searching the text once for each of some hundred phrases would be slow. So its words are collected in one pass, and only
-the phrases whose words are all there are searched for.
+the phrases whose words are all there are searched for. Every regular expression sees only a bounded window around one.
 """
 
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from functools import cache
 
-from envdoctor.model.paste import Symptom
-from envdoctor.signatures.frames import misspelling, raised_by
-from envdoctor.signatures.table import GUESSES, SIGNATURES, Signature
+from envdoctor import catalogue
+from envdoctor.entry_points import guarded
+from envdoctor.frozen import frozen
+from envdoctor.model.capability import Capability
+from envdoctor.model.paste import Symptom, Weight
+from envdoctor.toml import parse_toml
+from envdoctor.tracebacks import CUT, is_relayed, is_standard_path, last_frames
 
 _MOST_PER_SIGNATURE = 6
 # A phrase is read at so many places, and at its last. A text with very many different phrases gives each fewer.
@@ -40,6 +45,54 @@ _ERROR_MARK = re.compile(r"\b(?:\w{0,40}(?:Error|Exception)|ERROR|FATAL|error|fa
 _MESSAGE_END = re.compile(r"\n| (?:#{2,4} |(?:INFO|DEBUG|WARNING|ERROR) \d|```)")
 _ADVICE = re.compile(r"[.!] |[ `]{1,2}(?:[Pp]lease|pip3?|conda|sudo|curl|wget) ")
 _VALUE = re.compile(r"[\w .,+:=<>~/\\()@\[\]-]{1,400}", re.ASCII)
+_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\]{1,2}([A-Za-z_]\w{0,60})")
+_BYSTANDERS = ("importlib", "pip", "setuptools", "pkg_resources", "IPython", "_distutils_hack")
+# Frames that only look a name up for their caller.
+_LOOKS_UP = re.compile(r"<frozen importlib|[/\\]importlib[/\\]__init__\.py")
+_EARLIER_WARNING = re.compile(r"^\S{1,300}:\d{1,6}: \w{0,40}Warning: .*\n", re.MULTILINE)
+# These repeat an error that was raised elsewhere, so the frames above them are not its own.
+_REPEATED = re.compile(r"Failed to import|backend=\S{1,20} raised|InductorError")
+_LAZY_IMPORT = re.compile(r"Failed to import (\w{1,60})\.[\w.]{1,200} because")
+_NAME = re.compile(r"(?:attribute|import name|module named) '(?:[\w.]{0,80}\.)?(\w{1,60})'")
+_CALLEE = re.compile(r"TypeError: (?:[\w.]{0,80}?\.)??(\w{1,60})(?:\.__init__)?\(\)")
+_SUGGESTION = re.compile(r"did you mean:? '(?:[\w:]{0,60}::)?(\w{1,60})'", re.IGNORECASE)
+_QUOTED = re.compile(r"'(\w{1,60})'")
+
+
+@frozen
+class Signature:
+    id: str
+    find: Sequence[str]
+    means: str
+    source: str
+    causes: Sequence[str] = ()
+    breaks: Capability = "import"
+    weight: Weight = "failure"
+    pattern: str = ""
+    near: Sequence[str] = ()
+    needs: str = ""
+    unless: str = ""
+    decide: str = ""
+    raised: bool = False
+    fix: str = ""
+    open_to_slips: bool = False
+
+
+def _read() -> Iterator[Signature]:
+    for pack in sorted(catalogue.packs().values(), key=lambda pack: pack.name):
+        for path in pack.files("signatures*.toml"):
+            with guarded(pack.name), open(path, encoding="utf-8") as file:
+                table = parse_toml(file.read())
+                defaults = table.pop("defaults", {})
+                yield from [Signature(id=name, **{**defaults, **row}) for name, row in table.items()]
+
+
+SIGNATURES = tuple(_read())
+# In lower case. No signature matches text that holds none of them.
+KEYWORDS = tuple(dict.fromkeys(phrase.lower() for signature in SIGNATURES for phrase in signature.find))
+SIGNATURE_BY_ID = {signature.id: signature for signature in SIGNATURES}
+# The rows that read an error in a program's own words, the most telling first. Any known wording says more.
+GUESSES = tuple(signature.id for signature in SIGNATURES if signature.raised)
 
 
 def words_of(text: bytes) -> set[bytes]:
@@ -143,7 +196,7 @@ def _symptom_at(signature: Signature, lines: str, start: int, end: int) -> Sympt
     for pattern in signature.near:
         if found := _compiled(pattern).search(flat, left) or _compiled(pattern).search(flat):
             values = _values(found) | values
-    values |= raised_by(lines[:start], flat[first:last])
+    values |= _raised_by(lines[:start], flat[first:last])
     values |= misspelling(opening[-_MESSAGE:] + lines[start:right].partition("\n")[0])
     warning, raised = _WARNING.search(opening), _RAISED.search(opening)
     return Symptom(
@@ -194,3 +247,45 @@ def _shortened(text: str) -> str:
     text = "".join(filter(str.isprintable, text)).strip()
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}"
+
+
+def _raised_by(before: str, message: str) -> dict[str, str]:
+    """What `before`, the text above the message, says of who raised it. docs/signatures.md lists the names."""
+    traceback = _EARLIER_WARNING.sub("", before.rpartition("Traceback (most")[2])
+    packages = [name for name in reversed(_PACKAGE.findall(traceback)) if name not in _BYSTANDERS]
+    packages = packages or _LAZY_IMPORT.findall(traceback)[-1:]
+    named = {"frame": packages, "importer": [name for name in packages if name != "torch"]}
+    values = {key: names[0] for key, names in named.items() if names}
+    frames = [
+        frame
+        for frame in last_frames(_REPEATED.split(traceback)[-1])
+        if frame.function not in ("__getattr__", "getattr") and not _LOOKS_UP.search(frame.path)
+    ]
+    if not frames:
+        return values
+    if not (_PACKAGE.search(frames[-1].path) or frames[-1].path.startswith(CUT)):
+        values["standard" if is_standard_path(frames[-1].path) else "script"] = "yes"
+    name = _NAME.search(message) or _CALLEE.search(message)
+    if name and is_relayed(name[1], frames[-1]):
+        values["relayed"] = "yes"
+    return values
+
+
+def misspelling(line: str) -> dict[str, str]:
+    """`misspelt`, if Python or a compiler suggests nearly the name that was written."""
+    if not (suggestion := _SUGGESTION.search(line)):
+        return {}
+    meant = suggestion[1]
+    for written in _QUOTED.findall(line, 0, suggestion.start()):
+        if written != meant and written.lower() == meant.lower():
+            return {"misspelt": "case"}
+        if written != meant and (sorted(written) == sorted(meant) or _is_one_letter_off(written, meant)):
+            return {"misspelt": "letters"}
+    return {}
+
+
+def _is_one_letter_off(written: str, meant: str) -> bool:
+    """A release adds a prefix, a digit or an underscore: `PyExtensionType`, `bool8`, `_append`. A finger does not."""
+    edits = SequenceMatcher(None, written, meant).get_opcodes()
+    changes = [(written[a:b], meant[c:d]) for kind, a, b, c, d in edits if kind != "equal"]
+    return len(changes) == 1 and all(re.fullmatch("[A-Za-z]?", letters) for letters in changes[0])
