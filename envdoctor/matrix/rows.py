@@ -46,7 +46,7 @@ class TorchRelease(NamedTuple):
         """The triton that this release asks for on that Python, under Linux."""
         return self.triton if not self.triton_pythons or release_satisfies(python, self.triton_pythons) else None
 
-    def builds(self, table: Rows) -> Iterator["TorchBuild"]:
+    def builds(self, table: Mapping[str, Row]) -> Iterator["TorchBuild"]:
         """The CPU build and PyPI's build on each platform, and the variants listed for this minor or this patch."""
         variants: Rows = {}
         for version in (minor(self.version), self.version):
@@ -127,7 +127,7 @@ class PackageRelease(NamedTuple):
         traits, pythons = catalogue.released_packages()[name], pythons_of(row)
         # Unless a rule says otherwise, it was released beside the oldest torch that it accepts.
         oldest = re.search(r"(?:==|>=|~=) ?([0-9]+(?:\.[0-9]+)*)", row.get("torch") or rule.get("torch", ""))
-        torch = builds_of(rule.get("built_with", oldest[1] if oldest else ""))
+        torch = builds_of(rule.get("built_with") or (oldest[1] if oldest else ""))
         # A Linux wheel that names no glibc is pure Python: one file serves every variant.
         is_pure = "glibc" not in row and any(python.endswith("+") for python in pythons.get("linux-x86_64", ()))
         kinds = () if is_pure else traits.indexed
