@@ -38,7 +38,7 @@ def choose_interpreter(
         return ChosenPython(_named(host, asked), "--python")
     if not as_a_library and (kernel := _kernel(host)):
         return ChosenPython(kernel, "the notebook's kernel")
-    if is_tool_install(host, own_prefix):
+    if _is_tool_install(host, own_prefix):
         alone = ChosenPython(sys.executable, "envdoctor's own: no other Python was found")
         return next(_users_own(host, own_prefix), alone)
     own = ChosenPython(sys.executable, "envdoctor runs in it")
@@ -92,7 +92,7 @@ def _has_torch(host: Host, executable: str) -> bool:
     return host.ask([executable, "-B", "-c", _FIND_TORCH]).stdout.split()[-1:] == ["True"]
 
 
-def is_tool_install(host: Host, prefix: str) -> bool:
+def _is_tool_install(host: Host, prefix: str) -> bool:
     """Whether this environment was made by pipx or uv for envdoctor alone."""
     if any(host.is_file(os.path.join(prefix, receipt)) for receipt in _TOOL_RECEIPTS):
         return True

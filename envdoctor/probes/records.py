@@ -131,7 +131,7 @@ class Records:
         self, host: Host, distributions: tuple[Distribution, ...], prefix: str | None, windows: bool = False
     ) -> None:
         self._host, self._prefix = host, prefix
-        self._library = _DLL if windows else _SHARED_OBJECT
+        self._library_ending = _DLL if windows else _SHARED_OBJECT
         self.all = tuple(Record(host, found, found.metadata) for found in distributions if found.metadata)
         # Of several with one name, the one that is imported.
         self.by_name: dict[str, Record] = {}
@@ -166,11 +166,19 @@ class Records:
         if record is None:
             return ()
         if record.text:
-            return tuple(record.absolute(entry.path) for entry in record.matching(self._library))
+            return tuple(record.absolute(entry.path) for entry in record.matching(self._library_ending))
         owner = self._conda_installer(record)
         files = self._conda[owner].files if owner else ""
-        libraries = (path for path in files.split('"') if self._library.search(f"{path},"))
+        libraries = (path for path in files.split('"') if self._library_ending.search(f"{path},"))
         return tuple(os.path.join(self._prefix or "", path) for path in libraries)
+
+    def library(self, file_name: str) -> str | None:
+        """The path of a shared object with this name, whichever distribution has it."""
+        return self._libraries.get(file_name)
+
+    @cached_property
+    def _libraries(self) -> dict[str, str]:
+        return {os.path.basename(path): path for name in self.by_name for path in self.shared_objects(name)}
 
     @cached_property
     def _roots(self) -> dict[str, str]:

@@ -2,17 +2,15 @@
 
 import os
 import re
-from functools import cache
 
 from envdoctor.model.extensions import AbsentBinary, Extensions
 from envdoctor.model.fact import known
-from envdoctor.model.loading import LibraryCopy, LoadFault
 from envdoctor.model.runtime import Torch
 from envdoctor.model.versions import minor, release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions.discovery import linked_packages
-from envdoctor.probes.extensions.modules import unmet_imports
+from envdoctor.probes.extensions.modules import absent_triton_ops, unmet_imports
 from envdoctor.probes.extensions.package import examine
 from envdoctor.probes.extensions.statements import BuildStatements, numpy_major
 from envdoctor.probes.host import Host
@@ -39,25 +37,17 @@ def probe_extensions(examination: Examination) -> Extensions:
         # Whatever fails next may only be following torch.
         return Extensions(faults=unmet, numpy_builds=numpy_builds)
 
-    @cache
-    def every_library() -> dict[str, str]:
-        paths = (path for name in records.by_name for path in records.shared_objects(name))
-        return {os.path.basename(path): path for path in paths}
-
-    def installed(name: str) -> str | None:
-        return every_library().get(name)
-
     examined = []
     if torch and loader.torch_imports:
         for package in linked_packages(examination, records, loader.read):
-            examined.append(examine(package, BuildStatements(examination, package), loader, torch, installed))
+            examined.append(examine(package, BuildStatements(examination, package), loader, torch, records.library))
     failures = {each.extension.name: each.failure for each in examined if each.failure}
-    failures |= {name: loader.judge_standalone(path, installed) for name, path in modules.items()}
+    failures |= {name: loader.judge_standalone(path, records.library) for name, path in modules.items()}
     return Extensions(
         packages=tuple(each.extension for each in examined),
         faults=(*unmet, *(fault for name, verdict in failures.items() for fault in verdict.explain(name))),
         ffmpeg=next((each.ffmpeg for each in examined if each.ffmpeg), None),
-        bitsandbytes=absent_binary(host, records, torch) if torch and not triton_ops else None,
+        bitsandbytes=_absent_binary(host, records, torch) if torch and not triton_ops else None,
         numpy_builds=numpy_builds,
     )
 
@@ -80,20 +70,7 @@ def _numpy_builds(
     return {name: major for name, path in libraries.items() if (major := numpy_major(examination.host, path))}
 
 
-def absent_triton_ops(host: Host, records: Records) -> LoadFault | None:
-    """Up to 0.45.0 it imports `triton.ops` whenever there is a Triton, and Triton 3.2 dropped that."""
-    record, triton = records.of("bitsandbytes"), records.of("triton") or records.of("pytorch-triton")
-    if record is None or triton is None:
-        return None
-    folder = os.path.join(triton.root, "triton")
-    source = host.read_text(os.path.join(record.root, "bitsandbytes", "triton", "int8_matmul_mixed_dequantize.py"))
-    if "from triton.ops" not in (source or "") or not host.is_dir(folder) or host.is_dir(os.path.join(folder, "ops")):
-        return None
-    copy = LibraryCopy("triton", folder, triton.version, ("triton",))
-    return LoadFault("symbols", "bitsandbytes", "triton", missing=("ops",), winner=copy)
-
-
-def absent_binary(host: Host, records: Records, torch: Torch) -> AbsentBinary | None:
+def _absent_binary(host: Host, records: Records, torch: Torch) -> AbsentBinary | None:
     record = records.of("bitsandbytes")
     if record is None or not torch.cuda:
         return None

@@ -12,6 +12,7 @@ from functools import cache
 from envdoctor.model.loading import LibraryCopy, LoadFault
 from envdoctor.model.versions import satisfies
 from envdoctor.probes.examination import Examination
+from envdoctor.probes.host import Host
 from envdoctor.probes.import_statements import lacked_by, loaded_by
 from envdoctor.probes.records import Record, Records, module_of
 
@@ -47,6 +48,19 @@ def _absent_for_dynamo(
         imported = loaded_by(examination.host, ["torch._dynamo"], torch.root)
         if fault := next(filter(None, (_fault(examination, torch, imported, name, None) for name in absent)), None):
             yield replace(fault, stage="dynamo")
+
+
+def absent_triton_ops(host: Host, records: Records) -> LoadFault | None:
+    """Up to 0.45.0, bitsandbytes imports `triton.ops` whenever there is a Triton, and Triton 3.2 dropped that."""
+    record, triton = records.of("bitsandbytes"), records.of("triton") or records.of("pytorch-triton")
+    if record is None or triton is None:
+        return None
+    folder = os.path.join(triton.root, "triton")
+    source = host.read_text(os.path.join(record.root, "bitsandbytes", "triton", "int8_matmul_mixed_dequantize.py"))
+    if "from triton.ops" not in (source or "") or not host.is_dir(folder) or host.is_dir(os.path.join(folder, "ops")):
+        return None
+    copy = LibraryCopy("triton", folder, triton.version, ("triton",))
+    return LoadFault("symbols", "bitsandbytes", "triton", missing=("ops",), winner=copy)
 
 
 def _violated(examination: Examination, records: Records, record: Record) -> Iterator[str]:

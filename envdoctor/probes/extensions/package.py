@@ -42,21 +42,15 @@ def examine(
     def judge(path: str) -> LinkVerdict:
         return loader.judge(path, torch, lambda name: siblings.get(name) or (None if familiar else installed(name)))
 
-    families = _families(main or list(package.libraries))
-    failed = [verdicts for paths in families if (verdicts := _unless_one_loads(paths, judge))]
+    paths = main or list(package.libraries)
+    families = _families(paths)
+    failed = [verdicts for family in families if (verdicts := _unless_one_loads(family, judge))]
     backend, cuda = backend_of([name for file in package.libraries.values() for name in file.needed])
     tagged_backend, tagged_cuda = said.build()
     # Without a main library, only the failure of all proves anything, unless the version itself names the variant.
     essential = bool(main) or len(failed) == len(families) or tagged_backend not in (None, torch.backend, "cpu")
-    unlinkable = next(
-        (
-            verdicts[0].unlinkable
-            for verdicts in failed
-            if all(each.unlinkable and (essential or each.unlinkable.difference != "variant") for each in verdicts)
-        ),
-        None,
-    )
-    symbols = _symbols(package, main or list(package.libraries))
+    unlinkable = next((verdicts[0].unlinkable for verdicts in failed if _is_torchs_fault(verdicts, essential)), None)
+    symbols = _symbols(package, paths)
     optional = not familiar and ((bool(failed) and not essential) or survives_a_failed_load(said.source("__init__.py")))
     extension = Extension(
         package.record.name,
@@ -89,6 +83,11 @@ def _unless_one_loads(paths: list[str], judge: Callable[[str], LinkVerdict]) -> 
         if verdicts[-1].loads:
             return []
     return verdicts
+
+
+def _is_torchs_fault(verdicts: list[LinkVerdict], essential: bool) -> bool:
+    """A library for another variant may be a spare that the package never loads."""
+    return all(each.unlinkable and (essential or each.unlinkable.difference != "variant") for each in verdicts)
 
 
 def _symbols(package: Linked, paths: list[str]) -> set[str]:

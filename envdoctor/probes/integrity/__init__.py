@@ -29,12 +29,12 @@ def probe_integrity(examination: Examination) -> Integrity:
     return Integrity(
         overlaps,
         tuple(find_damage(host, records, overlaps, thorough=examination.depth != "quick")),
-        tuple(find_bad_metadata(host, python, records)),
+        tuple(_bad_metadata(host, python, records)),
         tuple(find_shadows(host, python, records)),
     )
 
 
-def find_bad_metadata(host: Host, python: Interpreter, records: Records) -> Iterator[BadMetadata]:
+def _bad_metadata(host: Host, python: Interpreter, records: Records) -> Iterator[BadMetadata]:
     for record in records.stack:
         if record.metadata.endswith(".dist-info"):
             yield from _corrupt(host, record)
