@@ -1,68 +1,36 @@
-"""Why a library does not load. `str` gives the loader's own words, or near them."""
-
-from typing import TypeAlias
+"""Why a library does not load."""
 
 from envdoctor.frozen import frozen
+from envdoctor.model.loading import FaultKind
 
 
 @frozen
-class LibraryNotFound:
+class LoaderFault:
+    kind: FaultKind
+    # The library at fault, as it was asked for. Empty for symbols without a version, which do not say whose they are.
     name: str
     # None for the file that was asked for itself.
     needed_by: str | None
+    # The copy that was found.
+    path: str = ""
+    # Symbols, or symbol versions.
+    missing: tuple[str, ...] = ()
+    # That of the missing symbols.
+    version: str | None = None
+    # For a file that is malformed or for another machine: completes "the file ...".
+    reason: str | None = None
     searched: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.name}: cannot open shared object file"
-
-
-@frozen
-class UnusableFile:
-    """The file at which the search ended is malformed, or the only ones found are for another machine."""
-
-    name: str
-    needed_by: str | None
-    path: str
-    # Completes "the file ...".
-    reason: str
-    wrong_machine: bool = False
-
-    def __str__(self) -> str:
+        """glibc's own words, or near them."""
+        match self.kind:
+            case "not-found":
+                return f"{self.name}: cannot open shared object file"
+            case "executable-stack":
+                return f"{self.name}: cannot enable executable stack as shared object requires"
+            case "versions":
+                return f"{self.path}: version `{self.missing[0]}' not found (required by {self.needed_by})"
+            case "symbols":
+                version = f", version {self.version}" if self.version else ""
+                return f"{self.needed_by}: undefined symbol: {self.missing[0]}{version}"
         return f"{self.path} {self.reason}"
-
-
-@frozen
-class ExecutableStack:
-    name: str
-    needed_by: str | None
-    path: str
-
-    def __str__(self) -> str:
-        return f"{self.name}: cannot enable executable stack as shared object requires"
-
-
-@frozen
-class MissingVersions:
-    name: str
-    needed_by: str
-    path: str
-    versions: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return f"{self.path}: version `{self.versions[0]}' not found (required by {self.needed_by})"
-
-
-@frozen
-class UndefinedSymbols:
-    needed_by: str
-    symbols: tuple[str, ...]
-    # Only versioned symbols say which library they are expected from.
-    version: str | None = None
-    name: str | None = None
-
-    def __str__(self) -> str:
-        version = f", version {self.version}" if self.version else ""
-        return f"{self.needed_by}: undefined symbol: {self.symbols[0]}{version}"
-
-
-LoaderFault: TypeAlias = LibraryNotFound | UnusableFile | ExecutableStack | MissingVersions | UndefinedSymbols

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from envdoctor.binaries.reading import ForeignBinary, Malformed, OpenFile, open_file
+from envdoctor.binaries.reading import ForeignBinary, Malformed, OpenFile, name_at, open_file
 
 _MACHINES = {0x8664: "x86_64", 0xAA64: "arm64"}
 _FILE_HEADER = struct.Struct("<4sHH12xH2x")
@@ -21,8 +21,8 @@ _PE32, _PE32_PLUS = 0x10B, 0x20B
 _VERSION_SIGNATURE = struct.pack("<I", 0xFEEF04BD)
 _BY_ORDINAL = 1 << 63
 _MOST_SECTIONS, _MOST_DLLS, _MOST_SYMBOLS = 96, 1024, 1 << 17
-# torch's longest names have over 3,000 letters, and all of torch_cpu.dll's together 10 MB.
-_LONGEST_NAME, _MOST_NAME_BYTES = 8192, 64 * 1024 * 1024
+# All of torch_cpu.dll's names together have 10 MB.
+_MOST_BYTES, _LEAST_COST = 64 * 1024 * 1024, 256
 
 
 class Section(NamedTuple):
@@ -32,11 +32,6 @@ class Section(NamedTuple):
     # Where its bytes are in the file, without the padding.
     offset: int
     size: int
-
-
-class _Directory(NamedTuple):
-    address: int = 0
-    size: int = 0
 
 
 class PeFile:
@@ -49,7 +44,7 @@ class PeFile:
         self.path = path
         with open_file(path) as file:
             self._read_headers(file)
-            self._lookup_tables = list(_AddressSpace(file, self.sections).lookup_tables(self._import_directory.address))
+            self._lookup_tables = list(_AddressSpace(file, self.sections).lookup_tables(self._import_table[0]))
         self.needed = tuple(dict.fromkeys(name for name, _ in self._lookup_tables))
 
     @cached_property
@@ -67,18 +62,18 @@ class PeFile:
 
     @cached_property
     def exports(self) -> frozenset[str]:
-        if not self._export_directory.address:
+        if not self._export_table[0]:
             return frozenset()
         with open_file(self.path) as file:
-            return frozenset(_AddressSpace(file, self.sections).exported(self._export_directory))
+            return frozenset(_AddressSpace(file, self.sections).exported(*self._export_table))
 
     @cached_property
     def version(self) -> str | None:
         """The file version that Explorer shows."""
-        if not self._resource_directory.address:
+        if not self._resources[0]:
             return None
         with open_file(self.path) as file:
-            resources = _AddressSpace(file, self.sections).read_up_to(*self._resource_directory)
+            resources = _AddressSpace(file, self.sections).read_up_to(*self._resources)
         at = resources.find(_VERSION_SIGNATURE)
         if not 0 <= at <= len(resources) - _VERSION.size:
             return None
@@ -104,9 +99,8 @@ class PeFile:
         # For Microsoft's linker, the release of Visual C++.
         self.linker: tuple[int, int] = (major, minor)
         directories = optional[_OPTIONAL_HEADER.size :][: 8 * min(listed, 3)].ljust(24, b"\0")
-        self._export_directory, self._import_directory, self._resource_directory = map(
-            _Directory._make, struct.iter_unpack("<II", directories)
-        )
+        # Each is an address and a size.
+        self._export_table, self._import_table, self._resources = struct.iter_unpack("<II", directories)
         self.sections = tuple(_sections(file, start + _FILE_HEADER.size + optional_size, count))
 
 
@@ -123,50 +117,46 @@ class _AddressSpace:
 
     def __init__(self, file: OpenFile, sections: tuple[Section, ...]) -> None:
         self._file, self._sections = file, sections
-        self._symbols_left, self._letters_left = _MOST_SYMBOLS, _MOST_NAME_BYTES
+        self._bytes_left = _MOST_BYTES
 
     def read_up_to(self, address: int, size: int) -> bytes:
         for section in self._sections:
             if 0 <= (start := address - section.address) < section.size:
-                return self._file.read(section.offset + start, min(size, section.size - start))
+                size = min(size, section.size - start)
+                self._spend(max(size, _LEAST_COST))
+                return self._file.read(section.offset + start, size)
         raise Malformed("has a table that lies outside it")
 
     def lookup_tables(self, address: int) -> Iterator[tuple[str, int]]:
-        for position in range(_MOST_DLLS if address else 0):
-            lookup_table, name, address_table = _IMPORT.unpack(
-                self._read(address + position * _IMPORT.size, _IMPORT.size)
-            )
+        for at in range(address, address + _MOST_DLLS * _IMPORT.size, _IMPORT.size) if address else ():
+            lookup_table, name, address_table = _IMPORT.unpack(self._read(at, _IMPORT.size))
             if not (name and address_table):
                 return
-            yield self._name(name), lookup_table or address_table
+            yield name_at(self.read_up_to, name), lookup_table or address_table
 
-    def imported(self, table: int) -> list[str]:
-        entries: list[int] = []
-        while entry := int.from_bytes(self._read(table + 8 * len(entries), 8), "little"):
-            self._spend(symbols=1)
-            entries.append(entry)
-        # Two bytes of hint come before a name.
-        return [f"#{entry & 0xFFFF}" if entry & _BY_ORDINAL else self._name(entry + 2) for entry in entries]
+    def imported(self, table: int) -> Iterator[str]:
+        while entry := int.from_bytes(self._read(table, 8), "little"):
+            # Two bytes of hint come before a name.
+            yield f"#{entry & 0xFFFF}" if entry & _BY_ORDINAL else name_at(self.read_up_to, entry + 2)
+            table += 8
 
-    def exported(self, directory: _Directory) -> Iterator[str]:
-        first, functions, names, function_table, name_table = _EXPORTS.unpack(
-            self._read(directory.address, _EXPORTS.size)
-        )
-        self._spend(symbols=max(functions, names))
+    def exported(self, directory: int, size: int) -> Iterator[str]:
+        first, functions, names, function_table, name_table = _EXPORTS.unpack(self._read(directory, _EXPORTS.size))
         addresses = self._numbers(function_table, functions)
         yield from (f"#{ordinal}" for ordinal, address in enumerate(addresses, first) if address)
         # Linkers put the names into the directory, so one read has them all.
-        text = self.read_up_to(*directory).decode("latin-1")
+        text = self.read_up_to(directory, size)
         for address in self._numbers(name_table, names):
-            start = address - directory.address
-            end = text.find("\0", start, start + _LONGEST_NAME) if start >= 0 else -1
-            if end < 0:
-                yield self._name(address)
+            start = address - directory
+            if start >= 0 and (end := text.find(b"\0", start)) >= 0:
+                self._spend(end - start)
+                yield text[start:end].decode("utf-8", "surrogateescape")
             else:
-                self._spend(letters=end - start)
-                yield text[start:end]
+                yield name_at(self.read_up_to, address)
 
     def _numbers(self, address: int, count: int) -> tuple[int, ...]:
+        if count > _MOST_SYMBOLS:
+            raise Malformed("has a table of impossible size")
         return struct.unpack(f"<{count}I", self._read(address, 4 * count)) if count else ()
 
     def _read(self, address: int, size: int) -> bytes:
@@ -175,16 +165,7 @@ class _AddressSpace:
             raise Malformed("has a table that lies outside it")
         return data
 
-    def _name(self, address: int) -> str:
-        for size in (256, _LONGEST_NAME):
-            name, end, _ = self.read_up_to(address, size).partition(b"\0")
-            if end:
-                self._spend(letters=len(name))
-                return name.decode("latin-1")
-        raise Malformed("has a name without an end")
-
-    def _spend(self, symbols: int = 0, letters: int = 0) -> None:
-        self._symbols_left -= symbols
-        self._letters_left -= letters
-        if self._symbols_left < 0 or self._letters_left < 0:
+    def _spend(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise Malformed("has a table of impossible size")

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
 
-from envdoctor.binaries.binding import Binder, missing_versions
-from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import ExecutableStack, LoaderFault, UnusableFile
+from envdoctor.binaries.elf import ElfFile, Reference, VersionNeed, gnu_hash
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import Files, FoundLibrary, LdCache, LibrarySearch
 from envdoctor.frozen import frozen
@@ -31,11 +30,15 @@ class LoadOutcome:
 class Process:
     search: LibrarySearch
     # In load order.
-    libraries: tuple[FoundLibrary, ...] = ()
+    by_file: dict[ElfFile, FoundLibrary] = field(default_factory=dict)
     # By every name that a later request would match: sonames, and what was asked for.
-    by_name: Mapping[str, FoundLibrary] = field(default_factory=dict)
+    by_name: dict[str, FoundLibrary] = field(default_factory=dict)
     global_scope: tuple[FoundLibrary, ...] = ()
     refuses_executable_stack: bool = False
+
+    @property
+    def libraries(self) -> tuple[FoundLibrary, ...]:
+        return tuple(self.by_file.values())
 
     def read(self, path: str) -> ElfFile | BinaryError:
         """Any file, loaded or not."""
@@ -55,77 +58,41 @@ class Process:
 
         Symbols that start with one of `assumed` are taken to exist.
         """
-        mapper = Mapper(self)
-        root = mapper.add(name, caller or self.search.program, None)
-        scope = mapper.closure([root] if root else [])
-        faults: list[LoaderFault] = mapper.faults or [
-            fault for library in mapper.added for fault in missing_versions(library, mapper.by_name)
-        ]
+        after = replace(self, by_file=dict(self.by_file), by_name=dict(self.by_name))
+        scope, faults = after._map([name], caller or self.search.program)
+        added = after.libraries[len(self.by_file) :]
+        faults = faults or [fault for library in added for fault in _missing_versions(library, after.by_name)]
         if check_symbols and not faults:
-            faults = self._bind(mapper, scope, lazy, assumed)
+            faults = Binder((*self.global_scope, *scope), after.by_name, lazy=lazy).bind(added, assumed)
         if faults:
             return LoadOutcome(self, tuple(faults), scope)
-        return LoadOutcome(mapper.process(scope if make_global else ()), (), scope)
+        if make_global:
+            after = replace(after, global_scope=tuple(dict.fromkeys((*self.global_scope, *scope))))
+        return LoadOutcome(after, (), scope)
 
-    def _bind(
-        self, mapper: "Mapper", scope: Sequence[FoundLibrary], lazy: bool, assumed: tuple[bytes, ...]
-    ) -> list[LoaderFault]:
-        binder = Binder([*self.global_scope, *scope], mapper.by_name, lazy=lazy)
-        faults: list[LoaderFault] = []
-        for library in reversed(mapper.added):
-            try:
-                faults += binder.undefined(library, assumed)
-            except BinaryError as error:
-                return [UnusableFile(library.name, library.needed_by, library.path, str(error))]
-        return faults
+    def _map(self, names: Sequence[str], caller: FoundLibrary) -> tuple[tuple[FoundLibrary, ...], list[LoaderFault]]:
+        """Brings these and all that they need into this process, which must not have been handed out yet."""
+        scope: dict[ElfFile, FoundLibrary] = {}
+        faults = []
+        requests: list[tuple[str, FoundLibrary | None]] = [(name, None) for name in names]
+        for name, parent in requests:
+            found = self.by_name.get(name) or self.search.find(name, parent or caller, parent)
+            if isinstance(found, LoaderFault):
+                faults.append(found)
+                continue
+            if self.refuses_executable_stack and found.file.executable_stack and found.file not in self.by_file:
+                faults.append(LoaderFault("executable-stack", name, found.needed_by, found.path))
+            library = self._adopt(found)
+            if library.file not in scope:
+                scope[library.file] = library
+                requests += [(needed, library) for needed in library.file.needed]
+        return tuple(scope.values()), faults
 
-
-class Mapper:
-    """Brings files into a copy of a process."""
-
-    def __init__(self, process: Process) -> None:
-        self._process = process
-        self._by_file = {library.file: library for library in process.libraries}
-        self.by_name = dict(process.by_name)
-        self.added: list[FoundLibrary] = []
-        self.faults: list[LoaderFault] = []
-
-    def add(self, name: str, asker: FoundLibrary, parent: FoundLibrary | None) -> FoundLibrary | None:
-        if name in self.by_name:
-            return self.by_name[name]
-        found = self._process.search.find(name, asker, parent)
-        if not isinstance(found, FoundLibrary):
-            self.faults.append(found)
-            return None
-        return self.adopt(found)
-
-    def adopt(self, found: FoundLibrary) -> FoundLibrary:
+    def _adopt(self, found: FoundLibrary) -> FoundLibrary:
         """A file that is there already, under whatever name, is not loaded again."""
-        library = self.by_name[found.name] = self._by_file.setdefault(found.file, found)
-        if library is found:
-            self.added.append(library)
-            self.by_name.setdefault(library.file.soname or library.path, library)
-            if library.file.executable_stack and self._process.refuses_executable_stack:
-                self.faults.append(ExecutableStack(found.name, found.needed_by, found.path))
+        library = self.by_name[found.name] = self.by_file.setdefault(found.file, found)
+        self.by_name.setdefault(library.file.soname or library.path, library)
         return library
-
-    def closure(self, roots: Sequence[FoundLibrary]) -> tuple[FoundLibrary, ...]:
-        scope, seen = list(roots), set(roots)
-        for library in scope:
-            for name in library.file.needed:
-                needed = self.add(name, library, library)
-                if needed and needed not in seen:
-                    seen.add(needed)
-                    scope.append(needed)
-        return tuple(scope)
-
-    def process(self, made_global: Sequence[FoundLibrary]) -> Process:
-        return replace(
-            self._process,
-            libraries=(*self._process.libraries, *self.added),
-            by_name=self.by_name,
-            global_scope=tuple(dict.fromkeys((*self._process.global_scope, *made_global))),
-        )
 
 
 def start(
@@ -144,17 +111,18 @@ def start(
     lib = loader_folder.removeprefix("/usr").lstrip("/")
     folders = (*_default_folders(loader_folder, lib), *last_resort)
     search = LibrarySearch(files, main, cache, environ.get("LD_LIBRARY_PATH", ""), lib, folders)
-    mapper = Mapper(Process(search))
-    roots = [mapper.adopt(main)]
+    process = Process(search)
+    roots = [process._adopt(main)]
     for name in preload_entries(f"{environ.get('LD_PRELOAD', '')} {preloads}"):
         # One that cannot be loaded draws only a warning.
         if isinstance(found := search.find(name, main, None), FoundLibrary):
-            roots.append(mapper.adopt(replace(found, route="LD_PRELOAD", found_through=None)))
+            roots.append(process._adopt(replace(found, route="LD_PRELOAD", found_through=None)))
     if program.interpreter and isinstance(loader := files.read(program.interpreter), ElfFile):
-        mapper.adopt(FoundLibrary(program.interpreter, program.interpreter, loader))
-    scope = mapper.closure(roots)
+        process._adopt(FoundLibrary(program.interpreter, program.interpreter, loader))
+    scope, _ = process._map([root.name for root in roots], main)
     executable = _forces_executable_stack(environ) or any(library.file.executable_stack for library in scope)
-    return replace(mapper.process(scope), refuses_executable_stack=glibc >= _STRICT_STACK_SINCE and not executable)
+    refuses = glibc >= _STRICT_STACK_SINCE and not executable
+    return replace(process, global_scope=scope, refuses_executable_stack=refuses)
 
 
 def preload_entries(value: str) -> list[str]:
@@ -170,3 +138,71 @@ def _default_folders(loader_folder: str, lib: str) -> tuple[str, ...]:
 
 def _forces_executable_stack(environ: Mapping[str, str]) -> bool:
     return re.findall(r"(?:^|:)glibc\.rtld\.execstack=([^:]*)", environ.get("GLIBC_TUNABLES", ""))[-1:] == ["2"]
+
+
+def _missing_versions(library: FoundLibrary, by_name: Mapping[str, FoundLibrary]) -> Iterator[LoaderFault]:
+    missing: dict[str, list[str]] = {}
+    for need in library.file.versions_needed.values():
+        provider = by_name.get(need.library)
+        defined = provider.file.versions_defined if provider else None
+        # A library without any versions draws only a warning.
+        if defined and not need.weak and need.version not in defined.values():
+            missing.setdefault(need.library, []).append(need.version)
+    for name, versions in missing.items():
+        yield LoaderFault("versions", name, library.path, by_name[name].path, tuple(versions))
+
+
+class Binder:
+    """Binds the libraries of one dlopen. They share a scope, so a symbol that one has found is settled for all."""
+
+    def __init__(self, scope: Sequence[FoundLibrary], by_name: Mapping[str, FoundLibrary], *, lazy: bool) -> None:
+        self._scope, self._by_name, self._lazy = [library.file for library in scope], by_name, lazy
+        self._settled: set[tuple[bytes, VersionNeed | None]] = set()
+
+    def bind(self, libraries: Sequence[FoundLibrary], assumed: tuple[bytes, ...]) -> list[LoaderFault]:
+        faults: list[LoaderFault] = []
+        for library in reversed(libraries):
+            try:
+                faults += self._undefined(library, assumed)
+            except BinaryError as error:
+                return [LoaderFault("malformed", library.name, library.needed_by, library.path, reason=str(error))]
+        return faults
+
+    def _undefined(self, library: FoundLibrary, assumed: tuple[bytes, ...]) -> Iterator[LoaderFault]:
+        """Raises `BinaryError` if the library's own tables are malformed."""
+        wanted: dict[VersionNeed | None, dict[bytes, Reference]] = {}
+        for reference in library.file.symbols.undefined(assumed):
+            if not reference.weak and reference[:2] not in self._settled:
+                wanted.setdefault(reference.need, {})[reference.name] = reference
+        bound = None
+        for need, references in wanted.items():
+            if lacking := self._lacking(library, need, list(references)):
+                # A symbol that no relocation uses is never looked up.
+                bound = bound or library.file.bound_at_load(lazy=self._lazy)
+                names = tuple(name.decode("utf-8", "replace") for name in lacking if references[name].position in bound)
+                if names:
+                    provider, version = (need.library, need.version) if need else ("", None)
+                    yield LoaderFault("symbols", provider, library.path, missing=names, version=version)
+
+    def _lacking(self, library: FoundLibrary, need: VersionNeed | None, names: list[bytes]) -> list[bytes]:
+        version = need.version if need else None
+        pending = [(gnu_hash(name), name, version) for name in names]
+        for file in self._likeliest_first(library, need):
+            try:
+                pending = file.symbols.lacking(pending)
+            except BinaryError:
+                # That file has a fault of its own, and may well have been meant to define these.
+                return []
+            if not pending:
+                break
+        lacking = [name for _, name, _ in pending]
+        self._settled.update((name, need) for name in set(names).difference(lacking))
+        return lacking
+
+    def _likeliest_first(self, library: FoundLibrary, need: VersionNeed | None) -> Iterator[ElfFile]:
+        """Only whether a symbol exists matters, not which definition wins, so the order is ours to choose."""
+        names = [need.library] if need else library.file.needed
+        likely = [self._by_name[name].file for name in names if name in self._by_name]
+        likely.sort(key=lambda file: -file.strings_size)
+        yield from likely
+        yield from (file for file in self._scope if file not in likely)

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 # The largest real tables, libtorch_cpu's strings, are under a tenth of this.
@@ -50,6 +50,14 @@ class OpenFile:
 
     def read_up_to(self, offset: int, size: int) -> bytes:
         return self.read(offset, max(0, min(size, self.size - offset)))
+
+
+def name_at(read_up_to: Callable[[int, int], bytes], start: int) -> str:
+    for size in (256, 4096, 65536):
+        name, end, _ = read_up_to(start, size).partition(b"\0")
+        if end:
+            return name.decode("utf-8", "surrogateescape")
+    raise Malformed("has a name without an end")
 
 
 def open_regular(path: str) -> BinaryIO:

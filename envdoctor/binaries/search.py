@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LibraryNotFound, UnusableFile
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.reading import BinaryError, ForeignBinary, Malformed, open_file
 from envdoctor.frozen import frozen
 from envdoctor.model.loading import Route
@@ -95,9 +95,7 @@ class LibrarySearch:
     default_folders: tuple[str, ...] = ()
     _expanded: dict[tuple[str, str], list[str]] = field(default_factory=dict, init=False)
 
-    def find(
-        self, name: str, asker: FoundLibrary, parent: FoundLibrary | None
-    ) -> FoundLibrary | LibraryNotFound | UnusableFile:
+    def find(self, name: str, asker: FoundLibrary, parent: FoundLibrary | None) -> FoundLibrary | LoaderFault:
         needed_by = parent.path if parent else None
         searched, foreign = [], None
         for path, route, through in self.candidates(name, asker):
@@ -107,11 +105,11 @@ class LibrarySearch:
                     return FoundLibrary(name, path, file, route, parent, through)
                 file = ForeignBinary(f"is built for {file.machine}, not {self.program.file.machine}")
             if isinstance(file, Malformed):
-                return UnusableFile(name, needed_by, path, str(file))
+                return LoaderFault("malformed", name, needed_by, path, reason=str(file))
             if isinstance(file, ForeignBinary):
-                foreign = foreign or UnusableFile(name, needed_by, path, str(file), wrong_machine=True)
+                foreign = foreign or LoaderFault("wrong-machine", name, needed_by, path, reason=str(file))
             searched.append(os.path.normpath(os.path.dirname(path)))
-        return foreign or LibraryNotFound(name, needed_by, tuple(dict.fromkeys(searched)))
+        return foreign or LoaderFault("not-found", name, needed_by, searched=tuple(dict.fromkeys(searched)))
 
     def candidates(self, name: str, asker: FoundLibrary) -> Iterator[tuple[str, Route, str | None]]:
         """Every path that would be tried, with its route and the file whose tag names it."""

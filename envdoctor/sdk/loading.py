@@ -1,9 +1,8 @@
 """For a pack that follows its system's loader. Checks may not import this."""
 
-from envdoctor.binaries.binding import Binder
-from envdoctor.binaries.faults import LibraryNotFound, LoaderFault, MissingVersions, UndefinedSymbols, UnusableFile
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.pe import PeFile
-from envdoctor.binaries.process import Process
+from envdoctor.binaries.process import Binder, Process
 from envdoctor.binaries.reading import BinaryError, ForeignBinary
 from envdoctor.binaries.search import FoundLibrary
 from envdoctor.probes.gpu_code import probe_gpu_code

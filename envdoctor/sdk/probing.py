@@ -1,7 +1,7 @@
 """Looking at the machine. Checks may not import this."""
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, LoaderFault
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.gpu_code import gpu_code_of
 from envdoctor.binaries.process import start
 from envdoctor.binaries.reading import BinaryError

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.binaries.faults import ExecutableStack, LibraryNotFound, MissingVersions, UndefinedSymbols, UnusableFile
 from envdoctor.binaries.process import start
 from envdoctor.binaries.search import Files, LdCache
 from envdoctor.model.versions import release
@@ -88,14 +87,14 @@ def within(root, paths):
 
 
 def phrases(fault):
-    match fault:
-        case UndefinedSymbols():
-            return [f"{os.path.basename(fault.needed_by)}: undefined symbol: {symbol}" for symbol in fault.symbols]
-        case MissingVersions():
-            return [f"{fault.name}: version `{version}' not found" for version in fault.versions]
-        case UnusableFile(wrong_machine=False):
+    match fault.kind:
+        case "symbols":
+            return [f"{os.path.basename(fault.needed_by)}: undefined symbol: {symbol}" for symbol in fault.missing]
+        case "versions":
+            return [f"{fault.name}: version `{version}' not found" for version in fault.missing]
+        case "malformed":
             return [f"{fault.name}: invalid ELF header"]
-        case ExecutableStack():
+        case "executable-stack":
             return ["cannot enable executable stack"]
     return [f"{fault.name}: cannot open shared object file"]
 
@@ -142,7 +141,7 @@ def test_rpath_is_inherited_and_runpath_is_not(tmp_path, openers):
     does_not = build_library(tmp_path / "libdoesnot.so", needs=[middle], runpath="$ORIGIN/d")
     assert compare(openers[0], tmp_path, {}, [("n", inherits)]) == []
     [fault] = compare(openers[0], tmp_path, {}, [("n", does_not)])
-    assert isinstance(fault, LibraryNotFound)
+    assert fault.kind == "not-found"
     assert (fault.name, fault.needed_by) == ("libleaf.so", str(middle))
 
 
@@ -164,7 +163,7 @@ def test_a_copy_without_the_symbols_version_is_refused(tmp_path, openers):
     )
     build_library(tmp_path / "b/libv.so", versions={"V1": ["f"], "V2": ["g"]})
     [fault] = compare(openers[0], tmp_path, {"LD_LIBRARY_PATH": "b"}, [("n", top)])
-    assert (fault.symbols, fault.version, fault.name) == (("f",), "V2", "libv.so")
+    assert (fault.missing, fault.version, fault.name) == (("f",), "V2", "libv.so")
 
 
 @pytest.mark.parametrize(
@@ -174,5 +173,5 @@ def test_a_copy_without_the_symbols_version_is_refused(tmp_path, openers):
 def test_executable_stacks_are_refused_from_glibc_2_41(tmp_path, openers, glibc, tunables, refused):
     library = build_library(tmp_path / "libstack.so", flags=["-Wl,-z,execstack"])
     faults = emulated(openers[0], {"GLIBC_TUNABLES": tunables}, glibc).load(str(library)).faults
-    assert [type(fault) for fault in faults] == [ExecutableStack] * refused
+    assert [fault.kind for fault in faults] == ["executable-stack"] * refused
     compare(openers[0], tmp_path, {}, [("n", library)])

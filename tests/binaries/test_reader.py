@@ -15,10 +15,9 @@ from elftools.elf.hash import GNUHashTable
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envdoctor.binaries.elf import ElfFile
+from envdoctor.binaries.elf import ElfFile, gnu_hash
 from envdoctor.binaries.reading import BinaryError, Malformed, Unopenable
 from envdoctor.binaries.search import LdCache
-from envdoctor.binaries.symbols import gnu_hash
 from support.shared_libraries import build_library
 
 TORCH = Path(importlib.util.find_spec("torch").origin).parent
@@ -54,7 +53,7 @@ def assert_agrees_with_pyelftools(path):
     visible = [symbol for symbol in symbols if symbol["st_info"]["bind"] != "STB_LOCAL"]
     undefined = {(s.name, s["st_info"]["bind"] == "STB_WEAK") for s in visible if s["st_shndx"] == "SHN_UNDEF"}
     defined = [symbol.name for symbol in visible if symbol["st_shndx"] != "SHN_UNDEF"]
-    assert {(each.name.decode(), each.weak) for each in ours.symbols.undefined} == undefined
+    assert {(each.name.decode(), each.weak) for each in ours.symbols.undefined()} == undefined
     assert [name.decode() for name in ours.symbols.exported()] == defined
     for name in defined:
         assert any(defines(ours, name, version) for version in (None, *ours.versions_defined.values()))

@@ -1,12 +1,11 @@
 """Follows the loader from each framework to NVIDIA's libraries, in a process that has imported torch."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
 
 from envdoctor.sdk.facts import Unknown
-from envdoctor.sdk.loading import BinaryError, Binder, Copies, FoundLibrary, Process, probe_gpu_code, probe_process
+from envdoctor.sdk.loading import Binder, Copies, FoundLibrary, Process, probe_gpu_code, probe_process
 from envdoctor.sdk.probing import ElfFile, Examination, Record, probe_records
 from envdoctor.sdk.tables import words
 from envdoctor.sdk.versions import release
@@ -100,7 +99,5 @@ def _missing_symbols(process: Process, asker: FoundLibrary) -> dict[str, str]:
     names = filter(_NVIDIAS.fullmatch, asker.file.needed)
     found = {name: process.by_name.get(name) or process.search.find(name, asker, None) for name in names}
     providers = {name: each for name, each in found.items() if isinstance(each, FoundLibrary)}
-    with contextlib.suppress(BinaryError):
-        faults = Binder((), providers, lazy=False).undefined(asker, (b"_Z",))
-        return {fault.name: fault.symbols[0] for fault in faults if fault.name and fault.name in providers}
-    return {}
+    faults = Binder((), providers, lazy=False).bind([asker], (b"_Z",))
+    return {fault.name: fault.missing[0] for fault in faults if fault.name in providers}

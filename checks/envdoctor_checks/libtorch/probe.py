@@ -8,11 +8,9 @@ from envdoctor.sdk.facts import Torch, known
 from envdoctor.sdk.probing import (
     ElfFile,
     Examination,
-    ExecutableStack,
     Files,
     Host,
     LdCache,
-    LibraryNotFound,
     LoaderFault,
     UsageError,
     library_path,
@@ -40,7 +38,7 @@ def describe(examination: Examination) -> Libtorch:
     build, faults = read_build(host, root), _load_faults(examination, root)
     standard = stated_in(host, f"{root}/{CONFIG}", r"CXX_STANDARD (\d\d)")
     flags = tuple(re.findall(rf"{_ABI_FLAG}|-stdlib=lib(?:std)?c\+\+", host.environ.get("CXXFLAGS", "")))
-    absent = dict.fromkeys(fault.name for fault in faults if isinstance(fault, LibraryNotFound))
+    absent = dict.fromkeys(fault.name for fault in faults if fault.kind == "not-found")
     return Libtorch(
         build=build,
         cxx_standard=int(standard) if standard else None,
@@ -50,7 +48,7 @@ def describe(examination: Examination) -> Libtorch:
         abi_flags=flags,
         displaced_by=tuple(_others(host, root, build.version)),
         absent_libraries=tuple(absent)[:_MOST_KEPT],
-        load_errors=tuple(str(fault) for fault in faults if not isinstance(fault, LibraryNotFound))[:_MOST_KEPT],
+        load_errors=tuple(str(fault) for fault in faults if fault.kind != "not-found")[:_MOST_KEPT],
     )
 
 
@@ -98,7 +96,7 @@ def _load_faults(examination: Examination, root: str) -> tuple[LoaderFault, ...]
     cache = LdCache(host.system_path("/etc/ld.so.cache"))
     process = start(program, environ, glibc=glibc, files=files, cache=cache)
     faults = without_driver(process.load(path, check_symbols=False)).faults
-    return tuple(fault for fault in faults if not isinstance(fault, ExecutableStack))
+    return tuple(fault for fault in faults if fault.kind != "executable-stack")
 
 
 def locate(host: Host, given: str) -> str:

@@ -6,18 +6,15 @@ https://learn.microsoft.com/en-us/windows/win32/dlls/dynamic-link-library-search
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from envdoctor.sdk.facts import Torch
 from envdoctor.sdk.loading import (
     BinaryError,
     ForeignBinary,
-    LibraryNotFound,
     LoaderFault,
-    MissingVersions,
     PeFile,
     Provider,
-    UndefinedSymbols,
-    UnusableFile,
 )
 from envdoctor.sdk.probing import Examination
 from envdoctor.sdk.versions import release
@@ -130,7 +127,7 @@ class Load:
         self._certain: list[LoaderFault] = []
         # Faults that hold if Windows cannot load that name or path, and those that hold unless it can.
         self._if_refused: list[tuple[str, LoaderFault]] = []
-        self._unless_loaded: list[LibraryNotFound | UnusableFile] = []
+        self._unless_loaded: list[LoaderFault] = []
         for path in paths:
             self._take(os.path.basename(path), None, path)
         for file in self._queue:
@@ -143,7 +140,7 @@ class Load:
                 if not _LEFT_ALONE.fullmatch(name) and (found := self._resolve(name, file)):
                     self._compare(file, name, found)
         except BinaryError as error:
-            self._certain.append(UnusableFile(os.path.basename(file.path), None, file.path, str(error)))
+            self._certain.append(LoaderFault("malformed", os.path.basename(file.path), None, reason=str(error)))
 
     def _resolve(self, name: str, asker: PeFile) -> PeFile | None:
         """None for a DLL that is missing, or is taken on trust."""
@@ -154,7 +151,7 @@ class Load:
         outside = next(self._search.copies(name, (*self._search.system, *self._search.path)), None)
         if copies and not (outside and self._is_foreign(copies[0])):
             return self._take(name, asker.path, copies[0])
-        absent = LibraryNotFound(name, asker.path, (*self._inside, *self._search.system, "PATH"))
+        absent = LoaderFault("not-found", name, asker.path, searched=(*self._inside, *self._search.system, "PATH"))
         if outside and VISUAL_CPP.fullmatch(name):
             if _is_microsofts(self._usable(outside)):
                 return self._take(name, asker.path, outside)
@@ -170,7 +167,8 @@ class Load:
         elif not self._dlls.is_denied(path):
             other = self._dlls.read(path)
             reason = f"is built for {other.machine}" if isinstance(other, PeFile) else str(other)
-            self._unless_loaded.append(UnusableFile(name, asker, path, reason, self._is_foreign(path)))
+            fault = LoaderFault("malformed", name, asker, path, reason=reason)
+            self._unless_loaded.append(replace(fault, kind="wrong-machine") if self._is_foreign(path) else fault)
         return file
 
     def _usable(self, path: str) -> PeFile | None:
@@ -184,25 +182,25 @@ class Load:
         try:
             exports, version = found.exports, found.version if name.lower() == CXX_LIBRARY else None
         except BinaryError as error:
-            self._unless_loaded.append(UnusableFile(name, file.path, found.path, str(error)))
+            self._unless_loaded.append(LoaderFault("malformed", name, file.path, found.path, reason=str(error)))
             return
         if lacking := tuple(symbol for symbol in file.imports[name] if symbol not in exports):
-            self._certain.append(UndefinedSymbols(file.path, lacking, name=name))
+            self._certain.append(LoaderFault("symbols", name, file.path, missing=lacking))
         elif version and _is_microsofts(file) and release(version)[:2] < file.linker:
             # Microsoft does not support that, but it often works.
             built_with = "{}.{}".format(*file.linker)
-            self._if_refused.append((file.path, MissingVersions(name, file.path, found.path, (built_with,))))
+            self._if_refused.append((file.path, LoaderFault("versions", name, file.path, found.path, (built_with,))))
 
     def _confirmed(self) -> Iterator[LoaderFault]:
-        def asked(fault: LibraryNotFound | UnusableFile) -> str:
-            return fault.path if isinstance(fault, UnusableFile) else fault.name
+        def asked(fault: LoaderFault) -> str:
+            return fault.path or fault.name
 
         errors = self._dlls.errors([*map(asked, self._unless_loaded), *(dll for dll, _ in self._if_refused)])
         yield from (fault for fault in self._unless_loaded if errors.get(asked(fault)) != 0)
         yield from self._certain
         for dll, fault in self._if_refused:
             error = errors.get(dll)
-            if isinstance(fault, LibraryNotFound):
+            if fault.kind == "not-found":
                 if error:
                     yield fault
             elif error in _OF_AN_OLD_RUNTIME and not self._certain:

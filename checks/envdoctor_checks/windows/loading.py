@@ -13,7 +13,6 @@ from envdoctor.sdk.loading import (
     LinkVerdict,
     PeFile,
     Provider,
-    UndefinedSymbols,
     fault_facts,
     unlinkable,
 )
@@ -73,8 +72,8 @@ class WindowsLoader:
         lacking = [
             symbol
             for fault in load.faults
-            if isinstance(fault, UndefinedSymbols) and TORCH_LIBRARY.fullmatch(fault.name or "")
-            for symbol in fault.symbols
+            if fault.kind == "symbols" and TORCH_LIBRARY.fullmatch(fault.name)
+            for symbol in fault.missing
         ]
         refused = unlinkable(path, load.faults, lacking, torch)
         return LinkVerdict(path, load.faults, partial(self._explain, load), refused)
@@ -101,7 +100,7 @@ class WindowsLoader:
         """One for each DLL at fault."""
         by_dll: dict[str, LoadFault] = {}
         for fault in load.faults:
-            name = fault.name or ""
+            name = fault.name
             if name.lower() in by_dll or len(by_dll) == _MOST_FAULTS:
                 continue
             facts, taken = fault_facts(fault, package, self._copies), load.loaded.get(name.lower())

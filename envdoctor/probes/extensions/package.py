@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 
-from envdoctor.binaries.faults import LibraryNotFound, UndefinedSymbols
 from envdoctor.binaries.reading import BinaryError
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbsentFfmpeg, Extension
@@ -111,10 +110,10 @@ def _other_failure(
         return ExaminedPackage(extension, ffmpeg=AbsentFfmpeg(releases, missing, needed) if releases else None)
     failure = next(each for each in (*nearest, *verdicts) if not each.unlinkable)
     # A library that the package loads globally beforehand could define them.
-    unsure = any(isinstance(fault, UndefinedSymbols) and not (fault.version or fault.name) for fault in failure.faults)
+    unsure = not all(fault.name for fault in failure.faults)
     return ExaminedPackage(extension, None if unsure and not familiar else failure)
 
 
 def _absent_ffmpeg(verdict: LinkVerdict) -> str | None:
-    absent = (fault.name for fault in verdict.faults if isinstance(fault, LibraryNotFound))
+    absent = (fault.name for fault in verdict.faults if fault.kind == "not-found")
     return next(filter(_FFMPEG_LIBRARY.match, absent), None)

@@ -2,12 +2,13 @@
 
 import os
 import re
-import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
+from envdoctor.binaries.elf import read_headers
+from envdoctor.binaries.reading import BinaryError, open_file
 from envdoctor.catalogue import in_stack
 from envdoctor.model.capability import Capability
 from envdoctor.model.integrity import Damage, DamagedFile, Harm, Overlap
@@ -38,8 +39,6 @@ _LOADED_INDIRECTLY: dict[Capability, re.Pattern[str]] = {
 _COMPILER = ("torch._dynamo", "torch._inductor.compile_fx")
 _KEPT = 12
 _ELF64_LITTLE = b"\x7fELF\x02\x01"
-_PT_LOAD = 1
-_HEADERS_LIMIT = 16384
 _SOURCE_LIMIT = 4 * 1024 * 1024
 _NOT_ELF = re.compile(r"\.(?:pyd|dll|dylib)$")
 _OTHER_FORMATS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"#!", b"INPUT", b"GROUP", b"/*")
@@ -129,14 +128,16 @@ def harm_to(host: Host, path: str, recorded_size: int | None) -> Harm | None:
         return None
     if status.st_size == 0:
         return "empty"
-    content = host.read_bytes(path, _SOURCE_LIMIT if is_source else _HEADERS_LIMIT)
+    content = host.read_bytes(path, _SOURCE_LIMIT if is_source else len(_ELF64_LITTLE))
     if content is None:
         return "unreadable"
     if is_source:
         return _source_harm(content, recorded_size) if status.st_size < _SOURCE_LIMIT else None
     if _NOT_ELF.search(path):
         return "shortened" if status.st_size < recorded_size // 2 else None
-    return _elf_harm(content, status.st_size)
+    if content.startswith(_ELF64_LITTLE):
+        return _elf_harm(path)
+    return None if content.startswith(_OTHER_FORMATS) else "corrupt"
 
 
 def _source_harm(source: bytes, recorded_size: int) -> Harm | None:
@@ -152,17 +153,12 @@ def _source_harm(source: bytes, recorded_size: int) -> Harm | None:
     return "shortened" if len(source) < recorded_size // 2 else None
 
 
-def _elf_harm(headers: bytes, size: int) -> Harm | None:
+def _elf_harm(path: str) -> Harm | None:
     """strip and patchelf change a file's size, but leave headers that agree with it."""
-    if not headers.startswith(_ELF64_LITTLE):
-        return None if headers.startswith(_OTHER_FORMATS) else "corrupt"
-    if len(headers) < 64:
+    try:
+        with open_file(path) as file:
+            read_headers(file)
+            sections_at = int.from_bytes(file.read(40, 8), "little")
+    except BinaryError:
         return "truncated"
-    segments_at, sections_at, step, count = struct.unpack_from("<QQ6xHH", headers, 32)
-    if segments_at + step * count > size:
-        return "truncated"
-    for at in range(segments_at, min(segments_at + step * count, len(headers) - 39), max(step, 56)):
-        kind, offset, length = struct.unpack_from("<I4xQ16xQ", headers, at)
-        if kind == _PT_LOAD and offset + length > size:
-            return "truncated"
-    return "shortened" if sections_at > size else None
+    return "shortened" if sections_at > file.size else None

@@ -8,14 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from envdoctor.binaries.faults import (
-    ExecutableStack,
-    LibraryNotFound,
-    LoaderFault,
-    MissingVersions,
-    UndefinedSymbols,
-    UnusableFile,
-)
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.process import LoadOutcome, preload_entries
 from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import FoundLibrary
@@ -41,20 +34,16 @@ def explain_faults(examination: Examination, outcome: LoadOutcome, retry: Retry,
 
 def fault_facts(fault: LoaderFault, package: str, copies: Copies) -> LoadFault:
     """What a fault says by itself, whichever system's loader met it."""
-    match fault:
-        case LibraryNotFound(name, _, searched):
-            return LoadFault(
-                "not-found", package, searched=searched[:_MOST_FOLDERS], recorded_by=copies.recording(name)
-            )
-        case UnusableFile():
-            return LoadFault("wrong-machine" if fault.wrong_machine else "malformed", package, reason=fault.reason)
-        case ExecutableStack():
-            return LoadFault("executable-stack", package)
-        case UndefinedSymbols(symbols=symbols):
-            return LoadFault("symbols", package, missing=symbols[:_MOST_NAMES], missing_count=len(symbols))
-        case MissingVersions(versions=versions):
-            newest = sorted(versions, key=_number, reverse=True)[:_MOST_NAMES]
-            return LoadFault("versions", package, missing=tuple(newest), missing_count=len(versions))
+    missing = sorted(fault.missing, key=_number, reverse=True) if fault.kind == "versions" else fault.missing
+    return LoadFault(
+        fault.kind,
+        package,
+        missing=tuple(missing[:_MOST_NAMES]),
+        missing_count=len(missing),
+        reason=fault.reason,
+        searched=fault.searched[:_MOST_FOLDERS],
+        recorded_by=copies.recording(fault.name) if fault.kind == "not-found" else (),
+    )
 
 
 class _Explainer:
@@ -66,14 +55,14 @@ class _Explainer:
         self._before = {each for fault in outcome.faults for each in _complaints(fault)}
 
     def explain(self) -> tuple[LoadFault, ...]:
-        by_library: dict[str | None, list[LoaderFault]] = {}
+        by_library: dict[str, list[LoaderFault]] = {}
         for fault in self._attributed():
             by_library.setdefault(fault.name, []).append(fault)
         return tuple(map(self._explain, list(by_library.values())[:_MOST_FAULTS]))
 
     def _attributed(self) -> Iterator[LoaderFault]:
         for fault in self._outcome.faults:
-            if not isinstance(fault, UndefinedSymbols) or fault.name:
+            if fault.name:
                 yield fault
                 continue
             needer = self._at(fault.needed_by)
@@ -81,11 +70,11 @@ class _Explainer:
             # A library may lean on what its own dependencies bring in.
             indirect = [each for each in self._outcome.scope if each is not needer and each not in direct]
             by_provider: dict[FoundLibrary | None, list[str]] = {}
-            for symbol in fault.symbols:
+            for symbol in fault.missing:
                 by_provider.setdefault(self._provider(symbol, direct + indirect), []).append(symbol)
             for provider, symbols in by_provider.items():
-                name = (provider.file.soname or provider.name) if provider else None
-                yield replace(fault, symbols=tuple(symbols), name=name)
+                name = (provider.file.soname or provider.name) if provider else ""
+                yield replace(fault, missing=tuple(symbols), name=name)
 
     def _provider(self, symbol: str, candidates: Sequence[FoundLibrary]) -> FoundLibrary | None:
         """The library that the symbol is named after, or else the one that defines the most similar name."""
@@ -100,23 +89,23 @@ class _Explainer:
     def _at(self, path: str | None) -> FoundLibrary | None:
         return next((library for library in self._libraries if library.path == path), None)
 
-    def _named(self, name: str | None) -> FoundLibrary | None:
+    def _named(self, name: str) -> FoundLibrary | None:
         in_scope = (library for library in self._outcome.scope if name in (library.name, library.file.soname))
-        return (self._outcome.process.by_name.get(name) or next(in_scope, None)) if name else None
+        return self._outcome.process.by_name.get(name) or next(in_scope, None)
 
     def _explain(self, faults: list[LoaderFault]) -> LoadFault:
         fault, needer = faults[0], self._at(faults[0].needed_by)
         taken = self._named(fault.name)
         facts = replace(
             fault_facts(fault, self._package, self._copies),
-            library=fault.name and os.path.basename(fault.name),
+            library=os.path.basename(fault.name) or None,
             needed_by=self._copies.loaded(needer) if needer else None,
         )
-        if taken and not isinstance(fault, LibraryNotFound):
+        if taken and fault.kind != "not-found":
             facts = replace(facts, winner=self._copies.loaded(taken), newest_version=_newest_version(facts, taken))
-        elif isinstance(fault, UnusableFile):
+        elif fault.reason:
             facts = replace(facts, winner=self._unusable(fault, needer))
-        if fault.name is None or isinstance(fault, ExecutableStack) or fault.name.startswith(("libc.", "libm.")):
+        if not fault.name or fault.kind == "executable-stack" or fault.name.startswith(("libc.", "libm.")):
             return facts
         others = itertools.islice(self._copies.others(fault.name, self._outcome.process, needer, taken), _MOST_COPIES)
         path = next((path for path in others if self._cures(_preloading(self._host, path), faults)), None)
@@ -124,7 +113,7 @@ class _Explainer:
         changes = (each for each in candidate_changes(self._host, facts.winner, good) if self._cures(each, faults))
         return replace(facts, good_copy=good, changes=tuple(changes))
 
-    def _unusable(self, fault: UnusableFile, needer: FoundLibrary | None) -> LibraryCopy:
+    def _unusable(self, fault: LoaderFault, needer: FoundLibrary | None) -> LibraryCopy:
         search = self._outcome.process.search
         routes = (
             route for path, route, _ in search.candidates(fault.name, needer or search.program) if path == fault.path
@@ -170,10 +159,8 @@ def _without_strays(host: Host, folders: list[str], name: str, good: LibraryCopy
         yield VariableChange("LD_LIBRARY_PATH", ":".join(each for each in folders if each not in strays) or None)
 
 
-def _complaints(fault: LoaderFault) -> set[tuple[type, str]]:
-    if isinstance(fault, UndefinedSymbols):
-        return {(UndefinedSymbols, symbol) for symbol in fault.symbols}
-    return {(type(fault), fault.name)}
+def _complaints(fault: LoaderFault) -> set[tuple[str, str]]:
+    return {(fault.kind, name) for name in (fault.missing if fault.kind == "symbols" else [fault.name])}
 
 
 def _number(version: str) -> tuple[int, ...]:

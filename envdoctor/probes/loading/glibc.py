@@ -1,17 +1,14 @@
 """What glibc's loader will do with torch and the packages beside it."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from envdoctor.binaries.binding import Binder
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LibraryNotFound, LoaderFault, UndefinedSymbols
-from envdoctor.binaries.process import LoadOutcome, Process
-from envdoctor.binaries.reading import BinaryError
+from envdoctor.binaries.faults import LoaderFault
+from envdoctor.binaries.process import Binder, LoadOutcome, Process
 from envdoctor.binaries.search import FoundLibrary
 from envdoctor.model.fact import known
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading, Stage, VariableChange
@@ -118,7 +115,7 @@ class GlibcLoader:
 
 
 def without_driver(outcome: LoadOutcome) -> LoadOutcome:
-    faults = [each for each in outcome.faults if not (isinstance(each, LibraryNotFound) and _DRIVER.match(each.name))]
+    faults = [each for each in outcome.faults if not (each.kind == "not-found" and _DRIVER.match(each.name))]
     return replace(outcome, faults=tuple(faults))
 
 
@@ -126,21 +123,20 @@ def _load_with_provided(path: str, process: Process, provider: Provider, tried: 
     tried.add(path)
     outcome = process.load(path)
     for fault in outcome.faults:
-        if isinstance(fault, LibraryNotFound) and (earlier := provider(fault.name)) and earlier not in tried:
+        if fault.kind == "not-found" and (earlier := provider(fault.name)) and earlier not in tried:
             first = _load_with_provided(earlier, process, provider, tried)
             return first if first.faults else _load_with_provided(path, first.process, provider, tried)
     return outcome
 
 
 def _undefined_in_torch(outcome: LoadOutcome) -> list[str]:
-    faults = [fault for fault in outcome.faults if isinstance(fault, UndefinedSymbols)]
-    absent = [fault.name for fault in outcome.faults if isinstance(fault, LibraryNotFound)]
+    faults = [fault for fault in outcome.faults if fault.kind == "symbols"]
+    absent = [fault.name for fault in outcome.faults if fault.kind == "not-found"]
     # The loader stops at an absent driver or FFmpeg, but what it would meet next can be known all the same.
     if absent and outcome.scope and not any(map(TORCH_LIBRARY.fullmatch, absent)):
         scope = (*outcome.process.global_scope, *outcome.scope)
-        with contextlib.suppress(BinaryError):
-            faults = list(Binder(scope, outcome.process.by_name, lazy=False).undefined(outcome.scope[0], ()))
-    names = (name for fault in faults for name in fault.symbols)
+        faults = Binder(scope, outcome.process.by_name, lazy=False).bind(outcome.scope[:1], ())
+    names = (name for fault in faults for name in fault.missing)
     return [name for name in names if TORCH_CXX_SYMBOL.match(name) or _TORCH_C_SYMBOL.match(name)]
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from envdoctor.binaries.faults import LibraryNotFound, LoaderFault
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbiDifference, Unlinkable
 from envdoctor.model.loading import LoadFault, Loading
@@ -77,7 +77,7 @@ def backend_of(needed: Sequence[str]) -> tuple[Backend, str | None]:
 
 def unlinkable(path: str, faults: Iterable[LoaderFault], symbols: Sequence[str], torch: Torch) -> Unlinkable | None:
     """`symbols` are those that it needs of torch, and does not get."""
-    absent = [fault.name for fault in faults if isinstance(fault, LibraryNotFound)]
+    absent = [fault.name for fault in faults if fault.kind == "not-found"]
     if foreign := [name for name in dict.fromkeys(absent) if _is_of_another_variant(name, torch)]:
         return Unlinkable("variant", path, foreign[0], len(foreign) - 1)
     # Old releases split libtorch_cuda in two.

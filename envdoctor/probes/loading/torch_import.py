@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LibraryNotFound, LoaderFault
+from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.process import LoadOutcome, Process, start
 from envdoctor.binaries.search import Files, FoundLibrary, LdCache
 from envdoctor.frozen import frozen
@@ -129,7 +129,7 @@ def _cudnn_parts(process: Process, cudnn: FoundLibrary) -> Iterator[LoadOutcome]
         parts = (library for library in outcome.scope if library.name.startswith("libcudnn"))
         if any(os.path.dirname(library.path) != home for library in parts):
             outcome = process.load(name, caller=cudnn)
-        if outcome.scope or part not in _OPTIONAL_CUDNN_PARTS or not isinstance(outcome.faults[0], LibraryNotFound):
+        if outcome.scope or part not in _OPTIONAL_CUDNN_PARTS or outcome.faults[0].kind != "not-found":
             yield outcome
         process = outcome.process
 
