@@ -2,21 +2,22 @@
 
 import argparse
 import os
-import sys
+import time
 from functools import partial
+from pathlib import Path
 
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
-from envdoctor.cluster.job import run_node
+from envdoctor.cli.shutdown import Signals
 from envdoctor.cluster.launch import launch_from
-from envdoctor.cluster.node import Job
+from envdoctor.cluster.leader import Leader
+from envdoctor.cluster.node import Node
 from envdoctor.model.cluster import ClusterReport
-from envdoctor.model.report import Report
+from envdoctor.probes import process
 from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
+from envdoctor.probes.scratch import scratch_folder
 from envdoctor.render.cluster import cluster_document, cluster_lines, cluster_markdown
-from envdoctor.render.lines import Span, draw, width_of
-from envdoctor.render.text import report_lines
 
 EXAMPLES = """\
   torchrun --standalone --nproc-per-node gpu -m envdoctor cluster
@@ -40,16 +41,34 @@ def run(args: argparse.Namespace) -> int:
     doctor = options.doctor_from(args)
     overlays = [*options.configuration_from(args).matrix, *args.matrix]
     passed_on = [*(f"--matrix={path}" for path in overlays), *(f"--require={each}" for each in doctor.policy.require)]
-    job = Job(launch, doctor, choose_interpreter(Host(), args.python).executable, args.timeout, passed_on)
-    return run_node(job, partial(emit_cluster, args), _report_alone)
+    python = choose_interpreter(Host(), args.python).executable
+    # From here on a signal is only noted, so that the report still comes out.
+    signals = Signals()
+    signals.install()
+    with scratch_folder() as folder:
+        node = Node(launch, doctor, python, args.timeout, passed_on, Path(folder), lambda: signals.first)
+        try:
+            code = node.follow()
+            if code is None:
+                code = _lead(node, args)
+        finally:
+            with process.stopped():
+                # Their own children go with this process; meanwhile nothing may write to the folder.
+                time.sleep(0.1)
+    return 128 + signals.first if signals.first else code
+
+
+def _lead(node: Node, args: argparse.Namespace) -> int:
+    code = 2
+    try:
+        report = Leader(node).report()
+        emit_cluster(args, report)
+        code = report.exit_code
+    finally:
+        node.dismiss_the_others(code)
+    return code
 
 
 def emit_cluster(args: argparse.Namespace, report: ClusterReport) -> None:
     text = partial(cluster_lines, report)
     emit(args, text, json=lambda: cluster_document(report), markdown=lambda: cluster_markdown(report))
-
-
-def _report_alone(message: str, report: Report | None) -> None:
-    own = report_lines(report, width_of(sys.stderr)) if report else ()
-    draw([[Span(f"envdoctor: {message}")], *own], sys.stderr)
-    sys.stderr.flush()

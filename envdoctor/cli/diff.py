@@ -10,7 +10,7 @@ from functools import partial
 from envdoctor.cli import options
 from envdoctor.cli.cluster import FORMATS, emit_cluster
 from envdoctor.cli.output import add_output_options, emit
-from envdoctor.cluster.files import read_side, report_on_files
+from envdoctor.cluster.environments import read_side, report_on_files
 from envdoctor.comparison.differences import compare
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError

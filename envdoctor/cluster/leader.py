@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import replace
 
 from envdoctor.cluster.environments import Environments, judge_each
+from envdoctor.cluster.messages import AllReducePlan
 from envdoctor.cluster.node import Node
-from envdoctor.cluster.roster import AllReducePlan
 from envdoctor.comparison.drift import Judged, loaded_nccl
 from envdoctor.comparison.overview import overview
 from envdoctor.errors import UsageError
@@ -24,14 +24,14 @@ _RESERVE = 3.0
 
 class Leader:
     def __init__(self, node: Node) -> None:
-        self._node, self._roster, self._everyone = node, node.roster, range(node.job.launch.nodes)
+        self._node, self._roster, self._everyone = node, node.roster, range(node.launch.nodes)
         self._snapshots: dict[int, Snapshot] = {}
         self._missing: dict[int, str] = {}
 
     def report(self) -> ClusterReport:
         self._gather()
         all_reduce = self._all_reduce()
-        names, doctor = self._names(), self._node.job.doctor
+        names, doctor = self._names(), self._node.doctor
         judged = judge_each(doctor, {names[n]: snapshot for n, snapshot in self._snapshots.items()})
         return overview(
             judged or [Judged((), doctor.judge(Snapshot()))],
@@ -67,7 +67,7 @@ class Leader:
             return f"had not reported when {self._node.mailbox.failure}"
         if loss := self._roster.loss(number):
             return loss
-        if self._node.signal:
+        if self._node.signal():
             return "had not reported when the job was ended by a signal"
         if self._roster.has_joined(number) or number == self._node.number:
             return "joined, but did not finish its diagnosis in time (see --timeout)"
@@ -80,8 +80,8 @@ class Leader:
         members = [n for n, own in backends.items() if own == backend and self._roster.is_alive(n)]
         seconds = node.deadline - time.monotonic() - _RESERVE
         untried = SmokeResult("all-reduce", backend, "distributed", "timeout")
-        if node.signal or node.is_cut_off() or seconds < 1:
-            why = "the job was ended" if node.signal else node.mailbox.failure or "no time was left (see --timeout)"
+        if node.signal() or node.is_cut_off() or seconds < 1:
+            why = "the job was ended" if node.signal() else node.mailbox.failure or "no time was left (see --timeout)"
             return replace(untried, detail=f"not run: {why}")
         if not members:
             return replace(untried, outcome="skipped", detail="not run: no node has a torch that can take part")
@@ -90,8 +90,8 @@ class Leader:
         results = self._run(plan, members)
         lost = {n: loss for n in self._snapshots if (loss := self._roster.loss(n))}
         self._missing |= lost
-        if node.signal or (lost.keys() & set(members) and any(each.stage != "done" for each in results)):
-            return replace(untried, detail=f"cut short: {'the job was ended' if node.signal else 'a node was lost'}")
+        if node.signal() or (lost.keys() & set(members) and any(each.stage != "done" for each in results)):
+            return replace(untried, detail=f"cut short: {'the job was ended' if node.signal() else 'a node was lost'}")
         result, ranks = conclude(backend, sum(plan.workers), results)
         owners = [n for n, workers in zip(members, plan.workers, strict=True) for _ in range(workers)]
         result = replace(result, detail=result.detail + self._remarks(result, members))
@@ -100,9 +100,8 @@ class Leader:
 
     def _run(self, plan: AllReducePlan, members: list[int]) -> list[RankResult]:
         node, roster, size = self._node, self._roster, sum(plan.workers)
-        node.announce(replace(node.status, plan=plan))
-        if node.number in members:
-            node.take_part(plan)
+        node.announce(plan=plan)
+        node.take_part(plan)
 
         def results() -> list[RankResult]:
             return list({r.rank: r for n in members for r in roster.statuses[n].ranks if 0 <= r.rank < size}.values())

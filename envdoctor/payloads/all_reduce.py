@@ -7,18 +7,13 @@ from __future__ import annotations
 
 import time
 from datetime import timedelta
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Dict
-
-    Send = Callable[[Dict[str, Any]], None]
+from typing import Any, Callable
 
 MEBIBYTES = {"nccl": 64, "gloo": 4}
 ROUNDS = 5
 
 
-def main(send: Send, arguments: dict[str, Any]) -> None:
+def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> None:
     began = time.monotonic()
 
     def enter(stage: str, **facts: Any) -> None:

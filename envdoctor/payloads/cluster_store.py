@@ -1,6 +1,6 @@
 """Carries files to and from torch.distributed's store, until the doctor ends it or is gone.
 
-In `folder`, a file in `out` is stored under its name, and each name in `wanted` arrives in `in` whenever it changes.
+In `scratch`, a file in `out` is stored under its name, and each name in `wanted` arrives in `in` whenever it changes.
 Other arguments: `host`, `port`, `seconds`, and `serve`, when no launcher hosts the store.
 """
 
@@ -9,17 +9,12 @@ from __future__ import annotations
 import os
 import time
 from datetime import timedelta
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Dict
-
-    Send = Callable[[Dict[str, Any]], None]
+from typing import Any, Callable
 
 PAUSE = 0.1
 
 
-def main(send: Send, arguments: dict[str, Any]) -> None:
+def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> None:
     folder = arguments["scratch"]
     try:
         store = connect(arguments)

@@ -1,11 +1,13 @@
 """A real all-reduce: a child a rank, and what their answers add up to. `check --deep` and `cluster` share it."""
 
+import math
 import os
 import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from typing import Literal, get_args
 
 from envdoctor.frozen import frozen
@@ -48,11 +50,11 @@ def run_rank(
     host: Host,
     python: str,
     arguments: Mapping[str, Json],
-    env: Mapping[str, str],
+    scratch: str,
     keep_waiting: Callable[[], bool] = lambda: True,
 ) -> RankResult:
     """See `payloads/all_reduce.py`."""
-    env = {"NCCL_DEBUG": "WARN", "OMP_NUM_THREADS": "1", **env}
+    env = {"NCCL_DEBUG": "WARN", "OMP_NUM_THREADS": "1", "TMPDIR": scratch, "CUDA_CACHE_PATH": scratch}
     answer = host.run_payload(
         python, "all_reduce", dict(arguments), timeout=arguments["seconds"], env=env, keep_waiting=keep_waiting
     )
@@ -132,30 +134,21 @@ def smoke_all_reduce(examination: Examination) -> tuple[SmokeResult, ...]:
         "seconds": examination.timeout,
         "store": {"file": os.path.join(scratch, "store")},
     }
-    interface = f"{backend.upper()}_SOCKET_IFNAME"
-    env = {"TMPDIR": scratch, "CUDA_CACHE_PATH": scratch}
-    if sys.platform in _LOOPBACK and interface not in examination.host.environ:
-        env[interface] = _LOOPBACK[sys.platform]
-
-    failed_at: list[float] = []
-
-    def keep_waiting() -> bool:
-        return not failed_at or time.monotonic() < failed_at[0] + AFTER_A_FAILURE
+    loopback = {f"{backend.upper()}_SOCKET_IFNAME": _LOOPBACK[sys.platform]} if sys.platform in _LOOPBACK else {}
+    host = replace(examination.host, environ={**loopback, **examination.host.environ})
+    give_up_at = math.inf
 
     def run(rank: int) -> RankResult:
         arguments = {**shared, "rank": rank, "local_rank": devices[rank]}
-        result = None
-        try:
-            result = run_rank(examination.host, examination.executable, arguments, env, keep_waiting)
-            return result
-        finally:
-            if result is None or result.error:
-                failed_at.append(time.monotonic())
+        return run_rank(host, examination.executable, arguments, scratch, lambda: time.monotonic() < give_up_at)
 
     with turn_on_the_gpu(examination), ThreadPoolExecutor(len(devices)) as pool:
         try:
-            results = list(pool.map(run, range(len(devices))))
+            ranks = [pool.submit(run, rank) for rank in range(len(devices))]
+            for ended in as_completed(ranks):
+                if ended.result().error:
+                    give_up_at = min(give_up_at, time.monotonic() + AFTER_A_FAILURE)
         finally:
             # Also where a thread could not be started, or this one is interrupted.
-            failed_at.insert(0, float("-inf"))
-    return (conclude(backend, len(devices), results)[0],)
+            give_up_at = -math.inf
+    return (conclude(backend, len(devices), [rank.result() for rank in ranks])[0],)

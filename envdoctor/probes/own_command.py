@@ -1,13 +1,8 @@
 """How this envdoctor is started again: as an installed command, as a module, or as the zipapp."""
 
-import os
 import sys
 
-from envdoctor.probes.host import PAYLOADS, Host
-
-_FROM_A_FOLDER = (
-    "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_module(sys.argv.pop(1), None, '__main__')"
-)
+from envdoctor.probes.host import Host
 
 
 def zipapp() -> str | None:
@@ -19,19 +14,3 @@ def for_the_user(host: Host) -> tuple[str, ...]:
     if archive := zipapp():
         return sys.executable, archive
     return ("envdoctor",) if host.which("envdoctor") else (sys.executable, "-m", "envdoctor")
-
-
-def for_module(module: str) -> list[str]:
-    """The zipapp's modules are there only for as long as this process lives."""
-    if zipapp():
-        return [
-            sys.executable,
-            "-I",
-            "-S",
-            "-B",
-            "-c",
-            _FROM_A_FOLDER,
-            os.path.dirname(os.path.dirname(PAYLOADS)),
-            module,
-        ]
-    return [sys.executable, "-m", module]

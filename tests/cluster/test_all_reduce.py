@@ -2,7 +2,7 @@
 
 import pytest
 
-from envdoctor.cluster.roster import Roster
+from envdoctor.cluster.messages import Roster
 from envdoctor.probes.all_reduce import RankResult, conclude
 from support.snapshots import ids, judge, snapshot
 

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envdoctor.cluster.environments import Environments
-from envdoctor.cluster.files import report_on_files
+from envdoctor.cluster.environments import Environments, report_on_files
 from envdoctor.phrases import name_ranges
 from envdoctor.render.cluster import cluster_lines, cluster_markdown
 from envdoctor.render.lines import plain

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import envdoctor
-from envdoctor.cluster.files import report_on_files
+from envdoctor.cluster.environments import report_on_files
 from envdoctor.errors import UsageError
 from envdoctor.model.codec import encode
 from envdoctor.model.python import Distribution, Packages

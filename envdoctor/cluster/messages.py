@@ -1,14 +1,21 @@
-"""What the nodes tell one another, and which of them are alive. All that arrives is untrusted."""
+"""What the nodes tell one another, how it travels, and which of them are alive. All that arrives is untrusted."""
 
 import contextlib
+import json
+import sys
+import threading
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+from envdoctor.cluster.launch import Launch
 from envdoctor.frozen import frozen
 from envdoctor.model.codec import DecodeError, decode
 from envdoctor.model.fact import Json
 from envdoctor.probes.all_reduce import CollectiveBackend, RankResult
+from envdoctor.probes.host import Host
 
 # A node speaks twice a second.
 SILENCE_SECONDS = 20.0
@@ -88,3 +95,48 @@ class Roster:
         """Its `snapshot`, or the `failure` that kept it from taking one."""
         found = self._diagnoses.get(node, {})
         return found if self.has_joined(node) and found.get("token") == self.statuses[node].token else None
+
+
+class Mailbox:
+    """The job's store, by way of a folder and a child that imports torch: see `payloads/cluster_store.py`."""
+
+    def __init__(self, python: str, launch: Launch, folder: Path, seconds: float, watched: Iterable[str]) -> None:
+        self._folder = folder
+        # Why the store is out of reach, once it is.
+        self.failure: str | None = None
+        (folder / "in").mkdir()
+        (folder / "out").mkdir()
+        self.watch(watched)
+        threading.Thread(target=self._carry, args=(python, launch, seconds), daemon=True).start()
+
+    def post(self, name: str, content: Json) -> None:
+        self._write(self._folder / "out" / name, json.dumps(content))
+
+    def watch(self, names: Iterable[str]) -> None:
+        self._write(self._folder / "wanted", " ".join(names))
+
+    def arrivals(self) -> Iterator[tuple[str, Json]]:
+        """What has changed since the last call. Whatever is not JSON is dropped."""
+        for path in list((self._folder / "in").iterdir()):
+            opened = path.replace(self._folder / "opened")
+            with contextlib.suppress(ValueError, RecursionError):
+                yield path.name, json.loads(Host({}).read_bytes(str(opened)) or b"")
+
+    def _write(self, path: Path, text: str) -> None:
+        draft = self._folder / f"{path.name}.draft"
+        draft.write_text(text, encoding="ascii")
+        draft.replace(path)
+
+    def _carry(self, python: str, launch: Launch, seconds: float) -> None:
+        """Where the examined Python cannot connect, the doctor's own may."""
+        serve = launch.node == 0 and not launch.launcher_hosts_store
+        arguments = {"host": launch.host, "port": launch.port, "serve": serve, "seconds": seconds}
+        arguments["scratch"] = str(self._folder)
+        reasons = []
+        for each in dict.fromkeys([python, sys.executable]):
+            answer = Host().run_payload(each, "cluster_store", arguments, timeout=seconds)
+            reasons.append((answer.last or {}).get("error") or f"Python {answer.process.failure or 'exited early'}")
+            if {"connected": True} in answer.messages:
+                self.failure = f"the store was lost: {reasons[-1]}"
+                return
+        self.failure = f"the store cannot be reached: {reasons[0]}"
