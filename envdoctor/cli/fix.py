@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +14,7 @@ from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.shells import Dockerfile, Posix, PowerShell
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import Report
+from envdoctor.probes import scratch
 from envdoctor.render.plan import (
     constraints_file,
     dockerfile_lines,
@@ -54,20 +54,25 @@ def run(args: argparse.Namespace) -> int:
     check_trial_options(args)
     if wants_lock(args):
         return _show(args, *lock_plans(args, options.doctor_from(args)))
-    with ExitStack() as afterwards:
+    try:
         if args.apply or args.undo or args.patch is not None:
             from envdoctor.cli import fix_changes
 
-            return fix_changes.run(args, afterwards)
-        return _plan(args, afterwards)
+            return fix_changes.run(args)
+        return _plan(args)
+    finally:
+        # That can take a minute, so the user sees the answer first.
+        with progress_display(wanted=bool(args.trial or args.until)) as progress:
+            progress("removing the scratch copy", False)
+            scratch.remove_all()
 
 
-def _plan(args: argparse.Namespace, afterwards: ExitStack) -> int:
+def _plan(args: argparse.Namespace) -> int:
     doctor = options.doctor_from(args)
     request = options.request_from(args, doctor.matrix)
     with progress_display(wanted=not args.quick) as progress:
         report = doctor.judge(doctor.examine(request, progress))
-    plans, failing_command = plans_for(args, doctor, request, report, afterwards)
+    plans, failing_command = plans_for(args, doctor, request, report)
     report = replace(report, findings=(*failing_command, *report.findings))
     return _show(args, report, plans, doctor.advisor(report, request).writer)
 

@@ -7,41 +7,43 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
+from envdoctor import catalogue
 from envdoctor.cli import options
 from envdoctor.cli.output import emit, require_writable_output, show
 from envdoctor.cli.progress import progress_display
 from envdoctor.cli.trials import plans_for
 from envdoctor.diagnosis import Request
-from envdoctor.errors import UsageError
+from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.projects.change import ProjectChange
-from envdoctor.fixes.steps import VariableStep, variable_changes
+from envdoctor.fixes.steps import PackageStep, VariableStep, variable_changes
 from envdoctor.model.finding import Finding
-from envdoctor.model.fix import InstallWithConda, Manual, Patch, Run, Step
+from envdoctor.model.fix import InstallWithConda, Manual, Patch, Rename, Run, Step
 from envdoctor.model.plan import Outcome, Plan
 from envdoctor.model.report import Report
+from envdoctor.pack import Pack
 from envdoctor.render.lines import Line, Span, draw, width_of, wrapped
 from envdoctor.render.outcome import diff_lines, outcome_document, outcome_lines, to_keep_lines
 from envdoctor.render.plan import plan_lines
-from envdoctor.repair.apply import Repairer, changes_in, conda_packages_in
+from envdoctor.repair.apply import Repairer, conda_packages_in
 from envdoctor.repair.environment import Environment
 from envdoctor.repair.installing import Runner
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.patches import patcher_of, patching_pack
 from envdoctor.repair.undo import undo
 
 
-def run(args: argparse.Namespace, afterwards: contextlib.ExitStack) -> int:
+def run(args: argparse.Namespace) -> int:
     if args.format not in ("text", "json"):
         raise UsageError(f"--format {args.format} prints a plan; with --apply, --patch or --undo use text or json")
     if args.patch is not None:
-        patching_pack(args.patch)
+        _patching_pack(args.patch)
     require_writable_output(args)
     outcome = Outcome()
     output = _Output(args, outcome)
     try:
-        _Command(args, outcome, output).run(afterwards)
+        _Command(args, outcome, output).run()
     except Exception as error:
         if not outcome.changed or (os.environ.get("ENVDOCTOR_TRACEBACK") and not isinstance(error, UsageError)):
             raise
@@ -66,6 +68,14 @@ def run(args: argparse.Namespace, afterwards: contextlib.ExitStack) -> int:
     return outcome.exit_code
 
 
+def _patching_pack(patch: str) -> Pack:
+    packs = {pack.patch: pack for pack in catalogue.packs().values() if pack.patch}
+    if patch not in packs:
+        hint = did_you_mean(patch, list(packs)) or f"; the only one is {', '.join(packs)}"
+        raise UsageError(f"no patch is named {patch!r}{hint}")
+    return packs[patch]
+
+
 def _after_an_interruption(args: argparse.Namespace, outcome: Outcome) -> str:
     if not outcome.changed:
         return "interrupted, with nothing changed"
@@ -78,7 +88,7 @@ def _after_an_interruption(args: argparse.Namespace, outcome: Outcome) -> str:
 class _Output:
     args: argparse.Namespace
     outcome: Outcome
-    _diff: list[str] = field(default_factory=list)
+    diff: list[str] = field(default_factory=list)
 
     def tell(self, lines: Iterable[Line]) -> None:
         if self.args.format == "text":
@@ -93,11 +103,11 @@ class _Output:
         self.tell(wrapped([Span("warning: ", "bold yellow")], text, width_of(sys.stdout)))
 
     def show_diff(self, diff: list[str]) -> None:
-        self._diff = diff
+        self.diff = diff
         self.tell(diff_lines(diff))
 
     def emit(self) -> None:
-        emit(self.args, partial(outcome_lines, self.outcome), json=lambda: outcome_document(self.outcome, self._diff))
+        emit(self.args, partial(outcome_lines, self.outcome), json=lambda: outcome_document(self.outcome, self.diff))
 
     def after_an_abrupt_end(self) -> None:
         """Nothing here may hide the reason for the end: the terminal, for one, may be gone."""
@@ -127,14 +137,14 @@ class _Command:
         self._environment = Environment(self._writer.installer.python, self._request.host)
         self._runner = Runner(self._environment, self._writer.installer, output.say, self._writer.shell.command)
 
-    def run(self, afterwards: contextlib.ExitStack) -> None:
+    def run(self) -> None:
         try:
             if self._args.undo:
-                undo(self._environment, self._runner, self._outcome)
+                undo(self._runner, self._outcome)
             elif self._args.patch:
                 self._patch()
             else:
-                self._apply(afterwards)
+                self._apply()
         except BaseException:
             with contextlib.suppress(UsageError):
                 self._offer_undo()
@@ -157,7 +167,7 @@ class _Command:
     def _patch(self) -> None:
         steps, repairer = [Patch(self._args.patch)], self._repairer(self._request)
         repairer.preview(steps)
-        if not repairer.has_patch_to_make:
+        if not self._output.diff:
             self._outcome.notes.append("this Triton's ptx_get_version is right already, so it is left alone")
         elif not self._args.apply:
             self._outcome.notes.append(f"nothing was changed; to patch it: {self._writer.write(steps)[0]}")
@@ -165,8 +175,8 @@ class _Command:
         else:
             self._outcome.check = self._advised(self._carry_out(steps, repairer))
 
-    def _apply(self, afterwards: contextlib.ExitStack) -> None:
-        (plan, *_), failing_command = plans_for(self._args, self._doctor, self._request, self._report, afterwards)
+    def _apply(self) -> None:
+        (plan, *_), failing_command = plans_for(self._args, self._doctor, self._request, self._report)
         outcome, writer = self._outcome, self._writer
         self._refuse_pixis_conda_packages(plan)
         change = writer.project_change(plan.steps)
@@ -228,7 +238,7 @@ class _Command:
 
     def _carry_out(self, steps: Sequence[Step], repairer: Repairer) -> Report:
         """Returns the report afterwards."""
-        changes = changes_in(steps)
+        changes = [step for step in steps if isinstance(step, PackageStep | Rename | Patch)]
         if changes:
             self._environment.require_changeable()
         if steps and not self._args.yes and not (sys.stdin and sys.stdin.isatty()):
@@ -239,12 +249,14 @@ class _Command:
             self._outcome.result = "declined"
             self._outcome.notes.append("nothing was changed")
             return self._report
-        repairer.apply(changes, self._outcome)
+        repairer.apply(changes)
         return self._judge(self._request)
 
     def _repairer(self, request: Request) -> Repairer:
-        patcher = partial(patcher_of, request, self._doctor.matrix)
-        return Repairer(self._environment, self._runner, patcher, self._output.show_diff)
+        def patcher(patch: str) -> Any:
+            return _patching_pack(patch).part("patch").PATCHER(request, self._doctor.matrix)
+
+        return Repairer(self._runner, self._outcome, patcher, self._output.show_diff)
 
     def _judge(self, request: Request) -> Report:
         with progress_display(wanted=request.depth != "quick") as progress:

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 from envdoctor.cli import options
 from envdoctor.cli.progress import progress_display, say
@@ -53,27 +52,16 @@ def kept(args: argparse.Namespace, report: Report) -> tuple[str, ...]:
 
 
 def plans_for(
-    args: argparse.Namespace, doctor: Doctor, request: Request, report: Report, afterwards: ExitStack
+    args: argparse.Namespace, doctor: Doctor, request: Request, report: Report
 ) -> tuple[Sequence[Plan], tuple[Finding, ...]]:
-    """The best plan with its alternatives, and the finding for an `--until` command that fails.
-
-    A scratch copy is removed `afterwards`, so that the user need not wait for that to see the answer.
-    """
+    """The best plan with its alternatives, and the finding for an `--until` command that fails."""
     keep = kept(args, report)
     if not (args.trial or args.until):
         return doctor.advisor(report, request, keep).plans(), ()
     from envdoctor.search.experiment import SearchOptions
     from envdoctor.search.planning import TrialPlanner
 
-    folder = scratch.create()
-    afterwards.callback(_remove, folder)
     search_options = SearchOptions(args.until, keep, args.allow_builds, args.max_trials, args.max_seconds)
     with progress_display() as progress:
-        planner = TrialPlanner(doctor, request, report, search_options, folder, progress, say)
+        planner = TrialPlanner(doctor, request, report, search_options, scratch.create(), progress, say)
         return [planner.plan()], planner.failing_command
-
-
-def _remove(folder: str) -> None:
-    with progress_display() as progress:
-        progress("removing the scratch copy", False)
-        scratch.remove(folder)

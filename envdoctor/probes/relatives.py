@@ -23,6 +23,12 @@ def children(pid: int) -> set[int]:
 
 
 def descendants(pid: int) -> set[int]:
+    if sys.platform != "linux":
+        with contextlib.suppress(ImportError):
+            import psutil
+
+            with contextlib.suppress(psutil.Error):
+                return {each.pid for each in psutil.Process(pid).children(recursive=True)}
     return {each for child in children(pid) for each in (child, *descendants(child))}
 
 

@@ -1,9 +1,10 @@
 """Makes a plan's changes, each journalled first. Whatever can be tried beforehand is tried before any of them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any, Protocol
 
 from envdoctor.errors import UsageError
 from envdoctor.fixes.conda import Conda
@@ -13,18 +14,25 @@ from envdoctor.model.plan import Outcome
 from envdoctor.model.versions import canonical_name
 from envdoctor.repair import files
 from envdoctor.repair.changes import PackageChange, Renamed, is_installable
-from envdoctor.repair.environment import Environment, StepFailed
-from envdoctor.repair.installing import Runner
-from envdoctor.repair.interruptions import uninterrupted
+from envdoctor.repair.environment import StepFailed
+from envdoctor.repair.files import Correction
+from envdoctor.repair.installing import Runner, uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
-from envdoctor.repair.patches import Correction, Patcher
-from envdoctor.repair.recording import run_recorded
+from envdoctor.repair.recording import Recording
 
 
-def changes_in(steps: Sequence[Step]) -> list[Step]:
-    """The steps that envdoctor makes itself."""
-    return [step for step in steps if isinstance(step, PackageStep | Rename | Patch)]
+class Patcher(Protocol):
+    """What `PATCHER(request, matrix)` in a pack's `patch.py` gives. Its methods raise StepFailed."""
+
+    def correction(self) -> Correction | None:
+        """None where the file is right already."""
+
+    def cases(self) -> list[Any]:
+        """What to prove the patch with, gathered before it is made."""
+
+    def prove(self, cases: list[Any]) -> Iterator[str]:
+        """A line for each thing that was seen to work."""
 
 
 def conda_packages_in(steps: Sequence[Step], conda: Conda) -> list[str]:
@@ -37,8 +45,9 @@ def conda_packages_in(steps: Sequence[Step], conda: Conda) -> list[str]:
 
 @dataclass
 class Repairer:
-    environment: Environment
     runner: Runner
+    # Filled as the work goes on, so that it is true after an interruption too.
+    outcome: Outcome
     patcher: Callable[[str], Patcher]
     show_diff: Callable[[list[str]], None]
     _shown: Correction | None = None
@@ -53,109 +62,101 @@ class Repairer:
                     self._correction(step)
                 except StepFailed as error:
                     raise UsageError(str(error)) from error
-        names = _names(steps)
-        if names:
-            self.runner.installer.require_pip_at_hand()
-        installed = Inventory(self.environment).packages if names else {}
+        if not (names := _names(steps)):
+            return []
+        self.runner.installer.require_pip_at_hand()
+        installed = Inventory(self.runner.environment).packages
         fragile = [installed[name] for name in names if name in installed and not is_installable(installed[name])]
         return [f"{package} is not from an index, so --undo could not bring it back" for package in fragile]
 
-    @property
-    def has_patch_to_make(self) -> bool:
-        return self._shown is not None
-
-    def apply(self, steps: Sequence[Step], outcome: Outcome) -> None:
-        """The outcome is filled as the work goes on, so that it is true after an interruption too."""
-        with self.environment.locked():
-            journal = Journal(self.environment)
-            journal.begin()
+    def apply(self, steps: Sequence[Step]) -> None:
+        with self.runner.environment.locked():
+            self._journal = Journal(self.runner.environment)
+            self._journal.begin()
             try:
                 self._rehearse(steps)
-                for is_packages, group in groupby(steps, lambda step: isinstance(step, PackageStep)):
-                    if is_packages:
-                        self._install([step for step in group if isinstance(step, PackageStep)], journal, outcome)
-                    else:
-                        self._change_files(list(group), journal, outcome)
-                journal.finish()
+                self._carry_out(steps)
+                self._journal.finish()
+                self.outcome.result = "applied" if self.outcome.changed else "unchanged"
             except (StepFailed, OSError) as error:
-                state = "the steps after it were not run" if outcome.changed else "nothing is left changed"
-                outcome.problems.append(f"{error}; {state}")
-        if outcome.problems:
-            outcome.result = "failed"
-        elif outcome.changed:
-            outcome.result = "applied"
+                state = "the steps after it were not run" if self.outcome.changed else "nothing is left changed"
+                self.outcome.problems.append(f"{error}; {state}")
+                self.outcome.result = "failed"
 
     def _rehearse(self, steps: Sequence[Step]) -> None:
+        installer = self.runner.installer
         for step in steps:
             if isinstance(step, Rename):
                 files.require_renamable(step.path, step.to)
         for position, step in enumerate(step for step in steps if isinstance(step, PackageStep)):
-            if self.runner.bootstrap:
+            if installer.lacks_pip:
                 self.runner.say("no dry run: pip has to be installed first")
             elif isinstance(step, Rebuild) and position:
                 self.runner.say(f"no dry run for {step.name}: it is built against what the steps before it install")
-            elif isinstance(step, Install) and (selectors := self.runner.installer.conda.in_the_way_of(step)):
+            elif isinstance(step, Install) and (selectors := installer.conda.in_the_way_of(step)):
                 self.runner.say(f"no dry run: conda finds no solution until {', '.join(selectors)} is removed")
             else:
-                for command in self.runner.installer.commands(step):
+                for command in installer.commands(step):
                     self.runner.rehearse(command)
 
-    def _install(self, steps: list[PackageStep], journal: Journal, outcome: Outcome) -> None:
+    def _carry_out(self, steps: Sequence[Step]) -> None:
+        for is_packages, group in groupby(steps, lambda step: isinstance(step, PackageStep)):
+            if is_packages:
+                self._install([step for step in group if isinstance(step, PackageStep)])
+                continue
+            for step in group:
+                if isinstance(step, Rename):
+                    self._rename(Renamed(step.path, step.to))
+                elif isinstance(step, Patch) and (correction := self._correction(step)):
+                    self._patch(self.patcher(step.id), correction)
+
+    def _install(self, steps: list[PackageStep]) -> None:
         commands = [command for step in steps for command in self.runner.installer.commands(step)]
         change = PackageChange(_names(steps), before=(), after=())
-        run_recorded([*self.runner.bootstrap, *commands], change, self.runner, journal, outcome)
+        self._journal.add(change)
+        Recording(change, self._journal, self.outcome).run(self.runner, self.runner.installer.bootstrap + commands)
 
-    def _change_files(self, steps: list[Step], journal: Journal, outcome: Outcome) -> None:
-        for step in steps:
-            if isinstance(step, Rename):
-                _rename(Renamed(step.path, step.to), journal, outcome)
-            elif isinstance(step, Patch) and (correction := self._correction(step)):
-                self._patch(self.patcher(step.id), correction, journal, outcome)
+    def _rename(self, change: Renamed) -> None:
+        files.require_renamable(change.path, change.to)
+        with uninterrupted():
+            self._journal.add(change)
+            try:
+                os.rename(change.path, change.to)
+            except OSError:
+                self._journal.drop(change)
+                raise
+            self.outcome.changed = True
+            self.outcome.done.append(f"renamed {change.path} to {change.to}")
 
     def _correction(self, step: Patch) -> Correction | None:
         """Shown again only if an installer, or another run, has changed the file since."""
         correction = self.patcher(step.id).correction()
-        if correction and not self.environment.owns(correction.path):
+        if correction and not self.runner.environment.owns(correction.path):
             raise StepFailed(f"{correction.path} is outside this environment, so it is left alone")
         if correction and correction != self._shown:
             self.show_diff(correction.diff)
         self._shown = correction
         return correction
 
-    def _patch(self, patcher: Patcher, correction: Correction, journal: Journal, outcome: Outcome) -> None:
-        cases = patcher.cases()
-        edit = files.describe_edit(self.environment, correction.path, correction.before, correction.after)
-        changed_before = outcome.changed
+    def _patch(self, patcher: Patcher, correction: Correction) -> None:
+        environment, cases, changed_before = self.runner.environment, patcher.cases(), self.outcome.changed
+        edit = files.describe_edit(environment, correction)
         try:
             with uninterrupted():
-                journal.add(edit)
-                outcome.changed = True
-                files.make_edit(self.environment, edit, correction.after)
+                self._journal.add(edit)
+                self.outcome.changed = True
+                files.make_edit(environment, edit, correction.after)
             self.runner.say("patched; compiling a test kernel")
-            proofs = list(patcher.prove(cases))
+            self.outcome.done += [f"patched {correction.path}", *patcher.prove(cases)]
         except BaseException as error:
             # A patch that is not proven never stays.
             with uninterrupted():
-                files.revert_edit(self.environment, edit)
-                outcome.changed = changed_before
-                journal.amend(edit, None)
+                files.revert_edit(environment, edit)
+                self.outcome.changed = changed_before
+                self._journal.drop(edit)
             if isinstance(error, StepFailed | OSError):
                 raise StepFailed(f"the patch was taken back: {error}") from error
             raise
-        outcome.done += [f"patched {correction.path}", *proofs]
-
-
-def _rename(change: Renamed, journal: Journal, outcome: Outcome) -> None:
-    files.require_renamable(change.path, change.to)
-    with uninterrupted():
-        journal.add(change)
-        try:
-            os.rename(change.path, change.to)
-        except OSError:
-            journal.amend(change, None)
-            raise
-        outcome.changed = True
-        outcome.done.append(f"renamed {change.path} to {change.to}")
 
 
 def _names(steps: Sequence[Step]) -> tuple[str, ...]:

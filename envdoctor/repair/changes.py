@@ -1,11 +1,13 @@
 """What the journal holds, and how its packages compare.
 
-These fields are its format: a new one needs a default, and none may be renamed.
+These fields are its format: a new one needs a default, and none may be renamed. A rename's paths are absolute, and
+all others are relative to the environment's prefix.
 """
 
 import fnmatch
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from envdoctor.catalogue import own_index
@@ -19,7 +21,6 @@ _SECOND = 10**9
 
 @frozen
 class RecordRow:
-    # Relative to the environment's prefix.
     path: str
     before: str
     after: str
@@ -28,7 +29,6 @@ class RecordRow:
 @frozen
 class FileEdit:
     KIND: ClassVar[str] = "file"
-    # Relative to the environment's prefix.
     path: str
     # The earlier content in base64, and its permission bits.
     before: str
@@ -71,7 +71,7 @@ class Installed:
     mtime: int | None = None
     # Kept only for a package that was replaced or removed: those of its requirements that were met.
     needs: tuple[Need, ...] = ()
-    # Kept only for a package that was removed: the files that its return would write, from the prefix.
+    # Kept only for a package that was removed: the files that its return would write.
     files: tuple[str, ...] = ()
 
     @property
@@ -86,12 +86,11 @@ class Installed:
 class Leftover:
     """A file that an installer which failed or was stopped left in no package."""
 
-    # Relative to the environment's prefix.
     path: str
     mtime: int
 
 
-@frozen
+@dataclass
 class PackageChange:
     """The packages that envdoctor's installers moved: as they were, and as envdoctor last left them.
 
@@ -130,7 +129,7 @@ class Restoration:
 Change: TypeAlias = FileEdit | Renamed | PackageChange | Restoration
 
 
-@frozen
+@dataclass
 class JournalEntry:
     """One `fix --apply`."""
 
@@ -154,11 +153,9 @@ def same_release(one: Installed | None, other: Installed | None) -> bool:
 
 def same_installation(recorded: Installed | None, now: Installed | None) -> bool:
     """The same release, which nobody has installed again."""
-    if not same_release(recorded, now):
-        return False
-    if recorded is None or now is None or recorded.mtime is None or now.mtime is None:
-        return True
-    return same_time(recorded.mtime, now.mtime)
+    if recorded and now and recorded.mtime is not None and now.mtime is not None:
+        return same_release(recorded, now) and same_time(recorded.mtime, now.mtime)
+    return same_release(recorded, now)
 
 
 def same_time(recorded: int, now: int) -> bool:
@@ -170,8 +167,6 @@ def meets(package: Installed | None, need: Need) -> bool | None:
     """None if the versions cannot be compared."""
     if package is None or not fnmatch.fnmatchcase(package.conda_build or "", need.build):
         return False
-    if not need.versions:
-        return True
     answers = [satisfies(package.version, option) for option in need.versions.split("|")]
     if True in answers:
         return True

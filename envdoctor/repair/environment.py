@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from envdoctor.errors import UsageError
 from envdoctor.model.python import Interpreter
@@ -26,10 +27,6 @@ class Environment:
     held: tuple[int, ...] = ()
 
     @property
-    def executable(self) -> str:
-        return self.python.executable or "python"
-
-    @property
     def prefix(self) -> str:
         return os.path.realpath(self.python.prefix or "")
 
@@ -41,20 +38,26 @@ class Environment:
     def package_folders(self) -> list[str]:
         """Those of its own, in import order. A base interpreter's, or PYTHONPATH's, belong to someone else."""
         own = (self.python.site_packages, self.python.user_site)
-        paths = ((path, os.path.realpath(path)) for path in self.python.sys_path)
-        found = (real for path, real in paths if path in own or (_is_within(real, self.prefix) and "-packages" in real))
+        found = []
+        for path in self.python.sys_path:
+            real = os.path.realpath(path)
+            if path in own or ("-packages" in real and Path(real).is_relative_to(self.prefix)):
+                found.append(real)
         return list(dict.fromkeys(found))
+
+    def absolute(self, path: str) -> str:
+        """The journal's paths are relative to the prefix, so that they survive a move of the environment."""
+        return os.path.normpath(os.path.join(self.prefix, path))
 
     def owns(self, path: str) -> bool:
         """Whether replacing this path would change this environment's packages and nothing else."""
-        folder = os.path.realpath(os.path.dirname(path))
-        return any(_is_within(folder, own) for own in self.package_folders)
+        folder = Path(os.path.realpath(os.path.dirname(path)))
+        return any(map(folder.is_relative_to, self.package_folders))
 
     def require_changeable(self) -> None:
         if self.python.externally_managed:
-            raise UsageError(
-                f"{self.executable} is externally managed, so envdoctor will not change it; use a virtual environment"
-            )
+            managed = f"{self.python.executable} is externally managed"
+            raise UsageError(f"{managed}, so envdoctor will not change it; use a virtual environment")
         for folder in (self.prefix, self.python.site_packages, self.state_folder):
             if folder and os.path.exists(folder) and not os.access(folder, os.W_OK):
                 raise UsageError(f"{folder} is not writable, and envdoctor never uses sudo; run it as the owner")
@@ -64,63 +67,45 @@ class Environment:
         """The system holds the lock, so it ends with its process however that ends."""
         self.require_changeable()
         path = os.path.join(self.state_folder, "lock")
-        busy = UsageError(f"another envdoctor, or its installer, is changing {self.prefix}; try again when it ends")
-        try:
-            os.makedirs(self.state_folder, exist_ok=True)
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError as error:
-            raise busy from error
-        except OSError as error:
-            raise UsageError(f"cannot write {path}: {error.strerror}") from error
-        try:
-            if not _acquire(descriptor, path):
-                raise busy
+        busy = f"another envdoctor, or its installer, is changing {self.prefix}; try again when it ends"
+        with contextlib.ExitStack() as closing:
+            try:
+                os.makedirs(self.state_folder, exist_ok=True)
+                descriptor = closing.enter_context(open(path, "a+b")).fileno()
+                # The previous holder removes the file, and its folder, as it leaves.
+                if not (_lock(descriptor) and os.path.samestat(os.fstat(descriptor), os.stat(path))):
+                    raise UsageError(busy)
+            except FileNotFoundError as error:
+                raise UsageError(busy) from error
+            except OSError as error:
+                raise UsageError(f"cannot lock {path}: {error.strerror}") from error
             self.held = () if sys.platform == "win32" else (descriptor,)
             try:
                 yield
             finally:
-                self._remove_lock(path)
-        finally:
-            self.held = ()
-            os.close(descriptor)
-            if sys.platform == "win32":
-                # Windows removes no file that is open, whether by this run or by the next holder.
-                self._remove_lock(path)
-
-    def _remove_lock(self, path: str) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(path)
-            os.rmdir(self.state_folder)
+                self.held = ()
+                if sys.platform == "win32":
+                    # Windows removes no file that is open, whether by this run or by the next holder.
+                    closing.close()
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+                    os.rmdir(self.state_folder)
 
 
-def _acquire(descriptor: int, path: str) -> bool:
+def _lock(descriptor: int) -> bool:
     """Waits a little, since the journal of a run that has just been killed is still being written."""
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    while True:
+    while time.monotonic() < deadline:
         try:
-            _lock(descriptor)
-            # The previous holder removes the file as it leaves.
-            return os.path.samestat(os.fstat(descriptor), os.stat(path))
-        except FileNotFoundError:
-            return False
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
         except (BlockingIOError, PermissionError):
-            if time.monotonic() > deadline:
-                return False
             time.sleep(0.02)
-        except OSError as error:
-            raise UsageError(f"cannot lock {path}: {error.strerror}") from error
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+    return False

@@ -2,39 +2,52 @@
 
 import base64
 import contextlib
+import difflib
 import glob
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from envdoctor.atomic import write_atomically
+from envdoctor.frozen import frozen
 from envdoctor.repair.changes import FileEdit, Leftover, RecordRow, same_time
 from envdoctor.repair.environment import Environment, StepFailed
 
 
-def describe_edit(environment: Environment, path: str, before: bytes, after: bytes) -> FileEdit:
-    rows = (_record_row(environment, record, path, after) for record in _records_beside(environment, path))
+@frozen
+class Correction:
+    path: str
+    before: bytes
+    after: bytes
+
+    @property
+    def diff(self) -> list[str]:
+        old, new = (content.decode().splitlines() for content in (self.before, self.after))
+        return list(difflib.unified_diff(old, new, self.path, self.path, lineterm=""))
+
+
+def describe_edit(environment: Environment, correction: Correction) -> FileEdit:
     return FileEdit(
-        path=os.path.relpath(path, environment.prefix),
-        before=base64.b64encode(before).decode(),
-        mode=os.stat(path).st_mode & 0o777,
-        after_sha256=hashlib.sha256(after).hexdigest(),
-        records=tuple(filter(None, rows)),
-        had_bytecode=bool(_bytecode(path)),
+        path=os.path.relpath(correction.path, environment.prefix),
+        before=base64.b64encode(correction.before).decode(),
+        mode=os.stat(correction.path).st_mode & 0o777,
+        after_sha256=hashlib.sha256(correction.after).hexdigest(),
+        records=tuple(_record_rows(environment, correction.path, correction.after)),
+        had_bytecode=bool(_bytecode(correction.path)),
     )
 
 
 def make_edit(environment: Environment, edit: FileEdit, after: bytes) -> None:
     _replace_source(environment, edit, after)
     for row in edit.records:
-        _swap_row(os.path.join(environment.prefix, row.path), row.before, row.after)
+        _swap_row(environment.absolute(row.path), row.before, row.after)
 
 
 def state_of(environment: Environment, edit: FileEdit) -> Literal["original", "edited", "changed", "gone"]:
     """`edited` is envdoctor's edit, and `changed` is someone else's."""
-    now = environment.host.read_bytes(os.path.join(environment.prefix, edit.path))
+    now = environment.host.read_bytes(environment.absolute(edit.path))
     if now is None:
         return "gone"
     if now == base64.b64decode(edit.before):
@@ -45,23 +58,18 @@ def state_of(environment: Environment, edit: FileEdit) -> Literal["original", "e
 def revert_edit(environment: Environment, edit: FileEdit) -> None:
     """Safe to repeat, from wherever an edit or a revert was cut short."""
     for each in (edit.path, *(row.path for row in edit.records)):
-        sweep(os.path.dirname(os.path.join(environment.prefix, each)))
+        sweep(os.path.dirname(environment.absolute(each)))
     if state_of(environment, edit) == "edited":
         _replace_source(environment, edit, base64.b64decode(edit.before))
     for row in edit.records:
-        _swap_row(os.path.join(environment.prefix, row.path), row.after, row.before)
-
-
-def is_broken_metadata(path: str) -> bool:
-    """Whether this leftover lies in a metadata folder that an installer would try to read."""
-    return any(part.endswith(".dist-info") and not part.startswith("~") for part in Path(path).parts)
+        _swap_row(environment.absolute(row.path), row.after, row.before)
 
 
 def remove_leftovers(environment: Environment, leftovers: Iterable[Leftover], owned: set[str]) -> int:
     """Delete those that nobody has written to or installed since, and the emptied folders. Returns how many."""
     count = 0
     for leftover in leftovers:
-        path = os.path.normpath(os.path.join(environment.prefix, leftover.path))
+        path = environment.absolute(leftover.path)
         if path in owned or not os.path.lexists(path) or not environment.owns(path):
             continue
         if same_time(leftover.mtime, os.lstat(path).st_mtime_ns):
@@ -103,13 +111,13 @@ def sweep(folder: str) -> None:
 
 
 def _replace_source(environment: Environment, edit: FileEdit, content: bytes) -> None:
-    path = os.path.join(environment.prefix, edit.path)
+    path = environment.absolute(edit.path)
     # Bytecode first: some of it is never checked against its source.
     for stale in _bytecode(path):
         os.unlink(stale)
     write_atomically(path, content)
     if edit.had_bytecode:
-        environment.host.ask([environment.executable, "-I", "-S", "-B", "-m", "py_compile", path])
+        environment.host.ask([environment.python.executable or "python", "-I", "-S", "-B", "-m", "py_compile", path])
 
 
 def _bytecode(path: str) -> list[str]:
@@ -117,19 +125,16 @@ def _bytecode(path: str) -> list[str]:
     return glob.glob(glob.escape(os.path.join(folder, "__pycache__", name.removesuffix(".py"))) + ".*.pyc*")
 
 
-def _records_beside(environment: Environment, path: str) -> list[Path]:
-    folders = (folder for folder in environment.package_folders if path.startswith(folder + os.sep))
-    return [record for folder in folders for record in sorted(Path(folder).glob("*.dist-info/RECORD"))]
-
-
-def _record_row(environment: Environment, record: Path, path: str, content: bytes) -> RecordRow | None:
-    name = Path(path).relative_to(record.parent.parent).as_posix()
-    lines = (environment.host.read_text(str(record)) or "").splitlines()
-    before = next((line for line in lines if line.startswith(f"{name},")), None)
-    if before is None or not environment.owns(str(record)):
-        return None
+def _record_rows(environment: Environment, path: str, content: bytes) -> Iterator[RecordRow]:
+    """The file's row in each RECORD that lists it."""
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-    return RecordRow(os.path.relpath(record, environment.prefix), before, f"{name},sha256={digest},{len(content)}")
+    for folder in filter(Path(path).is_relative_to, environment.package_folders):
+        name = Path(path).relative_to(folder).as_posix()
+        after = f"{name},sha256={digest},{len(content)}"
+        for record in map(str, sorted(Path(folder).glob("*.dist-info/RECORD"))):
+            for row in (environment.host.read_text(record) or "").splitlines():
+                if row.startswith(f"{name},") and environment.owns(record):
+                    yield RecordRow(os.path.relpath(record, environment.prefix), row, after)
 
 
 def _swap_row(record: str, old: str, new: str) -> None:

@@ -1,4 +1,4 @@
-"""Runs installers: as argument lists, never through a shell, and with their output on stderr."""
+"""Runs installers, never through a shell, and so that the journal stays true if envdoctor is interrupted or killed."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from envdoctor.fixes.installers import Command, Installer, split_variables
@@ -15,13 +15,15 @@ from envdoctor.frozen import frozen
 from envdoctor.probes.host import Host
 from envdoctor.probes.relatives import descendants
 from envdoctor.repair.environment import Environment, StepFailed
-from envdoctor.repair.interruptions import uninterrupted
 
 # pip before 22.2, and uv's uninstall before it had one.
 _NO_DRY_RUN = re.compile(r"(no such option: |unexpected argument ')--dry-run")
 _OUTPUT_KEPT = 3000
 _GRACE_SECONDS = 3.0
 _SPECIAL_TO_CMD = re.compile(r'[&|<>^%!"\r\n]')
+# SIGALRM repeats an interruption that was swallowed.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK", "SIGALRM")
+_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 @frozen
@@ -31,11 +33,6 @@ class Runner:
     say: Callable[[str], None]
     # Writes a command for the user's shell.
     for_shell: Callable[[Command], str] = shlex.join
-
-    @property
-    def bootstrap(self) -> list[Command]:
-        self.installer.require_pip_at_hand()
-        return self.installer.bootstrap
 
     def rehearse(self, command: Command) -> None:
         if command[1:3] == ["-m", "pip"] and "uninstall" in command[3:6]:
@@ -56,31 +53,22 @@ class Runner:
             raise StepFailed(f"`{self.for_shell(command)}` failed with status {status}")
 
     def _complete(self, command: Command, descriptors: tuple[int, ...] = (), **streams: Any) -> tuple[int, str]:
+        host = self.environment.host
+        # Windows has no `env` program.
+        variables, command = split_variables(command)
+        options = {"env": {**host.environ, **variables}, "pass_fds": (*self.environment.held, *descriptors), **streams}
         child = None
         try:
             with uninterrupted():
-                child = self._start(command, descriptors, streams)
+                child = subprocess.Popen(startable(command, host), stdin=subprocess.DEVNULL, **options)
             output, _ = child.communicate()
-        except BaseException:
-            if child is not None:
-                with uninterrupted():
-                    _stop(child)
-            raise
-        return child.returncode, (output or b"").decode(errors="replace")
-
-    def _start(
-        self, command: Command, descriptors: tuple[int, ...], streams: dict[str, Any]
-    ) -> "subprocess.Popen[bytes]":
-        host, inherited = self.environment.host, (*self.environment.held, *descriptors)
-        # Windows has no `env` program.
-        variables, command = split_variables(command)
-        environ = {**host.environ, **variables}
-        try:
-            return subprocess.Popen(
-                startable(command, host), stdin=subprocess.DEVNULL, env=environ, pass_fds=inherited, **streams
-            )
         except OSError as error:
             raise StepFailed(f"{command[0]} could not be started: {error.strerror}") from error
+        finally:
+            if child and child.poll() is None:
+                with uninterrupted():
+                    _stop(child)
+        return child.returncode, (output or b"").decode(errors="replace")
 
 
 def startable(command: Command, host: Host) -> Command:
@@ -103,34 +91,61 @@ def startable(command: Command, host: Host) -> Command:
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
     """End an installer and whatever it started, so that nothing changes after the journal is written."""
-    try:
-        import psutil
-    except ImportError:
-        _stop_by_signals(child)
-        return
-    family = []
-    with contextlib.suppress(psutil.Error):
-        if child.poll() is None:
-            installer = psutil.Process(child.pid)
-            family = [installer, *installer.children(recursive=True)]
+    started = descendants(child.pid)
     # Ctrl-C reaches the installer too, and a second signal would cut its own clean-up short.
-    _, family = psutil.wait_procs(family, _GRACE_SECONDS)
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for process in family:
-            with contextlib.suppress(psutil.Error):
-                end(process)
-        _, family = psutil.wait_procs(family, _GRACE_SECONDS)
-    child.poll()
-
-
-def _stop_by_signals(child: "subprocess.Popen[bytes]") -> None:
-    """The zipapp has no psutil."""
-    started = descendants(child.pid) if child.poll() is None else set()
     for end in (child.terminate, child.kill):
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(_GRACE_SECONDS)
         end()
     for pid in started:
         with contextlib.suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
     child.wait()
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds signals back, so that a short change and its record are made together."""
+    received: list[int] = []
+    # One that is ignored, as under nohup, stays so for the children that start meanwhile.
+    heeded = [number for number in _SIGNALS if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in received:
+            signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def if_killed(action: Callable[[], object]) -> Iterator[tuple[int, ...]]:
+    """If this process is killed within the block, a forked copy of it runs the action.
+
+    The copy first waits for every child that was given the yielded descriptors. Windows cannot fork, and has no copy.
+    """
+    if sys.platform == "win32":
+        yield ()
+        return
+    read_end, write_end = os.pipe()
+    copy = os.fork()
+    if copy == 0:
+        try:
+            for number in _SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
+            os.close(write_end)
+            os.read(read_end, 1)
+            action()
+        finally:
+            os._exit(0)
+    try:
+        # Out of reach of a kill that is sent to the whole job.
+        os.setpgid(copy, copy)
+        yield (write_end,)
+    finally:
+        os.kill(copy, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(copy, 0)
+        os.close(read_end)
+        os.close(write_end)

@@ -1,13 +1,12 @@
 """Decides which of a repair's packages an undo may move back and why the others stay, and writes the commands."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor.fixes.conda import Conda
 from envdoctor.fixes.installers import Command, Installer, with_cuda_override
 from envdoctor.frozen import frozen
-from envdoctor.model.fix import Install, Uninstall
+from envdoctor.model.fix import WHEELS, Install, Uninstall
 from envdoctor.repair.changes import (
     Installed,
     PackageChange,
@@ -18,7 +17,6 @@ from envdoctor.repair.changes import (
     same_installation,
     same_release,
 )
-from envdoctor.repair.environment import Environment
 from envdoctor.repair.inventory import Inventory
 
 
@@ -34,34 +32,17 @@ class Moves:
         return (*self.remove, *self.install, *self.reinstall)
 
 
-@frozen
-class RestorationPlan:
-    moves: Moves
-    # A sentence for each package that will not be as it was.
-    left: tuple[str, ...]
-    # What would put those back too, for a user who wants that.
-    withheld: Moves
-
-
-def plan_restoration(change: PackageChange, environment: Environment) -> RestorationPlan:
-    if change.after is None:
-        return _without_a_record(change, Inventory(environment))
-    return _Restorer(change, Inventory(environment), environment.prefix).plan()
-
-
-def _without_a_record(change: PackageChange, now: Inventory) -> RestorationPlan:
-    """Nobody saw the installer end, so any difference may be the user's, and nothing is moved."""
-    before = by_key(change.before)
-    keys = sorted(before.keys() | now.packages.keys())
-    differing = [key for key in keys if not same_release(before.get(key), now.packages.get(key))]
-    left = [_difference(before.get(key), now.packages.get(key)) for key in differing]
-    for key in sorted(before.keys() & now.packages.keys() - set(differing)):
-        if before[key].name in change.named and now.lacks_files(key):
-            differing.append(key)
-            left.append(f"{before[key]} has files missing")
-    likely = _with_requirements(change.named, now)
-    withheld = _moves({key for key in differing if key in likely}, before, now.packages)
-    return RestorationPlan(Moves(), tuple(left), withheld)
+def unrecorded_differences(change: PackageChange, now: Inventory) -> tuple[list[str], Moves]:
+    """Where nobody saw the installer end: what differs, and the moves that would take back what it may have done."""
+    before, differing, incomplete = by_key(change.before), {}, {}
+    for key in sorted(before.keys() | now.packages.keys()):
+        old, new = before.get(key), now.packages.get(key)
+        if not same_release(old, new):
+            differing[key] = _difference(old, new)
+        elif before[key].name in change.named and now.lacks_files(key):
+            incomplete[key] = f"{old} has files missing"
+    found = differing | incomplete
+    return list(found.values()), _moves(found.keys() & _with_requirements(change.named, now), before, now.packages)
 
 
 def _difference(old: Installed | None, new: Installed | None) -> str:
@@ -89,29 +70,31 @@ def _moves(keys: set[str], before: Mapping[str, Installed], now: Mapping[str, In
     return Moves(tuple(remove), tuple(install), tuple(reinstall))
 
 
-class _Restorer:
-    def __init__(self, change: PackageChange, now: Inventory, prefix: str) -> None:
-        self._change, self._inventory, self._prefix = change, now, prefix
+class WayBack:
+    """For a change whose end was recorded."""
+
+    def __init__(self, change: PackageChange, now: Inventory) -> None:
+        self._change, self._inventory = change, now
         self._before, self._after, self._now = by_key(change.before), by_key(change.after or ()), now.packages
         self._moving = set(filter(self._is_not_back, self._before.keys() | self._after.keys()))
         self._sharers = {key: now.sharing_files_with(key) for key in self._moving}
-        self._left: dict[str, str] = {}
-
-    def plan(self) -> RestorationPlan:
+        # A sentence for each package that will not be as it was.
+        self.left: dict[str, str] = {}
         for key in sorted(self._moving):
             self._leave(key, self._own_reason(key))
         # A package that stays can keep others from moving, and those others still more.
         settled = False
         while not settled:
-            staying = len(self._left)
+            staying = len(self.left)
             for key in sorted(self._moving):
                 self._leave(key, next(self._conflicts(key), None))
-            settled = len(self._left) == staying
+            settled = len(self.left) == staying
         moves = _moves(self._moving, self._before, self._now)
         # An uninstall deletes the files that a package shares with others, so those are installed again.
         sharing = {other for key in self._moving for other in self._sharers[key]} - self._moving
-        moves = replace(moves, reinstall=(*moves.reinstall, *pick(self._now, sharing)))
-        return RestorationPlan(moves, tuple(self._left.values()), _moves(set(self._left), self._before, self._now))
+        self.moves = replace(moves, reinstall=(*moves.reinstall, *pick(self._now, sharing)))
+        # What would put the others back too, for a user who wants that.
+        self.withheld = _moves(set(self.left), self._before, self._now)
 
     def _is_not_back(self, key: str) -> bool:
         earlier, now = self._before.get(key), self._now.get(key)
@@ -126,7 +109,7 @@ class _Restorer:
     def _leave(self, key: str, reason: str | None) -> None:
         if reason is not None:
             subject = f"{self._now[key]} stays" if key in self._now else f"{self._before[key]} stays removed"
-            self._left[key] = f"{subject}: {reason}"
+            self.left[key] = f"{subject}: {reason}"
             self._moving.remove(key)
 
     def _own_reason(self, key: str) -> str | None:
@@ -145,7 +128,7 @@ class _Restorer:
     def _conflicts(self, key: str) -> Iterator[str]:
         """Why moving this package back would break one that stays, or itself."""
         earlier, now = self._before.get(key), self._now.get(key)
-        returning = {os.path.join(self._prefix, path) for path in earlier.files} if earlier else set()
+        returning = set(map(self._inventory.environment.absolute, earlier.files if earlier else ()))
         for holder in pick(self._now, self._now.keys() - self._moving):
             if same_release(earlier, now) or str(holder) in (self._change.dependents or ()):
                 continue
@@ -160,7 +143,7 @@ class _Restorer:
                 found = f"{staying} stays" if staying else "that is not installed"
                 yield f"{earlier} requires {need.key.removeprefix('conda:')}{need.versions}, and {found}"
         for other in pick(self._now, self._sharers[key] - self._moving):
-            if other.key in self._left or not is_installable(other) or self._inventory.edited_file(other.key):
+            if other.key in self.left or not is_installable(other) or self._inventory.edited_file(other.key):
                 yield f"it shares files with {other}, which would be damaged"
 
 
@@ -173,27 +156,20 @@ def commands_for(moves: Moves, installer: Installer) -> list[Command]:
 
 
 def install_commands(moves: Moves, installer: Installer) -> list[Command]:
+    commands = []
     # Two commands: told to reinstall, micromamba keeps the installed version, whichever was asked for.
-    commands = [
-        *_conda_installs(moves.install, [], installer),
-        *_conda_installs(moves.reinstall, ["--force-reinstall"], installer),
-    ]
+    for packages, options in ((moves.install, []), (moves.reinstall, ["--force-reinstall"])):
+        if condas := [package for package in packages if package.conda_build]:
+            names = dict.fromkeys(package.conda_channel or installer.python.conda_channel for package in condas)
+            channels = [word for name in names if name for word in ("-c", name)]
+            exact = [f"{package.name}={package.version}={package.conda_build}" for package in condas]
+            command = [*_conda("install", installer), *channels, "--no-deps", *options, *exact]
+            commands.append(with_cuda_override(command, _cuda_override(condas, installer.conda)))
     wheels = [package for package in (*moves.reinstall, *moves.install) if not package.conda_build]
     for variant in dict.fromkeys(package.variant for package in wheels):
         pins = tuple(f"{package.name}=={package.version}" for package in wheels if package.variant == variant)
-        commands += _for_wheels(installer).commands(Install(pins, variant, reinstall=True))
+        commands += installer.commands(Install(pins, variant, reinstall=True, channel=WHEELS))
     return commands
-
-
-def _conda_installs(packages: Sequence[Installed], options: list[str], installer: Installer) -> list[Command]:
-    condas = [package for package in packages if package.conda_build]
-    if not condas:
-        return []
-    names = dict.fromkeys(package.conda_channel or installer.python.conda_channel for package in condas)
-    channels = [word for name in names if name for word in ("-c", name)]
-    exact = [f"{package.name}={package.version}={package.conda_build}" for package in condas]
-    command = [*_conda("install", installer), *channels, "--no-deps", *options, *exact]
-    return [with_cuda_override(command, _cuda_override(condas, installer.conda))]
 
 
 def _cuda_override(returning: Sequence[Installed], conda: Conda) -> str | None:
@@ -208,14 +184,10 @@ def _cuda_override(returning: Sequence[Installed], conda: Conda) -> str | None:
 def _removals(packages: Sequence[Installed], installer: Installer) -> list[Command]:
     condas = [package.name for package in packages if package.conda_build]
     wheels = tuple(package.name for package in packages if not package.conda_build)
-    commands = _for_wheels(installer).commands(Uninstall(wheels)) if wheels else []
+    commands = replace(installer, conda=Conda()).commands(Uninstall(wheels))
     if condas:
         commands.append([*_conda("remove", installer), "--force", *condas])
     return commands
-
-
-def _for_wheels(installer: Installer) -> Installer:
-    return replace(installer, conda=Conda())
 
 
 def _conda(verb: str, installer: Installer) -> Command:

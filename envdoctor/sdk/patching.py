@@ -2,4 +2,4 @@
 
 from envdoctor.diagnosis import Request, examination_of
 from envdoctor.repair.environment import StepFailed
-from envdoctor.repair.patches import Correction
+from envdoctor.repair.files import Correction

@@ -119,7 +119,7 @@ class History(RuleBasedStateMachine):
     def apply(self, plan, renames, fault):
         steps = [Rename(str(self.path), str(self.to)), *plan] if renames else plan
         versions, installations = self.versions(), self.installations()
-        self.run(lambda runner, outcome: Repairer(self.environment, runner, None, print).apply(steps, outcome), fault)
+        self.run(lambda runner, outcome: Repairer(runner, outcome, None, print).apply(steps), fault)
         if len(Journal(self.environment).entries) > len(self.repairs):
             self.repairs.append(Repair())
         for repair in self.repairs[-1:]:
@@ -152,7 +152,7 @@ class History(RuleBasedStateMachine):
     @rule(fault=FAULTS)
     def undo(self, fault):
         repair, versions, own_files = self.repairs[-1], self.versions(), self.own_files()
-        outcome = self.run(lambda runner, outcome: undo(self.environment, runner, outcome), fault)
+        outcome = self.run(undo, fault)
         now = self.versions()
         may_move = repair.earlier.keys() | {name for name in repair.removed if versions[name] is None}
         assert {name for name in NAMES if now[name] != versions[name]} <= may_move

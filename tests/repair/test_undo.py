@@ -38,14 +38,14 @@ def runner(shop, env=None):
 
 
 def apply(shop, *steps, env=None):
-    outcome, running = Outcome(), runner(shop, env)
-    Repairer(running.environment, running, None, print).apply(steps or [Install(("alpha==2",))], outcome)
+    outcome = Outcome()
+    Repairer(runner(shop, env), outcome, None, print).apply(steps or [Install(("alpha==2",))])
     return outcome
 
 
 def take_back(shop, env=None):
-    outcome, running = Outcome(), runner(shop, env)
-    undo(running.environment, running, outcome)
+    outcome = Outcome()
+    undo(runner(shop, env), outcome)
     return outcome
 
 
