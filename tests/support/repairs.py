@@ -114,7 +114,9 @@ class Workshop:
 
     def fix(self, *arguments, env=None):
         ignored = ("--ignore", "torch-missing")
-        return run_envdoctor(*self.arguments(*ignored, *arguments), env={**self.env, **(env or {})}, fork=True)
+        # Only a fresh interpreter runs it.
+        fork = not (self.folder / "plugins/sitecustomize.py").exists()
+        return run_envdoctor(*self.arguments(*ignored, *arguments), env={**self.env, **(env or {})}, fork=fork)
 
     def state(self):
         """The content of every file, but for installers' own notes."""
