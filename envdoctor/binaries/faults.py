@@ -1,7 +1,7 @@
 """Why a library does not load."""
 
 from envdoctor.frozen import frozen
-from envdoctor.model.loading import FaultKind
+from envdoctor.model.loading import FaultKind, Route
 
 
 @frozen
@@ -17,8 +17,9 @@ class LoaderFault:
     missing: tuple[str, ...] = ()
     # That of the missing symbols.
     version: str | None = None
-    # For a file that is malformed or for another machine: completes "the file ...".
+    # For a file that is malformed or for another machine: completes "the file ...", and says what led to it.
     reason: str | None = None
+    route: Route | None = None
     searched: tuple[str, ...] = ()
 
     def __str__(self) -> str:

@@ -25,6 +25,11 @@ class LoadOutcome:
     # The library and all that it needs, breadth first, as far as they were found. Also after a failure.
     scope: tuple[FoundLibrary, ...] = ()
 
+    @property
+    def libraries(self) -> tuple[FoundLibrary, ...]:
+        """Those loaded, and those that a failing dlopen had found."""
+        return tuple(dict.fromkeys((*self.process.libraries, *self.scope)))
+
 
 @frozen
 class Process:

@@ -105,9 +105,9 @@ class LibrarySearch:
                     return FoundLibrary(name, path, file, route, parent, through)
                 file = ForeignBinary(f"is built for {file.machine}, not {self.program.file.machine}")
             if isinstance(file, Malformed):
-                return LoaderFault("malformed", name, needed_by, path, reason=str(file))
-            if isinstance(file, ForeignBinary):
-                foreign = foreign or LoaderFault("wrong-machine", name, needed_by, path, reason=str(file))
+                return LoaderFault("malformed", name, needed_by, path, reason=str(file), route=route)
+            if isinstance(file, ForeignBinary) and not foreign:
+                foreign = LoaderFault("wrong-machine", name, needed_by, path, reason=str(file), route=route)
             searched.append(os.path.normpath(os.path.dirname(path)))
         return foreign or LoaderFault("not-found", name, needed_by, searched=tuple(dict.fromkeys(searched)))
 

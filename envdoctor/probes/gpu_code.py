@@ -18,8 +18,7 @@ from envdoctor.model.versions import minor, release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions import probe_extensions
-from envdoctor.probes.extensions.discovery import libraries_of
-from envdoctor.probes.extensions.statements import survives_a_failed_load
+from envdoctor.probes.extensions.discovery import libraries_of, survives_a_failed_load
 from envdoctor.probes.host import Host
 from envdoctor.probes.loading.linking import TORCH_LIBRARY, backend_of
 from envdoctor.probes.packs import probe_torch

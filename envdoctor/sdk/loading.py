@@ -8,5 +8,5 @@ from envdoctor.binaries.search import FoundLibrary
 from envdoctor.probes.gpu_code import probe_gpu_code
 from envdoctor.probes.loading.copies import Copies
 from envdoctor.probes.loading.explanation import fault_facts
+from envdoctor.probes.loading.glibc import probe_process
 from envdoctor.probes.loading.linking import TORCH_LIBRARY, LinkVerdict, Provider, unlinkable
-from envdoctor.probes.loading.torch_import import probe_process

@@ -27,7 +27,7 @@ def describe(examination: Examination) -> Frameworks | Unknown:
         return gpu_code
     if isinstance(torch, Unknown):
         return torch
-    if torch.faults:
+    if torch.torch_fails:
         return Unknown("torch does not load, so it is not known which libraries it brings")
     cudas = {code.name: code.cuda for code in gpu_code}
     installed = []

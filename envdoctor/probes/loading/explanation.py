@@ -4,7 +4,7 @@ import bisect
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -18,8 +18,8 @@ from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
 from envdoctor.probes.loading.copies import Copies
 
-# The faults that the same load has when variables are changed (None unsets).
-Retry = Callable[[Mapping[str, str | None]], Sequence[LoaderFault]]
+# What the same load comes to when a variable is changed.
+Retry = Callable[[VariableChange], LoadOutcome]
 
 _MOST_FAULTS, _MOST_NAMES, _MOST_COPIES, _MOST_FOLDERS = 24, 5, 3, 24
 _STEM = re.compile(r"lib([A-Za-z]{3,})")
@@ -50,7 +50,6 @@ class _Explainer:
     def __init__(self, examination: Examination, outcome: LoadOutcome, package: str, retry: Retry) -> None:
         self._host, self._outcome, self._package, self._retry = examination.host, outcome, package, retry
         self._copies = Copies(examination)
-        self._libraries = (*outcome.process.libraries, *outcome.scope)
         self._exports = cache(_exports)
         self._before = {each for fault in outcome.faults for each in _complaints(fault)}
 
@@ -87,7 +86,7 @@ class _Explainer:
         return best if best and likeness[best] >= enough else None
 
     def _at(self, path: str | None) -> FoundLibrary | None:
-        return next((library for library in self._libraries if library.path == path), None)
+        return next((library for library in self._outcome.libraries if library.path == path), None)
 
     def _named(self, name: str) -> FoundLibrary | None:
         in_scope = (library for library in self._outcome.scope if name in (library.name, library.file.soname))
@@ -104,7 +103,7 @@ class _Explainer:
         if taken and fault.kind != "not-found":
             facts = replace(facts, winner=self._copies.loaded(taken), newest_version=_newest_version(facts, taken))
         elif fault.reason:
-            facts = replace(facts, winner=self._unusable(fault, needer))
+            facts = replace(facts, winner=replace(self._copies.at(fault.path), route=fault.route))
         if not fault.name or fault.kind == "executable-stack" or fault.name.startswith(("libc.", "libm.")):
             return facts
         others = itertools.islice(self._copies.others(fault.name, self._outcome.process, needer, taken), _MOST_COPIES)
@@ -113,17 +112,10 @@ class _Explainer:
         changes = (each for each in candidate_changes(self._host, facts.winner, good) if self._cures(each, faults))
         return replace(facts, good_copy=good, changes=tuple(changes))
 
-    def _unusable(self, fault: LoaderFault, needer: FoundLibrary | None) -> LibraryCopy:
-        search = self._outcome.process.search
-        routes = (
-            route for path, route, _ in search.candidates(fault.name, needer or search.program) if path == fault.path
-        )
-        return replace(self._copies.at(fault.path), route=next(routes, None))
-
     def _cures(self, change: VariableChange, faults: list[LoaderFault]) -> bool:
         """Faults of other libraries may stay, but none may be added."""
         others = self._before.difference(*map(_complaints, faults))
-        return all(_complaints(fault) <= others for fault in self._retry({change.name: change.value}))
+        return all(_complaints(fault) <= others for fault in self._retry(change).faults)
 
 
 def _preloading(host: Host, path: str) -> VariableChange:

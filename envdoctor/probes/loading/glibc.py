@@ -2,23 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.process import Binder, LoadOutcome, Process
-from envdoctor.binaries.search import FoundLibrary
-from envdoctor.model.fact import known
+from envdoctor.binaries.search import Files, FoundLibrary
+from envdoctor.model.fact import Unknown, known
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading, Stage, VariableChange
 from envdoctor.model.runtime import Torch
 from envdoctor.model.versions import release
+from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.loading.copies import Copies
 from envdoctor.probes.loading.explanation import candidate_changes, explain_faults
 from envdoctor.probes.loading.linking import TORCH_CXX_SYMBOL, TORCH_LIBRARY, LinkVerdict, Provider, unlinkable
-from envdoctor.probes.loading.torch_import import TorchProcess, is_part_of_torch
+from envdoctor.probes.loading.torch_import import Emulator, cudnn_of, is_part_of_torch
 from envdoctor.probes.metadata import read_version_file
 from envdoctor.probes.packs import probe_torch
 
@@ -26,68 +26,77 @@ _NOTABLE = re.compile(
     r"lib(cu(?!rl|dnn_)|nv|nccl|amd|hip|hsa|roc|rccl|MIOpen|sycl|stdc\+\+|mkl_(core|rt)|openblas|[gi]?omp\d?[.-])"
 )
 _TORCH_C_SYMBOL = re.compile(r"aoti_torch_|torch_|THP")
+_LATER: tuple[Stage, ...] = ("cudnn", "nvrtc", "linalg")
 _DRIVER = re.compile(r"libcuda\.so|libnvidia-")
 
 
+@probe("process")
+def probe_process(examination: Examination) -> "GlibcLoader | Unknown":
+    if not examination.markers.get("glibc"):
+        return Unknown("the dynamic loader is followed only on Windows, and on Linux with glibc")
+    files, python = Files(), examination.python
+    # What was named may be a script that starts the real one, as pyenv's are.
+    for path in (python.base_executable, f"{python.base_prefix}/bin/python{python.tag}"):
+        if path and isinstance(program := files.read(path), ElfFile):
+            return GlibcLoader(examination, Emulator(examination, files, program))
+    return Unknown("the interpreter is not a dynamically linked 64-bit program")
+
+
 class GlibcLoader:
-    def __init__(self, examination: Examination, torch: TorchProcess) -> None:
-        self._examination, self._torch, self._copies = examination, torch, Copies(examination)
-        self.torch_imports, self.torch_fails = torch.imported, bool(torch.faults)
+    """`process` is the examined interpreter after `import torch`. Any thread may branch from it with `load`."""
+
+    def __init__(self, examination: Examination, emulator: Emulator) -> None:
+        self._examination, self._emulator, self._copies = examination, emulator, Copies(examination)
+        self._import = emulator.import_torch()
+        self.process, self.torch_fails = self._import.process, bool(self._import.faults)
+        self.torch_imports = bool(emulator.module) and not self.torch_fails
 
     def loading(self) -> Loading:
-        torch = self._torch
-        if torch.failure:
-            faults = self._explain("import", torch.failure)
-        elif torch.imported:
-            faults = list(self._mixed_torch()) or list(self._later_faults())
-            if not any(fault.stage == "cudnn" for fault in faults):
-                faults += self._mixed_cudnn()
-        else:
+        if not self._emulator.module:
             return Loading()
-        later = (library for loads in torch.later.values() for load in loads for library in load.scope)
-        libraries = {each.file: each for each in (*torch.libraries, *later)}
+        stages: dict[Stage, LoadOutcome] = {"import": self._import}
+        stages |= {stage: self._emulator.first_use(stage, self.process) for stage in _LATER if self.torch_imports}
+        faults = list(self._mixed_torch()) if self.torch_imports else []
+        faults = faults or [
+            replace(fault, stage=stage)
+            for stage, outcome in stages.items()
+            for fault in explain_faults(self._examination, outcome, partial(self._retry, stage), "torch")
+        ]
+        if self.torch_imports and not any(fault.stage == "cudnn" for fault in faults):
+            faults += self._mixed_cudnn(stages["cudnn"])
+        libraries = {each.file: each for outcome in stages.values() for each in outcome.libraries}
         notable = (each for each in libraries.values() if _NOTABLE.match(os.path.basename(each.path)))
         return Loading(tuple(map(self._copies.loaded, notable)), tuple(faults))
 
     def read(self, path: str) -> ElfFile | None:
-        file = self._torch.process.read(path)
+        file = self.process.read(path)
         return file if isinstance(file, ElfFile) else None
 
     def judge(self, path: str, torch: Torch, provider: Provider) -> LinkVerdict:
-        outcome = _load_with_provided(path, self._torch.process, provider, set())
+        outcome = _load_with_provided(path, self.process, provider, set())
         refused = unlinkable(path, outcome.faults, _undefined_in_torch(outcome), torch)
         return replace(self._verdict(path, outcome), unlinkable=refused)
 
     def judge_standalone(self, path: str, provider: Provider) -> LinkVerdict:
         # Their symbols are many, and come from libraries of their own, to which their RPATH leads.
-        return self._verdict(path, self._torch.process.load(path, check_symbols=False))
+        return self._verdict(path, self.process.load(path, check_symbols=False))
 
     def _verdict(self, path: str, outcome: LoadOutcome) -> LinkVerdict:
-        def retry(changes: Mapping[str, str | None]) -> tuple[LoaderFault, ...]:
-            again = self._torch.emulator.import_torch(changes)
-            return again.faults or without_driver(again.process.load(path)).faults
+        def retry(change: VariableChange) -> LoadOutcome:
+            again = self._emulator.import_torch(change)
+            return again if again.faults else without_driver(again.process.load(path))
 
         outcome = without_driver(outcome)
         return LinkVerdict(path, outcome.faults, partial(explain_faults, self._examination, outcome, retry))
 
-    def _later_faults(self) -> Iterator[LoadFault]:
-        for stage, loads in self._torch.later.items():
-            faults = tuple(fault for load in loads for fault in load.faults)
-            scope = tuple(library for load in loads for library in load.scope)
-            yield from self._explain(stage, LoadOutcome(loads[-1].process, faults, scope))
-
-    def _explain(self, stage: Stage, outcome: LoadOutcome) -> list[LoadFault]:
-        def retry(changes: Mapping[str, str | None]) -> tuple[LoaderFault, ...]:
-            again = self._torch.emulator.import_torch(changes)
-            later = () if stage == "import" else again.later.get(stage, ())
-            return (*again.faults, *(fault for load in later for fault in load.faults))
-
-        return [replace(fault, stage=stage) for fault in explain_faults(self._examination, outcome, retry, "torch")]
+    def _retry(self, stage: Stage, change: VariableChange) -> LoadOutcome:
+        again = self._emulator.import_torch(change)
+        return again if again.faults else self._emulator.first_use(stage, again.process)
 
     def _mixed_torch(self) -> Iterator[LoadFault]:
         """A part of another release that loads without complaint, under the front of the installed one."""
         host, installed = self._examination.host, known(self._examination.result(probe_torch))
-        if installed and (stray := _stray(self._torch, "import")):
+        if installed and (stray := self._stray("import", self._import)):
             # A wheel states its version in one file, and a LibTorch archive in another.
             root = os.path.dirname(os.path.dirname(os.path.abspath(stray[0].path)))
             version = read_version_file(host, f"{root}/version.py").get("__version__")
@@ -96,22 +105,38 @@ class GlibcLoader:
                 front = LibraryCopy("torch", installed.folder or "", installed.version)
                 yield self._mixed("import", front, replace(self._copies.loaded(stray[0]), version=version), stray[1])
 
-    def _mixed_cudnn(self) -> Iterator[LoadFault]:
-        if self._torch.cudnn and (stray := _stray(self._torch, "cudnn")):
-            front, winner = self._copies.loaded(self._torch.cudnn), self._copies.loaded(stray[0])
+    def _mixed_cudnn(self, outcome: LoadOutcome) -> Iterator[LoadFault]:
+        if (cudnn := cudnn_of(self.process)) and (stray := self._stray("cudnn", outcome)):
+            front, winner = self._copies.loaded(cudnn), self._copies.loaded(stray[0])
             if not front.version or release(front.version)[:3] != release(winner.version)[:3]:
                 yield self._mixed("cudnn", front, winner, stray[1])
 
     def _mixed(self, stage: Stage, front: LibraryCopy, winner: LibraryCopy, displaced: str) -> LoadFault:
         def cures(change: VariableChange) -> bool:
-            again = self._torch.emulator.import_torch({change.name: change.value})
-            return again.imported and _stray(again, stage) is None
+            again = self._emulator.import_torch(change)
+            return not again.faults and not self._stray(stage, self._emulator.first_use(stage, again.process))
 
         good = self._copies.at(displaced)
         changes = tuple(filter(cures, candidate_changes(self._examination.host, winner, good)))
         return LoadFault(
             "mixed", "torch", winner.name, front, winner=winner, good_copy=good, changes=changes, stage=stage
         )
+
+    def _stray(self, stage: Stage, outcome: LoadOutcome) -> tuple[FoundLibrary, str] | None:
+        """A part of torch, or of cuDNN, that a variable brought in, and the path of the copy that it displaces."""
+        if stage == "import":
+            parts, home = list(filter(is_part_of_torch, outcome.libraries)), f"{self._emulator.folder}/lib"
+        elif (cudnn := cudnn_of(outcome.process)) and outcome.process.search.library_path:
+            parts = [library for library in outcome.scope if "libcudnn_" in library.name]
+            home = os.path.dirname(cudnn.path)
+        else:
+            return None
+        for library in parts:
+            if library.route in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
+                path = f"{home}/{os.path.basename(library.path)}"
+                if self.read(path) not in (None, library.file):
+                    return library, path
+        return None
 
 
 def without_driver(outcome: LoadOutcome) -> LoadOutcome:
@@ -138,20 +163,3 @@ def _undefined_in_torch(outcome: LoadOutcome) -> list[str]:
         faults = Binder(scope, outcome.process.by_name, lazy=False).bind(outcome.scope[:1], ())
     names = (name for fault in faults for name in fault.missing)
     return [name for name in names if TORCH_CXX_SYMBOL.match(name) or _TORCH_C_SYMBOL.match(name)]
-
-
-def _stray(torch: TorchProcess, stage: Stage) -> tuple[FoundLibrary, str] | None:
-    """A part of torch, or of cuDNN, that a variable brought in, and the path of the copy that it displaces."""
-    if stage == "import":
-        parts, home = list(filter(is_part_of_torch, torch.libraries)), f"{torch.emulator.folder}/lib"
-    elif torch.cudnn and torch.process.search.library_path:
-        parts = [load.scope[0] for load in torch.later.get("cudnn", ()) if load.scope]
-        home = os.path.dirname(torch.cudnn.path)
-    else:
-        return None
-    for library in parts:
-        if library.route in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
-            path = f"{home}/{os.path.basename(library.path)}"
-            if isinstance(own := torch.process.read(path), ElfFile) and own is not library.file:
-                return library, path
-    return None
