@@ -103,7 +103,7 @@ def _under_flags(stored: Policy, args: argparse.Namespace, flagged: Policy) -> P
 
 def _report(args: argparse.Namespace, doctor: Doctor, snapshot: Snapshot, request: Request | None = None) -> Report:
     """Someone else's log is about their machine, so the targets of a pyproject.toml that lies here do not apply."""
-    asked = args.target or args.target_gpu or args.target_driver is not None or args.target_from or args.config
+    asked = args.target or args.target_gpu or args.target_driver or args.target_from or args.config
     if asked or (snapshot.paste and REQUIREMENTS in snapshot.paste.sources):
         return options.report_from(args, doctor, snapshot, request)
     return gate_report(doctor, snapshot, (), request, options.configuration_from(args).path if snapshot.paste else None)

@@ -1,7 +1,6 @@
 """The `envdoctor` command: picks a subcommand, and turns every way of ending into an exit code."""
 
 import argparse
-import contextlib
 import gc
 import importlib
 import io
@@ -9,11 +8,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from envdoctor import __version__
 from envdoctor.cli.progress import say
-from envdoctor.cli.shutdown import Signals, leave_nothing, no_orphans
+from envdoctor.cli.shutdown import run_to_its_end
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.probes.limits import limit_reached
 
@@ -32,7 +32,6 @@ COMMANDS = {
     "checks": "list the checks",
     "matrix": "show the compatibility tables",
 }
-_M_ARENA_MAX = -8
 _EXAMPLES = """\
 examples:
   envdoctor check                      diagnose the current environment
@@ -43,6 +42,8 @@ exit codes:
   0  nothing at or above --fail-on     2  bad usage or unreadable input
   1  a finding at or above it          3  envdoctor could not finish
 """
+# An abbreviation that works today would break when a later option begins the same way.
+_parser = partial(argparse.ArgumentParser, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -66,35 +67,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run_and_exit() -> NoReturn:
     """The installed command. It is short-lived, so looking for cycles, on the way out too, would only cost time."""
     gc.set_threshold(200_000)
-    _share_one_heap()
-    signals = Signals()
-    signals.install()
-    try:
-        with no_orphans(), signals.interrupting():
-            code = main()
-    except KeyboardInterrupt:
-        code = 128 + signal.SIGINT
-    finally:
-        leave_nothing()
-    if signals.first:
-        code = 128 + signals.first
+    code = run_to_its_end(main)
     if code == 128 + signal.SIGINT:
         say("interrupted")
     gc.freeze()
     sys.exit(code)
-
-
-def _share_one_heap() -> None:
-    """glibc reserves 64 MiB of address space for each thread's own heap, which soon adds up to a `ulimit -v`."""
-    if sys.platform != "linux":
-        return
-    with contextlib.suppress(ImportError, OSError, AttributeError):
-        import resource
-
-        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-            import ctypes
-
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _run(arguments: list[str]) -> int:
@@ -102,14 +79,7 @@ def _run(arguments: list[str]) -> int:
     if name not in COMMANDS:
         return _without_a_command(arguments)
     command = importlib.import_module(f"envdoctor.cli.{name.replace('-', '_')}")
-    parser = argparse.ArgumentParser(
-        prog=f"envdoctor {name}",
-        description=command.__doc__,
-        epilog=f"examples:\n{command.EXAMPLES}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        # An abbreviation that works today would break when a later option begins the same way.
-        allow_abbrev=False,
-    )
+    parser = _parser(f"envdoctor {name}", description=command.__doc__, epilog=f"examples:\n{command.EXAMPLES}")
     command.add_arguments(parser)
     code: int = command.run(parser.parse_intermixed_args(arguments[1:]))
     return code
@@ -119,14 +89,8 @@ def _without_a_command(arguments: list[str]) -> int:
     if arguments and not arguments[0].startswith("-"):
         raise UsageError(f"no command is named {arguments[0]!r}{did_you_mean(arguments[0], COMMANDS)}")
     commands = "".join(f"  {name:<13}{purpose}\n" for name, purpose in COMMANDS.items())
-    parser = argparse.ArgumentParser(
-        prog="envdoctor",
-        usage="envdoctor COMMAND [options]",
-        description=f"A doctor for PyTorch environments.\n\ncommands:\n{commands}",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    description = f"A doctor for PyTorch environments.\n\ncommands:\n{commands}"
+    parser = _parser("envdoctor", usage="envdoctor COMMAND [options]", description=description, epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"envdoctor {__version__}")
     parser.parse_args(arguments)
     parser.print_help(sys.stderr)

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from typing import Any
 
 from envdoctor import catalogue
 from envdoctor.cli.progress import announce_wait
@@ -33,17 +34,9 @@ def add_environment_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also import every dependency, and try torch.compile, a build and an all-reduce",
     )
-    group.add_argument(
-        "--import", dest="modules", metavar="MODULE", action="append", default=[], help="it must import; repeatable"
-    )
-    group.add_argument(
-        "--source",
-        dest="sources",
-        metavar="PATH",
-        action="append",
-        default=[],
-        help="what this script, notebook or folder imports must be there; it is read, never run; repeatable",
-    )
+    add_repeatable(group, "--import", "MODULE", "it must import", dest="modules")
+    purpose = "what this script, notebook or folder imports must be there; it is read, never run"
+    add_repeatable(group, "--source", "PATH", purpose, dest="sources")
     add_timeout_option(group)
 
 
@@ -56,41 +49,18 @@ def add_timeout_option(
 
 def add_target_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("target: judge for another machine")
-    group.add_argument(
-        "--target-gpu",
-        metavar="G",
-        action="append",
-        default=[],
-        help='H100, "RTX 5090", sm_120, gfx942, p5.48xlarge; repeatable',
-    )
-    group.add_argument(
-        "--target-driver", metavar="V", action="append", help="its NVIDIA driver: 535 or 535.104.05; repeatable"
-    )
-    group.add_argument(
-        "--target-from",
-        metavar="FILE",
-        action="append",
-        help="its report, or nvidia-smi's output; repeatable",
-    )
-    group.add_argument(
-        "--target", metavar="NAME", action="append", default=[], help="only this target of the configuration"
-    )
+    add_repeatable(group, "--target-gpu", "G", 'H100, "RTX 5090", sm_120, gfx942, p5.48xlarge')
+    add_repeatable(group, "--target-driver", "V", "its NVIDIA driver: 535 or 535.104.05")
+    add_repeatable(group, "--target-from", "FILE", "its report, or nvidia-smi's output")
+    add_repeatable(group, "--target", "NAME", "only this target of the configuration")
     add_configuration_options(parser)
 
 
 def add_destination_options(group: "argparse._ActionsContainer") -> None:
     group.add_argument("--python-version", metavar="X.Y", type=_python, help="3.12, or 3.14t for free-threaded")
     group.add_argument("--target-platform", metavar="P", choices=PLATFORMS, help=", ".join(PLATFORMS))
-    group.add_argument(
-        "--extra",
-        "--group",
-        "--environment",
-        dest="lock_options",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="the file's extra, dependency group or pixi environment; repeatable",
-    )
+    purpose = "the file's extra, dependency group or pixi environment"
+    add_repeatable(group, "--extra --group --environment", "NAME", purpose, dest="lock_options")
 
 
 def add_configuration_options(parser: argparse.ArgumentParser) -> None:
@@ -101,21 +71,21 @@ def add_configuration_options(parser: argparse.ArgumentParser) -> None:
 
 def add_policy_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("policy")
-    group.add_argument(
-        "--require",
-        metavar="CAP",
-        action="append",
-        default=[],
-        choices=CAPABILITIES,
-        help=f"make whatever stands in its way an error: {', '.join(CAPABILITIES)}; repeatable",
-    )
-    group.add_argument("--ignore", metavar="ID", action="append", default=[], help="a finding id; repeatable")
+    purpose = f"make whatever stands in its way an error: {', '.join(CAPABILITIES)}"
+    add_repeatable(group, "--require", "CAP", purpose, choices=CAPABILITIES)
+    add_repeatable(group, "--ignore", "ID", "a finding id")
     group.add_argument("--fail-on", choices=("error", "warning"), help="what gives exit 1 (default: error)")
     add_matrix_option(group)
 
 
 def add_matrix_option(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--matrix", metavar="FILE", action="append", default=[], help="overlay rows on the matrix")
+
+
+def add_repeatable(group: "argparse._ActionsContainer", flags: str, metavar: str, purpose: str, **more: Any) -> None:
+    group.add_argument(
+        *flags.split(), metavar=metavar, action="append", default=[], help=f"{purpose}; repeatable", **more
+    )
 
 
 def configuration_from(args: argparse.Namespace) -> Configuration:
@@ -150,7 +120,7 @@ def doctor_from(args: argparse.Namespace) -> Doctor:
 def targets_from(args: argparse.Namespace, matrix: Matrix) -> tuple[Target, ...]:
     """Those that flags describe or pick, or else all of the configuration's. Read once, like that."""
     if "targets" not in args:
-        flags = TargetSpec(tuple(args.target_gpu), tuple(args.target_driver or ()), tuple(args.target_from or ()))
+        flags = TargetSpec(tuple(args.target_gpu), tuple(args.target_driver), tuple(args.target_from))
         args.targets = chosen_targets(configuration_from(args), args.target, flags, matrix)
     targets: tuple[Target, ...] = args.targets
     return targets

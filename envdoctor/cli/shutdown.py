@@ -5,12 +5,39 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
-_REPEAT_SECONDS = 1.0
 _PR_SET_CHILD_SUBREAPER = 36
+_M_ARENA_MAX = -8
 _GENERATIONS = 20
+
+
+def run_to_its_end(command: Callable[[], int]) -> int:
+    """Its exit code, or that of the first signal."""
+    # A shell that `exec`s us hands over children of its own, such as the `tee` of a process substitution.
+    inherited = _children()
+    _prepare_linux()
+    signals = Signals()
+    try:
+        code = signals.interrupting(command)
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    finally:
+        _leave_nothing(inherited)
+    return 128 + signals.first if signals.first else code
+
+
+def _prepare_linux() -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            libc = ctypes.CDLL(None)
+            # Processes that leave their group, as a daemon does, become our children and not init's.
+            libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            # glibc reserves 64 MiB of address space for each thread's own heap, which soon adds up to a `ulimit -v`.
+            libc.mallopt(_M_ARENA_MAX, 1)
 
 
 class Signals:
@@ -27,14 +54,12 @@ class Signals:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._receive)
 
-    @contextlib.contextmanager
-    def interrupting(self) -> Iterator[None]:
-        """Outside this block a signal is only noted."""
+    def interrupting(self, command: Callable[[], int]) -> int:
+        """Outside this call a signal is only noted."""
         self._is_armed = True
         try:
-            if self.first:
-                raise KeyboardInterrupt
-            yield
+            self.install()
+            return command()
         finally:
             self._is_armed = False
             self._repeat_after(0)
@@ -44,17 +69,16 @@ class Signals:
             # A fork has nothing of its own to clean up.
             os._exit(128 + number)
         self.first = self.first or number
-        if not self._is_armed:
-            return
-        # Python drops an exception that is raised in a finalizer, and a bare `except:` does too.
-        self._repeat_after(_REPEAT_SECONDS)
-        if not _is_unwinding():
-            raise KeyboardInterrupt
+        if self._is_armed:
+            # Python drops an exception that is raised in a finalizer, and a bare `except:` does too.
+            self._repeat_after(1)
+            if not _is_unwinding():
+                raise KeyboardInterrupt
 
-    def _repeat_after(self, seconds: float) -> None:
+    def _repeat_after(self, seconds: int) -> None:
         if sys.platform != "win32" and self.first:
             signal.signal(signal.SIGALRM, self._receive)
-            signal.setitimer(signal.ITIMER_REAL, seconds)
+            signal.alarm(seconds)
 
 
 def _is_unwinding() -> bool:
@@ -65,22 +89,12 @@ def _is_unwinding() -> bool:
     return error is not None
 
 
-@contextlib.contextmanager
-def no_orphans() -> Iterator[None]:
-    """On Linux, ends the processes that left their group as a daemon does. They become our children, not init's."""
-    if sys.platform != "linux":
-        yield
-        return
-    # A shell that `exec`s us hands over children of its own, such as the `tee` of a process substitution.
-    inherited = _children()
-    with contextlib.suppress(ImportError, OSError, AttributeError):
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        yield
-    finally:
-        _end_children(spared=inherited)
+def _leave_nothing(spared: set[int]) -> None:
+    _end_children(spared)
+    # A module that was never imported has nothing to clear away.
+    for module, function in (("process", "kill_running"), ("scratch", "remove_all")):
+        if clear := getattr(sys.modules.get(f"envdoctor.probes.{module}"), function, None):
+            clear()
 
 
 def _end_children(spared: set[int]) -> None:
@@ -103,6 +117,8 @@ def _has_own_session(pid: int) -> bool:
 
 
 def _children() -> set[int]:
+    if sys.platform != "linux":
+        return set()
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except OSError:
@@ -110,10 +126,3 @@ def _children() -> set[int]:
     from envdoctor.probes.relatives import children
 
     return children(os.getpid())
-
-
-def leave_nothing() -> None:
-    """What a signal kept the command from clearing away. A module that was never imported has nothing."""
-    for module, function in (("process", "kill_running"), ("scratch", "remove_all")):
-        if clear := getattr(sys.modules.get(f"envdoctor.probes.{module}"), function, None):
-            clear()

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor import catalogue
-from envdoctor.comparison.drift import Judged
-from envdoctor.comparison.overview import overview
+from envdoctor.comparison.drift import Judged, overview
 from envdoctor.comparison.view import view_of
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError

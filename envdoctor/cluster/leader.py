@@ -7,8 +7,7 @@ from dataclasses import replace
 from envdoctor.cluster.environments import Environments, judge_each
 from envdoctor.cluster.messages import AllReducePlan
 from envdoctor.cluster.node import Node
-from envdoctor.comparison.drift import Judged, loaded_nccl
-from envdoctor.comparison.overview import overview
+from envdoctor.comparison.drift import Judged, loaded_nccl, overview
 from envdoctor.errors import UsageError
 from envdoctor.model.cluster import Absence, ClusterReport
 from envdoctor.model.smoke import SmokeResult

@@ -1,20 +1,24 @@
-"""Sorts nodes into groups of one environment, and weighs how each group differs from the largest."""
+"""One report for many nodes: their groups, how each differs from the largest, and each finding once."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envdoctor.comparison.differences import differences_between
-from envdoctor.comparison.view import ABSENT, View, drift_of, key_of, view_of
+from envdoctor.comparison.view import ABSENT, View, key_of, view_of
 from envdoctor.frozen import frozen
-from envdoctor.model.cluster import Deviation, Group
-from envdoctor.model.fact import known
+from envdoctor.model.capability import Verdict, worst_of
+from envdoctor.model.cluster import Absence, ClusterReport, Deviation, Group
+from envdoctor.model.fact import Drift, known
 from envdoctor.model.finding import SEVERITIES, Finding, Severity
 from envdoctor.model.fix import Fix
-from envdoctor.model.report import Report
+from envdoctor.model.report import Gap, Report
+from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.phrases import name_ranges
 
+_Concern = tuple[Finding, tuple[str, ...]]
+_MOST_REASONS = 5
 _LOADED_NCCL = re.compile(r"loading\.libraries\[lib[nr]ccl[^]]*\]\.version")
 _DRIVER = re.compile(r"nvidia\.(driver|nvml_version|(module|libcuda|compat)\.version)")
 _NCCL_PACKAGE = re.compile(r"packages\.nvidia-nccl.*")
@@ -35,8 +39,92 @@ class Judged:
     report: Report
 
 
-def groups_of(judged: Sequence[Judged]) -> tuple[Group, ...]:
-    """The largest comes last. Among equals, that is the one with the fewest errors and then the most GPUs."""
+def overview(
+    judged: Sequence[Judged],
+    *,
+    expected: int | None = None,
+    missing: Sequence[Absence] = (),
+    unreadable: Sequence[Absence] = (),
+    all_reduce: SmokeResult | None = None,
+) -> ClusterReport:
+    (usual, odd), policy = _groups_of(judged), judged[0].report.policy
+    reported = sum(len(each.nodes) for each in judged)
+    between = [*_missing(missing, reported, expected), *((finding, group.nodes) for finding, group in odd)]
+    ignored_ids = {ignore.id for ignore in policy.ignore}
+    concerns = [each for each in between if each[0].id not in ignored_ids] + _shared(judged, reported)
+    concerns.sort(key=lambda each: each[0].rank)
+    ignored = [*(f for f, _ in between if f.id in ignored_ids), *(f for each in judged for f in each.report.ignored)]
+    gaps = [gap for each in judged for gap in each.report.not_checked]
+    if all_reduce and all_reduce.outcome not in ("passed", "failed"):
+        gaps = [gap for gap in gaps if gap.check != f"smoke:{all_reduce.key}"] + [Gap("all-reduce", all_reduce.detail)]
+    return ClusterReport(
+        snapshot=usual.snapshot,
+        policy=policy,
+        capabilities=tuple(_capabilities(judged, [finding for finding, _ in between])),
+        findings=tuple(finding for finding, _ in concerns),
+        ignored=tuple({(finding.id, finding.severity): finding for finding in ignored}.values()),
+        not_checked=(*(Gap(each.name, each.reason) for each in unreadable), *dict.fromkeys(gaps)),
+        crashes=tuple(dict.fromkeys(crash for each in judged for crash in each.report.crashes)),
+        groups=(*(group for _, group in odd), usual),
+        concerns=tuple(nodes for _, nodes in concerns),
+        expected=expected,
+        missing=tuple(missing),
+        unreadable=tuple(unreadable),
+        unfinished=tuple(node for each in judged if each.report.incomplete for node in each.nodes),
+        all_reduce=all_reduce,
+    )
+
+
+def _missing(missing: Sequence[Absence], reported: int, expected: int | None) -> Iterator[_Concern]:
+    count = len(missing) or (expected or 0) - reported
+    if count <= 0:
+        return
+    by_reason: dict[str, list[str]] = {}
+    for each in missing:
+        by_reason.setdefault(each.reason, []).append(each.name)
+    evidence = [f"{name_ranges(names)}: {reason}" for reason, names in by_reason.items()][:_MOST_REASONS]
+    finding = Finding(
+        "cluster-node-missing",
+        "error",
+        "observed",
+        f"{count} of {expected} nodes {'is' if count == 1 else 'are'} missing",
+        tuple(evidence or [f"usable reports: {reported}"]),
+        (Fix("read the stderr of each missing node, and run `envdoctor check` there"),),
+        blocks=("distributed",),
+    )
+    yield finding, tuple(each.name for each in missing)
+
+
+def _shared(judged: Sequence[Judged], reported: int) -> list[_Concern]:
+    """The evidence is that of the first node."""
+    holders: dict[tuple[str, ...], tuple[Finding, dict[str, None]]] = {}
+    for each in judged:
+        for finding in each.report.findings:
+            nodes = holders.setdefault((finding.id, finding.severity, finding.title), (finding, {}))[1]
+            nodes.update(dict.fromkeys(each.nodes))
+    concerns = []
+    for finding, nodes in holders.values():
+        where = f"all {reported} nodes" if len(nodes) == reported > 1 else name_ranges(nodes)
+        concerns.append((replace(finding, evidence=(f"on {where}", *finding.evidence)), tuple(nodes)))
+    return concerns
+
+
+def _capabilities(judged: Sequence[Judged], between: Sequence[Finding]) -> Iterator[Verdict]:
+    for verdicts in zip(*(each.report.capabilities for each in judged), strict=True):
+        worst = worst_of(verdicts)
+        blockers = [finding for finding in between if worst.capability in finding.blocks]
+        if blockers and worst.state != "broken":
+            ids = ", ".join(dict.fromkeys(finding.id for finding in blockers))
+            yield replace(worst, state="broken", basis=blockers[0].basis, detail=ids)
+        elif all(verdict.state == worst.state for verdict in verdicts):
+            yield worst
+        else:
+            having = (each.nodes for each, own in zip(judged, verdicts, strict=True) if own.state == worst.state)
+            yield replace(worst, detail=f"{worst.detail} on {name_ranges(n for nodes in having for n in nodes)}")
+
+
+def _groups_of(judged: Sequence[Judged]) -> tuple[Group, list[tuple[Finding, Group]]]:
+    """The largest (among equals, that with the fewest errors and then the most GPUs), and the others, gravest first."""
     hosts = {node for each in judged for node in each.nodes}
     views = [_without_per_node_facts(view_of(each.report.snapshot), hosts) for each in judged]
     members: dict[frozenset[tuple[str, str | None]], list[int]] = {}
@@ -51,22 +139,19 @@ def groups_of(judged: Sequence[Judged]) -> tuple[Group, ...]:
         return len(nodes(places)), -report.count("error"), _gpu_count(report.snapshot)
 
     largest, *others = sorted(members.values(), key=standing, reverse=True)
-    groups = []
+    usual, odd = judged[largest[0]].report.snapshot, []
     for places in others:
-        deviations = _deviations(views[places[0]], views[largest[0]])
-        if deviations:
-            groups.append(Group(nodes(places), judged[places[0]].report.snapshot, deviations))
+        snapshot = judged[places[0]].report.snapshot
+        if deviations := _deviations(views[places[0]], views[largest[0]], snapshot, usual):
+            group = Group(nodes(places), snapshot, tuple(deviations))
+            odd.append((_drift_finding(group, deviations[group.deviations[0]], usual), group))
         else:
             # They only say less, or more, of the same environment.
             largest += places
-    usual = Group(nodes(largest), judged[largest[0]].report.snapshot)
-    weighed = [(_gravest_first(group, usual), group) for group in groups]
-    weighed.sort(key=lambda each: (SEVERITIES.index(_severity(each[0][0], each[1], usual)), len(each[1].nodes)))
-    return (*(replace(group, deviations=deviations) for deviations, group in weighed), usual)
+    return Group(nodes(largest), usual), sorted(odd, key=lambda each: (each[0].rank, len(each[1].nodes)))
 
 
-def drift_finding(group: Group, usual: Group) -> Finding:
-    severity = _severity(group.deviations[0], group, usual)
+def _drift_finding(group: Group, severity: Severity, usual: Snapshot) -> Finding:
     names, more = name_ranges(group.nodes), len(group.deviations) - _MOST_FACTS
     evidence = [f"{each.fact}: {each.value}; the others have {each.usual}" for each in group.deviations[:_MOST_FACTS]]
     return Finding(
@@ -80,9 +165,9 @@ def drift_finding(group: Group, usual: Group) -> Finding:
     )
 
 
-def _remedy(deviation: Deviation, usual: Group) -> Fix:
+def _remedy(deviation: Deviation, usual: Snapshot) -> Fix:
     section, _, name = deviation.fact.partition(".")
-    torch = known(usual.snapshot.torch)
+    torch = known(usual.torch)
     if section == "gpus":
         change = "compare `nvidia-smi -L` and the GPUs that the job was given there with another node's"
     elif section == "variables":
@@ -98,36 +183,35 @@ def _without_per_node_facts(view: View, hosts: set[str]) -> View:
     """A folder that is named after a host is the same folder on every node."""
     kept = {}
     for label, entry in view.entries.items():
-        if entry.key is not None and drift_of(label) != "per-node":
+        if entry.key is not None and entry.drift != "per-node":
             text = _FOLDER.sub(lambda found: "/HOST" if found[1] in hosts else found[0], entry.text)
             kept[label] = entry if text == entry.text else entry._replace(key=key_of(label, text))
     return replace(view, entries=kept)
 
 
-def _deviations(own: View, usual: View) -> tuple[Deviation, ...]:
-    differences = differences_between([own, usual])
+def _deviations(own: View, others: View, snapshot: Snapshot, usual: Snapshot) -> dict[Deviation, Severity]:
+    """Gravest first."""
+    differences = differences_between([own, others])
     # The driver's parts carry its version.
     echoes = {each.values for each in differences if each.label == "nvidia.driver"}
-    return tuple(
-        Deviation(each.label, *map(str, each.values))
-        for each in differences
-        if each.label == "nvidia.driver" or each.values not in echoes
-    )
+    weighed = {}
+    for each in differences:
+        if each.label == "nvidia.driver" or each.values not in echoes:
+            deviation = Deviation(each.label, *map(str, each.values))
+            entry = own.entries.get(each.label) or others.entries[each.label]
+            weighed[deviation] = _severity(deviation, entry.drift, snapshot, usual)
+    return dict(sorted(weighed.items(), key=lambda each: SEVERITIES.index(each[1])))
 
 
-def _gravest_first(group: Group, usual: Group) -> tuple[Deviation, ...]:
-    return tuple(sorted(group.deviations, key=lambda each: SEVERITIES.index(_severity(each, group, usual))))
-
-
-def _severity(deviation: Deviation, group: Group, usual: Group) -> Severity:
+def _severity(deviation: Deviation, drift: Drift, snapshot: Snapshot, usual: Snapshot) -> Severity:
     fact = deviation.fact
-    lacks_a_gpu = fact == "gpus" and _gpu_count(group.snapshot) != _gpu_count(usual.snapshot)
-    if drift_of(fact) == "fatal" or lacks_a_gpu or _LOADED_NCCL.fullmatch(fact):
+    lacks_a_gpu = fact == "gpus" and _gpu_count(snapshot) != _gpu_count(usual)
+    if drift == "fatal" or lacks_a_gpu or _LOADED_NCCL.fullmatch(fact):
         return "error"
     if _NCCL_PACKAGE.fullmatch(fact) and ABSENT.text not in (deviation.value, deviation.usual):
-        return "warning" if loaded_nccl(group.snapshot) else "error"
+        return "warning" if loaded_nccl(snapshot) else "error"
     same_branch = _DRIVER.fullmatch(fact) and deviation.value.split(".")[0] == deviation.usual.split(".")[0]
-    return "info" if same_branch or drift_of(fact) == "harmless" else "warning"
+    return "info" if same_branch or drift == "harmless" else "warning"
 
 
 def loaded_nccl(snapshot: Snapshot) -> str | None:

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from envdoctor import catalogue
 from envdoctor.frozen import frozen
-from envdoctor.model.codec import hints_of, record_in
+from envdoctor.model.codec import hints_of
 from envdoctor.model.fact import NOT_PROBED, Drift, TextKind, Unknown, known
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.snapshot import Snapshot, has_typed_facts, pack_fact_types
+from envdoctor.model.snapshot import Snapshot, has_typed_facts
 from envdoctor.model.texts import kind_of, part_hint
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.shapes import PLACEHOLDER
@@ -23,12 +25,16 @@ _INCIDENTAL_VARIABLE = re.compile(r"PATH|VIRTUAL_ENV|CONDA_PREFIX|\w+_DIR|TRITON
 _PER_NODE_VARIABLE = re.compile(r"\w+_(VISIBLE_\w+|NUM_THREADS|DEVICE_ORDINAL|AFFINITY_MASK|PIPE_DIRECTORY)")
 _SIZE = re.compile(r".*\.(memory|shm|\w+_free|memory_\w+)")
 _PRIVATE_RUN = re.compile(r"(?:<>[/\\]*)+")
+# An empty variable is not an unset one.
+_EMPTY = '""'
+_Fact = tuple[str, Any, Drift]
 
 
 class FactValue(NamedTuple):
     text: str
     # Equal for values that mean the same on two machines. None for a fact that explains no difference in behaviour.
     key: str | None
+    drift: Drift = "notable"
 
 
 ABSENT = FactValue("none", "none")
@@ -56,36 +62,15 @@ def section_of(label: str) -> str:
     return re.split(r"[.\[]", label, maxsplit=1)[0]
 
 
-@lru_cache(maxsize=4096)
-def drift_of(label: str) -> Drift:
-    """What the innermost field that says anything says."""
-    section, *names = re.sub(r"\[.*?\]", "", label).split(".")
-    if section == "variables" and names:
-        if _INCIDENTAL_VARIABLE.fullmatch(names[0]):
-            return "incidental"
-        return "per-node" if _PER_NODE_VARIABLE.fullmatch(names[0]) else "notable"
-    own = pack_fact_types([section]) if section not in hints_of(Snapshot) else {}
-    hint, path = (own[section], names) if own else (Snapshot, [section, *names])
-    drift: Drift = "notable"
-    for name in path:
-        record = record_in(hint)
-        if record is None or name not in hints_of(record) or drift == "incidental":
-            break
-        drift = next(each for each in fields(record) if each.name == name).metadata.get("drift", drift)
-        hint = hints_of(record)[name]
-    return drift
-
-
 def view_of(snapshot: Snapshot) -> View:
     entries, unknown = {}, {}
-    for label, value, kind in _facts(snapshot):
+    for label, value, drift in _facts(snapshot):
         if isinstance(value, Unknown):
             unknown[label] = value.reason
         else:
-            is_incidental = drift_of(label) == "incidental" or PLACEHOLDER.search(label)
-            matters = kind in (None, TextKind.PACKAGE) and not is_incidental
+            matters = drift != "incidental" and not PLACEHOLDER.search(label)
             text = _as_text(label, value)
-            entries[label] = FactValue(text, key_of(label, text) if matters else None)
+            entries[label] = FactValue(text, key_of(label, text) if matters else None, drift)
     return View(entries, unknown, frozenset(_exhaustive_sections(snapshot)))
 
 
@@ -101,23 +86,36 @@ def _exhaustive_sections(snapshot: Snapshot) -> Iterator[str]:
             yield "other_packages"
 
 
-Fact = tuple[str, Any, TextKind | None]
-
-
-def _facts(snapshot: Snapshot) -> Iterator[Fact]:
-    yield from _flat("gpus", _gpus(snapshot.host_gpus), Any)
-    for name, hint in hints_of(Snapshot).items():
+def _facts(snapshot: Snapshot) -> Iterator[_Fact]:
+    yield from _flat("gpus", _gpus(snapshot.host_gpus))
+    for name, hint, drift in _fields(snapshot, "notable"):
         value = getattr(snapshot, name)
         if name == "packages" and known(value):
             yield from _packages(snapshot)
+        elif name == "variables" and known(value):
+            for variable, text in value.items():
+                yield f"variables.{variable}", text or _EMPTY, _drift_of_variable(variable)
         elif name == "packs":
             for pack in filter(has_typed_facts, catalogue.packs().values()):
-                yield from _flat(pack.name, getattr(snapshot, pack.name), Any)
+                yield from _flat(pack.name, getattr(snapshot, pack.name))
         elif name == "smoke":
             for result in snapshot.smoke:
-                yield f"smoke.{result.key}", NOT_PROBED if result.outcome == "skipped" else result.outcome, None
+                yield f"smoke.{result.key}", NOT_PROBED if result.outcome == "skipped" else result.outcome, drift
         else:
-            yield from _flat(name, value, hint)
+            yield from _flat(name, value, hint, drift)
+
+
+def _fields(record: Any, drift: Drift) -> Iterator[tuple[str, Any, Drift]]:
+    """Each has its record's drift unless it states its own. All of an incidental record is incidental."""
+    for field in fields(record):
+        own = drift if drift == "incidental" else field.metadata.get("drift", drift)
+        yield field.name, hints_of(record.__class__)[field.name], own
+
+
+def _drift_of_variable(name: str) -> Drift:
+    if _INCIDENTAL_VARIABLE.fullmatch(name):
+        return "incidental"
+    return "per-node" if _PER_NODE_VARIABLE.fullmatch(name) else "notable"
 
 
 def _gpus(gpus: tuple[Gpu, ...] | Unknown) -> str | Unknown:
@@ -127,42 +125,32 @@ def _gpus(gpus: tuple[Gpu, ...] | Unknown) -> str | Unknown:
     return ", ".join(f"{count} x {name}" for name, count in sorted(counts.items()))
 
 
-def _packages(snapshot: Snapshot) -> Iterator[Fact]:
-    versions: dict[str, list[str]] = {}
-    for each in snapshot.distributions:
-        versions.setdefault(each.name, []).append(each.version)
-    for name in sorted(versions):
-        yield f"{'packages' if is_public_package(name) else 'other_packages'}.{name}", ", ".join(versions[name]), None
+def _packages(snapshot: Snapshot) -> Iterator[_Fact]:
+    for name, copies in groupby(sorted(snapshot.distributions, key=attrgetter("name")), attrgetter("name")):
+        section = "packages" if is_public_package(name) else "other_packages"
+        yield f"{section}.{name}", ", ".join(each.version for each in copies), "notable"
 
 
-def _flat(label: str, value: Any, hint: Any) -> Iterator[Fact]:
+def _flat(label: str, value: Any, hint: Any = Any, drift: Drift = "notable") -> Iterator[_Fact]:
     if value is None or value in ("", ()):
         return
-    if isinstance(value, Unknown):
-        yield label, value, None
-    elif is_dataclass(value):
-        record: type = type(value)
-        for name, part in hints_of(record).items():
-            yield from _flat(f"{label}.{name}", getattr(value, name), part)
+    if is_dataclass(value) and not isinstance(value, Unknown):
+        for name, part, own in _fields(value, drift):
+            yield from _flat(f"{label}.{name}", getattr(value, name), part, own)
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            # An empty variable is not an unset one.
-            yield from _flat(f"{label}.{key}", '""' if item == "" else item, part_hint(hint, Mapping, 1))
+            yield from _flat(f"{label}.{key}", _EMPTY if item == "" else item, part_hint(hint, Mapping, 1), drift)
     elif isinstance(value, tuple) and is_dataclass(value[0]):
         for position, item in enumerate(value):
-            yield from _item(label, position, item)
+            # Named where it can be, so that a longer list does not make every later item differ.
+            field = "name" if hasattr(item, "name") else "arch"
+            title = None if isinstance(item, Gpu) else getattr(item, field, None)
+            place = f"{label}[{title or position}]"
+            facts = _flat(place, item, Any, drift)
+            yield from (fact for fact in facts if not (title and fact[0] == f"{place}.{field}"))
     else:
-        yield label, value, kind_of(part_hint(hint, tuple, 0) if isinstance(value, tuple) else hint)
-
-
-def _item(label: str, position: int, item: Any) -> Iterator[Fact]:
-    """Named where it can be, so that a longer list does not make every later item differ."""
-    field = "name" if hasattr(item, "name") else "arch"
-    name = None if isinstance(item, Gpu) else getattr(item, field, None)
-    place = f"{label}[{name or position}]"
-    for inner, value, kind in _flat(place, item, Any):
-        if not (name and inner == f"{place}.{field}"):
-            yield inner, value, kind
+        kind = kind_of(part_hint(hint, tuple, 0) if isinstance(value, tuple) else hint)
+        yield label, value, drift if kind in (None, TextKind.PACKAGE) else "incidental"
 
 
 def _as_text(label: str, value: Any) -> str:

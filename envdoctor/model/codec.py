@@ -112,10 +112,3 @@ def _decode_record(cls: type, data: dict[str, Json], where: str) -> Any:
         elif default_of(field) is MISSING:
             raise DecodeError(f"{where} lacks {field.name}")
     return cls(**values)
-
-
-def record_in(hint: Any) -> type | None:
-    """The class of the records that a value of this type holds."""
-    if isinstance(hint, type) and is_dataclass(hint):
-        return None if hint is Unknown else hint
-    return next(filter(None, map(record_in, get_args(hint))), None)

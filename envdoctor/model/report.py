@@ -1,5 +1,6 @@
 """The result of a diagnosis."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from envdoctor.frozen import frozen
@@ -58,16 +59,29 @@ class Report:
 
     @property
     def incomplete(self) -> bool:
-        """The doctor could not finish: a part crashed, timed out or was denied, or something required is unchecked."""
-        return (
-            bool(self.crashes)
-            or self.snapshot.is_unrecognised
-            or bool(self.snapshot.hindrances)
-            or any(verdict.required and verdict.state == "not-checked" for verdict in self.capabilities)
-            or self.why_target_is_unjudged is not None
-            or (self.unexplained is not None and not self.count("error"))
-            or any(report.incomplete for report in self.by_target)
-        )
+        return any(True for _ in self.shortfalls())
+
+    def shortfalls(self) -> Iterator[str]:
+        """Why the doctor could not finish: a part crashed, timed out or was denied, or a question is left open."""
+        yield from (f"{crash.part} failed" for crash in self.crashes)
+        yield from (f"cannot tell: {reason}" for reason in self.snapshot.unsettled)
+        if self.unexplained and not self.count("error"):
+            yield f'cannot tell what caused "{self.unexplained}"'
+        if self.snapshot.is_unrecognised:
+            yield "nothing in the input was recognised"
+        yield from self.snapshot.hindrances
+        if unchecked := [
+            each.capability for each in self.capabilities if each.required and each.state == "not-checked"
+        ]:
+            yield f"{', '.join(unchecked)} is required but could not be checked"
+        for report in self.by_target:
+            yield from report.shortfalls()
+        # Whoever names a target asks whether the environment runs there, so no answer is no pass.
+        if self.snapshot.target and not self.count("error"):
+            lead = "cannot tell whether it runs on the target"
+            if not self.snapshot.runtimes and not known(self.snapshot.triton):
+                yield f"{lead}: there is no torch"
+            yield from (f"{lead}: {gap.reason}" for gap in self.not_checked if "device" in gap.undermines)
 
     @property
     def unexplained(self) -> str | None:
@@ -75,16 +89,6 @@ class Report:
         paste = self.snapshot.paste
         seen = (each for each in (*self.findings, *self.ignored) if each.basis == "observed")
         return paste.failure if paste and paste.failure and not any(each.severity == "error" for each in seen) else None
-
-    @property
-    def why_target_is_unjudged(self) -> str | None:
-        """Whoever names a target asks whether the environment runs there, so no answer is no pass."""
-        snapshot = self.snapshot
-        if snapshot.target is None or self.count("error"):
-            return None
-        if not snapshot.runtimes and not known(snapshot.triton):
-            return "there is no torch"
-        return next((gap.reason for gap in self.not_checked if "device" in gap.undermines), None)
 
     @property
     def status(self) -> Status:
@@ -104,11 +108,6 @@ class Report:
     def problems(self) -> list[Finding]:
         """The errors and warnings."""
         return [finding for finding in self.findings if finding.severity != "info"]
-
-    @property
-    def unused_ignores(self) -> tuple[Ignore, ...]:
-        matched = {finding.id for finding in self.ignored}
-        return tuple(ignore for ignore in self.policy.ignore if ignore.id not in matched)
 
     def count(self, severity: str) -> int:
         return sum(finding.severity == severity for finding in self.findings)

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from envdoctor.redaction import Hit
-from envdoctor.redaction.randomness import is_random
 from envdoctor.redaction.vocabulary import is_public_name, is_public_word
 
-_KEY_BLOCK = re.compile(
+KEY_BLOCK = re.compile(
     r"(?s)(?:-{4,5} ?BEGIN [A-Z\d _-]{1,100}-{4}|PuTTY-User-Key-File).*?(?:-{4,5} ?END [A-Z\d _]{1,100}-{4,5}|\Z)"
 )
 # The `@` of a symbol's version, a pinned commit or an image's digest.
 NOT_A_HOST = r"(?![A-Z][A-Z_]{1,30}_(?:\d|PRIVATE)|(?:GLIBC|GLIBCXX|CXXABI|Base|plt)\b|lib\w{1,40}\.so|sha256:|git\+)"
-_LOGIN = re.compile(
+# `user:password` in a URL, before `@host`, or on the command line of curl, mysql or sshpass.
+LOGIN = re.compile(
     rf"""
       :// ( [^\s/:]{{0,200}} : (?!\d+/) [^\s"]{{0,500}} | [^\s/]{{1,2000}} ) (?=@)
     | (?<![\w.%+:-]) ( [\w.%+-]{{1,200}} : (?!//|:) \S{{1,500}} @{NOT_A_HOST} [\w\[(] (?:[\w.:()\[\]-]{{0,300}}\w)? )
@@ -72,7 +73,7 @@ _VERSION = re.compile(r"\d+(?:\.\d+)+\S*")
 _CLOSING = ",;.:)]}\"'`\\"
 
 # A symbol of C++, in the Itanium ABI's or Microsoft's mangling.
-_SYMBOL = re.compile(
+SYMBOL = re.compile(
     r"(?<![\w-])_?_Z(?:[NLZ]|T[VISTh]|GV|S[tasiod]|[nd][wal]|\d{1,3}[A-Za-z_])\w*|(?<![\w?@$])\?[\w?@$]*@@[\w?@$]+"
 )
 _WORD = re.compile(r"(?<![\w+~-])[\w+~-]{12,}={0,2}")
@@ -84,15 +85,25 @@ _PREFIXED = re.compile(
 _NOT_A_TOKEN = re.compile(r"0x[0-9a-fA-F]{1,16}|[\d+-]{1,24}")
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 _BEFORE_A_COMMIT = re.compile(r"(?i)(?:commit|revision|git(?:[ _-](?:hash|sha|version))?)\W{1,4}$")
-
-
-def key_blocks(text: str) -> Iterator[Hit]:
-    return (Hit(*found.span(), "secret") for found in _KEY_BLOCK.finditer(text))
-
-
-def logins(text: str) -> Iterator[Hit]:
-    """`user:password` in a URL, before `@host`, or on the command line of curl, mysql or sshpass."""
-    return (Hit(*found.span(found.lastindex or 0), "secret") for found in _LOGIN.finditer(text))
+# For each letter, those that commonly follow it. They make up 95% of the pairs in the identifiers of torch, NumPy and
+# the standard library, and 38% of those in random text.
+_FOLLOWERS = """
+    a:bcdgiklmnprstuvxy b:aeilosu c:acehikloprstu d:acdefilnostu e:acdefgilmnpqrstvwx f:acefilnorstuw g:ehinrsu h:aeiort
+    i:abcdefglmnoprstvz k:elw l:adeilopstuy m:abceikmopsuv n:acdefgilnopstuv o:abcdfgilmnoprstuvw p:abehiloprstuy q:u
+    r:acdegimnorstuy s:acehiklmoprstuvy t:acefhiloprstuy u:abcdefilmnprst v:aeiox w:adeinr x:pt y:mnpt z:ce
+"""
+_COMMON_PAIRS = frozenset(row[0] + follower for row in _FOLLOWERS.split() for follower in row[2:])
+_TECHNICAL = re.compile(
+    r"""
+    # Sizes, number formats and platforms, as in a kernel's or a wheel's name: `bf16bf16_128x128x32`.
+      (?<![a-z\d]) \d{0,4} (?:(?:[bt]f|fp|sm|cu|cp|gfx|[fisuemnkx])\d{1,4}){1,6} (?![a-z\d]) | (?:\d{1,4}x){2,4}\d{1,4}
+    # The hash of a conda build, and the one that a wheel's own copy of a library is given.
+    | (?<![a-z\d]) (?:(?:py|cuda|np)\d{2,3}){0,3} h[0-9a-f]{7} (?=_\d) | (?<=[a-z\d])-[0-9a-f]{8}$
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_LONG_HEXADECIMAL = re.compile(r"(?i)(?<![0-9a-f])(?=\d*[a-f])[0-9a-f]{20}")
+_ENOUGH_SURPRISE = 6
 
 
 def is_secret_key(key: str) -> bool:
@@ -156,11 +167,7 @@ def _looks_like_a_secret(value: str) -> bool:
     if not 6 <= len(value) <= _LONGEST_DOUBTFUL or re.search(r"^[/.~-]|[\s(<\[{]|::|://|\w\.[a-z_]", value):
         return False
     is_mixed = re.search(r"[^\W\d]", value) and re.search(r"[\d!#$%&*@^]", value)
-    return bool(is_mixed or is_random(value)) and not is_public_name(value)
-
-
-def symbols(text: str) -> Iterator[Hit]:
-    return (Hit(*found.span(), None) for found in _SYMBOL.finditer(text))
+    return bool(is_mixed or _is_random(value)) and not is_public_name(value)
 
 
 def tokens(text: str) -> Iterator[Hit]:
@@ -170,7 +177,33 @@ def tokens(text: str) -> Iterator[Hit]:
         if start < end:
             continue
         is_commit = _COMMIT.fullmatch(word) and _BEFORE_A_COMMIT.search(text, max(0, start - 20), start)
-        if not is_commit and not _NOT_A_TOKEN.fullmatch(word) and (_PREFIXED.match(word) or is_random(word)):
+        if not is_commit and not _NOT_A_TOKEN.fullmatch(word) and (_PREFIXED.match(word) or _is_random(word)):
             rest = _REST_OF_A_TOKEN.match(text, found.end())
             end = rest.end() if rest else found.end()
             yield Hit(start, end, "secret")
+
+
+def _is_random(word: str) -> bool:
+    """Whether some stretch of it looks generated, so that a readable prefix such as `github_pat_` changes nothing.
+
+    Shannon entropy cannot tell: `cudaGetDriverEntryPointByVersion` has as much as a key of its length. Neighbouring
+    characters can, since a name is made of syllables and changes between letters, capitals and digits seldom.
+    """
+    if _LONG_HEXADECIMAL.search(word):
+        return True
+    surprise = 0.0
+    for first, second in pairwise(_TECHNICAL.sub("", word)):
+        surprise = max(0.0, surprise + _surprise(first, second))
+        if surprise >= _ENOUGH_SURPRISE:
+            return True
+    return False
+
+
+def _surprise(first: str, second: str) -> float:
+    if not (first.isalnum() and second.isalnum()):
+        return -0.5
+    if first.isdigit() and second.isdigit():
+        return 0.3
+    if first.islower() and second.isupper():
+        return 0.7
+    return -0.4 if (first + second).lower() in _COMMON_PAIRS else 1

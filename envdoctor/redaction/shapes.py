@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from envdoctor.redaction import Hit, addresses, hosts, labels, secrets
+from envdoctor.redaction import Hit, hosts, labels, secrets
 
 # No installer takes one for a package, and no path has one by chance.
 PLACEHOLDER = re.compile(r"(<(?:user|host|package|name|secret|email|uuid|instance|address)-\d+>)")
@@ -18,26 +18,29 @@ ShapeRule = Callable[[str], Iterable[Hit]]
 def pieces(text: str, versions: frozenset[str], is_module: Callable[[str], bool]) -> list[tuple[str, str | None]]:
     """The whole text, cut up, with a label on each private piece. A version or a module may look like an address."""
     rules = (
-        _placeholders,
-        secrets.key_blocks,
-        secrets.logins,
+        _matches(PLACEHOLDER),
+        _matches(secrets.KEY_BLOCK, "secret"),
+        _matches(secrets.LOGIN, "secret"),
         secrets.keyed_values,
         labels.local_labels,
-        secrets.symbols,
+        _matches(secrets.SYMBOL),
         hosts.accounts,
-        addresses.ipv6,
-        addresses.identifiers,
+        hosts.ipv6,
+        _matches(hosts.IDENTIFIER),
         hosts.listed_hosts,
         partial(hosts.domain_names, is_module=is_module),
-        partial(addresses.ipv4, versions=versions),
+        partial(hosts.ipv4, versions=versions),
         hosts.introduced_names,
         secrets.tokens,
     )
     return list(_cut(text, rules))
 
 
-def _placeholders(text: str) -> Iterator[Hit]:
-    return (Hit(*found.span(), None) for found in PLACEHOLDER.finditer(text))
+def _matches(pattern: re.Pattern[str], label: str | None = None) -> ShapeRule:
+    """Of the pattern's group, if it has one. A group's name is its label."""
+    return lambda text: (
+        Hit(*each.span(each.lastindex or 0), label or each.lastgroup) for each in pattern.finditer(text)
+    )
 
 
 def _cut(text: str, rules: tuple[ShapeRule, ...]) -> Iterator[tuple[str, str | None]]:

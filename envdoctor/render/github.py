@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 from envdoctor.model.report import Report
 from envdoctor.render.lines import WIDEST, Line, Span, one_line, plain
 from envdoctor.render.markdown_text import fenced
-from envdoctor.render.summary import tally
+from envdoctor.render.summary import state_of, tally, unused_ignores_of
 from envdoctor.render.text import finding_lines, report_lines
-from envdoctor.render.wording import state_of, unused_ignores_of
 
 _LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})

@@ -6,12 +6,10 @@ from xml.etree import ElementTree
 from envdoctor.model.capability import Verdict
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import Report
-from envdoctor.render.lines import one_line, plain
-from envdoctor.render.summary import headline_facts
+from envdoctor.render.lines import UNWRAPPED, one_line, plain
+from envdoctor.render.summary import counted_notes, headline_facts, shown_findings, state_of
 from envdoctor.render.text import finding_lines
-from envdoctor.render.wording import counted_notes, shown_findings, state_of
 
-_UNWRAPPED = 10_000
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -72,7 +70,7 @@ def _outcome(verdict: Verdict, report: Report) -> str | None:
 def _case(name: str, outcome: str | None, message: str, finding: Finding | None = None) -> ElementTree.Element:
     case = ElementTree.Element("testcase", name=_text(name))
     note = ElementTree.SubElement(case, outcome or "system-out", {"message": _text(message)} if outcome else {})
-    note.text = _legal(plain(finding_lines(finding, _UNWRAPPED))) if finding else _text(message)
+    note.text = _legal(plain(finding_lines(finding, UNWRAPPED))) if finding else _text(message)
     return case
 
 

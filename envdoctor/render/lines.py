@@ -8,6 +8,7 @@ from typing import NamedTuple, TextIO
 
 # Also the width of a log, which has no terminal to ask.
 WIDEST = 120
+UNWRAPPED = 10_000
 # Controls, line separators, bidirectional overrides, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WORKFLOW_COMMAND = re.compile(r"^(\s*):(?=:)|#(?=#(?:vso)?\[)")

@@ -1,25 +1,69 @@
 """A report for an issue: the verdict, the findings, the facts, and the snapshot that `explain` and `diff` read."""
 
+import re
+import textwrap
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 
+from envdoctor.comparison.view import section_of, view_of
+from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, known
 from envdoctor.model.finding import Finding
+from envdoctor.model.imports import Imports
+from envdoctor.model.loading import LibraryCopy
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.phrases import clipped, counted
 from envdoctor.render.gpu_code import LEGEND, gpu_code_table
-from envdoctor.render.markdown_facts import fact_blocks
+from envdoctor.render.lines import UNWRAPPED, plain
 from envdoctor.render.markdown_text import bullets, code, details, fenced, labelled_bullets, prose, table
-from envdoctor.render.summary import headline_facts, tally
-from envdoctor.render.truncation import smaller_snapshots
-from envdoctor.render.wording import evidence_of, grounds_of, omissions_of, remarks_on, shown_findings, state_of
+from envdoctor.render.pruning import MOST_TRACEBACKS, shortened, smaller_snapshots
+from envdoctor.render.summary import (
+    evidence_of,
+    grounds_of,
+    headline_facts,
+    omissions_of,
+    remarks_on,
+    shown_findings,
+    state_of,
+    tally,
+)
+from envdoctor.render.text import import_lines, smoke_lines
 from envdoctor.stored import MARKDOWN_MARKER, stored_line
 
 # GitHub takes 65,536 characters. The rest is for the words of whoever pastes it.
-LIMIT = 62_000
+_LIMIT = 62_000
 _SNAPSHOT_ROOM = 42_000
 _LONGEST_LINE = 600
 _MOST_LINES = 12
+# Whatever is not named here goes with the machine.
+_TITLES = {
+    "PyTorch and Python": ("torch", "python"),
+    "Packages": ("packages",),
+    "Variables": ("variables",),
+    "Machine": (),
+    "Triton and compilers": ("triton", "toolchain"),
+    "Runtime, tools and processor": ("background",),
+}
+_INCIDENTAL = {field.name for field in fields(Snapshot) if field.metadata == INCIDENTAL}
+_TOLD_ONLY_HERE = {"background", "other_gpus", "pci", "target", "targets"}
+_SHOWN_ELSEWHERE = (_INCIDENTAL - _TOLD_ONLY_HERE) | {"smoke", "loading", "other_packages"}
+# What follows from another fact, or only a check wants. The snapshot has it.
+_LEFT_TO_THE_SNAPSHOT = re.compile(
+    r"""
+      python\.(?!version|executable|kind|base_prefix|has_headers|conda_channel|free_threaded).*
+    | torch\.(pythons|compile_below) | system\.(family|is_root|musl|shell) | resources\.\w+_(free|available)
+    | triton\.(mapping.*|folder|routes.*\.(others.*|program|variable|generates))
+    | toolchain\.(other_toolkits.*(?<!version)(?<!home)|\w+_compiler\.path)
+    | toolchain\.((.*\.)?(oldest|newest)_compilers.*|cxx_standard)
+    | background\.lscpu[ ](?!Model[ ]name|CPU\(s\)|Socket|NUMA[ ]node\(s\)|Hypervisor).*
+    """,
+    re.VERBOSE,
+)
+_NOTHING_TO_TELL = re.compile(r".*\.(timed_out|hung|wsl|lacks_\w+|free_threaded|nvswitches) (no|0)")
+_INSTALLED_IN = re.compile(r".*[/\\](?=(?:site|dist)-packages[/\\])")
+_WIDTH = 100
+_LONGEST_VALUE = 2000
+_WIDEST_LABEL = 40
 
 
 def report_markdown(report: Report, verbose: bool = False) -> str:
@@ -29,9 +73,9 @@ def report_markdown(report: Report, verbose: bool = False) -> str:
     optional = [
         *(("findings", finding_markdown(finding)) for finding in shown_findings(report, verbose)),
         *(("notes", block) for block in _omissions(report, verbose)),
-        *(("sections of facts", block) for block in (*_gpu_code(report), *fact_blocks(snapshot))),
+        *(("sections of facts", block) for block in (*_gpu_code(report), *_fact_blocks(snapshot))),
     ]
-    room, dropped = LIMIT - _size(*blocks, end) - 1000, []
+    room, dropped = _LIMIT - _size(*blocks, end) - 1000, []
     for what, block in optional:
         if _size(block) <= room:
             blocks.append(block)
@@ -95,3 +139,51 @@ def _stored(report: Report) -> tuple[Snapshot, str, list[str]]:
 def _size(*blocks: str) -> int:
     """In bytes, which is the most that anyone could count."""
     return sum(len(block.encode("utf-8", "backslashreplace")) + 2 for block in blocks)
+
+
+def _fact_blocks(snapshot: Snapshot) -> Iterator[str]:
+    failures = Imports(failures=snapshot.known_imports.failures[:MOST_TRACEBACKS])
+    runs = {
+        "Failed imports": import_lines(shortened(failures, _LONGEST_VALUE), UNWRAPPED),
+        "Smoke tests": smoke_lines(shortened(snapshot.smoke, _LONGEST_VALUE), UNWRAPPED),
+    }
+    sections = {title: textwrap.dedent(plain(lines)).splitlines() for title, lines in runs.items()}
+    sections |= _labelled(snapshot) | {"Libraries": _libraries(snapshot)}
+    yield from (details(title, fenced(lines)) for title, lines in sections.items() if lines)
+
+
+def _labelled(snapshot: Snapshot) -> dict[str, list[str]]:
+    view, packages = view_of(snapshot), known(snapshot.packages)
+    facts = {label: entry.text for label, entry in view.entries.items()}
+    facts |= {label: f"unknown: {reason}" for label, reason in view.unknown.items() if reason != NOT_PROBED.reason}
+    rows: dict[str, dict[str, str]] = {title: {} for title in _TITLES}
+    for label, text in facts.items():
+        is_dull = _LEFT_TO_THE_SNAPSHOT.fullmatch(label) or _NOTHING_TO_TELL.fullmatch(f"{label} {text}")
+        if (section := section_of(label)) not in _SHOWN_ELSEWHERE and not is_dull:
+            title = next((title for title, sections in _TITLES.items() if section in sections), "Machine")
+            is_titled = section in ("background", "packages", "variables")
+            rows[title][label.removeprefix(f"{section}.") if is_titled else label] = text
+    sections = {title: _aligned(each) for title, each in rows.items()}
+    others = [
+        f"{label.partition('.')[2]}=={text}" for label, text in facts.items() if label.startswith("other_packages.")
+    ]
+    others += [f"and {packages.omitted} that are not named"] if packages and packages.omitted else []
+    run = textwrap.wrap(" ".join(others), _WIDTH, break_long_words=False, break_on_hyphens=False)
+    sections["Packages"] += ["", *run] if run and sections["Packages"] else run
+    return sections
+
+
+def _libraries(snapshot: Snapshot) -> list[str]:
+    loading = known(snapshot.loading)
+    copies = loading.libraries if loading else ()
+    return _aligned({each.name: _library(each) for each in copies})
+
+
+def _aligned(rows: dict[str, str]) -> list[str]:
+    column = min(max(map(len, rows), default=0), _WIDEST_LABEL)
+    return [f"{label:<{column}}  {clipped(text, _LONGEST_VALUE)}" for label, text in rows.items()]
+
+
+def _library(copy: LibraryCopy) -> str:
+    line = f"{copy.version or '?':<11} {_INSTALLED_IN.sub('', copy.path)}"
+    return f"{line} ({copy.route})" if copy.route else line

@@ -14,9 +14,8 @@ from envdoctor.phrases import clipped, listed
 from envdoctor.redaction.vocabulary import is_public_package
 from envdoctor.render.lines import Line, Span, plain, wrapped
 from envdoctor.render.pruning import Judge, abridgements
-from envdoctor.render.summary import headline_facts, tally
+from envdoctor.render.summary import evidence_of, headline_facts, masking_of, state_of, tally
 from envdoctor.render.text import finding_lines
-from envdoctor.render.wording import evidence_of, masking_of, state_of
 from envdoctor.stored import SHORT_HEADING, stored_line
 
 # 5 KB, less a fence.

@@ -1,11 +1,21 @@
-"""The few facts that head every report."""
+"""What every format says of a report alike: its heading, its verdicts, and what is only counted or left out."""
 
+import re
+from collections.abc import Sequence
+
+from envdoctor.model.capability import Verdict
 from envdoctor.model.fact import Json, Unknown, known
-from envdoctor.model.python import Interpreter
-from envdoctor.model.report import Report
+from envdoctor.model.finding import Finding
+from envdoctor.model.python import Packages
+from envdoctor.model.report import Gap, Report
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.phrases import counted
+from envdoctor.phrases import counted, listed
+
+# In the Itanium ABI's or Microsoft's mangling.
+_MANGLED = re.compile(r"\b_?_Z[A-Z\d]\w{6}|\?\w+@[\w@]*@@")
+_MOST_IMPORTS_EXPLAINED = 3
+_MOST_NAMED = 12
 
 
 def summary(snapshot: Snapshot) -> dict[str, Json]:
@@ -31,9 +41,10 @@ def headline_facts(snapshot: Snapshot) -> list[tuple[str, str]]:
     stack = [f"{name} {facts[key]}" for key, name in names.items() if facts[key]]
     if snapshot.torch is None:
         stack.append("no torch")
+    chosen_by = f" ({python.chosen_by})" if python and python.chosen_by else ""
     lines = {
         "lock": f"{snapshot.lock.path}, for {snapshot.lock.scope}" if snapshot.lock else "",
-        "python": _interpreter(python),
+        "python": python.executable + chosen_by if python and python.executable else "",
         "stack": ", ".join(stack),
         **dict(each.headline for each in snapshot.runtimes if isinstance(each, Runtime) and each.headline),
         "system": _system(snapshot),
@@ -49,36 +60,12 @@ def tally(report: Report) -> str:
     if report.ignored:
         counts.append(f"{len(report.ignored)} ignored")
     if report.incomplete:
-        return "Incomplete: " + ", ".join([*counts, _what_is_missing(report)])
+        return "Incomplete: " + ", ".join([*counts, next(report.shortfalls())])
     return ", ".join(counts) or "No problems found"
 
 
 def problem_counts(report: Report) -> list[str]:
     return [counted(report.count(severity), severity) for severity in ("error", "warning") if report.count(severity)]
-
-
-def _what_is_missing(report: Report) -> str:
-    if report.crashes:
-        return f"{report.crashes[0].part} failed"
-    if report.snapshot.unsettled:
-        return f"cannot tell: {report.snapshot.unsettled[0]}"
-    if report.unexplained:
-        return f'cannot tell what caused "{report.unexplained}"'
-    if report.snapshot.is_unrecognised:
-        return "nothing in the input was recognised"
-    if report.snapshot.hindrances:
-        return report.snapshot.hindrances[0]
-    unchecked = [v.capability for v in report.capabilities if v.required and v.state == "not-checked"]
-    if unchecked:
-        return f"{', '.join(unchecked)} is required but could not be checked"
-    reasons = (each.why_target_is_unjudged for each in (*report.by_target, report))
-    return f"cannot tell whether it runs on the target: {next(filter(None, reasons), 'a check lacked its facts')}"
-
-
-def _interpreter(python: Interpreter | None) -> str:
-    if python is None or not python.executable:
-        return ""
-    return f"{python.executable} ({python.chosen_by})" if python.chosen_by else python.executable
 
 
 def _system(snapshot: Snapshot) -> str:
@@ -102,3 +89,99 @@ def _gpus(snapshot: Snapshot, driver: str | None) -> str:
     labels = [f"{gpu}{'' if gpu.visible else ' hidden'}" for gpu in snapshot.host_gpus]
     groups = [f"{labels.count(label)} x {label}".removeprefix("1 x ") for label in dict.fromkeys(labels)]
     return ", ".join(groups or ["none"]) + (f"; driver {driver}" if driver else "")
+
+
+def state_of(verdict: Verdict) -> str:
+    """Only what ran is said to work."""
+    is_untried = verdict.state == "works" and verdict.basis != "observed"
+    return "should work" if is_untried else verdict.state.replace("-", " ")
+
+
+def grounds_of(verdict: Verdict, report: Report) -> str:
+    """How we know. A note that is only counted lends its title, since its id would lead nowhere."""
+    if verdict.state != "unavailable":
+        return f"{verdict.basis}: {verdict.detail}" if verdict.basis else verdict.detail
+    blockers = (each for each in report.findings if each.id in verdict.detail and verdict.capability in each.blocks)
+    return next((each.title for each in blockers if _is_a_note(each, report)), verdict.detail)
+
+
+def _is_a_note(finding: Finding, report: Report) -> bool:
+    """It needs nothing done. Whoever pastes a text may be asking about just such a finding."""
+    return finding.severity == "info" and report.snapshot.paste is None
+
+
+def shown_findings(report: Report, verbose: bool) -> list[Finding]:
+    """Most important first."""
+    return [finding for finding in report.findings if verbose or not _is_a_note(finding, report)]
+
+
+def remarks_on(report: Report, verbose: bool) -> list[str]:
+    """What the report leaves out, and how to get it."""
+    of_the_lock = report.snapshot.lock.remarks if report.snapshot.lock else ()
+    remarks = (*of_the_lock, _limits_of(report), masking_of(report.snapshot), "" if verbose else counted_notes(report))
+    return list(filter(None, remarks))
+
+
+def _limits_of(report: Report) -> str:
+    """Where an examination that found no error has left something out on purpose."""
+    snapshot, imports = report.snapshot, report.snapshot.known_imports
+    if snapshot.abridged:
+        return "A short report holds only the facts that its findings rest on."
+    if report.count("error") or snapshot.origin != "live":
+        return ""
+    if snapshot.depth == "quick":
+        return "--quick reads files and imports nothing, so a package may still fail to import."
+    if imports.imported and imports.dependencies and snapshot.depth != "deep":
+        others = counted(imports.dependencies, "other package")
+        return f"{others} ran only as far as these import them; --deep tries each."
+    return ""
+
+
+def masking_of(snapshot: Snapshot) -> str:
+    packages, imports = known(snapshot.packages) or Packages(), snapshot.known_imports
+    names = [*(each.name for each in packages.distributions), *(each.module for each in imports.failures)]
+    if snapshot.redacted and (packages.omitted or any(name.startswith("<") for name in names)):
+        return "Lesser-known packages are masked; `envdoctor report --include NAME` shows one."
+    return ""
+
+
+def counted_notes(report: Report) -> str:
+    count = sum(_is_a_note(finding, report) for finding in report.findings)
+    if count == 1:
+        return "1 note needs nothing done; --verbose shows it."
+    return f"{count} notes need nothing done; --verbose shows them." if count else ""
+
+
+def evidence_of(finding: Finding) -> list[str]:
+    """A mangled symbol comes after the sentences that a person can act on."""
+    return sorted(finding.evidence, key=lambda line: _MANGLED.search(line) is not None)
+
+
+def omissions_of(report: Report, verbose: bool) -> tuple[list[str], list[str], list[str]]:
+    """What failed in envdoctor itself, what was not checked, and what was ignored."""
+    reasons = {ignore.id: f": {ignore.reason}" for ignore in report.policy.ignore if ignore.reason}
+    return (
+        [f"{crash.part}: {crash.reason}" for crash in report.crashes],
+        _gaps(report.not_checked, verbose),
+        [f"{finding.severity}[{finding.id}]{reasons.get(finding.id, '')}" for finding in report.ignored],
+    )
+
+
+def unused_ignores_of(report: Report) -> list[str]:
+    matched = {finding.id for finding in report.ignored}
+    unused = (ignore.id for ignore in report.policy.ignore if ignore.id not in matched)
+    return [f"{each} matches nothing here; the ignore can go" for each in unused]
+
+
+def _gaps(gaps: Sequence[Gap], verbose: bool) -> list[str]:
+    """One line for each reason. The reasons of many packages are left to `verbose`."""
+    of_imports = {gap for gap in gaps if gap.check.startswith("import:")}
+    are_many = not verbose and len({gap.reason for gap in of_imports}) > _MOST_IMPORTS_EXPLAINED
+    checks_by_reason: dict[str, list[str]] = {}
+    for gap in gaps:
+        reason = "--verbose says why for each" if are_many and gap in of_imports else gap.reason
+        checks_by_reason.setdefault(reason, []).append(gap.check)
+    return [
+        f"{', '.join(checks) if verbose else listed(checks, _MOST_NAMED)}: {why}"
+        for why, checks in checks_by_reason.items()
+    ]

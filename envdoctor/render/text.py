@@ -1,22 +1,24 @@
 """A report for a terminal or a build log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from envdoctor.model.capability import Verdict
 from envdoctor.model.finding import Finding
 from envdoctor.model.gpu import Target
+from envdoctor.model.imports import Imports
 from envdoctor.model.report import Report
+from envdoctor.model.smoke import SmokeResult
 from envdoctor.render.gpu_code import LEGEND, gpu_code_table
 from envdoctor.render.lines import Line, Span, command_lines, wrapped
-from envdoctor.render.summary import headline_facts, tally
-from envdoctor.render.wording import (
-    SHOULD_WORK,
+from envdoctor.render.summary import (
     evidence_of,
     grounds_of,
+    headline_facts,
     omissions_of,
     remarks_on,
     shown_findings,
     state_of,
+    tally,
     unused_ignores_of,
 )
 
@@ -24,7 +26,7 @@ SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold 
 STATUS_STYLES = {"ok": "bold green", "incomplete": "bold yellow", **SEVERITY_STYLES}
 _STATES = {
     "works": ("✓", "green"),
-    SHOULD_WORK: ("~", "green"),
+    "should work": ("~", "green"),
     "broken": ("✗", "bold red"),
     "unavailable": ("-", "yellow"),
     "not checked": ("?", "yellow"),
@@ -50,14 +52,17 @@ def overview_lines(report: Report, width: int, verbose: bool = False) -> Iterato
     for verdict in report.capabilities:
         yield from _verdict(verdict, report, width)
     if verbose:
-        yield from _gpu_code(report, width)
-        yield from _smoke_tests(report, width)
-        yield from _imports(report, width)
+        yield from _section("GPU code", _gpu_code(report, width))
+        yield from _section("smoke tests", smoke_lines(report.snapshot.smoke, width))
+        yield from _section("imports", import_lines(report.snapshot.known_imports, width))
     for finding in shown_findings(report, verbose):
         if finding.severity == "info":
             yield []
             yield from finding_lines(finding, width, with_fixes=verbose)
-    yield from _omissions(report, width, verbose)
+    crashes, gaps, ignored = omissions_of(report, verbose)
+    yield from _section("envdoctor itself failed", _items(crashes, width))
+    yield from _section("not checked", _items(gaps, width))
+    yield from _section("ignored", _items(ignored + unused_ignores_of(report), width))
 
 
 def problem_lines(report: Report, width: int) -> Iterator[Line]:
@@ -101,48 +106,36 @@ def _verdict(verdict: Verdict, report: Report, width: int) -> Iterator[Line]:
 def _gpu_code(report: Report, width: int) -> Iterator[Line]:
     """The architectures come last, where they can wrap."""
     rows = [[name, cuda, *marks, archs] for name, cuda, archs, *marks in gpu_code_table(report)]
-    if not rows:
-        return
-    yield from ([], [Span("GPU code:", "bold")])
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     for row in rows:
         style = "dim" if row is rows[0] else ""
         lead = "".join(cell.ljust(size) for cell, size in zip(row[:-1], widths, strict=False))
         yield from wrapped([Span(f"  {lead}", style)], row[-1], width, style)
-    if len(rows[0]) > 3:
+    if rows and len(rows[0]) > 3:
         yield from wrapped([Span("  ")], LEGEND, width, "dim")
 
 
-def _smoke_tests(report: Report, width: int) -> Iterator[Line]:
-    if report.snapshot.smoke:
-        yield from ([], [Span("smoke tests:", "bold")])
-    for result in report.snapshot.smoke:
-        lead = [Span(f"  {result.outcome:<8}", _OUTCOME_STYLES.get(result.outcome, "yellow"))]
-        yield from wrapped(lead, ": ".join(filter(None, (result.action, result.detail))), width)
-        yield from ([Span(f"          | {line}", "dim")] for line in result.output.splitlines())
+def smoke_lines(results: Iterable[SmokeResult], width: int) -> Iterator[Line]:
+    for result in results:
+        yield from _run(result.outcome, ": ".join(filter(None, (result.action, result.detail))), result.output, width)
 
 
-def _imports(report: Report, width: int) -> Iterator[Line]:
-    imports = report.snapshot.known_imports
-    if not (imports.imported or imports.failures):
-        return
-    yield from ([], [Span("imports:", "bold")])
+def import_lines(imports: Imports, width: int) -> Iterator[Line]:
     if imports.imported:
-        yield from wrapped([Span("  passed  ", "green")], ", ".join(imports.imported), width)
+        yield from _run("passed", ", ".join(imports.imported), "", width)
     for failure in imports.failures:
-        yield from wrapped([Span("  failed  ", "red")], failure.statement, width)
-        yield from ([Span(f"          | {line}", "dim")] for line in failure.output.splitlines())
+        yield from _run("failed", failure.statement, failure.output, width)
 
 
-def _omissions(report: Report, width: int, verbose: bool) -> Iterator[Line]:
-    crashes, gaps, ignored = omissions_of(report, verbose)
-    sections = {
-        "envdoctor itself failed:": crashes,
-        "not checked:": gaps,
-        "ignored:": ignored + unused_ignores_of(report),
-    }
-    for heading, items in sections.items():
-        if items:
-            yield from ([], [Span(heading, "bold")])
-            for item in items:
-                yield from wrapped([Span("  ")], item, width, "dim", hang=4)
+def _run(outcome: str, what: str, output: str, width: int) -> Iterator[Line]:
+    yield from wrapped([Span(f"  {outcome:<8}", _OUTCOME_STYLES.get(outcome, "yellow"))], what, width)
+    yield from ([Span(f"          | {line}", "dim")] for line in output.splitlines())
+
+
+def _section(heading: str, lines: Iterable[Line]) -> list[Line]:
+    body = list(lines)
+    return [[], [Span(f"{heading}:", "bold")], *body] if body else []
+
+
+def _items(texts: Iterable[str], width: int) -> Iterator[Line]:
+    return (line for text in texts for line in wrapped([Span("  ")], text, width, "dim", hang=4))
