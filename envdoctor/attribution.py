@@ -107,24 +107,17 @@ def attribute(chain: Sequence[Raised], installed: PackageOwners) -> Blame:
     return _by_its_words(related, installed)
 
 
-def _rewrapped(chain: Sequence[Raised]) -> Sequence[Raised]:
+def _rewrapped(chain: Sequence[Raised]) -> list[Raised]:
     """The part of the chain that is one failure. A fallback that fails in its turn is a failure of its own."""
-    for position, error in enumerate(chain):
-        if not (error.has_cause or is_deliberate(error)):
-            return _with_callers(chain[: position + 1])
-    return _with_callers(chain)
-
-
-def _with_callers(chain: Sequence[Raised]) -> list[Raised]:
-    """A cause's traceback begins where it was caught. Who called that is in the traceback of the one raised there."""
-    whole = list(chain[:1])
+    related = [chain[0]]
     for error in chain[1:]:
-        outer, caught = whole[-1].frames, error.frames[:1]
-        is_same_place = (
-            outer and caught and (outer[-1].path, outer[-1].function) == (caught[0].path, caught[0].function)
-        )
-        whole.append(replace(error, frames=outer[:-1] + error.frames) if is_same_place else error)
-    return whole
+        if not (related[-1].has_cause or is_deliberate(related[-1])):
+            break
+        # A cause's traceback begins where it was caught. Who called that is in the traceback of the one raised there.
+        outer, inner = related[-1].frames, error.frames
+        is_same_place = outer and inner and (outer[-1].path, outer[-1].function) == (inner[0].path, inner[0].function)
+        related.append(replace(error, frames=outer[:-1] + inner) if is_same_place else error)
+    return related
 
 
 def asking_frames(frames: Sequence[Frame]) -> list[Frame]:
@@ -172,24 +165,24 @@ def _numpy_abi(error: Raised, _installed: PackageOwners) -> Blame | None:
 
 
 def _loader(error: Raised, _installed: PackageOwners) -> Blame | None:
-    if _DRIVER_LIBRARY.search(error.message) and _NO_LIBRARY.search(error.message):
-        return _loaded_by(_blame("needs-gpu", error), error)
     if found := _NO_LIBRARY.search(error.message):
+        if _DRIVER_LIBRARY.search(error.message):
+            return _blame_importer("needs-gpu", error)
         library = re.split(r"[/\\]", next(filter(None, found.groups())))[-1].rstrip(".")
-        return _loaded_by(_blame("library", error, name=library), error)
-    return _loaded_by(_blame("link", error), error) if _NOT_LINKED.search(error.message) else None
+        return _blame_importer("library", error, name=library)
+    return _blame_importer("link", error) if _NOT_LINKED.search(error.message) else None
 
 
-def _loaded_by(blame: Blame, error: Raised) -> Blame:
+def _blame_importer(fault: Fault, error: Raised, provider: str | None = None, name: str = "") -> Blame:
     """A library belongs to the package that is being imported, not to torch or cffi, which only open it."""
-    frame = _caller(error.frames)
+    blame, frame = _blame(fault, error, provider, name=name), _caller(error.frames)
     return replace(blame, asker=frame.package, path=frame.path, line=frame.line) if frame and frame.package else blame
 
 
 def _missing_module(error: Raised, installed: PackageOwners) -> Blame | None:
     if found := _NO_METADATA.search(error.message):
         name = canonical_name(found[1] or found[2])
-        return None if name in installed.names else _loaded_by(_blame("absent", error, name), error)
+        return None if name in installed.names else _blame_importer("absent", error, name)
     if not (found := _NO_MODULE.match(error.message)):
         return None
     module = found[1]

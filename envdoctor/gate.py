@@ -52,9 +52,9 @@ def _machines(spec: TargetSpec, matrix: Matrix) -> list[Target]:
 
 
 def _from_file(file: str, matrix: Matrix) -> Target:
-    from envdoctor.pasted import read_input
+    from envdoctor.pasted import read_source
 
-    return target_of(read_input(file, matrix), file)
+    return target_of(read_source(file, matrix).snapshot, file)
 
 
 def _over(firsts: Sequence[Target], seconds: Sequence[Target]) -> list[Target]:

@@ -106,7 +106,8 @@ def scan(text: str) -> tuple[Symptom, ...]:
     candidates = [(phrase, row) for needed, phrase, row in _phrases() if needed <= words]
     if not candidates:
         return ()
-    lines = _squeezed(text + "\n")
+    # One character for each run of white space, so that a wrapped message reads as it was printed.
+    lines = "".join(" ".join(parts) + "\n" for parts in map(str.split, text.split("\n")) if parts)
     flat = lines.encode("ascii", "replace").lower().replace(b"\n", b" ")
     most = min(_READINGS_PER_PHRASE, _READINGS // len(candidates))
     found = [
@@ -148,17 +149,6 @@ def _without_doubles(found: list[tuple[int, Symptom]]) -> list[tuple[int, Sympto
     known = {at // _NEAR for at, symptom in found if symptom.signature not in GUESSES and symptom.weight != "harmless"}
     near = {stretch + step for stretch in known for step in (-1, 0, 1)}
     return [(at, symptom) for at, symptom in found if symptom.signature not in GUESSES or at // _NEAR not in near]
-
-
-def _squeezed(text: str) -> str:
-    """The text with one character for each run of white space, so that a wrapped message reads as it was printed."""
-    text = text.replace("\t", " ").replace("\r", "")
-    while "  " in text:
-        text = text.replace("        ", " ").replace("  ", " ")
-    text = text.replace(" \n", "\n").replace("\n ", "\n")
-    while "\n\n" in text:
-        text = text.replace("\n\n", "\n")
-    return text
 
 
 @cache

@@ -51,6 +51,7 @@ _CAUGHT = re.compile(
     r"(?:.{0,300}?(?i:cannot import|could not import)|(?!.{0,200}(?i:warn|debug)).{0,300}?(?i:failed|error)).{0,400}?: "
     r"(?P<message>(?:cannot import name|(?P<attribute>module '[\w.]{1,80}' has no attribute)) .*)"
 )
+_MAY_BE_CAUGHT = re.compile(": (?:cannot import name|module ')")
 _NOT_RAISED = re.compile(r"(?i)warn|\bINFO\b|\bDEBUG\b|\bexcept\b|\braise\b|^#|^\d{1,6} ")
 # pytest names the last frame below the exception.
 _PLACE_BELOW = re.compile(rf"{_FILE}:(?P<line>\d{{1,7}}): (?P<type>\w{{1,80}})$")
@@ -125,14 +126,12 @@ class _Parser:
     end: int = 0
     last_frame: int = 0
 
-    def parse(self) -> Iterator[Traceback]:
+    def parse(self) -> list[Traceback]:
         number = 0
         while number < len(self.lines):
             number += self._read(number)
-            yield from self.finished
-            self.finished.clear()
         self._finish()
-        yield from self.finished
+        return self.finished
 
     def _read(self, number: int) -> int:
         """Returns how many lines it took."""
@@ -213,7 +212,7 @@ class _Parser:
             found = within
         if found:
             type, message = found["type"], found["message"] or ""
-        elif untyped := _UNTYPED.match(line) or _caught_in(line):
+        elif untyped := _UNTYPED.match(line) or (_MAY_BE_CAUGHT.search(line) and _CAUGHT.match(line)):
             type, message = "AttributeError" if untyped["attribute"] else "ImportError", untyped["message"]
         else:
             return 0
@@ -242,10 +241,6 @@ class _Parser:
         error = Raised(type, message[:_LONGEST_MESSAGE], tuple(self.frames), has_cause=bool(self.has_cause))
         self.chain = [error, *self.chain[: _MOST_CHAINED - 1]]
         self.frames, self.has_cause, self.is_open, self.end = [], None, False, end
-
-
-def _caught_in(line: str) -> re.Match[str] | None:
-    return _CAUGHT.match(line) if ": cannot import name" in line or ": module '" in line else None
 
 
 def _frame_in(line: str) -> re.Match[str] | None:

@@ -18,7 +18,7 @@ from envdoctor.model.codec import DecodeError, decode, encode
 from envdoctor.model.fact import Json
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.pasted import read_input
+from envdoctor.pasted import read_source
 from envdoctor.probes.host import Host
 
 _MIB = 1024 * 1024
@@ -43,7 +43,7 @@ class Environments:
 
 def read_side(source: str, matrix: Matrix) -> Snapshot:
     """Anything that `explain` reads, provided that it describes an environment."""
-    snapshot = read_input(source, matrix)
+    snapshot = read_source(source, matrix).snapshot
     if not snapshot.symptoms and all(entry.key is None for entry in view_of(snapshot).entries.values()):
         raise UsageError(f"{source} says nothing of an environment; give the output of `envdoctor report`")
     return snapshot

@@ -19,13 +19,13 @@ from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.assembly import assemble, open_builds
 from envdoctor.pasted.cleaning import bare_text, plain_lines
-from envdoctor.pasted.decoding import decode, opened, read_bytes
+from envdoctor.pasted.decoding import decode, head_of, opened, read_bytes
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
 from envdoctor.pasted.installers import KEYWORDS as INSTALLERS_WORDS
 from envdoctor.pasted.pins import notes_of, reading_of
 from envdoctor.pasted.prose import read_prose, with_outcomes
 from envdoctor.pasted.readers import CONDA_LIST, FREEZE
-from envdoctor.pasted.reports import joined, text_beside_reports, with_unmet
+from envdoctor.pasted.reports import joined, text_beside_reports
 from envdoctor.requirements import (
     LARGEST_FILE,
     Entry,
@@ -56,12 +56,8 @@ class ReadInput(NamedTuple):
     policy: Policy | None = None
 
 
-def read_input(source: str, matrix: Matrix) -> Snapshot:
-    """`source` is a file, or `-` for stdin. Raises UsageError for what cannot be read."""
-    return read_source(source, matrix).snapshot
-
-
 def read_source(source: str, matrix: Matrix, targets: Targets = tuple) -> ReadInput:
+    """`source` is a file, or `-` for stdin. Raises UsageError for what cannot be read."""
     return read_chunks(read_bytes(source), None if source == "-" else source, matrix, targets)
 
 
@@ -70,56 +66,38 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
         lock = lock_of_requirements(read_requirements(data, path, os.environ), path or "-")
         return ReadInput(assemble(notes_of(reading_of(lock, targets(), matrix), matrix), matrix))
 
-    head, is_whole = _head_of(chunks)
+    head, is_whole = head_of(chunks, LARGEST_FILE)
     is_named = path is not None and has_usual_name(path)
     if is_named and not is_whole:
         raise UsageError(f"{path} is larger than the {LARGEST_FILE >> 20} MB that a requirements file may have")
-    likeness = likeness_of("".join(decode(head)), is_named) if is_whole else Likeness.NONE
+    likeness = _likeness_of("".join(decode(head)), is_named) if is_whole else Likeness.NONE
     if likeness is Likeness.CERTAIN:
         return as_requirements(b"".join(head), path)
     reports: list[Json] = []
     excerpt = excerpt_of(text_beside_reports(opened(decode(chain(head, chunks))), reports), _KEYWORDS)
     if reports:
         stored = last_report(reports)
-        snapshot = joined(stored.snapshot, read_prose(excerpt), matrix)
-        return ReadInput(with_unmet(snapshot, is_at_hand=False), stored.policy)
+        return ReadInput(joined(stored.snapshot, REPORT, read_prose(excerpt), matrix), stored.policy)
     refuse_fragment(excerpt.text)
-    if is_whole and not is_named and (inner := pasted_requirements(excerpt.text)):
+    if is_whole and not is_named and (inner := _pasted_requirements(excerpt.text)):
         return as_requirements(inner.encode(), None)
     snapshot = snapshot_of(excerpt, matrix)
-    if likeness is Likeness.LIKELY and not is_more_than_pins(snapshot, is_named):
+    if likeness is Likeness.LIKELY and not _is_more_than_pins(snapshot, is_named):
         return as_requirements(b"".join(head), path)
     return ReadInput(snapshot)
 
 
 def snapshot_of(excerpt: Excerpt, matrix: Matrix) -> Snapshot:
     prose = read_prose(excerpt)
-    snapshot = assemble(prose.notes, matrix)
-    assert snapshot.paste
-    unsettled = (*snapshot.unsettled, *open_builds(prose.notes, snapshot, matrix))
-    paste = replace(snapshot.paste, unsettled=unsettled)
-    return with_outcomes(replace(snapshot, symptoms=prose.symptoms, paste=paste), prose)
+    prose.notes.unsettled += open_builds(prose.notes, matrix)
+    return with_outcomes(assemble(prose.notes, matrix), prose)
 
 
 def read_beside(examine: Callable[[], Snapshot], source: str, matrix: Matrix) -> Snapshot:
     """A failure's output, joined with the environment that gave it. That is examined once the output has been read."""
     prose = read_prose(excerpt_of(text_beside_reports(opened(decode(read_bytes(source))), []), _KEYWORDS))
-    snapshot = with_unmet(joined(examine(), prose, matrix), is_at_hand=True)
-    if snapshot.paste is None:
-        return replace(snapshot, paste=Paste((LIVE,), unsettled=("nothing in the text was recognised",)))
-    sources = tuple(LIVE if each == REPORT else each for each in snapshot.paste.sources)
-    return replace(snapshot, paste=replace(snapshot.paste, sources=sources))
-
-
-def _head_of(chunks: Iterator[bytes]) -> tuple[list[bytes], bool]:
-    """As much as a requirements file may have, and whether that is all."""
-    head, size = [], 0
-    for chunk in chunks:
-        head.append(chunk)
-        size += len(chunk)
-        if size > LARGEST_FILE:
-            return head, False
-    return head, True
+    snapshot = joined(examine(), LIVE, prose, matrix)
+    return replace(snapshot, paste=snapshot.paste or Paste((LIVE,), unsettled=("nothing in the text was recognised",)))
 
 
 class Likeness(Enum):
@@ -129,7 +107,8 @@ class Likeness(Enum):
     CERTAIN = auto()
 
 
-def likeness_of(text: str, is_named: bool) -> Likeness:
+def _likeness_of(text: str, is_named: bool) -> Likeness:
+    """Is it a requirements file, or a paste that has pins in it?"""
     if text.startswith(_CONDA_EXPORT):
         return Likeness.NONE
     items: list[Item] = []
@@ -142,7 +121,8 @@ def likeness_of(text: str, is_named: bool) -> Likeness:
     mostly_valid = problems <= len(items) / 2
     if is_named:
         return Likeness.CERTAIN if mostly_valid else Likeness.LIKELY
-    if not any(map(_is_telling, items)) or any(map(_is_from_conda, items)):
+    is_from_conda = any(_CONDA_BUILD_FOLDER.match(item.location or "") for item in items if isinstance(item, Entry))
+    if is_from_conda or not any(map(_is_telling, items)):
         return Likeness.NONE
     if not problems:
         return Likeness.CERTAIN
@@ -152,15 +132,15 @@ def likeness_of(text: str, is_named: bool) -> Likeness:
     return Likeness.LIKELY if mostly_valid and begins_as_a_file else Likeness.NONE
 
 
-def pasted_requirements(text: str) -> str | None:
+def _pasted_requirements(text: str) -> str | None:
     """The requirements file inside a fence or a quotation, if the text has nothing else."""
     if len(text) > _LONGEST_PASTED_FILE:
         return None
     inner = bare_text(plain_lines(text))
-    return inner if likeness_of(inner, is_named=False) is Likeness.CERTAIN else None
+    return inner if _likeness_of(inner, is_named=False) is Likeness.CERTAIN else None
 
 
-def is_more_than_pins(snapshot: Snapshot, is_named: bool) -> bool:
+def _is_more_than_pins(snapshot: Snapshot, is_named: bool) -> bool:
     """A file with a requirements file's name must show a failure to count as a log."""
     assert snapshot.paste
     if snapshot.symptoms or snapshot.paste.errors or snapshot.paste.installs:
@@ -178,7 +158,3 @@ def _is_telling(item: Item) -> bool:
 def _is_doubtful_path(item: Item) -> bool:
     """A folder's name may have spaces, and so any line with a slash in its first word could be one."""
     return isinstance(item, Entry) and item.name is None and " " in (item.location or "")
-
-
-def _is_from_conda(item: Item) -> bool:
-    return isinstance(item, Entry) and _CONDA_BUILD_FOLDER.match(item.location or "") is not None

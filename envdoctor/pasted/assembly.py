@@ -17,6 +17,7 @@ from envdoctor.model.variants import is_official, is_other_vendors, parse_varian
 from envdoctor.model.versions import major, minor, public, release
 from envdoctor.pasted.hardware import gpus_of, nvidia_of
 from envdoctor.pasted.notes import Notes, agree
+from envdoctor.pasted.pins import builds_of
 
 _WHICH_BUILD = Unknown("the input does not say which build of torch it is")
 
@@ -49,12 +50,12 @@ def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
     )
 
 
-def open_builds(notes: Notes, snapshot: Snapshot, matrix: Matrix) -> Iterator[str]:
+def open_builds(notes: Notes, matrix: Matrix) -> Iterator[str]:
     """Packages that PyPI has for another CUDA than torch's, where that CUDA's runtime is listed too.
 
     Their makers publish other builds under the same version, so a listing cannot show that they load.
     """
-    torch = known(snapshot.torch)
+    torch = known(_torch(notes, known(_system(notes)), matrix))
     if not (torch and torch.cuda):
         return
     other_cudas = {major(cuda) for cuda in notes.cuda_runtimes() if cuda} - {major(torch.cuda)}
@@ -105,7 +106,7 @@ def _torch(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unkno
     version = notes.value("torch")
     if version is None:
         return Unknown("the input names more than one torch") if "torch" in notes.claims else NOT_PROBED
-    builds = _builds(version, system, matrix)
+    builds = builds_of(version, (system or System("linux")).platform, matrix)
     wheel = parse_variant(_wheel_variant(notes, version, builds))
     cuda, hip = notes.value("torch's CUDA"), notes.value("torch's HIP")
     if hip or (wheel and wheel.backend == "rocm"):
@@ -142,13 +143,6 @@ def _packages(notes: Notes, torch: Torch | None, system: System | None, matrix: 
 def _triton(notes: Notes) -> Triton | Unknown:
     versions = {name: version for name in TRITON_DISTRIBUTIONS if (version := notes.value(name))}
     return Triton(next(iter(versions.values())), distributions=tuple(versions)) if versions else NOT_PROBED
-
-
-def _builds(version: str, system: System | None, matrix: Matrix) -> list[TorchBuild]:
-    """Those of that very release. `==2.5` means 2.5.0 to an installer."""
-    wanted = public(version) + (".0" if public(version).count(".") == 1 else "")
-    platform = (system or System("linux")).platform
-    return [build for build in matrix.torch_builds(wanted) if (build.version, build.platform) == (wanted, platform)]
 
 
 def _wheel_variant(notes: Notes, version: str, builds: list[TorchBuild]) -> str:

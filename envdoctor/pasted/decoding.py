@@ -1,14 +1,14 @@
-"""From a file or a pipe to blocks of text, out of the notebook or the saved e-mail that it may be in."""
+"""From a file or a pipe to blocks of text, out of the notebook that it may be in."""
 
 import codecs
 import json
 import os
 import re
-import stat
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
-from typing import BinaryIO
+from typing import AnyStr, BinaryIO
 
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
@@ -27,9 +27,7 @@ _MAGIC = {
     b"\x7fELF": "a program",
 }
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
-_LARGEST_ENVELOPE = 32 << 20
-_MAIL_HEADER = re.compile(r"From |[A-Z][\w-]{1,40}: ")
-_ENCODED_MAIL = re.compile(r"^Content-Transfer-Encoding: (?:quoted-printable|base64)", re.MULTILINE | re.IGNORECASE)
+_LARGEST_NOTEBOOK = 32 << 20
 
 
 def read_bytes(source: str) -> Iterator[bytes]:
@@ -51,8 +49,9 @@ def read_bytes(source: str) -> Iterator[bytes]:
 
 def chunks_of(stream: BinaryIO, name: str, limit: int = LARGEST_INPUT) -> Iterator[bytes]:
     too_large = UsageError(f"{name} is larger than {limit / (1 << 30):g} GB: pass its end, as `tail -c 100M` gives it")
-    if _known_size(stream) > limit:
-        raise too_large
+    with suppress(OSError):
+        if os.fstat(stream.fileno()).st_size > limit:
+            raise too_large
     total = 0
     while data := stream.read(_BLOCK):
         if total == 0:
@@ -61,14 +60,6 @@ def chunks_of(stream: BinaryIO, name: str, limit: int = LARGEST_INPUT) -> Iterat
         if total > limit:
             raise too_large
         yield data
-
-
-def _known_size(stream: BinaryIO) -> int:
-    try:
-        status = os.fstat(stream.fileno())
-    except OSError:
-        return 0
-    return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
 
 def _refuse_binary(data: bytes, name: str) -> None:
@@ -97,23 +88,25 @@ def decode(chunks: Iterable[bytes]) -> Iterator[str]:
     yield rest
 
 
+def head_of(pieces: Iterator[AnyStr], limit: int) -> tuple[list[AnyStr], bool]:
+    """The first pieces, until they pass the limit, and whether that is all."""
+    head, size = [], 0
+    for piece in pieces:
+        head.append(piece)
+        size += len(piece)
+        if size > limit:
+            return head, False
+    return head, True
+
+
 def opened(blocks: Iterator[str]) -> Iterator[str]:
-    """What a notebook or an e-mail holds. Any other text passes as it is."""
+    """What a notebook holds. Any other text passes as it is."""
     first = next(filter(None, blocks), "")
-    if first.lstrip().startswith("{") and '"cells"' in first:
-        contents_of = _notebook_text
-    elif _MAIL_HEADER.match(first) and "MIME-Version:" in first and _ENCODED_MAIL.search(first):
-        contents_of = _mail_text
-    else:
+    if not (first.lstrip().startswith("{") and '"cells"' in first):
         return chain([first], blocks)
-    held, size = [first], len(first)
-    for block in blocks:
-        held.append(block)
-        size += len(block)
-        if size > _LARGEST_ENVELOPE:
-            return chain(held, blocks)
-    contents = contents_of("".join(held))
-    return iter(held if contents is None else [contents])
+    head, is_whole = head_of(chain([first], blocks), _LARGEST_NOTEBOOK)
+    contents = _notebook_text("".join(head)) if is_whole else None
+    return chain(head, blocks) if contents is None else iter([contents])
 
 
 def _notebook_text(text: str) -> str | None:
@@ -139,16 +132,3 @@ def _cell_text(cell: Json) -> Iterator[str]:
         yield "".join(data.get("text/markdown") or data.get("text/plain", ""))
         if "ename" in output:
             yield from output.get("traceback") or [f"{output['ename']}: {output.get('evalue')}"]
-
-
-def _mail_text(text: str) -> str | None:
-    """Its body and its attachments, as far as they are text."""
-    import email
-
-    try:
-        parts = email.message_from_bytes(text.encode("utf-8", "replace")).walk()
-        wanted = [part for part in parts if part.get_content_subtype() in ("plain", "markdown", "json", "x-log")]
-        bodies = [part.get_payload(decode=True) for part in wanted]
-    except RecursionError:
-        return None
-    return "\n".join(body.decode("utf-8", "replace") for body in bodies if isinstance(body, bytes)) or None

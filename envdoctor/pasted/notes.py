@@ -1,7 +1,7 @@
 """What each part of a text says, and which of several statements counts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -79,6 +79,10 @@ class Notes:
         if sum(other.weight == weight for other in claims) < _MOST_VALUES:
             claims.append(claim)
         self.sources[source] = None
+
+    def packages(self, rows: Iterable[tuple[str, str]], source: str, weight: Authority) -> None:
+        for name, version in rows:
+            self.package(name, version, source, weight)
 
     def package(self, name: str, version: str, source: str, weight: Authority) -> None:
         """Only the accelerator stack is kept whole: the names of a user's other packages are their own business."""

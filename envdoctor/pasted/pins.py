@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -106,12 +107,12 @@ def _note_setting(reading: LockReading, notes: Notes) -> None:
         notes.unsettled.append("the targets differ in their platform: judge each on its own, with `--target`")
     if reading.platform != _USUAL_PLATFORM:
         system, machine = reading.platform.split("-")
-        notes.say("the system", system, REQUIREMENTS, Authority.LISTING)
-        notes.say("the machine", machine, REQUIREMENTS, Authority.LISTING)
+        _say("the system", system, notes)
+        _say("the machine", machine, notes)
     if len(reading.pythons) == 1:
-        notes.say("Python", minor(reading.pythons[0]), REQUIREMENTS, Authority.LISTING)
+        _say("Python", minor(reading.pythons[0]), notes)
         if reading.pythons[0].endswith("t"):
-            notes.say("free-threaded", "True", REQUIREMENTS, Authority.LISTING)
+            _say("free-threaded", "True", notes)
 
 
 def _unconditional(lock: Lock) -> list[Entry]:
@@ -148,10 +149,8 @@ def pins_of(entries: Sequence[Entry]) -> set[str]:
     pins = set()
     for clause in (clause for entry in entries for clause in SpecifierSet(entry.specifier)):
         if clause.operator in ("==", "==="):
-            try:
+            with suppress(InvalidVersion):
                 pins.add(str(Version(clause.version)))
-            except InvalidVersion:
-                continue
     return pins
 
 
@@ -243,13 +242,13 @@ def is_pypi(index: str | None) -> bool:
 
 
 def builds_of(version: str, platform: str, matrix: Matrix, conda: CondaBuild | None = None) -> list[TorchBuild]:
-    """The known builds of that very release: the wheels, or those of its conda channel."""
+    """The known builds of that very release: the wheels, or those of its conda channel. `==2.5` means 2.5.0."""
+    wanted = public(version) + (".0" if public(version).count(".") == 1 else "")
     if conda:
         listed = matrix.conda_forge_builds() if conda.channel == CONDA_FORGE else ()
     else:
-        listed = matrix.torch_builds(version)
-    wanted = Version(public(version))
-    return [build for build in listed if build.platform == platform and Version(build.version) == wanted]
+        listed = matrix.torch_builds(wanted)
+    return [build for build in listed if (build.version, build.platform) == (wanted, platform)]
 
 
 def _note_build(

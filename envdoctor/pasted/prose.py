@@ -71,14 +71,16 @@ def _fullest(first: tuple[Symptom, ...], second: tuple[Symptom, ...]) -> tuple[S
 
 
 def with_outcomes(snapshot: Snapshot, prose: Prose) -> Snapshot:
-    packages, python = known(snapshot.packages), known(snapshot.python)
-    listed = prose.notes.others | {each.name: each.version for each in (packages.distributions if packages else ())}
+    """Adds what failed in the text, once all that is known of its environment has been put together."""
+    python = known(snapshot.python)
+    symptoms = snapshot.symptoms + tuple(each for each in prose.symptoms if each not in snapshot.symptoms)
+    listed = prose.notes.others | {each.name: each.version for each in snapshot.distributions}
     listed["python"] = python.version if python else None
     installs = max(map(read_installs, prose.texts), key=len)
-    readings = (read_failures(text, listed, snapshot.symptoms) for text in prose.texts)
+    readings = (read_failures(text, listed, symptoms) for text in prose.texts)
     failures = max(readings, key=lambda each: sum(not failure.doubt for failure in each.blamed))
-    symptoms = tuple(_on_this_system(each, snapshot) for each in snapshot.symptoms)
-    for build in (each for each in installs if each.kind == "build"):
+    symptoms = tuple(_on_this_system(each, snapshot) for each in symptoms)
+    for build in (each for each in installs if each.kind == "build" and each.tool != "compiler"):
         failures, symptoms = _beside(build, failures, symptoms)
     symptoms = tuple(_with_asker(each, failures) for each in symptoms)
     own = snapshot.paste or Paste()
@@ -89,7 +91,14 @@ def with_outcomes(snapshot: Snapshot, prose: Prose) -> Snapshot:
         slip=failures.slip or own.slip,
         failure=_unexplained(prose.texts[0], failures, symptoms) or own.failure,
     )
-    return _with_versions(replace(snapshot, symptoms=symptoms, paste=paste), prose)
+    snapshot = replace(snapshot, symptoms=symptoms, paste=paste)
+    # Of the packages outside the stack, only those that a failure is about are kept.
+    packages = known(snapshot.packages) or Packages(complete=False)
+    unlisted = (name for name in paste.packages if not packages.get(name))
+    added = tuple(Distribution(name, version) for name in unlisted if (version := prose.notes.others.get(name)))
+    if not added or packages.complete:
+        return snapshot
+    return replace(snapshot, packages=replace(packages, distributions=packages.distributions + added))
 
 
 def _unexplained(text: str, failures: Failures, symptoms: tuple[Symptom, ...]) -> str:
@@ -106,9 +115,7 @@ def _unexplained(text: str, failures: Failures, symptoms: tuple[Symptom, ...]) -
 def _beside(
     build: InstallFailure, failures: Failures, symptoms: tuple[Symptom, ...]
 ) -> tuple[Failures, tuple[Symptom, ...]]:
-    """What a build prints is about the build: `No module named 'torch'` there says nothing of the environment."""
-    if build.tool == "compiler":
-        return failures, symptoms
+    """What an installer's build prints is about it: `No module named 'torch'` says nothing of the environment."""
     told = {each.signature for each in scan(" ".join(build.quotes))} - set(build.signatures)
     inside = {"no-torch", "no-compiler", "no-cl", "no-python-h", "failed-build"} if not build.signatures else set()
     kept = tuple(each for each in symptoms if each.signature not in told | inside)
@@ -127,8 +134,7 @@ def _with_asker(symptom: Symptom, failures: Failures) -> Symptom:
 
 
 def _on_this_system(symptom: Symptom, snapshot: Snapshot) -> Symptom:
-    system = known(snapshot.system)
-    if symptom.signature == "cpu-build" and system and system.os == "macos":
+    if symptom.signature == "cpu-build" and snapshot.known_system.os == "macos":
         return replace(symptom, weight="unrelated", causes=(), meaning=_NO_CUDA_ON_A_MAC)
     return symptom
 
@@ -141,14 +147,3 @@ def _last_line(text: str, *patterns: re.Pattern[str]) -> str:
             if not _NO_FAILURE.search(line):
                 return quoted(line)
     return ""
-
-
-def _with_versions(snapshot: Snapshot, prose: Prose) -> Snapshot:
-    """Of the packages outside the stack, only those that a failure is about are kept."""
-    assert snapshot.paste
-    packages = known(snapshot.packages) or Packages(complete=False)
-    versions = {name: prose.notes.others.get(name) for name in snapshot.paste.packages if not packages.get(name)}
-    added = tuple(Distribution(name, version) for name, version in versions.items() if version)
-    if not added or packages.complete:
-        return snapshot
-    return replace(snapshot, packages=replace(packages, distributions=packages.distributions + added))

@@ -13,15 +13,70 @@ from envdoctor.pasted.installers import installed_in
 from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Authority, Notes, package_name
 from envdoctor.probes.variables import is_allowed
 
-SOURCE = "collect_env"
-_COLLECT_ENV = re.compile(r"Is\s+debug\s+build|used\s+to\s+build\s+PyTorch|Is\s+CUDA\s+available|GPU\s+models\s+and")
-_OTHER_REPORTS = {
+# Each subject, with a pattern that captures its value.
+Facts = tuple[tuple[str, re.Pattern[str]], ...]
+_LOOSE = "version lines"
+# The start of a line, a list item or a clause. Running prose ("it worked with torch 2.4") does not count.
+_START = r"(?:^(?:[-*+|] {0,3}){0,3}|[,;|\[] {0,3}|(?<!\.)\. | {2}| - )"
+_IS = r"(?: {0,40}[:=|] {0,40}| {1,40})"
+
+
+def _field(label: str, value: str) -> re.Pattern[str]:
+    """Any white space will do, so that wrapped and collapsed lines read the same."""
+    first, rest = label[0], label[1:].replace(" ", r"\s{1,9}")
+    # The search is many times faster for a pattern that begins with a letter, so the look behind it comes second.
+    return re.compile(rf"{first}(?<![A-Za-z\d_].){rest}(?:\s{{0,40}}:\s{{0,40}}| {{2,40}})(?:{value})")
+
+
+def _line(pattern: str) -> re.Pattern[str]:
+    return re.compile(_START + pattern, re.IGNORECASE | re.MULTILINE)
+
+
+# Reports on an environment.
+_REPORTS = {
+    "collect_env": r"Is\s+debug\s+build|used\s+to\s+build\s+PyTorch|Is\s+CUDA\s+available|GPU\s+models\s+and",
     "mmengine's report": r"\bMM(?:Engine|CV):|numpy_random_seed:",
     "detectron2's report": r"^detectron2(?:\._C| arch flags)",
     "SGLang's report": r"GPU [\d,]{1,200} Compute Capability",
     "ds_report": r"torch install path \.{3}",
     "transformers env": r"`transformers` version",
 }
+_FIELDS = (
+    ("torch", _field(r"PyTorch version(?: \((?:GPU|accelerator)\?\))?", f"({VERSION})")),
+    ("torch's CUDA", _field("CUDA used to build PyTorch", rf"({MINOR}|None\b)")),
+    ("torch's HIP", _field("ROCM used to build PyTorch", r"(\d\d?\.\d\d?(?:\.\d{1,6})?)")),
+    ("Python", _field("Python version", r"([23]\.\d\d?(?:\.\d\d?)?)")),
+    # collect_env runs `nvcc --version` for this line: it says nothing of the runtime that torch loads.
+    ("nvcc", _field("CUDA runtime version", f"({MINOR})")),
+    ("the driver", _field("N(?:vidia|VIDIA|VML) driver [Vv]ersion", f"({DRIVER})")),
+    ("the driver", _field("CUDA Driver [Vv]ersion", f"({DRIVER})")),
+    ("the driver", _field("Driver [Vv]ersion", rf"({DRIVER})(?![\d.]*\s{{1,40}}CUDA (?:UMD )?Version {{0,40}}: \d)")),
+    ("gcc", _field("GCC(?: version)?", r"(?:[\w-]{1,40} )?\([^()\n]{1,80}\)\s(\d\d?\.\d\d?\.\d)")),
+    ("glibc", _field("Libc version", r"glibc-(2\.\d\d)")),
+    ("vllm", _field("vLLM Version", f"({VERSION})")),
+    # `ds_report` and `python -m xformers.info`.
+    ("torch", re.compile(rf"\b(?:torch version \.{{3,40}} |pytorch\.version: {{1,40}})({VERSION})")),
+    ("torch's CUDA", re.compile(rf"\btorch cuda version \.{{3,40}} ({MINOR})")),
+    ("nvcc", re.compile(rf"\bnvcc version \.{{3,40}} ({MINOR})")),
+)
+_AVAILABLE = re.compile(
+    r"(?:CUDA\savailable\s{0,40}:|^GPU available|\(GPU\?\): \S{1,80} (?=\())\s{0,40}\(?(True|False|Yes|No)\b",
+    re.MULTILINE,
+)
+# `torch.__config__.show()`, which mmengine and detectron2 include.
+_BUILT_CUDA = re.compile(rf"- CUDA Runtime ({MINOR})")
+_GENCODE = re.compile(r"code=((?:sm|compute)_\d{2,3}[af]?)\b")
+_GPU_FIELD = _field("GPU models and configuration", "")
+_NEXT_FIELD = re.compile(r"Nvidia\s+driver|cuDNN\s+version|\n\s*\n(?!\s*GPU)")
+_NUMBERED = re.compile(r"GPU\s(\d{1,2}) {0,40}:\s")
+_GROUPED = re.compile(
+    r"^GPU (\d\d?(?:,\d\d?){0,63})(?:: | {2,40}| (?=.{1,60}\(arch=))(?!.*UUID)(\w.{0,120})", re.MULTILINE
+)
+_GROUPED_CAPABILITY = re.compile(r"^GPU ([\d,]{1,200}) Compute Capability: (\d\d?)\.(\d)", re.MULTILINE)
+_TOPOLOGY_ROW = re.compile(r"\bGPU(\d\d?)\s{1,40}(?:X|0|\d\d|XGMI|PCIE)\s")
+_NO_CUDA = _field("Nvidia driver version", r"No\sCUDA")
+
+# Lists of packages.
 CONDA_LIST = "conda list"
 FREEZE = "pip freeze"
 _NAME = r"[A-Za-z][\w.-]{0,80}"
@@ -37,9 +92,8 @@ _PIP_HEADER = re.compile(r"Package\s{1,40}Version\b[\w ]{0,120}\s-{3}[- ]{0,400}
 _RUNNING_ROW = re.compile(rf"\s{{1,40}}({_NAME})\s{{1,40}}(\d\S{{0,80}})(?: {{1,40}}/\S{{1,400}})?")
 _PIP_JSON = re.compile(rf'"name":\s?"({_NAME})",\s{{0,9}}"version":\s?"({VERSION})"')
 _PIP_SHOW = re.compile(rf"\bName:\s({_NAME})\s{{1,9}}Version:\s({VERSION})")
-_PIN = rf"(?<![\w.-])({_NAME})(?:\[[\w, -]{{1,80}}\])? ?===? ?({VERSION})(?![\w*]|\.\*)"
+_PIN = re.compile(rf"(?<![\w.-])({_NAME})(?:\[[\w, -]{{1,80}}\])? ?===? ?({VERSION})(?![\w*]|\.\*)")
 _UV_ADDED = re.compile(rf"^\+ {_NAME}==\d", re.MULTILINE)
-_ONE_PIN = re.compile(_PIN)
 _ANY_PIN = re.compile(r"[\w.,\[\]-]+===?\d[\w.+!*-]*")
 _LOCAL_WHEEL = re.compile(rf"^{_NAME} @ file:\S{{1,300}}/(\w{{1,60}})-(\d[\w.+%]{{1,80}})-(?:cp|py)\d", re.MULTILINE)
 _OTHER_PLATFORM = re.compile(r"""(?i)== ?['"](?:darwin|win32|windows|aarch64|arm64)|!= ?['"](?:linux|x86_64)""")
@@ -48,19 +102,11 @@ _RUN_ROW = rf"({_NAME})(?:==| {{1,40}})({VERSION})(?!\S)"
 _RUN = re.compile(rf"(?<!\S)(?:{_RUN_ROW} {{0,40}}){{3,200}}")
 _COMMAND = re.compile(r"\b(?:install|add|create)\b")
 _BUILD_CUDA = re.compile(r"cuda(\d\d?)\.?(\d)(?!\d)")
-_LOOSE = "version lines"
-# The start of a line, a list item or a clause. Running prose ("it worked with torch 2.4") does not count.
-_START = r"(?:^(?:[-*+|] {0,3}){0,3}|[,;|\[] {0,3}|(?<!\.)\. | {2}| - )"
-_IS = r"(?: {0,40}[:=|] {0,40}| {1,40})"
+
 # What people ask torch at Python's prompt, and what programs print as they start.
 _ANSWER = r"\)?['\"]?\n(?:Out\[\d{1,4}\]: )?'?"
 _ASKED_VERSION = re.compile(rf"\b(\w{{3,30}})\.__version__{_ANSWER}({VERSION})'?$", re.MULTILINE)
-_ASKED_CUDA = re.compile(rf"torch\.version\.cuda{_ANSWER}({MINOR}|None)'?$", re.MULTILINE)
 _ASKED_ARCHS = re.compile(rf"get_arch_list\(\)(?:{_ANSWER}|: )\[((?:'(?:sm|compute)_\d{{2,3}}[af]?',? ?){{1,24}})\]")
-# One command that prints several answers, each on a line of its own.
-_PRINTED = re.compile(rf"\btorch\.__version__[^\n]{{0,200}}\n(\d\.\d\d?\.\d\+{VARIANT})(?!\S)")
-# Ultralytics and YOLOv5.
-_HYPHENATED = re.compile(rf"\bPython-(3\.\d\d?\.\d\d?) torch-({VERSION})")
 _DEVICES = (
     re.compile(rf"get_device_name\([\w.()]{{0,40}}\){_ANSWER}([^\n']{{2,80}})"),
     re.compile(r"\bCUDA:\d \(([^\n,]{2,80}), \d{1,6}"),
@@ -72,6 +118,69 @@ _DEVICES = (
     # ggml.
     re.compile(r"^Device \d: ([^\n,]{2,80}, (?:compute capability \d\d?\.\d|gfx\w{3,4}))", re.MULTILINE),
 )
+
+# Loose lines.
+_PACKAGE = _line(
+    rf"`?([a-z][\w-]{{2,40}})`?(?:\.__version__|[ _]version)?(?: {{1,40}}\([\w .,?]{{1,40}}\))?"
+    rf"{_IS}['\"`]?v?({VERSION})"
+    r"(?=['\"`]?(?:$|[,;|\]]|-[a-z]|\.(?:\s|$)| [(@|+\[-]| {2}))(?! \(you have| with CUDA)"
+)
+# Trying _START at every place in a long log is slow, so these and the GPUs are sought only in lines with such a word.
+_LABEL_WORD = re.compile("driver|nvcc|torch|gpu|graphics|hardware|device")
+_LABELLED_FACTS = (
+    ("the driver", _line(rf"(?:nvidia |gpu |cuda )?driver(?:[ _]version)?{_IS}(?:nvidia )?({DRIVER}|[3-6]\d[05]\b)")),
+    ("nvcc", _line(rf"nvcc(?: version)?{_IS}v?({MINOR})")),
+    (
+        "torch's CUDA",
+        _line(
+            rf"(?:torch\.version\.cuda|(?:py)?torch cuda(?: version)?"
+            rf"|cuda \((?:via )?(?:py)?torch\)){_IS}({MINOR}|None)"
+        ),
+    ),
+    ("torch's HIP", _line(rf"torch\.version\.hip{_IS}({MINOR})")),
+)
+_FACTS = (
+    (
+        "CUDA available",
+        re.compile(r"cuda\.is_available\(\)\)?[\"']?(?:\s{0,3}(?:[:=]|->|returns|is)\s{0,3}|\s)(True|False)"),
+    ),
+    ("glibc", re.compile(r"(?:-with-glibc|^ldd \([^()\n]{1,60}\) )(2\.(?:1[1-9]|[2-9]\d))", re.MULTILINE)),
+    ("gcc", re.compile(r"^(?:gcc|g\+\+) \([^()\n]{1,80}\) (\d\d?\.\d\d?\.\d)", re.MULTILINE)),
+    ("gcc", re.compile(r"The CXX compiler identification is GNU (\d\d?\.\d\d?\.\d)")),
+    ("nvcc", re.compile(rf"The CUDA compiler identification is NVIDIA ({MINOR})")),
+    ("Python", re.compile(r"Python,? but you have (3\.\d\d?\.\d\d?)")),
+    ("Python", re.compile(r"^Python[ :]{1,40}(3\.\d\d?\.\d\d?) [(|](?!you)", re.MULTILINE)),
+    # Ultralytics and YOLOv5.
+    ("Python", re.compile(r"\bPython-(3\.\d\d?\.\d\d?) torch-\d")),
+    ("torch", re.compile(rf"\bPython-3\.\d\d?\.\d\d? torch-({VERSION})")),
+    # One command that prints several answers, each on a line of its own.
+    ("torch", re.compile(rf"\btorch\.__version__[^\n]{{0,200}}\n(\d\.\d\d?\.\d\+{VARIANT})(?!\S)")),
+    ("torch's CUDA", re.compile(rf"torch\.version\.cuda{_ANSWER}({MINOR}|None)'?$", re.MULTILINE)),
+)
+_YOU_HAVE = re.compile(rf"(PyTorch|Python) {{1,2}}{VERSION}(?: with CUDA \w{{1,5}})? \(you have ({VERSION})\)")
+_GPU = _line(
+    r"(?:gpus?(?: type| model|[ .]name)?|graphics card|hardware|device(?: name)?) {0,40}[:|] {0,40}"
+    r"(?:cuda:\d )?(?:(\d\d?) ?[x*] ?)?([^\n|]{2,120})"
+)
+_GPU_COUNT = _line(r"(?:gpu (?:number|count)|number of gpus) {0,40}: {0,40}(\d\d?)$")
+_SEVERAL = re.compile(r" (?:[+/&]|and) |, (?=NVIDIA|AMD|Intel|[RG]TX)")
+_PROCESSOR = re.compile(r"(?i)ryzen|epyc|xeon|\bcore\b|\bcpu\b|\buhd\b|\biris\b")
+_AMD_ARCH = re.compile(r"^AMD arch: (gfx[0-9a-f]{3,4})", re.MULTILINE)
+_SYSTEM = re.compile(r"\b(?:OS|Operating System|[Pp]latform)(?: {0,40}[:=] {0,40}| {2,40})([A-Za-z][^\n]{1,120})")
+_SYSTEM_NAME = re.compile(r"(?:Microsoft )?[A-Za-z/ ]{2,40} \d[\d.]{0,12}(?: LTS)?")
+_SYSTEMS = {
+    "macos": re.compile(r"(?i)mac ?os|darwin"),
+    "linux": re.compile(r"(?i)linux|ubuntu|debian|centos|rocky|red hat|rhel|fedora|suse|wsl"),
+    "windows": re.compile(r"(?i)windows|win32"),
+}
+_FAMILIES = ("ubuntu", "debian", "centos", "rocky", "fedora", "rhel")
+_MACHINE = re.compile(r"x86_64|aarch64|arm64")
+_VARIABLE = re.compile(
+    r"^(?:export |declare -x |set |ENV )?([A-Z][A-Z0-9_]{1,40})=(\"?)([\w./:,;+\\=-]{0,2000})\2$", re.MULTILINE
+)
+_ECHOED = re.compile(r"echo \$\{?([A-Z][A-Z0-9_]{1,40})\}?\n()(/[\w./:+-]{1,2000}|[\d.,]{1,40})$", re.MULTILINE)
+
+# Paths, installers' logs and errors.
 _INSTALLER = "an installer's log"
 _PYTHON_IN_PATH = re.compile(r"/lib(?:64)?/python(3)\.(\d\d?)t?/|\\Python(3)(\d\d?)\\")
 _SYSTEMS_IN_PATH = {
@@ -101,71 +210,26 @@ _OTHER_ERRORS = {
 _MOST_ERRORS = 5
 
 
-def _field(label: str, value: str) -> re.Pattern[str]:
-    """Any white space will do, so that wrapped and collapsed lines read the same."""
-    first, rest = label[0], label[1:].replace(" ", r"\s{1,9}")
-    # The search is many times faster for a pattern that begins with a letter, so the look behind it comes second.
-    return re.compile(rf"{first}(?<![A-Za-z\d_].){rest}(?:\s{{0,40}}:\s{{0,40}}| {{2,40}})(?:{value})")
-
-
-_FIELDS = (
-    ("torch", _field(r"PyTorch version(?: \((?:GPU|accelerator)\?\))?", f"({VERSION})")),
-    ("torch's CUDA", _field("CUDA used to build PyTorch", rf"({MINOR}|None\b)")),
-    ("torch's HIP", _field("ROCM used to build PyTorch", r"(\d\d?\.\d\d?(?:\.\d{1,6})?)")),
-    ("Python", _field("Python version", r"([23]\.\d\d?(?:\.\d\d?)?)")),
-    # collect_env runs `nvcc --version` for this line: it says nothing of the runtime that torch loads.
-    ("nvcc", _field("CUDA runtime version", f"({MINOR})")),
-    ("the driver", _field("N(?:vidia|VIDIA|VML) driver [Vv]ersion", f"({DRIVER})")),
-    ("the driver", _field("CUDA Driver [Vv]ersion", f"({DRIVER})")),
-    ("the driver", _field("Driver [Vv]ersion", rf"({DRIVER})(?![\d.]*\s{{1,40}}CUDA (?:UMD )?Version {{0,40}}: \d)")),
-    ("gcc", _field("GCC(?: version)?", r"(?:[\w-]{1,40} )?\([^()\n]{1,80}\)\s(\d\d?\.\d\d?\.\d)")),
-    ("glibc", _field("Libc version", r"glibc-(2\.\d\d)")),
-    ("vllm", _field("vLLM Version", f"({VERSION})")),
-)
-# `ds_report` and `python -m xformers.info`.
-_TOOL_FIELDS = (
-    ("torch", re.compile(rf"\b(?:torch version \.{{3,40}} |pytorch\.version: {{1,40}})({VERSION})")),
-    ("torch's CUDA", re.compile(rf"\btorch cuda version \.{{3,40}} ({MINOR})")),
-    ("nvcc", re.compile(rf"\bnvcc version \.{{3,40}} ({MINOR})")),
-)
-_AVAILABLE = re.compile(
-    r"(?:CUDA\savailable\s{0,40}:|^GPU available|\(GPU\?\): \S{1,80} (?=\())\s{0,40}\(?(True|False|Yes|No)\b",
-    re.MULTILINE,
-)
-_PACKAGES = ("torch", "vllm")
-# `torch.__config__.show()`, which mmengine and detectron2 include.
-_BUILT_CUDA = re.compile(rf"- CUDA Runtime ({MINOR})")
-_GENCODE = re.compile(r"code=((?:sm|compute)_\d{2,3}[af]?)\b")
-_GPU_FIELD = _field("GPU models and configuration", "")
-_NEXT_FIELD = re.compile(r"Nvidia\s+driver|cuDNN\s+version|\n\s*\n(?!\s*GPU)")
-_NUMBERED = re.compile(r"GPU\s(\d{1,2}) {0,40}:\s")
-_GROUPED = re.compile(
-    r"^GPU (\d\d?(?:,\d\d?){0,63})(?:: | {2,40}| (?=.{1,60}\(arch=))(?!.*UUID)(\w.{0,120})", re.MULTILINE
-)
-_GROUPED_CAPABILITY = re.compile(r"^GPU ([\d,]{1,200}) Compute Capability: (\d\d?)\.(\d)", re.MULTILINE)
-_TOPOLOGY_ROW = re.compile(r"\bGPU(\d\d?)\s{1,40}(?:X|0|\d\d|XGMI|PCIE)\s")
-_NO_CUDA = _field("Nvidia driver version", r"No\sCUDA")
-
-
 def read_facts(text: str) -> Notes:
     notes, lines = Notes(), relined(text)
     # The packs read their vendors' tools.
     of_vendors = (part.read for part in catalogue.parts("readers"))
-    for read in (_read_environment_report, *of_vendors, _read_listings, _read_mentions, _read_traces):
+    for read in (_read_environment_report, *of_vendors, _read_listings, _read_mentions, _read_answers, _read_traces):
         read(lines, notes)
     return notes
 
 
+def _note_facts(facts: Facts, text: str, source: str, weight: Authority, notes: Notes) -> None:
+    for subject, pattern in facts:
+        for value in pattern.findall(text):
+            (notes.package if subject in ("torch", "vllm") else notes.say)(subject, value, source, weight)
+
+
 def _read_environment_report(text: str, notes: Notes) -> None:
     """torch's collect_env, and the reports of vLLM, SGLang, mmengine, detectron2 and transformers that follow it."""
-    source = next((name for name, mark in _OTHER_REPORTS.items() if re.search(mark, text, re.MULTILINE)), None)
-    if _COLLECT_ENV.search(text):
-        source = SOURCE
-    weight = Authority.REPORT if source else Authority.MENTION
-    source = source or "version lines"
-    for subject, pattern in _FIELDS + _TOOL_FIELDS:
-        for value in pattern.findall(text):
-            (notes.package if subject in _PACKAGES else notes.say)(subject, value, source, weight)
+    source = next((name for name, mark in _REPORTS.items() if re.search(mark, text, re.MULTILINE)), _LOOSE)
+    weight = Authority.MENTION if source == _LOOSE else Authority.REPORT
+    _note_facts(_FIELDS, text, source, weight, notes)
     for answer in _AVAILABLE.findall(text):
         notes.say("CUDA available", str(answer in ("True", "Yes")), source, weight)
     if "free-threading build" in text:
@@ -214,8 +278,7 @@ def _grouped_gpus(text: str) -> list[Gpu]:
 
 def _read_listings(text: str, notes: Notes) -> None:
     """Lists of packages: pip's, uv's and conda's, and the rows that end collect_env."""
-    for name, version in _TAGGED_PIP.findall(text):
-        notes.package(name, version, "collect_env, from pip", Authority.LISTING)
+    notes.packages(_TAGGED_PIP.findall(text), "collect_env, from pip", Authority.LISTING)
     # collect_env asks whichever conda is on PATH, whose environment need not be the one that ran.
     rows = _TAGGED_CONDA.findall(text)
     ran = notes.value("torch")
@@ -226,13 +289,11 @@ def _read_listings(text: str, notes: Notes) -> None:
         _note_conda(_CONDA_RUNNING.findall(line), CONDA_LIST, Authority.LISTING, notes)
     _note_conda(_CONDA_EXPORT.findall(text), CONDA_LIST, Authority.MENTION, notes)
     _read_pip_list(text, notes)
-    for name, version in _PIP_SHOW.findall(text):
-        notes.package(name, version, "pip show", Authority.LISTING)
+    notes.packages(_PIP_SHOW.findall(text), "pip show", Authority.LISTING)
     _read_pins(text, notes)
     for run in _RUN.finditer(text):
         if not _COMMAND.search(text[max(0, run.start() - 400) : run.start()].rpartition("\n")[2]):
-            for name, version in re.findall(_RUN_ROW, run[0]):
-                notes.package(name, version, "version lines", Authority.HINT)
+            notes.packages(re.findall(_RUN_ROW, run[0]), _LOOSE, Authority.HINT)
 
 
 def _note_conda(rows: list[tuple[str, str, str, str]], source: str, weight: Authority, notes: Notes) -> None:
@@ -257,9 +318,7 @@ def _read_pip_list(text: str, notes: Notes) -> None:
     while row := _RUNNING_ROW.match(text, position):
         rows += [(row[1], row[2])] if re.fullmatch(VERSION, row[2]) else []
         position = row.end()
-    for name, version in rows:
-        if name.lower() not in ("python", "pytorch"):
-            notes.package(name, version, "pip list", Authority.LISTING)
+    notes.packages((row for row in rows if row[0].lower() not in ("python", "pytorch")), "pip list", Authority.LISTING)
 
 
 def _read_pins(text: str, notes: Notes) -> None:
@@ -267,8 +326,7 @@ def _read_pins(text: str, notes: Notes) -> None:
     is_uvs = _UV_ADDED.search(text) is not None
     for line in text.split("\n"):
         if "==" in line and _is_pins(line) and not (is_uvs and line.startswith("- ")):
-            for name, version in _ONE_PIN.findall(line.partition("#")[0]):
-                notes.package(name, version, FREEZE, Authority.LISTING)
+            notes.packages(_PIN.findall(line.partition("#")[0]), FREEZE, Authority.LISTING)
     for name, version in _LOCAL_WHEEL.findall(text):
         if re.fullmatch(VERSION, version := version.replace("%2B", "+")):
             notes.package(name, version, FREEZE, Authority.LISTING)
@@ -284,109 +342,18 @@ def _is_pins(line: str) -> bool:
     return only_pins and not all(map(_OTHER_PLATFORM.search, marker.split(" or ")))
 
 
-def _line(pattern: str) -> re.Pattern[str]:
-    return re.compile(_START + pattern, re.IGNORECASE | re.MULTILINE)
-
-
-_PACKAGE = _line(
-    rf"`?([a-z][\w-]{{2,40}})`?(?:\.__version__|[ _]version)?(?: {{1,40}}\([\w .,?]{{1,40}}\))?"
-    rf"{_IS}['\"`]?v?({VERSION})"
-    r"(?=['\"`]?(?:$|[,;|\]]|-[a-z]|\.(?:\s|$)| [(@|+\[-]| {2}))(?! \(you have| with CUDA)"
-)
-
-
-# Trying _START at every place in a long log is slow, so these and the GPUs are sought only in lines with such a word.
-_LABEL_WORD = re.compile("driver|nvcc|torch|gpu|graphics|hardware|device")
-_LABELLED_FACTS = (
-    ("the driver", _line(rf"(?:nvidia |gpu |cuda )?driver(?:[ _]version)?{_IS}(?:nvidia )?({DRIVER}|[3-6]\d[05]\b)")),
-    ("nvcc", _line(rf"nvcc(?: version)?{_IS}v?({MINOR})")),
-    (
-        "torch's CUDA",
-        _line(
-            rf"(?:torch\.version\.cuda|(?:py)?torch cuda(?: version)?"
-            rf"|cuda \((?:via )?(?:py)?torch\)){_IS}({MINOR}|None)"
-        ),
-    ),
-    ("torch's HIP", _line(rf"torch\.version\.hip{_IS}({MINOR})")),
-)
-_FACTS = (
-    (
-        "CUDA available",
-        re.compile(r"cuda\.is_available\(\)\)?[\"']?(?:\s{0,3}(?:[:=]|->|returns|is)\s{0,3}|\s)(True|False)"),
-    ),
-    ("glibc", re.compile(r"(?:-with-glibc|^ldd \([^()\n]{1,60}\) )(2\.(?:1[1-9]|[2-9]\d))", re.MULTILINE)),
-    ("gcc", re.compile(r"^(?:gcc|g\+\+) \([^()\n]{1,80}\) (\d\d?\.\d\d?\.\d)", re.MULTILINE)),
-    ("gcc", re.compile(r"The CXX compiler identification is GNU (\d\d?\.\d\d?\.\d)")),
-    ("nvcc", re.compile(rf"The CUDA compiler identification is NVIDIA ({MINOR})")),
-    ("Python", re.compile(r"Python,? but you have (3\.\d\d?\.\d\d?)")),
-    ("Python", re.compile(r"^Python[ :]{1,40}(3\.\d\d?\.\d\d?) [(|](?!you)", re.MULTILINE)),
-)
-
-
-_YOU_HAVE = re.compile(rf"(PyTorch|Python) {{1,2}}{VERSION}(?: with CUDA \w{{1,5}})? \(you have ({VERSION})\)")
-
-
-_GPU = _line(
-    r"(?:gpus?(?: type| model|[ .]name)?|graphics card|hardware|device(?: name)?) {0,40}[:|] {0,40}"
-    r"(?:cuda:\d )?(?:(\d\d?) ?[x*] ?)?([^\n|]{2,120})"
-)
-
-
-_GPU_COUNT = _line(r"(?:gpu (?:number|count)|number of gpus) {0,40}: {0,40}(\d\d?)$")
-
-
-_SEVERAL = re.compile(r" (?:[+/&]|and) |, (?=NVIDIA|AMD|Intel|[RG]TX)")
-
-
-_PROCESSOR = re.compile(r"(?i)ryzen|epyc|xeon|\bcore\b|\bcpu\b|\buhd\b|\biris\b")
-
-
-_AMD_ARCH = re.compile(r"^AMD arch: (gfx[0-9a-f]{3,4})", re.MULTILINE)
-
-
-_SYSTEM = re.compile(r"\b(?:OS|Operating System|[Pp]latform)(?: {0,40}[:=] {0,40}| {2,40})([A-Za-z][^\n]{1,120})")
-
-
-_SYSTEM_NAME = re.compile(r"(?:Microsoft )?[A-Za-z/ ]{2,40} \d[\d.]{0,12}(?: LTS)?")
-
-
-_SYSTEMS = {
-    "macos": re.compile(r"(?i)mac ?os|darwin"),
-    "linux": re.compile(r"(?i)linux|ubuntu|debian|centos|rocky|red hat|rhel|fedora|suse|wsl"),
-    "windows": re.compile(r"(?i)windows|win32"),
-}
-
-
-_FAMILIES = ("ubuntu", "debian", "centos", "rocky", "fedora", "rhel")
-
-
-_MACHINE = re.compile(r"x86_64|aarch64|arm64")
-
-
-_VARIABLE = re.compile(
-    r"^(?:export |declare -x |set |ENV )?([A-Z][A-Z0-9_]{1,40})=(\"?)([\w./:,;+\\=-]{0,2000})\2$", re.MULTILINE
-)
-
-
-_ECHOED = re.compile(r"echo \$\{?([A-Z][A-Z0-9_]{1,40})\}?\n()(/[\w./:+-]{1,2000}|[\d.,]{1,40})$", re.MULTILINE)
-
-
 def _read_mentions(text: str, notes: Notes) -> None:
     """Loose lines, typed by hand or printed as a banner: `torch 2.5.1+cu124`, `GPU: RTX 4090`, `OS: Ubuntu 22.04`."""
-    for name, version in _PACKAGE.findall(text) + _YOU_HAVE.findall(text):
-        notes.package(name, version, _LOOSE, Authority.MENTION)
+    notes.packages(_PACKAGE.findall(text) + _YOU_HAVE.findall(text), _LOOSE, Authority.MENTION)
     labelled = "\n".join(line for line in text.split("\n") if _LABEL_WORD.search(line.lower()))
-    for facts, lines in ((_LABELLED_FACTS, labelled), (_FACTS, text)):
-        for subject, pattern in facts:
-            for value in pattern.findall(lines):
-                notes.say(subject, value, _LOOSE, Authority.MENTION)
+    _note_facts(_LABELLED_FACTS, labelled, _LOOSE, Authority.MENTION, notes)
+    _note_facts(_FACTS, text, _LOOSE, Authority.MENTION, notes)
     _read_gpus(labelled, _AMD_ARCH.search(text), notes)
     _read_system(text, notes)
     for name, _, value in _VARIABLE.findall(text) + _ECHOED.findall(text):
         if is_allowed(name):
             notes.variables[name] = value
             notes.sources["variables"] = None
-    _read_banners(text, notes)
 
 
 def _read_gpus(text: str, arch: re.Match[str] | None, notes: Notes) -> None:
@@ -418,14 +385,8 @@ def _read_system(text: str, notes: Notes) -> None:
         notes.say("WSL", "True", source, Authority.HINT)
 
 
-def _read_banners(text: str, notes: Notes) -> None:
-    banners = _HYPHENATED.findall(text)
-    versions = [pair for python, torch in banners for pair in (("python", python), ("torch", torch))]
-    versions += [("torch", version) for version in _PRINTED.findall(text)]
-    for name, version in _ASKED_VERSION.findall(text) + versions:
-        notes.package(name, version, _LOOSE, Authority.MENTION)
-    for cuda in _ASKED_CUDA.findall(text):
-        notes.say("torch's CUDA", cuda, _LOOSE, Authority.MENTION)
+def _read_answers(text: str, notes: Notes) -> None:
+    notes.packages(_ASKED_VERSION.findall(text), _LOOSE, Authority.MENTION)
     for archs in _ASKED_ARCHS.findall(text):
         notes.say("torch's architectures", " ".join(re.findall(r"\w+", archs)), _LOOSE, Authority.MENTION)
     for pattern in _DEVICES:
@@ -463,7 +424,7 @@ def _read_installer(text: str, notes: Notes) -> None:
             notes.say("Python", f"3.{python[1]}", _INSTALLER, Authority.HINT)
         if system := next((system for tag, system in _WHEEL_SYSTEMS.items() if tag in platform), None):
             notes.say("the system", system, _INSTALLER, Authority.HINT)
-            if machine := re.search("x86_64|aarch64|arm64", platform):
+            if machine := _MACHINE.search(platform):
                 notes.say("the machine", machine[0], _INSTALLER, Authority.HINT)
     satisfied = ((found.start(), found[1], found[2]) for found in _SATISFIED.finditer(text))
     installed = {name: version for _, name, version in sorted([*satisfied, *installed_in(text)])}

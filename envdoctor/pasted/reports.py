@@ -10,7 +10,7 @@ from envdoctor.errors import UsageError
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import NOT_PROBED, Json, known
 from envdoctor.model.imports import ImportFailure, Unmet
-from envdoctor.model.paste import PATHS, REPORT, Paste
+from envdoctor.model.paste import LIVE, PATHS, Contradiction, Paste
 from envdoctor.model.python import Requirement
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import satisfies
@@ -49,7 +49,8 @@ def text_beside_reports(blocks: Iterable[str], reports: list[Json]) -> Iterator[
         if not has_sign or ((is_marked or size < next_try) and size <= LARGEST_REPORT):
             continue
         split = _split("".join(held))
-        if not (is_marked or _is_unfinished(split)):
+        is_unfinished = any(isinstance(report, Damaged) and report.unfinished for report in split.reports)
+        if not (is_marked or is_unfinished):
             reports += split.reports
             yield from _in_blocks(split.beside)
             held, size, next_try, has_sign = [], 0, 0, False
@@ -66,10 +67,6 @@ def text_beside_reports(blocks: Iterable[str], reports: list[Json]) -> Iterator[
 def _has_sign(text: str) -> bool:
     unwrapped = text.replace("\n", "").replace("\r", "")
     return any(sign in unwrapped for sign in _SIGNS)
-
-
-def _is_unfinished(split: Split) -> bool:
-    return any(isinstance(report, Damaged) and report.unfinished for report in split.reports)
 
 
 def _split(text: str) -> Split:
@@ -94,18 +91,20 @@ def _in_blocks(text: str) -> Iterator[str]:
         start = end
 
 
-def joined(report: Snapshot, prose: Prose, matrix: Matrix) -> Snapshot:
-    """The report's facts count. The text adds its errors, and the facts of which the report says nothing."""
-    notes, symptoms, _ = prose
-    text = assemble(notes, matrix)
+def joined(report: Snapshot, source: str, prose: Prose, matrix: Matrix) -> Snapshot:
+    """The report's facts count. The text adds its errors, and the facts of which the report says nothing.
+
+    `source` is REPORT, or LIVE for the environment at hand, whose metadata may be read.
+    """
+    text = assemble(prose.notes, matrix)
     assert text.paste
-    if with_outcomes(replace(text, symptoms=symptoms), prose).is_unrecognised and not text.unsettled:
+    if with_outcomes(text, prose).is_unrecognised and not text.unsettled:
         return report
-    own = report.paste or Paste(sources=(REPORT,))
+    own = report.paste or Paste(sources=(source,))
     paste = replace(
         own,
-        sources=_united(own.sources, tuple(source for source in text.paste.sources if source != PATHS)),
-        contradictions=_united(own.contradictions, _with_the_reports_word(report, notes, matrix).contradictions),
+        sources=_united(own.sources, tuple(each for each in text.paste.sources if each != PATHS)),
+        contradictions=_united(own.contradictions, _contradictions(report, source, prose.notes, matrix)),
         # That torch once saw a GPU does not clear the machine of the report.
         cuda_available=False if text.paste.cuda_available is False else own.cuda_available,
         errors=_united(own.errors, text.paste.errors),
@@ -114,40 +113,33 @@ def joined(report: Snapshot, prose: Prose, matrix: Matrix) -> Snapshot:
     )
     unsaid = [field.name for field in fields(report) if getattr(report, field.name) == NOT_PROBED]
     added = {name: getattr(text, name) for name in unsaid} if report.origin == "pasted" else {}
-    fresh = tuple(symptom for symptom in symptoms if symptom not in report.symptoms)
-    return with_outcomes(replace(report, **added, symptoms=report.symptoms + fresh, paste=paste), prose)
+    snapshot = with_outcomes(replace(report, **added, paste=paste), prose)
+    assert snapshot.paste
+    failures = tuple(_with_unmet(each, snapshot, is_at_hand=source == LIVE) for each in snapshot.paste.failures)
+    return replace(snapshot, paste=replace(snapshot.paste, failures=failures))
 
 
-def _with_the_reports_word(report: Snapshot, notes: Notes, matrix: Matrix) -> Paste:
-    """So that a text from another environment shows as a contradiction."""
+def _contradictions(report: Snapshot, source: str, notes: Notes, matrix: Matrix) -> tuple[Contradiction, ...]:
+    """The text's own, and those with the report, which show a text from another environment."""
     python, torch, nvidia = known(report.python), known(report.torch), known(report.nvidia)
     stated = {
         "Python": python and python.version,
         "torch's CUDA": torch and torch.cuda,
         "the driver": nvidia and nvidia.driver,
+        **{each.name: each.version for each in map(report.distribution, notes.package_names) if each},
     }
-    for name in notes.package_names:
-        if distribution := report.distribution(name):
-            stated[name] = distribution.version
     for subject, value in stated.items():
         if value:
-            notes.say(subject, value, REPORT, Authority.SNAPSHOT)
-    return assemble(notes, matrix).paste or Paste()
+            notes.say(subject, value, source, Authority.SNAPSHOT)
+    return (assemble(notes, matrix).paste or Paste()).contradictions
 
 
 def _united(first: tuple[T, ...], second: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(first + second))
 
 
-def with_unmet(snapshot: Snapshot, *, is_at_hand: bool) -> Snapshot:
-    """Each failure with the requirement that is violated. `is_at_hand`: the environment's metadata may be read."""
-    if snapshot.paste is None:
-        return snapshot
-    failures = tuple(_with_unmet(each, snapshot, is_at_hand) for each in snapshot.paste.failures)
-    return replace(snapshot, paste=replace(snapshot.paste, failures=failures))
-
-
 def _with_unmet(failure: ImportFailure, snapshot: Snapshot, is_at_hand: bool) -> ImportFailure:
+    """With the requirement that is violated."""
     blame = failure.blame
     provider = snapshot.distribution(blame.provider or "")
     if provider is None or blame.unmet or blame.fault not in ("name", "module", "call", "version"):

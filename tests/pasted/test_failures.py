@@ -160,3 +160,10 @@ def test_a_healthy_environment_does_not_clear_a_failure(tmp_path):
     result = packages.run("explain", "log.txt")
     assert result.returncode == 3
     assert "cannot tell" in result.stdout
+
+
+def test_a_log_of_another_environment_contradicts_the_one_at_hand(tmp_path):
+    packages = Packages(tmp_path)
+    packages.write("log.txt", "Python version: 3.7.1\n")
+    finding = packages.run("explain", "log.txt", "--format", "json").finding("input-contradiction")
+    assert "(the environment)" in finding["evidence"][0]

@@ -55,6 +55,7 @@ def test_no_ordinary_line_changes_the_verdict(gate, name, line):
         (f"--extra-index-url {INDEX}/cu121\n--extra-index-url {INDEX}/cpu/\ntorch==2.5.1\n", "2.5.1", "cu121"),
         (f"--extra-index-url {INDEX}/cu121\n-i https://pypi.org/simple\ntorch==2.5.1\n", "2.5.1", "cu124"),
         (f"--extra-index-url {INDEX}/cu128\ntorch==2.5.1\n", "2.5.1", "cu124"),
+        (f"--extra-index-url {INDEX}/cu128\ntorch==2.5\n", "2.5", "cu124"),
         (f"--extra-index-url {INDEX}/nightly/cu121\ntorch==2.5.1\n", "2.5.1", "cu124"),
         (f"-f {INDEX}/cu118/torch_stable.html\ntorch==2.0.1\n", "2.0.1", "cu118"),
         ("-f https://download.openmmlab.com/mmcv/dist/cu118/torch2.4/index.html\ntorch==2.4.1\n", "2.4.1", "cu121"),

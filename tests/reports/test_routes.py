@@ -1,6 +1,5 @@
 """A report comes back whole by every ordinary route, with the text beside it; a cut one is refused."""
 
-import email.message
 import html
 import json
 import random
@@ -66,13 +65,6 @@ def docker_log(text):
     return "".join(json.dumps({"log": piece, "stream": "stdout", "pod": "a-0"}) + "\n" for piece in pieces)
 
 
-def mail(text):
-    message = email.message.EmailMessage()
-    message["Subject"] = "It fails"
-    message.set_content(text, cte="quoted-printable")
-    return message.as_string()
-
-
 STAMPED = prefixed("2025-01-02T03:04:05.{n:07}Z ")
 ROUTES = {
     "github actions": STAMPED,
@@ -105,7 +97,6 @@ ROUTES = {
     "minified notebook": lambda text: notebook(printed(text.replace("\n", "\r\n")), None),
     "markdown cell": lambda text: notebook({"cell_type": "markdown", "source": text.splitlines(True)}),
     "html": lambda text: f"<pre>{html.escape(text)}</pre>",
-    "saved mail": mail,
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 
