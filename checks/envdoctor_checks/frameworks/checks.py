@@ -7,22 +7,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, Severity, Step, Uninstall, check
+from envdoctor.sdk.checking import Capability, ChangeTorch, Context, Finding, Fix, Install, Severity, Step, Uninstall, check, finding_of
 from envdoctor.sdk.facts import NOT_PROBED, GpuCode, Snapshot, known
 from envdoctor.sdk.tables import Build, catalogue, machine_of, objections, words
-from envdoctor.sdk.versions import expand_archs, is_older, minor, public, release
+from envdoctor.sdk.versions import expand_archs, is_older, major, minor, public, release
 from envdoctor_checks.common.devices import first_on_path, gpus_of
 from envdoctor_checks.common.gpu_code import with_advice
 from envdoctor_checks.frameworks.facts import Framework, Frameworks, Kind, kind_of
 
-ID = "framework-cuda-mismatch"
-_Row = Mapping[str, Any]
 # By CUDA, the first jaxlib that has a plugin of its own version.
 _FIRST_JAX_PLUGIN = {"12": "0.4.26", "13": "0.7.0"}
 
 
 @check(
-    ID,
+    "framework-cuda-mismatch",
     what="A framework other than torch is built for another CUDA or cuDNN than it will find, or for the CPU only.",
     why="ONNX Runtime, CTranslate2, CuPy, JAX and TensorFlow then fail, or fall back to the CPU with no more than a "
     "notice. NVIDIA's wheels for two major releases often install the same files, so one environment holds only one.",
@@ -57,7 +55,7 @@ def _against_its_libraries(context: Context, kind: Kind, framework: Framework) -
         evidence = [f"{library} {framework.libraries[library].version or 'here'} lacks {symbol}"]
         title = f"{name} {outcome}: it is built for a later release of CUDA than it will find"
         yield _finding(framework, severity, title, evidence, _remedy(context, kind, framework, [library]))
-    elif cudnn := _too_old_cudnn(framework):
+    elif cudnn := _too_old_cudnn(framework, framework.cudnn_floor):
         title = f"{name} will fail on the GPU: it needs cuDNN {framework.cudnn_floor} or newer"
         evidence = [f"it will find cuDNN {framework.libraries[cudnn].version}", *_torchs_copies(snapshot, [cudnn])]
         yield _finding(framework, "error", title, evidence, _remedy(context, kind, framework, [cudnn]))
@@ -67,7 +65,8 @@ def _against_its_libraries(context: Context, kind: Kind, framework: Framework) -
         in_wheels = all("-packages/" in folder for folder in folders)
         title = f"{name} {outcome} unless {off_path[0]} is loaded for it"
         evidence = [f"{each} is in {framework.libraries[each].folder}, where it does not look" for each in off_path]
-        preload = Fix("call onnxruntime.preload_dlls() first") if _can_preload(framework) and in_wheels else None
+        can_preload = in_wheels and framework.name == "onnxruntime-gpu" and not is_older(framework.version, "1.21")
+        preload = Fix("call onnxruntime.preload_dlls() first") if can_preload else None
         fixes = _on_the_path(snapshot, folders), preload, _other_release(context, kind, framework)
         yield _finding(framework, "warning" if in_wheels else severity, title, evidence, *fixes)
     elif (borrowed := [each for each in reach if reach[each] == "after-torch"]) and kind.falls_back:
@@ -106,17 +105,9 @@ def adopt_package(context: Context, code: GpuCode, finding: Finding) -> Finding 
 
 
 def _finding(framework: Framework, severity: Severity, title: str, evidence: list[str], *fixes: Fix | None) -> Finding:
-    return Finding(
-        ID,
-        severity,
-        "inspected",
-        title,
-        tuple(evidence),
-        tuple(filter(None, fixes)),
-        blocks=("device",) if severity == "error" else (),
-        subjects=(framework.name,),
-        explains=() if severity == "info" else (f"framework:{framework.name}",),
-    )
+    blocks: tuple[Capability, ...] = ("device",) if severity == "error" else ()
+    explains = () if severity == "info" else (f"framework:{framework.name}",)
+    return finding_of(severity, title, evidence, *fixes, blocks=blocks, subjects=(framework.name,), explains=explains)
 
 
 def _torch_uses_cuda(snapshot: Snapshot) -> bool:
@@ -124,16 +115,11 @@ def _torch_uses_cuda(snapshot: Snapshot) -> bool:
     return bool(torch and torch.backend == "cuda")
 
 
-def _can_preload(framework: Framework) -> bool:
-    return framework.name == "onnxruntime-gpu" and not is_older(framework.version, "1.21")
-
-
-def _too_old_cudnn(framework: Framework) -> str | None:
+def _too_old_cudnn(framework: Framework, floor: str | None) -> str | None:
     """Its soname."""
-    floor = framework.cudnn_floor or ""
-    name = f"libcudnn.so.{floor.partition('.')[0]}"
+    name = f"libcudnn.so.{major(floor)}"
     version = framework.libraries[name].version if name in framework.libraries else None
-    return name if version and is_older(version, floor) else None
+    return name if version and is_older(version, floor or "") else None
 
 
 def _releases(snapshot: Snapshot, framework: Framework, absent: list[str]) -> str:
@@ -164,7 +150,7 @@ def _remedy(context: Context, kind: Kind, framework: Framework, lacking: list[st
 def _gpu_build(context: Context, kind: Kind, framework: Framework) -> Fix:
     """In place of a build for the CPU. Nothing is broken, so no plan takes it by itself."""
     torch = known(context.snapshot.torch)
-    cuda = ((torch and torch.cuda) or "").partition(".")[0]
+    cuda = major(torch.cuda if torch else None)
     if kind.name != "jax":
         fix = _other_release(context, kind, framework)
     elif cuda in _FIRST_JAX_PLUGIN and not is_older(framework.version, _FIRST_JAX_PLUGIN[cuda]):
@@ -182,7 +168,8 @@ def _other_release(context: Context, kind: Kind, framework: Framework) -> Fix | 
         pin: row
         for pin, row in context.table("frameworks").items()
         if row["framework"] == kind.name and pin != f"{framework.name}=={framework.version}"
-        if _finds_its_libraries(row, framework) and _suits_the_machine(context, row)
+        if set(words(row["needs"])) <= set(framework.libraries) and not _too_old_cudnn(framework, row.get("cudnn"))
+        if _suits_the_machine(context, row)
     }
 
     def rank(pin: str) -> tuple[bool, bool, bool, tuple[int, ...]]:
@@ -210,19 +197,11 @@ def _on_the_path(snapshot: Snapshot, folders: Iterable[str]) -> Fix:
 
 
 def _off_path(needs: Iterable[str], framework: Framework) -> list[str]:
-    return [
-        library.folder for library in map(framework.libraries.get, needs) if library and library.reach == "off-path"
-    ]
+    libraries = filter(None, map(framework.libraries.get, needs))
+    return [library.folder for library in libraries if library.reach == "off-path"]
 
 
-def _finds_its_libraries(row: _Row, framework: Framework) -> bool:
-    if not set(words(row["needs"])) <= set(framework.libraries):
-        return False
-    cudnn = framework.libraries.get(f"libcudnn.so.{row.get('cudnn', '').partition('.')[0]}")
-    return not (cudnn and cudnn.version and is_older(cudnn.version, row["cudnn"]))
-
-
-def _suits_the_machine(context: Context, row: _Row) -> bool:
+def _suits_the_machine(context: Context, row: Mapping[str, Any]) -> bool:
     machine = machine_of(context.snapshot, "cuda")
     build = Build("", cuda=row["cuda"], archs=expand_archs(words(row["archs"])), pythons=words(row["pythons"]))
     branch = context.matrix.driver_branch(machine.driver) if machine.driver else None
@@ -259,16 +238,14 @@ def _will_do(snapshot: Snapshot, framework: Framework, name: str, version: str) 
     if name.startswith("nvidia-cudnn") and is_older(version, framework.cudnn_floor or "0"):
         return False
     if installed := snapshot.distribution(name):
-        return release(installed.version)[:1] == release(version)[:1] and is_older(installed.version, version)
-    packages, shared = known(snapshot.packages), catalogue.files_shared_by(name)
-    return not (
-        packages and shared and any(catalogue.files_shared_by(d.name) == shared for d in packages.distributions)
-    )
+        return major(installed.version) == major(version) and is_older(installed.version, version)
+    shared = catalogue.files_shared_by(name)
+    return not (shared and any(catalogue.files_shared_by(each.name) == shared for each in snapshot.distributions))
 
 
 def _cuda_major(snapshot: Snapshot, framework: Framework) -> str:
     cudas = (code.cuda for code in known(snapshot.gpu_code) or () if code.name == framework.name)
-    return (next(cudas, None) or "").partition(".")[0]
+    return major(next(cudas, None))
 
 
 CHECKS = (framework_cuda_mismatch,)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Capability
 from envdoctor.sdk.facts import SmokeResult, known
 from envdoctor.sdk.probing import Examination, installed_packages, may_use_nvidia_gpu, probe_torch
 from envdoctor.sdk.running import run_smoke_tests, working_device
@@ -17,7 +16,7 @@ def tests(examination: Examination) -> Iterator[SmokeResult]:
     """Only on a machine with an NVIDIA GPU, and not where torch has shown that it does not work."""
     if not may_use_nvidia_gpu(examination):
         return
-    torch = known(examination.result(probe_torch))
+    torch, payload = known(examination.result(probe_torch)), PACK.path("payload.py")
     after_torch = bool(torch and torch.backend == "cuda")
     # They take the first GPU, and some fall back to the CPU without a word if that one is full.
     if after_torch and working_device(examination) != "cuda:0":
@@ -31,5 +30,4 @@ def tests(examination: Examination) -> Iterator[SmokeResult]:
                 "serves_cpu": kind.serves_cpu,
                 "contain": "hook",
             }
-            first: tuple[str, str, Capability] = ("framework", name, "device")
-            yield from run_smoke_tests(examination, PACK.path("payload.py"), arguments, first, _MODEST)
+            yield from run_smoke_tests(examination, payload, arguments, ("framework", name, "device"), _MODEST)

@@ -9,11 +9,11 @@ from envdoctor.sdk.checking import (
     Context,
     Finding,
     Fix,
-    Manual,
     SetVariable,
-    Severity,
     UnsetVariable,
+    by_hand,
     check,
+    finding_of,
 )
 from envdoctor.sdk.facts import NOT_PROBED, Toolchain, known
 from envdoctor.sdk.tables import Build, builds_for, machine_of, objections
@@ -21,15 +21,17 @@ from envdoctor.sdk.versions import public, release
 from envdoctor_checks.libtorch.facts import Libtorch
 from envdoctor_checks.toolchain.checks.host_compiler import compiler_faults
 
-ID = "libtorch-mismatch"
 _BUILD_TESTS = ("libtorch-build:*",)
 # Until then, Linux had an archive for each C++ ABI, and the new one said so in its name.
 _ONE_ARCHIVE_FROM = (2, 8)
 _CANNOT = "programs cannot be built against libtorch"
+_build_fault = partial(
+    finding_of, blocks=("build",), subjects=("libtorch",), predicts=(*_BUILD_TESTS, "libtorch-run:*")
+)
 
 
 @check(
-    ID,
+    "libtorch-mismatch",
     what="A libtorch does not suit the compiler, the CUDA toolkit, the GPU, the driver or the model, or a variable "
     "puts another in its place. `--libtorch` names the one to examine.",
     why="Configuring, linking or loading fails, often with undefined symbols, or the model's format is refused.",
@@ -53,7 +55,7 @@ def adopt(context: Context, finding: Finding) -> Finding:
     fixes = (_suitable_archive(context, libtorch) if ChangeTorch() in fix.steps else fix for fix in finding.fixes)
     return replace(
         finding,
-        id=ID,
+        id="libtorch-mismatch",
         severity="warning" if is_meant else finding.severity,
         fixes=tuple(fixes),
         blocks=finding.blocks[:1],
@@ -72,7 +74,7 @@ def _against_the_tools(context: Context, libtorch: Libtorch) -> Iterator[Finding
     for finding in compiler_faults(without_python, libtorch.runtime, needs):
         yield replace(
             finding,
-            id=ID,
+            id="libtorch-mismatch",
             explains=(),
             severity="error" if tools.cxx_compiler else "warning",
             title=f"{_CANNOT}: {finding.title.partition(': ')[2]}",
@@ -107,16 +109,16 @@ def _toolkit(libtorch: Libtorch, tools: Toolchain) -> Iterator[Finding]:
     home = next(homes, None)
     verb = f"use the toolkit in {home}" if home else f"install the toolkit of CUDA {cuda or 'that it is built for'}"
     fix = Fix(f"{verb}: name it in CUDA_TOOLKIT_ROOT_DIR and its nvcc in CMAKE_CUDA_COMPILER, in a new build folder")
-    fault = partial(_build_fault, fix=fix, subject="cuda-toolkit")
+    fault = partial(_build_fault, subjects=("cuda-toolkit",))
     if version is None:
         evidence = f"{libtorch} is a CUDA build, for which find_package(Torch) needs a toolkit"
-        yield fault("warning", f"{_CANNOT}: there is no nvcc", evidence)
+        yield fault("warning", f"{_CANNOT}: there is no nvcc", evidence, fix)
     elif release(version) < release(libtorch.oldest_toolkit):
         evidence = f"the CMake files of {libtorch} refuse a toolkit older than {libtorch.oldest_toolkit}"
-        yield fault("error", f"{_CANNOT}: nvcc {version} is too old", evidence)
+        yield fault("error", f"{_CANNOT}: nvcc {version} is too old", evidence, fix)
     elif cuda and release(version)[:1] != release(cuda)[:1]:
         evidence = f"{libtorch} is built for CUDA {cuda}, and CMake will link the libraries of toolkit {version} too"
-        yield fault("warning", "programs will mix two major versions of CUDA", evidence)
+        yield fault("warning", "programs will mix two major versions of CUDA", evidence, fix)
 
 
 def _against_the_loader(context: Context, libtorch: Libtorch) -> Iterator[Finding]:
@@ -145,11 +147,6 @@ def _against_the_loader(context: Context, libtorch: Libtorch) -> Iterator[Findin
         )
 
 
-def _build_fault(severity: Severity, title: str, evidence: str, fix: Fix, subject: str = "libtorch") -> Finding:
-    tests = (*_BUILD_TESTS, "libtorch-run:*")
-    return Finding(ID, severity, "inspected", title, (evidence,), (fix,), ("build",), (subject,), predicts=tests)
-
-
 def _suitable_archive(context: Context, libtorch: Libtorch) -> Fix:
     """The nearest release, and a newer one before an older, which might not read the user's models."""
     have = release(libtorch.build.version)[:3]
@@ -164,10 +161,8 @@ def _suitable_archive(context: Context, libtorch: Libtorch) -> Fix:
     abi = "cxx11-abi-" if release(best.version) < _ONE_ARCHIVE_FROM else ""
     kind = "win-" if best.platform.startswith("windows") else abi
     name = f"libtorch-{kind}shared-with-deps-{public(best.version)}%2B{best.variant}.zip"
-    return Fix(
-        f"unpack libtorch {best.version}+{best.variant}, and configure a new build folder against it",
-        (Manual(f"curl -fL -o libtorch.zip https://download.pytorch.org/libtorch/{best.variant}/{name}"),),
-    )
+    summary = f"unpack libtorch {best.version}+{best.variant}, and configure a new build folder against it"
+    return by_hand(summary, f"curl -fL -o libtorch.zip https://download.pytorch.org/libtorch/{best.variant}/{name}")
 
 
 CHECKS = (libtorch_mismatch,)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Manual, check
-from envdoctor.sdk.facts import Snapshot, System, known
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, by_hand, check, error, warning
+from envdoctor.sdk.facts import Snapshot, known
 from envdoctor.sdk.versions import minor
 from envdoctor_checks.common.devices import objections_to
 from envdoctor_checks.mps.builds import floors_above
@@ -16,11 +16,10 @@ _WITH_CONDA = (
 )
 
 
-def _apple_silicon(snapshot: Snapshot) -> System | None:
-    system = known(snapshot.system)
-    if system is None or system.os != "macos":
-        return None
-    return system if known(snapshot.facts(Mps)) or system.machine == "arm64" or "Apple" in (system.cpu or "") else None
+def _is_apple_silicon(snapshot: Snapshot) -> bool:
+    system = snapshot.known_system
+    has_the_chip = known(snapshot.facts(Mps)) or system.machine == "arm64" or "Apple" in (system.cpu or "")
+    return system.os == "macos" and bool(has_the_chip)
 
 
 @check(
@@ -33,22 +32,17 @@ def _apple_silicon(snapshot: Snapshot) -> System | None:
 )
 def mps_macos_too_old(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
-    system, torch = _apple_silicon(snapshot), known(snapshot.torch)
-    macos = system.macos if system else None
-    if not (macos and torch) or snapshot.target:
+    macos, torch = snapshot.known_system.macos, known(snapshot.torch)
+    if not (macos and torch and _is_apple_silicon(snapshot)) or snapshot.target:
         return
     for objection in objections_to(context, torch.runtime, "macos"):
         since = next(iter(floors_above(context.matrix.rows("macos"), macos)))
-        yield Finding(
-            "mps-macos-too-old",
-            "error",
-            "documented",
+        yield error(
             f"torch cannot use the GPU on macOS {macos}",
-            (f"torch {minor(torch.version)} offers the mps device from macOS {objection.needs}",),
-            (
-                Fix("install the last torch that supports this macOS", (ChangeTorch(within=f"<{since}"),)),
-                Fix(f"update macOS to {objection.needs} or later"),
-            ),
+            f"torch {minor(torch.version)} offers the mps device from macOS {objection.needs}",
+            Fix("install the last torch that supports this macOS", (ChangeTorch(within=f"<{since}"),)),
+            Fix(f"update macOS to {objection.needs} or later"),
+            basis="documented",
             blocks=("device",),
             subjects=("mps",),
             predicts=("matmul:mps",),
@@ -63,19 +57,13 @@ def mps_macos_too_old(context: Context) -> Iterator[Finding]:
     sources=("https://pypi.org/project/torch/",),
 )
 def mps_rosetta(context: Context) -> Iterator[Finding]:
-    system = _apple_silicon(context.snapshot)
-    if system and system.machine == "x86_64":
-        command = "uv venv --python cpython-3.12-macos-aarch64-none .venv-arm64"
-        yield Finding(
-            "mps-rosetta",
-            "warning",
-            "inspected",
+    if _is_apple_silicon(context.snapshot) and context.snapshot.known_system.machine == "x86_64":
+        with_uv = "uv venv --python cpython-3.12-macos-aarch64-none .venv-arm64"
+        yield warning(
             "this Python is for Intel Macs, so it can get no torch after 2.2.2",
-            ("it is an x86_64 program, which Rosetta translates for this Apple silicon Mac",),
-            (
-                Fix("make an environment with an arm64 Python", (Manual(command),)),
-                Fix("with conda, make an osx-arm64 environment, and keep it so", tuple(map(Manual, _WITH_CONDA))),
-            ),
+            "it is an x86_64 program, which Rosetta translates for this Apple silicon Mac",
+            by_hand("make an environment with an arm64 Python", with_uv),
+            by_hand("with conda, make an osx-arm64 environment, and keep it so", *_WITH_CONDA),
             subjects=("python",),
         )
 
@@ -93,12 +81,12 @@ def mps_unavailable(context: Context) -> Iterator[Finding]:
     if snapshot.target:
         if system and system.os != "macos" and any(gpu.vendor == "apple" for gpu in snapshot.target.gpus):
             evidence = f"this environment is for {system.platform}, and Metal exists only on macOS, outside containers"
-            fix = Fix("make an environment on the Mac itself", (Manual("envdoctor recommend --target-gpu mps"),))
-            yield Finding("mps-unavailable", "error", "inspected", title, (evidence,), (fix,), ("device",), ("mps",))
+            fix = by_hand("make an environment on the Mac itself", "envdoctor recommend --target-gpu mps")
+            yield error(title, evidence, fix, blocks=("device",), subjects=("mps",))
     elif known(snapshot.facts(Mps)) and any(r.key == "devices:mps" and r.outcome == "skipped" for r in snapshot.smoke):
         evidence = "torch is built with MPS, but reports that Metal is not available"
         fix = Fix("run it outside any sandbox or virtual machine")
-        yield Finding("mps-unavailable", "warning", "observed", title, (evidence,), (fix,), ("device",), ("mps",))
+        yield warning(title, evidence, fix, basis="observed", blocks=("device",), subjects=("mps",))
 
 
 CHECKS = (mps_macos_too_old, mps_rosetta, mps_unavailable)

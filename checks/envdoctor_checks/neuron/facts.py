@@ -9,7 +9,7 @@ from envdoctor.sdk.versions import public, release
 from envdoctor_checks.neuron import DISTRIBUTIONS
 
 NeuronStack = Literal["inf1", "xla", "native"]
-RUNTIME, COLLECTIVES = "aws-neuronx-runtime-lib", "aws-neuronx-collectives"
+DRIVER, RUNTIME, COLLECTIVES = "aws-neuronx-dkms", "aws-neuronx-runtime-lib", "aws-neuronx-collectives"
 # In a smoke test's detail, before the operators' names.
 FELL_BACK = "fell back to the CPU: "
 _FIRST_NATIVE = (2, 10)

@@ -18,35 +18,6 @@ TOLERANCE = 5e-2
 PRODUCTS = ("mm", "matmul")
 
 
-class NativeStack:
-    def __init__(self) -> None:
-        self.package = importlib.import_module("torch_neuronx")
-        self.device = "neuron"
-
-    def forget(self) -> None:
-        self.package.clear_op_tracking()
-
-    def fallbacks(self) -> list[str]:
-        return list(self.package.get_fallback_ops())
-
-
-class XlaStack:
-    def __init__(self) -> None:
-        self.metrics = importlib.import_module("torch_xla.debug.metrics")
-        model = importlib.import_module("torch_xla.core.xla_model")
-        self.device = model.xla_device()
-        # Before PJRT, in torch 1.13, there is no such module and no default to the CPU.
-        runtime = sys.modules.get("torch_xla.runtime")
-        if runtime and runtime.device_type() != "NEURON":
-            raise RuntimeError(f"torch_xla's device type is {runtime.device_type()}, not NEURON")
-
-    def forget(self) -> None:
-        self.metrics.clear_counters()
-
-    def fallbacks(self) -> list[str]:
-        return [name for name in self.metrics.counter_names() if name.startswith("aten::")]
-
-
 def tests(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str, Callable[[], str]]]:
     os.chdir(arguments["folder"])
     # The frameworks start the compiler by name, and the environment may not be activated.
@@ -57,16 +28,15 @@ def tests(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str, Callable[[
     if arguments["stack"] == "inf1":
         yield "trace", "neuron", "device", partial(trace_for_inf1, arguments["has_compiler"])
         return
-    opened: list[NativeStack | XlaStack] = []
-    discover = partial(open_device, arguments["stack"], opened)
-    yield "devices", "neuron", "device", discover
+    opened: list[Any] = []
+    yield "devices", "neuron", "device", partial(open_device, arguments["stack"], opened)
     if arguments["done"].get("devices:neuron") == "passed":
-        discover()
-    for backend in opened:
-        yield "matmul", "neuron", "device", partial(compare, matmul, backend, arguments)
-        yield "backward", "neuron", "device", partial(compare, backward, backend, arguments)
+        open_device(arguments["stack"], opened)
+    for device in opened:
+        yield "matmul", "neuron", "device", partial(compare, matmul, device, arguments)
+        yield "backward", "neuron", "device", partial(compare, backward, device, arguments)
         if arguments["deep"] and arguments["stack"] == "native":
-            yield "torch-compile", "neuron", "compile", partial(compare, compiled, backend, arguments)
+            yield "torch-compile", "neuron", "compile", partial(compare, compiled, device, arguments)
 
 
 def load(package: str) -> str:
@@ -75,24 +45,45 @@ def load(package: str) -> str:
     return package
 
 
-def open_device(stack: str, opened: list[NativeStack | XlaStack]) -> str:
+def open_device(stack: str, opened: list[Any]) -> str:
     import torch
 
-    backend = NativeStack() if stack == "native" else XlaStack()
-    device = torch.ones(1).to(backend.device).device
-    opened.append(backend)
-    return str(device)
+    if stack == "native":
+        importlib.import_module("torch_neuronx")
+        device = "neuron"
+    else:
+        device = importlib.import_module("torch_xla.core.xla_model").xla_device()
+        # Before PJRT, in torch 1.13, there is no such module and no default to the CPU.
+        runtime = sys.modules.get("torch_xla.runtime")
+        if runtime and runtime.device_type() != "NEURON":
+            raise RuntimeError(f"torch_xla's device type is {runtime.device_type()}, not NEURON")
+    name = str(torch.ones(1).to(device).device)
+    opened.append(device)
+    return name
 
 
-def compare(operation: Callable[[Any], Any], backend: NativeStack | XlaStack, arguments: dict[str, Any]) -> str:
+def take_fallbacks(stack: str) -> list[str]:
+    """The operators that have run on the CPU since this was last asked."""
+    if stack == "native":
+        package = importlib.import_module("torch_neuronx")
+        names = sorted(set(package.get_fallback_ops()))
+        package.clear_op_tracking()
+    else:
+        metrics = importlib.import_module("torch_xla.debug.metrics")
+        names = sorted(name for name in metrics.counter_names() if name.startswith("aten::"))
+        metrics.clear_counters()
+    return names
+
+
+def compare(operation: Callable[[Any], Any], device: Any, arguments: dict[str, Any]) -> str:
     if not arguments["has_compiler"]:
         raise SkipTest("neuronx-cc is not installed")
     expected = operation("cpu")
-    backend.forget()
-    result = operation(backend.device)
+    take_fallbacks(arguments["stack"])
+    result = operation(device)
     # Copying back waits for the device, and makes XLA run its graph.
     verdict = agreement(result.cpu(), expected)
-    fallbacks = sorted(set(backend.fallbacks()))
+    fallbacks = take_fallbacks(arguments["stack"])
     if result.device.type == "cpu" or any(name.split("::")[-1].split(".")[0] in PRODUCTS for name in fallbacks):
         raise RuntimeError("the matrix product ran on the CPU, not on the chip")
     return f"{verdict}; " + (arguments["fell_back"] + ", ".join(fallbacks) if fallbacks else "nothing fell back")

@@ -50,18 +50,9 @@ class Rocm:
         under_wsl = bool(self.wsl_runtimes) or self.uses_rocdxg
         return under_wsl or (self.is_reachable and any(gpu.visible for gpu in self.gpus))
 
-    def override_variable(self, gpu: Gpu, variables: Mapping[str, str]) -> str:
-        """The variable that decides this GPU's target: its node's own, if that is set."""
-        own = [f"{OVERRIDE}_{node}" for index, node in enumerate(self.node_ids) if index == gpu.index]
-        return next((name for name in own if name in variables), OVERRIDE)
-
 
 def rocm_release(torch: Torch) -> tuple[int, ...]:
     return release(release_of_variant(torch.variant, "rocm"))
-
-
-def is_incidental_target(target: str) -> bool:
-    return Gpu(target, "amd", target).is_incidental
 
 
 def target_name(major: int, minor: int, stepping: int) -> str:

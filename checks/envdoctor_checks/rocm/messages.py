@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Fix, Manual, SetVariable
+from envdoctor.sdk.checking import Context, Fix, SetVariable, by_hand
 from envdoctor.sdk.facts import Snapshot, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import Matrix
@@ -39,14 +39,13 @@ def narrow(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
 
 def _gfx(context: Context, reading: Reading) -> Iterator[Fix]:
     targets = [reading.value("gfx"), *(gpu.arch or "" for gpu in known(context.snapshot.gpus) or ())]
-    rows = context.matrix.rows("gfx-targets")
-    others = (stand_in(rows, target) for target in targets + values(context.snapshot, "gfx"))
+    others = (stand_in(context.matrix, target) for target in targets + values(context.snapshot, "gfx"))
     in_wheels = {arch for build in context.matrix.torch_builds() for arch in build.archs}
     if nearest := next((other for other in others if other in in_wheels), None):
         yield Fix("use the code for the nearest target", (SetVariable(OVERRIDE, override_for(nearest)),))
     if target := next((target for target in targets if target in in_wheels), None):
         summary = f"install a build of torch that has code for {target}; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend --target-gpu {target}"),))
+        yield by_hand(summary, f"envdoctor recommend --target-gpu {target}")
     else:
         yield advice_for("rocm-gfx-unsupported")
 

@@ -1,108 +1,84 @@
 """TensorRT against Torch-TensorRT, itself, the driver and the GPU, and Torch-TensorRT against torch."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, MatchTorch, Uninstall, check
-from envdoctor.sdk.facts import Distribution, Extension, Packages, Snapshot, Torch, frozen, known, tagged_build
-from envdoctor.sdk.tables import Matrix, driver_for_cuda, machine_of
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, MatchTorch, Uninstall, check, error, warning
+from envdoctor.sdk.facts import Distribution, Extension, Packages, Torch, known, tagged_build
+from envdoctor.sdk.tables import driver_for_cuda, machine_of
 from envdoctor.sdk.versions import is_older, minor, public, release, satisfies
+from envdoctor_checks.common import basis
 from envdoctor_checks.common.devices import gpus_of
-from envdoctor_checks.loader.checks.demands import Demand, demands
+from envdoctor_checks.loader.checks.demands import demands
 from envdoctor_checks.tensorrt.facts import TensorRt
 
-ID = "tensorrt-version-mismatch"
 _PART = re.compile(r"tensorrt(?:-cu(?P<cuda>\d+))?(?P<role>-bindings|-libs)?")
 _SUPPORT_MATRIX = "https://docs.nvidia.com/deeplearning/tensorrt/latest/getting-started/support-matrix.html"
 
 
-@frozen
 class _Stack:
-    snapshot: Snapshot
-    matrix: Matrix
-    packages: Packages
-
-    @property
-    def front(self) -> Distribution | None:
-        """Torch-TensorRT."""
-        return self.packages.get("torch-tensorrt") or self.packages.get("torch-tensorrt-rtx")
-
-    @property
-    def files(self) -> TensorRt:
-        return known(self.snapshot.facts(TensorRt)) or TensorRt()
-
-    @property
-    def parts(self) -> list[Distribution]:
-        """TensorRT's distributions: the libraries first, then the bindings, then those that only require them."""
+    def __init__(self, context: Context) -> None:
+        self.snapshot, self.matrix = context.snapshot, context.matrix
+        self.packages = known(self.snapshot.packages) or Packages(complete=False)
+        self.files = known(self.snapshot.facts(TensorRt)) or TensorRt()
+        self.torch = known(self.snapshot.torch)
+        # Those pair builds of their own.
+        self.is_nvidias_image = self.torch is not None and ".nv" in self.torch.version
+        # Torch-TensorRT, and its requirements on TensorRT that are not met.
+        self.front = self.packages.get("torch-tensorrt") or self.packages.get("torch-tensorrt-rtx")
+        asked = [demand for demand in demands(self.snapshot) if demand.asker is self.front] if self.front else []
+        self.unmet = [demand for demand in asked if _PART.fullmatch(demand.name) and demand.violated]
+        self.pins = tuple(dict.fromkeys(demand.pin for demand in self.unmet))
+        # TensorRT's distributions: the libraries first, then the bindings, then those that only require them.
         names = dict.fromkeys(each.name for each in self.packages.distributions if _PART.fullmatch(each.name))
         order = sorted(names, key=lambda name: (not name.endswith("-libs"), not name.endswith("-bindings")))
-        return [part for name in order if (part := self.packages.get(name))]
+        self.parts = [part for name in order if (part := self.packages.get(name))]
 
-    @property
-    def is_nvidias_image(self) -> bool:
-        """Those pair builds of their own."""
-        torch = known(self.snapshot.torch)
-        return torch is not None and ".nv" in torch.version
-
-    def fault(self, title: str, evidence: tuple[str, ...], *fixes: Fix, imports: bool, certain: bool = True) -> Finding:
+    def fault(self, title: str, evidence: str | Iterable[str], *fixes: Fix | None, imports: bool = False, certain: bool = True) -> Finding:
         """`imports` says that the import still succeeds, and only building an engine fails."""
         front = (self.front.name,) if self.front else ()
-        loading = tuple(f"{test}:{name}" for name in front for test in ("import", "load"))
-        return Finding(
-            ID,
-            "error" if certain else "warning",
-            "inspected" if self.snapshot.origin == "live" and not imports else "documented",
+        finding = error(
             title,
             evidence,
-            fixes,
-            blocks=("compile" if imports else "import",) if certain else (),
+            *fixes,
+            basis="documented" if imports else basis(self.snapshot),
+            blocks=("compile" if imports else "import",),
             subjects=(*front, *(part.name for part in self.parts)),
             predicts=("tensorrt-compile:*",),
-            explains=() if imports else loading,
+            explains=() if imports else tuple(f"{test}:{name}" for name in front for test in ("import", "load")),
         )
-
-
-def _cuda_of(part: Distribution) -> str | None:
-    """The CUDA major in the name of one of TensorRT's distributions."""
-    found = _PART.fullmatch(part.name)
-    return found["cuda"] if found else None
+        return finding if certain else replace(finding, severity="warning", blocks=())
 
 
 def _against_torch(stack: _Stack) -> Iterator[Finding]:
-    front, torch = stack.front, known(stack.snapshot.torch)
+    front, torch = stack.front, stack.torch
     if front is None or torch is None:
         return
     extensions = known(stack.snapshot.extensions)
     files = extensions.get(front.name) if extensions else None
-    unlinkable = files.unlinkable if files else None
+    matching = Fix(
+        f"install the {front.name} that is made for torch {torch.version}",
+        (MatchTorch(front.name),),
+        otherwise=f"no {front.name} is known for torch {torch.version}: build it from source, or change torch",
+    )
     if known(torch.backend) not in (None, "cuda"):
-        yield _without_cuda(stack, front, torch)
-    elif wanted := _other_torch(stack, front, torch):
-        yield stack.fault(
-            f"{front} will not load: it is built for torch{wanted}",
-            (f"torch is {torch.version}",),
-            _match(front, torch),
-            Fix(f"move to the torch that {front.name} is built for", (ChangeTorch(within=wanted),)),
-            imports=False,
+        without_cuda = stack.fault(
+            f"{front} will not load: it needs a CUDA build of torch",
+            f"torch {torch.version} was built without CUDA",
+            Fix(f"install a CUDA build of torch: `envdoctor recommend {front.name} --target-gpu GPU` names one"),
+            Fix(f"do without {front.name}", (Uninstall((front.name,)),), gives_something_up=True),
         )
+        yield replace(without_cuda, subjects=(*without_cuda.subjects, "torch"))
+    elif wanted := _other_torch(stack, front, torch):
+        title = f"{front} will not load: it is built for torch{wanted}"
+        move = Fix(f"move to the torch that {front.name} is built for", (ChangeTorch(within=wanted),))
+        yield stack.fault(title, f"torch is {torch.version}", matching, move)
     elif finding := _other_cuda(stack, front, torch, files):
         yield finding
-    elif unlinkable:
-        other = "the other C++ ABI" if unlinkable.difference == "cxx11-abi" else "another build of torch"
-        title = f"{front} will not load: it is built for {other}"
-        yield stack.fault(title, (f"torch is {torch.version}",), _match(front, torch), imports=False)
-
-
-def _without_cuda(stack: _Stack, front: Distribution, torch: Torch) -> Finding:
-    finding = stack.fault(
-        f"{front} will not load: it needs a CUDA build of torch",
-        (f"torch {torch.version} was built without CUDA",),
-        Fix(f"install a CUDA build of torch: `envdoctor recommend {front.name} --target-gpu GPU` names one"),
-        Fix(f"do without {front.name}", (Uninstall((front.name,)),), gives_something_up=True),
-        imports=False,
-    )
-    return replace(finding, subjects=(*finding.subjects, "torch"))
+    elif files and files.unlinkable:
+        other = "the other C++ ABI" if files.unlinkable.difference == "cxx11-abi" else "another build of torch"
+        yield stack.fault(f"{front} will not load: it is built for {other}", f"torch is {torch.version}", matching)
 
 
 def _other_torch(stack: _Stack, front: Distribution, torch: Torch) -> str | None:
@@ -130,21 +106,12 @@ def _other_cuda(stack: _Stack, front: Distribution, torch: Torch, files: Extensi
         (f"torch {torch.version} is built for CUDA {torch.cuda}", outcome),
         Fix(f"install its build for torch's CUDA, if PyTorch's {torch.variant} index has one", (own_build,)),
         Fix(f"install the build of torch {public(torch.version)} for CUDA {major[0]}"),
-        imports=False,
         certain=certain,
     )
 
 
-def _match(front: Distribution, torch: Torch) -> Fix:
-    return Fix(
-        f"install the {front.name} that is made for torch {torch.version}",
-        (MatchTorch(front.name),),
-        otherwise=f"no {front.name} is known for torch {torch.version}: build it from source, or change torch",
-    )
-
-
 @check(
-    ID,
+    "tensorrt-version-mismatch",
     what="Torch-TensorRT, torch, TensorRT's distributions, the GPU or a saved engine are not of matching releases.",
     why="Each Torch-TensorRT is built for one torch, one CUDA major and one TensorRT. Each TensorRT supports a range "
     "of GPUs, and an engine is for one TensorRT and GPU.",
@@ -154,43 +121,31 @@ def _match(front: Distribution, torch: Torch) -> Fix:
 )
 def tensorrt_version_mismatch(context: Context) -> Iterator[Finding]:
     """One finding, led by the deepest cause: another Torch-TensorRT brings another TensorRT with it."""
-    packages = known(context.snapshot.packages) or Packages(complete=False)
-    stack = _Stack(context.snapshot, context.matrix, packages)
+    stack = _Stack(context)
     rules = (_against_torch, _against_front, _against_itself, _against_driver, _against_gpus)
     found = sorted((finding for rule in rules for finding in rule(stack)), key=lambda each: each.severity != "error")
-    if not found:
-        return
-    yield replace(
-        found[0],
-        evidence=(*found[0].evidence, *(f"also: {other.title}" for other in found[1:])),
-        subjects=tuple(dict.fromkeys((*found[0].subjects, *(demand.name for demand in _unmet(stack))))),
-    )
-
-
-def _unmet(stack: _Stack) -> list[Demand]:
-    """Torch-TensorRT's requirements on TensorRT."""
-    asked = (demand for demand in demands(stack.snapshot) if demand.asker is stack.front)
-    return [demand for demand in asked if _PART.fullmatch(demand.name) and demand.violated]
+    if found:
+        evidence = (*found[0].evidence, *(f"also: {other.title}" for other in found[1:]))
+        subjects = dict.fromkeys((*found[0].subjects, *(demand.name for demand in stack.unmet)))
+        yield replace(found[0], evidence=evidence, subjects=tuple(subjects))
 
 
 def _against_front(stack: _Stack) -> Iterator[Finding]:
-    front, unmet = stack.front, _unmet(stack)
+    front = stack.front
     if front is None or front.name != "torch-tensorrt":
         return
     major = release(stack.files.tensorrt)[:1]
     present = {str(part): part.version for part in stack.parts} or {
         f"{copy.path} (TensorRT {copy.version})": copy.version for copy in stack.files.system
     }
-    pins = tuple(dict.fromkeys(demand.pin for demand in unmet))
     summary = f"install the TensorRT that {front.name} is built for"
-    fix = Fix(summary, (Install(pins),)) if pins else Fix(f"{summary}, {stack.files.tensorrt}")
+    fix = Fix(summary, (Install(stack.pins),)) if stack.pins else Fix(f"{summary}, {stack.files.tensorrt}")
     if major and present and all(release(version)[:1] != major for version in present.values()):
         title = f"{front} will not load: it is built for TensorRT {stack.files.tensorrt}"
-        evidence = (f"it needs libnvinfer {major[0]}, but what is here is {', '.join(present)}",)
-        yield stack.fault(title, evidence, fix, imports=False)
-    elif drifted := [demand for demand in unmet if demand.installed and not stack.is_nvidias_image]:
+        yield stack.fault(title, f"it needs libnvinfer {major[0]}, but what is here is {', '.join(present)}", fix)
+    elif drifted := [demand for demand in stack.unmet if demand.installed and not stack.is_nvidias_image]:
         title = f"{front} may fail: it was released for another TensorRT"
-        yield stack.fault(title, tuple(map(str, drifted)), fix, imports=False, certain=False)
+        yield stack.fault(title, map(str, drifted), fix, certain=False)
 
 
 def _against_itself(stack: _Stack) -> Iterator[Finding]:
@@ -201,31 +156,26 @@ def _against_itself(stack: _Stack) -> Iterator[Finding]:
         certain = release(libs.version)[:1] != release(bindings.version)[:1]
         whole = stack.packages.get(bindings.name.removesuffix("-bindings")) or bindings
         own = (f"{part.name}=={whole.version}" for part in (bindings, libs) if part.version != whole.version)
-        pins = tuple(dict.fromkeys(demand.pin for demand in _unmet(stack))) or tuple(own)
-        yield stack.fault(
-            f"TensorRT {'will not load' if certain else 'may fail'}: its parts are of different releases",
-            (f"{bindings} is installed beside {libs}",),
-            Fix("install one release of all its parts", (Install(pins),)),
-            imports=False,
-            certain=certain,
-        )
+        fix = Fix("install one release of all its parts", (Install(stack.pins or tuple(own)),))
+        title = f"TensorRT {'will not load' if certain else 'may fail'}: its parts are of different releases"
+        yield stack.fault(title, f"{bindings} is installed beside {libs}", fix, certain=certain)
 
 
 def _against_driver(stack: _Stack) -> Iterator[Finding]:
     """Plain `pip install tensorrt` takes the newest CUDA, whatever torch has. For torch's own, its check speaks."""
-    snapshot = stack.snapshot
-    torch, driver, builds = known(snapshot.torch), known(snapshot.driver), set(filter(None, map(_cuda_of, stack.parts)))
+    torch, driver = stack.torch, known(stack.snapshot.driver)
+    builds = {found["cuda"] for part in stack.parts if (found := _PART.fullmatch(part.name)) and found["cuda"]}
     if not driver or len(builds) != 1 or (torch and (torch.cuda or "").partition(".")[0] in builds):
         return
     cuda, branch = builds.pop(), stack.matrix.driver_branch(driver)
-    floor = driver_for_cuda(cuda, machine_of(snapshot), stack.matrix)
+    floor = driver_for_cuda(cuda, machine_of(stack.snapshot), stack.matrix)
     if floor and branch and is_older(driver, floor):
         older, part = branch.cuda.partition(".")[0], stack.parts[0]
         steps = (Uninstall(tuple(each.name for each in stack.parts)), Install((f"tensorrt-cu{older}=={part.version}",)))
         yield stack.fault(
             f"TensorRT cannot use the GPU: driver {driver} is too old for its CUDA {cuda} build",
-            (f"{part} is installed, and CUDA {cuda} needs driver {floor} or newer",),
-            *([Fix(f"install TensorRT's build for CUDA {older}", steps)] if older == "12" else []),
+            f"{part} is installed, and CUDA {cuda} needs driver {floor} or newer",
+            Fix(f"install TensorRT's build for CUDA {older}", steps) if older == "12" else None,
             Fix(f"install driver {floor} or newer"),
             imports=True,
         )
@@ -248,7 +198,7 @@ def _against_gpus(stack: _Stack) -> Iterator[Finding]:
         beside = f", with a {stack.front.name} and a torch that are made for it" if stack.front else ""
         yield stack.fault(
             f"TensorRT {version} cannot build engines for {gpu}",
-            tuple(dict.fromkeys(f"{each} needs TensorRT {bound}" for each, bound in needs.items())),
+            dict.fromkeys(f"{each} needs TensorRT {bound}" for each, bound in needs.items()),
             Fix(f"install TensorRT {wanted}{beside}; see {_SUPPORT_MATRIX}"),
             imports=True,
             certain=bool(snapshot.target) or all(each in needs for each in gpus),

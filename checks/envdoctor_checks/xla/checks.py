@@ -1,6 +1,7 @@
 """torch_xla against torch and libtpu, and what keeps it from its device."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from envdoctor.sdk.checking import (
     ChangeTorch,
@@ -8,28 +9,35 @@ from envdoctor.sdk.checking import (
     Finding,
     Fix,
     Install,
-    Manual,
     MatchTorch,
     SetVariable,
-    Severity,
-    Step,
     UnsetVariable,
+    by_hand,
     check,
+    error,
+    info,
+    warning,
 )
 from envdoctor.sdk.facts import Distribution, Gpu, Snapshot, Torch, Unknown, closed_files, known
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import is_official, minor, public, release
 from envdoctor_checks.common import is_absent
 from envdoctor_checks.common.device_access import refusal, ways_in
-from envdoctor_checks.common.devices import gpus_of, system_of
+from envdoctor_checks.common.devices import gpus_of
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.xla.facts import Xla, drives_another_chip
 
 _NIGHTLIES = "https://storage.googleapis.com/libtpu-releases/index.html"
+_blocked = partial(error, blocks=("device",), subjects=("tpu",), explains=("xla-*",))
+_hindered = partial(warning, blocks=("device",), subjects=("tpu",))
 
 
 def _libtpu_pin(matrix: Matrix, xla_version: str) -> str | None:
     return matrix.rows("libtpu").get(minor(xla_version), {}).get("libtpu")
+
+
+def _install_libtpu(pin: str) -> Fix:
+    return Fix("install the libtpu that torch_xla pins", (Install((f"libtpu=={pin}",)),))
 
 
 @check(
@@ -67,13 +75,11 @@ def _other_torch(context: Context, package: Distribution, torch: Torch) -> Findi
     else:
         evidence = f"{package} was compiled against another build of torch than {torch.version}"
         fixes = [_match_torch(context, torch), Fix("install nightlies of torch and torch_xla from the same day")]
-    return Finding(
-        "xla-version-mismatch",
-        "error",
-        "inspected" if package.metadata else "documented",
+    return error(
         f"torch_xla cannot be imported: it is built for {f'torch {wanted}' if differs else 'another torch'}",
-        (evidence,),
-        tuple(fixes),
+        evidence,
+        *fixes,
+        basis="inspected" if package.metadata else "documented",
         blocks=("import", "device"),
         subjects=("torch-xla",),
         predicts=("import:torch-xla", "xla-*"),
@@ -82,8 +88,8 @@ def _other_torch(context: Context, package: Distribution, torch: Torch) -> Findi
 
 def _match_torch(context: Context, torch: Torch) -> Fix:
     pin = _libtpu_pin(context.matrix, torch.version) if context.snapshot.distribution("libtpu") else None
-    steps: tuple[Step, ...] = (MatchTorch("torch-xla"), *([Install((f"libtpu=={pin}",))] if pin else []))
-    return Fix(f"install the torch_xla that is made for torch {torch.version}", steps)
+    libtpu = _install_libtpu(pin).steps if pin else ()
+    return Fix(f"install the torch_xla that is made for torch {torch.version}", (MatchTorch("torch-xla"), *libtpu))
 
 
 def _other_libtpu(context: Context, package: Distribution) -> Finding | None:
@@ -94,16 +100,10 @@ def _other_libtpu(context: Context, package: Distribution) -> Finding | None:
     if not (libtpu and pin and is_used) or public(libtpu.version) == pin:
         return None
     jax = snapshot.distribution("jax")
-    return Finding(
-        "xla-version-mismatch",
-        "warning",
-        "documented",
-        "torch_xla may fail to start the TPU: libtpu is not the release that it was built for",
-        (f"{package} pins libtpu {pin}, but {libtpu} is installed", *([f"{jax} may have brought it"] if jax else [])),
-        (Fix("install the libtpu that torch_xla pins", (Install((f"libtpu=={pin}",)),)),),
-        subjects=("libtpu",),
-        predicts=("xla-*:xla:TPU",),
-    )
+    title = "torch_xla may fail to start the TPU: libtpu is not the release that it was built for"
+    evidence = f"{package} pins libtpu {pin}, but {libtpu} is installed", f"{jax} may have brought it" if jax else None
+    fix = _install_libtpu(pin)
+    return warning(title, evidence, fix, basis="documented", subjects=("libtpu",), predicts=("xla-*:xla:TPU",))
 
 
 def _is_released(version: str) -> bool:
@@ -134,28 +134,22 @@ def xla_runtime(context: Context) -> Iterator[Finding]:
         yield from _no_access(snapshot, xla)
 
 
-def _finding(severity: Severity, title: str, evidence: str, *fixes: Fix, subject: str = "tpu") -> Finding:
-    explains = ("xla-*",) if severity == "error" else ()
-    return Finding(
-        "xla-runtime", severity, "inspected", title, (evidence,), fixes, ("device",), (subject,), explains=explains
-    )
-
-
 def _no_package(context: Context, tpu: Gpu) -> Iterator[Finding]:
     snapshot, torch = context.snapshot, known(context.snapshot.torch)
     if torch is None or not is_absent(snapshot, "torch-xla", "torch-tpu", "torchax"):
         return
-    python, glibc = known(snapshot.python), system_of(snapshot).glibc
+    python, glibc = known(snapshot.python), snapshot.known_system.glibc
     releases = context.matrix.package_releases("torch-xla")
     usable = [row for row in releases if not python or row.supports(python.tag, "linux-x86_64", glibc)]
     row = next((row for row in usable if minor(row.version) == minor(torch.version)), usable[0] if usable else None)
-    fix = Fix("see which Python and torch a TPU needs", (Manual(f"envdoctor recommend --target-gpu {tpu.arch}"),))
+    fix = by_hand("see which Python and torch a TPU needs", f"envdoctor recommend --target-gpu {tpu.arch}")
     if row and (pin := _libtpu_pin(context.matrix, row.version)):
         move = [ChangeTorch(within=row.torch)] if minor(row.version) != minor(torch.version) else []
         fix = Fix("install torch_xla and libtpu", (*move, Install((f"torch-xla=={row.version}", f"libtpu=={pin}"))))
     # JAX programs often use torch only to load their data.
-    severity: Severity = "info" if snapshot.distribution("jax") and not snapshot.target else "error"
-    yield _finding(severity, f"torch cannot use the {tpu.name}", "neither torch_xla nor torch-tpu is installed", fix)
+    is_for_jax = snapshot.distribution("jax") and not snapshot.target
+    finding = partial(info, blocks=("device",), subjects=("tpu",)) if is_for_jax else _blocked
+    yield finding(f"torch cannot use the {tpu.name}", "neither torch_xla nor torch-tpu is installed", fix)
 
 
 def _device_choice(context: Context, package: Distribution, tpus: tuple[Gpu, ...]) -> Iterator[Finding]:
@@ -166,22 +160,22 @@ def _device_choice(context: Context, package: Distribution, tpus: tuple[Gpu, ...
     if chosen is None:
         if snapshot.variable("PJRT_SELECT_DEFAULT_DEVICE") == "0" and is_live:
             evidence = "PJRT_DEVICE is not set, and PJRT_SELECT_DEFAULT_DEVICE=0 forbids a default"
-            yield _finding("error", "torch_xla has no device", evidence, fix)
+            yield _blocked("torch_xla has no device", evidence, fix)
         elif is_live and not tpus and not (torch and _other_torch(context, package, torch)):
             evidence = "PJRT_DEVICE is not set and there is no TPU, so it falls back with no more than a log line"
-            yield Finding("xla-runtime", "info", "inspected", "torch_xla will run on the CPU", (evidence,), (fix,))
+            yield info("torch_xla will run on the CPU", evidence, fix)
     elif chosen in ("", "GPU", "CUDA") and release(package.version) >= (2, 9):
         evidence = f"PJRT_DEVICE={chosen} names no device of {package}" + (": CUDA ended with 2.8" if chosen else "")
-        yield _finding("error", "torch_xla has no device", evidence, fix)
+        yield _blocked("torch_xla has no device", evidence, fix)
     elif chosen != chosen.upper() and chosen.upper() in ("TPU", "CPU"):
         fix = Fix("spell it in capitals", (SetVariable("PJRT_DEVICE", chosen.upper()),))
-        yield _finding("error", "torch_xla has no device", f"PJRT_DEVICE={chosen} is not a name that it knows", fix)
+        yield _blocked("torch_xla has no device", f"PJRT_DEVICE={chosen} is not a name that it knows", fix)
     elif chosen == "CPU" and tpus:
-        yield _finding("warning", f"torch_xla will leave the {tpus[0].name} unused", "PJRT_DEVICE=CPU is set", fix)
+        yield _hindered(f"torch_xla will leave the {tpus[0].name} unused", "PJRT_DEVICE=CPU is set", fix)
     elif chosen == "TPU" and is_live and not (tpus or snapshot.target or isinstance(snapshot.pci, Unknown)):
         evidence = "PJRT_DEVICE=TPU is set, but the PCI bus has no TPU that is known"
         elsewhere = Fix("to judge this environment for a TPU host, pass --target-gpu")
-        yield _finding("error", "torch_xla will fail to start its device", evidence, fix, elsewhere)
+        yield _blocked("torch_xla will fail to start its device", evidence, fix, elsewhere)
 
 
 def _no_libtpu(context: Context, package: Distribution, xla: Xla | None) -> Iterator[Finding]:
@@ -190,33 +184,33 @@ def _no_libtpu(context: Context, package: Distribution, xla: Xla | None) -> Iter
         if not xla.own_libtpu_exists and snapshot.variable("TPU_LIBRARY_PATH"):
             fix = Fix("let torch_xla find libtpu by itself", (UnsetVariable("TPU_LIBRARY_PATH"),))
             evidence = f"TPU_LIBRARY_PATH names {xla.own_libtpu}, which does not exist"
-            yield _finding("error", "torch_xla cannot load libtpu", evidence, fix, subject="libtpu")
+            yield _blocked("torch_xla cannot load libtpu", evidence, fix, subjects=("libtpu",))
     elif xla and is_absent(snapshot, "libtpu", "libtpu-nightly"):
         pin = _libtpu_pin(context.matrix, package.version)
         fix = Fix(f"install 'torch_xla[tpu]=={public(package.version)}' with `-f {_NIGHTLIES}`")
-        fix = Fix("install the libtpu that torch_xla pins", (Install((f"libtpu=={pin}",)),)) if pin else fix
+        fix = _install_libtpu(pin) if pin else fix
         outcome = "fail to start" if snapshot.variable("PJRT_DEVICE") == "TPU" else "quietly run on the CPU, and not"
         evidence = "libtpu is not installed: it comes only with the extra, as torch_xla[tpu]"
-        yield _finding("error", f"torch_xla will {outcome} the TPU", evidence, fix, subject="libtpu")
+        yield _blocked(f"torch_xla will {outcome} the TPU", evidence, fix, subjects=("libtpu",))
 
 
 def _no_access(snapshot: Snapshot, xla: Xla) -> Iterator[Finding]:
-    system, title = system_of(snapshot), f"the {xla.gpus[0].name} cannot be opened"
+    system, title = snapshot.known_system, f"the {xla.gpus[0].name} cannot be opened"
     if not xla.nodes:
         fix = Fix("boot a TPU VM image, which loads the chips' kernel driver")
         if system.container:
             fix = Fix("start the container with --privileged --net=host, or request google.com/tpu for the pod")
-        yield _finding("error", title, "it is on the PCI bus, but has no node in /dev/accel* or /dev/vfio", fix)
+        yield _blocked(title, "it is on the PCI bus, but has no node in /dev/accel* or /dev/vfio", fix)
     elif xla.closed_nodes == xla.nodes:
         fix = Fix("open its nodes to this user", (as_root(system, f"chmod a+rw {' '.join(xla.nodes)}"),))
         files = closed_files(xla.closed_nodes, xla.refusals)
         fixes = ways_in(system, files, "docker run --privileged --net=host", fix, is_gpu=False)
-        yield _finding("error", title, refusal(files[0]), *fixes)
+        yield _blocked(title, refusal(files[0]), *fixes)
     elif xla.holders:
         pids = ",".join(map(str, xla.holders))
-        fix = Fix("wait for that process, or end it if it is a leftover", (Manual(f"ps -f -p {pids}"),))
+        fix = by_hand("wait for that process, or end it if it is a leftover", f"ps -f -p {pids}")
         evidence = f"process {pids} has it open, and a chip serves one process at a time"
-        yield _finding("warning", f"the {xla.gpus[0].name} is in use", evidence, fix)
+        yield _hindered(f"the {xla.gpus[0].name} is in use", evidence, fix)
 
 
 CHECKS = (xla_version_mismatch, xla_runtime)

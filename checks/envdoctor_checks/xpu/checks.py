@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Manual, Severity, UnsetVariable, check
+from envdoctor.sdk.checking import Context, Finding, Fix, UnsetVariable, by_hand, check, error, warning
 from envdoctor.sdk.facts import Snapshot, known
 from envdoctor_checks.common.device_access import refusal, ways_in
 from envdoctor_checks.common.system_packages import as_root
@@ -14,15 +15,12 @@ _DRIVERS = "https://dgpu-docs.intel.com/driver/client/overview.html"
 _KERNEL_DRIVERS = ("i915", "xe")
 _DOCKER = "docker run --device /dev/dri"
 _FILTERS = ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR")
+_blocked = partial(error, blocks=("device",), subjects=("xpu",), predicts=("matmul:xpu*",))
 
 
 def _facts(snapshot: Snapshot) -> Xpu | None:
     torch = known(snapshot.torch)
     return known(snapshot.facts(Xpu)) if torch and torch.backend == "xpu" and not snapshot.target else None
-
-
-def _finding(id: str, title: str, evidence: str, *fixes: Fix, severity: Severity = "error") -> Finding:
-    return Finding(id, severity, "inspected", title, (evidence,), fixes, ("device",), ("xpu",), ("matmul:xpu*",))
 
 
 @check(
@@ -41,26 +39,31 @@ def xpu_driver(context: Context) -> Iterator[Finding]:
             evidence = f"PCI device {xpu.unlisted[0]:#06x} is of no family that torch is validated on"
             fix = Fix(f"compare it with the hardware list at {_GUIDE}")
             title = "torch may not be able to use this Intel GPU"
-            yield _finding("xpu-driver", title, evidence, fix, severity="warning")
+            yield warning(title, evidence, fix, blocks=("device",), subjects=("xpu",), predicts=("matmul:xpu*",))
         return
     first = xpu.devices[0]
     title = f"torch cannot use the {first.name}"
+    is_unseen = any(result.key == "devices:xpu" and result.outcome == "skipped" for result in snapshot.smoke)
     if not any(device.kernel_driver in _KERNEL_DRIVERS for device in xpu.devices):
         evidence = f"it is bound to {first.kernel_driver or 'no kernel driver'}, and needs i915 or xe"
-        yield _finding("xpu-driver", title, evidence, Fix(f"install a kernel that knows this GPU: {_DRIVERS}"))
+        yield _blocked(title, evidence, Fix(f"install a kernel that knows this GPU: {_DRIVERS}"))
     elif xpu.missing_libraries:
         evidence = f"Level Zero is not installed: there is no {' and no '.join(xpu.missing_libraries)}"
-        yield _finding("xpu-driver", title, evidence, _install_level_zero(snapshot, first))
-    elif any(device.can_open for device in xpu.devices):
-        yield from _unseen(snapshot, title)
+        yield _blocked(title, evidence, _install_level_zero(snapshot, first))
+    elif is_unseen and any(device.can_open for device in xpu.devices):
+        filters = [name for name in _FILTERS if snapshot.variable(name) is not None]
+        fixes = [Fix(f"stop {name} from hiding it", (UnsetVariable(name),)) for name in filters]
+        fixes.append(Fix(f"update Intel's compute runtime, which may be older than the GPU: {_DRIVERS}"))
+        evidence = "torch finds no XPU device, though the GPU can be opened and Level Zero is installed"
+        yield _blocked(title, evidence, *fixes, basis="observed", predicts=())
 
 
 def _install_level_zero(snapshot: Snapshot, gpu: IntelGpu) -> Fix:
     """The PPA is for client GPUs, from Ubuntu 24.04."""
     if "Data Center" in gpu.name:
         return Fix(f"install Intel's data center GPU driver, as {_GUIDE} describes")
-    system, summary = known(snapshot.system), f"install Intel's compute runtime, as {_DRIVERS} describes"
-    ubuntu = re.match(r"Ubuntu (\d\d)\.", system.name or "") if system else None
+    system, summary = snapshot.known_system, f"install Intel's compute runtime, as {_DRIVERS} describes"
+    ubuntu = re.match(r"Ubuntu (\d\d)\.", system.name or "")
     if not ubuntu or int(ubuntu[1]) < 24:
         return Fix(summary)
     commands = (
@@ -72,15 +75,6 @@ def _install_level_zero(snapshot: Snapshot, gpu: IntelGpu) -> Fix:
     return Fix(summary, tuple(as_root(system, command) for command in commands))
 
 
-def _unseen(snapshot: Snapshot, title: str) -> Iterator[Finding]:
-    if any(result.key == "devices:xpu" and result.outcome == "skipped" for result in snapshot.smoke):
-        filters = [name for name in _FILTERS if snapshot.variable(name) is not None]
-        fixes = [Fix(f"stop {name} from hiding it", (UnsetVariable(name),)) for name in filters]
-        fixes.append(Fix(f"update Intel's compute runtime, which may be older than the GPU: {_DRIVERS}"))
-        evidence = ("torch finds no XPU device, though the GPU can be opened and Level Zero is installed",)
-        yield Finding("xpu-driver", "error", "observed", title, evidence, tuple(fixes), ("device",), ("xpu",))
-
-
 @check(
     "xpu-permissions",
     what="This user, or this container, cannot open the Intel GPU's render node.",
@@ -89,7 +83,7 @@ def _unseen(snapshot: Snapshot, title: str) -> Iterator[Finding]:
     sources=(_GUIDE,),
 )
 def xpu_permissions(context: Context) -> Iterator[Finding]:
-    xpu, system = _facts(context.snapshot), known(context.snapshot.system)
+    xpu, system = _facts(context.snapshot), context.snapshot.known_system
     driven = [device for device in xpu.devices if device.kernel_driver in _KERNEL_DRIVERS] if xpu else []
     if not driven or any(device.can_open for device in driven):
         return
@@ -99,9 +93,9 @@ def xpu_permissions(context: Context) -> Iterator[Finding]:
         fixes = ways_in(system, [device.node], _DOCKER, Fix("have udev give it to the group render, and join that"))
     else:
         evidence, fixes = "it has no render node in /dev/dri", [Fix("ask the scheduler or administrator for the GPU")]
-        if system and system.container:
-            fixes = [Fix("start the container with the devices", (Manual(f"{_DOCKER} IMAGE"),))]
-    yield _finding("xpu-permissions", f"torch cannot open the {device.name}", evidence, *fixes)
+        if system.container:
+            fixes = [by_hand("start the container with the devices", f"{_DOCKER} IMAGE")]
+    yield _blocked(f"torch cannot open the {device.name}", evidence, *fixes)
 
 
 CHECKS = (xpu_driver, xpu_permissions)

@@ -1,8 +1,21 @@
 """The installed Neuron packages, against the chip and one another."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from envdoctor.sdk.checking import Capability, ChangeTorch, Context, Finding, Fix, Install, Uninstall, check
+from envdoctor.sdk.checking import (
+    Capability,
+    ChangeTorch,
+    Context,
+    Finding,
+    Fix,
+    Install,
+    Uninstall,
+    check,
+    error,
+    info,
+    warning,
+)
 from envdoctor.sdk.facts import Gpu, known
 from envdoctor.sdk.versions import minor, release
 from envdoctor_checks.common import basis, is_absent
@@ -15,22 +28,24 @@ from envdoctor_checks.neuron.checks.releases import (
     ON_CHIP,
     SDK_SOURCE,
     Sdk,
+    can_keep_torch,
     chips,
     install_stack,
     install_system_packages,
     installed,
-    own_version,
-    sdks_with,
-    system_version,
+    sdks_of,
     torch_version,
+    version_of,
 )
 from envdoctor_checks.neuron.facts import COLLECTIVES, FELL_BACK, RUNTIME, Neuron, is_placeholder, stack_of
 
 _NATIVE_SOURCE = "https://github.com/aws-neuron/torch-neuronx"
 _LESS_SPECIFIC = ("requirement-unmet", "extension-abi", "xla-version-mismatch", "xla-runtime")
 _BEFORE_NATIVE = ("inf1", "inf2", "trn1")
-_MISMATCH = "neuron-version-mismatch"
 _EVERY_TEST = (*IMPORTS, *ON_CHIP)
+_ALL_WORK: tuple[Capability, ...] = ("device", "compile", "distributed")
+_unusable = partial(error, blocks=("import", "device"), explains=_EVERY_TEST)
+_risk = partial(warning, basis="documented", explains=_EVERY_TEST)
 
 
 @check(
@@ -44,33 +59,21 @@ _EVERY_TEST = (*IMPORTS, *ON_CHIP)
 )
 def neuron_placeholder(context: Context) -> Iterator[Finding]:
     found = [each for name in DISTRIBUTIONS if (each := context.snapshot.distribution(name)) and is_placeholder(each)]
-    if not found:
-        return
-    names = tuple(each.name for each in found)
-    yield Finding(
-        "neuron-placeholder",
-        "error",
-        basis(context.snapshot),
-        f"{' and '.join(names)} will not work: PyPI has only a placeholder, and that is what is installed",
-        (
+    if names := tuple(each.name for each in found):
+        title = f"{' and '.join(names)} will not work: PyPI has only a placeholder, and that is what is installed"
+        evidence = (
             f"{', '.join(map(str, found))}: nothing but an ImportError that says WRONG PACKAGE",
             "the real packages are only on AWS's own index",
-        ),
-        _replacements(context, names),
-        blocks=("import", "device"),
-        subjects=names,
-        explains=_EVERY_TEST,
-    )
+        )
+        yield _unusable(title, evidence, _replacement(context, names), basis=basis(context.snapshot), subjects=names)
 
 
-def _replacements(context: Context, names: tuple[str, ...]) -> tuple[Fix, ...]:
-    snapshot = context.snapshot
-    if not {"torch-neuron", "neuron-cc"}.issuperset(names):
-        return install_stack(context, names)
-    if neuronx := installed(snapshot, "torch-neuronx"):
+def _replacement(context: Context, names: tuple[str, ...]) -> Fix:
+    is_for_inf1 = {"torch-neuron", "neuron-cc"}.issuperset(names)
+    if is_for_inf1 and (neuronx := installed(context.snapshot, "torch-neuronx")):
         again = Install((f"torch-neuronx=={neuronx.version}",), reinstall=True)
-        return (Fix("remove it: that name is Inf1's, and torch-neuronx is installed", (Uninstall(names), again)),)
-    return install_stack(context, names) if chips(snapshot) else (INF1_STACK,)
+        return Fix("remove it: that name is Inf1's, and torch-neuronx is installed", (Uninstall(names), again))
+    return INF1_STACK if is_for_inf1 and not chips(context.snapshot) else install_stack(context, names)
 
 
 @check(
@@ -90,17 +93,9 @@ def neuron_wrong_chip(context: Context) -> Iterator[Finding]:
         yield from _no_stack(context)
     elif unfit := [(chip, reason) for chip in chips(snapshot) if (reason := _objection(context, stack, chip))]:
         chip, reason = unfit[0]
-        yield Finding(
-            "neuron-wrong-chip",
-            "error",
-            "documented",
-            f"the installed Neuron stack cannot use {chip}",
-            (reason,),
-            install_stack(context, ["torch-neuron"] if stack == "inf1" else []),
-            blocks=("device", "compile", "distributed"),
-            subjects=("torch-neuronx", "torch-neuron"),
-            predicts=ON_CHIP,
-        )
+        title, subjects = f"the installed Neuron stack cannot use {chip}", ("torch-neuronx", "torch-neuron")
+        fix = install_stack(context, ["torch-neuron"] if stack == "inf1" else [])
+        yield error(title, reason, fix, basis="documented", blocks=_ALL_WORK, subjects=subjects, predicts=ON_CHIP)
 
 
 def _objection(context: Context, stack: str, chip: Gpu) -> str | None:
@@ -119,20 +114,14 @@ def _no_stack(context: Context) -> Iterator[Finding]:
     ours = gpus_of(snapshot, "aws")
     if ours and torch_version(snapshot) and is_absent(snapshot, *DISTRIBUTIONS[:2]):
         has_another = not snapshot.target and ours != snapshot.gpus
-        yield Finding(
-            "neuron-wrong-chip",
-            "info" if has_another else "error",
-            "inspected",
-            f"torch cannot use {ours[0]}: no package that drives it is installed",
-            ("no build of torch drives a Neuron chip by itself",),
-            install_stack(context),
-            blocks=() if has_another else ("device", "compile", "distributed"),
-            subjects=("torch-neuronx",),
-        )
+        finding = info if has_another else partial(error, blocks=_ALL_WORK)
+        title = f"torch cannot use {ours[0]}: no package that drives it is installed"
+        evidence = "no build of torch drives a Neuron chip by itself"
+        yield finding(title, evidence, install_stack(context), subjects=("torch-neuronx",))
 
 
 @check(
-    _MISMATCH,
+    "neuron-version-mismatch",
     what="torch, torch-neuronx, torch-xla, libneuronxla, the compiler, the runtime and the collectives do not fit.",
     why="torch-neuronx is built for one minor of torch. pip does not keep the rest to one Neuron release, and a "
     "runtime may not load what a newer compiler made.",
@@ -145,8 +134,8 @@ def neuron_version_mismatch(context: Context) -> Iterator[Finding]:
     stack = stack_of(known(context.snapshot.packages))
     if stack is None:
         return
-    if other_torch := list(_against_torch(context, stack)):
-        yield from other_torch
+    if other_torch := _against_torch(context, stack):
+        yield other_torch
     elif stack != "inf1":
         yield from _glibc(context)
         yield from _against_release(context, stack)
@@ -154,53 +143,41 @@ def neuron_version_mismatch(context: Context) -> Iterator[Finding]:
         yield from _against_runtime(context)
 
 
-def _against_torch(context: Context, stack: str) -> Iterator[Finding]:
+def _against_torch(context: Context, stack: str) -> Finding | None:
     snapshot, torch = context.snapshot, torch_version(context.snapshot)
     names = {"inf1": ["torch-neuron"], "native": ["torch-neuronx"], "xla": ["torch-neuronx", "torch-xla"]}[stack]
     present = [each for name in names if (each := installed(snapshot, name)) and release(each.version)]
     wrong = [each for each in present if torch and minor(each.version) != minor(torch)]
     if not wrong:
-        return
+        return None
     wanted = minor(wrong[0].version)
-    move = Fix(f"move to torch {wanted}", (ChangeTorch(within=f"=={wanted}.*"),))
     if stack == "inf1":
-        fixes: tuple[Fix, ...] = (INF1_STACK,)
+        fixes = [INF1_STACK]
     elif len(wrong) < len(present) and wrong[0].name == "torch-xla":
         again = Install((f"torch-neuronx=={present[0].version}",))
-        fixes = (Fix("let torch-neuronx bring its own torch-xla", (Uninstall(("torch-xla",)), again)),)
+        fixes = [Fix("let torch-neuronx bring its own torch-xla", (Uninstall(("torch-xla",)), again))]
     elif all(minor(each.version) == wanted for each in present):
-        fixes = (*install_stack(context, keep_torch=True), move)
+        move = Fix(f"move to torch {wanted}", (ChangeTorch(within=f"=={wanted}.*"),))
+        fixes = [install_stack(context), move] if can_keep_torch(context) else [move]
     else:
-        fixes = install_stack(context)
-    yield Finding(
-        _MISMATCH,
-        "error",
-        basis(snapshot),
-        f"{wrong[0].name} is made for torch {wanted}, but torch is {torch}",
-        tuple(f"{each}: the first two numbers are those of its torch" for each in wrong),
-        fixes,
-        blocks=("import", "device"),
-        subjects=(*names, "torch"),
-        explains=_EVERY_TEST,
-    )
+        fixes = [install_stack(context)]
+    title = f"{wrong[0].name} is made for torch {wanted}, but torch is {torch}"
+    evidence = (f"{each}: the first two numbers are those of its torch" for each in wrong)
+    return _unusable(title, evidence, *fixes, basis=basis(snapshot), subjects=(*names, "torch"))
 
 
 def _glibc(context: Context) -> Iterator[Finding]:
-    system, neuronx = known(context.snapshot.system), installed(context.snapshot, "torch-neuronx")
-    if not (system and system.glibc and neuronx):
-        return
-    rows = [
-        row for row in context.matrix.package_releases("torch-neuronx") if minor(row.version) == minor(neuronx.version)
-    ]
+    system, series = context.snapshot.known_system, minor(version_of(context.snapshot, "torch-neuronx"))
+    rows = [row for row in context.matrix.package_releases("torch-neuronx") if minor(row.version) == series]
     floor = rows[0].glibc.get(system.platform) if rows else None
-    if floor and release(system.glibc) < release(floor):
-        yield Finding(
-            "glibc-too-old",
-            "error",
-            "documented",
-            f"torch-neuronx {minor(neuronx.version)} cannot be imported: its torch-xla needs glibc {floor}",
-            (f"{system.name or 'this system'} has glibc {system.glibc}",),
-            (*install_stack(context), Fix(f"or use a system with glibc {floor} or newer, such as Ubuntu 24.04")),
+    if system.glibc and release(system.glibc) < release(floor):
+        yield error(
+            f"torch-neuronx {series} cannot be imported: its torch-xla needs glibc {floor}",
+            f"{system.name or 'this system'} has glibc {system.glibc}",
+            install_stack(context),
+            Fix(f"or use a system with glibc {floor} or newer, such as Ubuntu 24.04"),
+            id="glibc-too-old",
+            basis="documented",
             blocks=("import", "device"),
             subjects=("torch-neuronx", "torch-xla"),
             predicts=IMPORTS,
@@ -208,85 +185,57 @@ def _glibc(context: Context) -> Iterator[Finding]:
 
 
 def _against_release(context: Context, stack: str) -> Iterator[Finding]:
-    snapshot, matrix = context.snapshot, context.matrix
-    neuronx = installed(snapshot, "torch-neuronx")
+    snapshot, neuronx = context.snapshot, installed(context.snapshot, "torch-neuronx")
     if neuronx is None:
         return
     if stack == "xla" and (absent := [name for name in ("libneuronxla", "torch-xla") if is_absent(snapshot, name)]):
-        yield Finding(
-            _MISMATCH,
-            "error",
-            "inspected",
-            f"torch-neuronx cannot reach a chip without {' and '.join(absent)}",
-            (f"{neuronx} is the XLA stack; without libneuronxla, torch_xla quietly defaults to the CPU",),
-            install_stack(context),
-            blocks=("device",),
-            subjects=("torch-neuronx", *absent),
-            explains=_EVERY_TEST,
-        )
+        title = f"torch-neuronx cannot reach a chip without {' and '.join(absent)}"
+        evidence = f"{neuronx} is the XLA stack; without libneuronxla, torch_xla quietly defaults to the CPU"
+        yield _unusable(title, evidence, install_stack(context), blocks=("device",), subjects=(neuronx.name, *absent))
         return
-    ours = sdks_with(matrix, "torch_neuronx", own_version(neuronx.version))
-    plugin = installed(snapshot, "libneuronxla") if stack == "xla" else None
-    theirs = sdks_with(matrix, "libneuronxla", plugin.version) if plugin else []
-    if ours and theirs and not any(sdk in ours for sdk in theirs):
-        title = "libneuronxla and torch-neuronx are of different Neuron releases"
-        evidence = f"{plugin} is of {theirs[-1]}, and {neuronx} of {ours[0]}"
-        yield _risk(title, evidence, "libneuronxla", _pin("libneuronxla", "libneuronxla", ours[0]))
-    compiler = installed(snapshot, "neuronx-cc")
-    theirs = sdks_with(matrix, "compiler", compiler.version) if compiler else []
-    if ours and theirs and theirs[-1] < ours[0]:
-        evidence = f"{compiler} is of {theirs[-1]}, and {neuronx} of {ours[0]}"
-        fix = _pin("neuronx-cc", "compiler", ours[0])
-        yield _risk("the compiler is older than torch-neuronx", evidence, "neuronx-cc", fix)
+    ours, plugins, compilers = (sdks_of(context, name) for name in ("torch-neuronx", "libneuronxla", "neuronx-cc"))
+
+    def apart(title: str, name: str, theirs: Sdk) -> Finding:
+        evidence = f"{installed(snapshot, name)} is of {theirs}, and {neuronx} of {ours[0]}"
+        return _risk(title, evidence, _pin(name, ours[0]), subjects=(name,))
+
+    if stack == "xla" and ours and plugins and not any(sdk in ours for sdk in plugins):
+        yield apart("libneuronxla and torch-neuronx are of different Neuron releases", "libneuronxla", plugins[-1])
+    if ours and compilers and compilers[-1] < ours[0]:
+        yield apart("the compiler is older than torch-neuronx", "neuronx-cc", compilers[-1])
     if is_absent(snapshot, "neuronx-cc"):
-        fixes = (_pin("neuronx-cc", "compiler", ours[0]),) if ours else install_stack(context)
+        fix = _pin("neuronx-cc", ours[0]) if ours else install_stack(context)
         title, evidence = "only models that are compiled already can run", "neuronx-cc is not installed"
         blocks: tuple[Capability, ...] = ("compile", "device") if stack == "native" else ("compile",)
-        yield Finding(
-            _MISMATCH, "warning", "inspected", title, (evidence,), fixes, blocks, ("neuronx-cc",), explains=ON_CHIP
-        )
+        yield warning(title, evidence, fix, blocks=blocks, subjects=("neuronx-cc",), explains=ON_CHIP)
 
 
 def _against_runtime(context: Context) -> Iterator[Finding]:
-    snapshot, matrix = context.snapshot, context.matrix
-    runtime, collectives = system_version(snapshot, RUNTIME), system_version(snapshot, COLLECTIVES)
-    ours = sdks_with(matrix, "runtime", runtime)
+    snapshot, ours = context.snapshot, sdks_of(context, RUNTIME)
     # What is compiled on a machine with no chip is loaded by another machine's runtime.
     if not ours or (snapshot.origin == "live" and not chips(snapshot)):
         return
-    sdk, has = ours[-1], f"{RUNTIME} {minor(runtime)} of {ours[-1]}"
-    parts = (("neuronx-cc", "compiler", str), ("torch-neuronx", "torch_neuronx", own_version))
-    for name, part, version_of in parts:
-        package = installed(snapshot, name)
-        theirs = sdks_with(matrix, part, version_of(package.version)) if package else []
-        if theirs and theirs[0] > sdk:
-            versions = {RUNTIME: theirs[0].versions("runtime")[0], COLLECTIVES: _collectives(theirs[0])}
+    sdk, has = ours[-1], f"{RUNTIME} {minor(version_of(snapshot, RUNTIME))} of {ours[-1]}"
+    for name in ("neuronx-cc", "torch-neuronx"):
+        if (theirs := sdks_of(context, name)) and theirs[0] > sdk:
+            versions = {part: theirs[0].newest(part) for part in (RUNTIME, COLLECTIVES)}
             fix = install_system_packages(snapshot, f"install the runtime of {theirs[0]}", versions)
             title = f"the Neuron runtime is older than {name}, and may refuse what it makes"
-            yield _risk(title, f"{package} is of {theirs[0]}, and {has}", RUNTIME, fix)
+            yield _risk(title, f"{installed(snapshot, name)} is of {theirs[0]}, and {has}", fix, subjects=(RUNTIME,))
             return
-    fix = install_system_packages(snapshot, f"install the collectives of {sdk}", {COLLECTIVES: _collectives(sdk)})
-    if collectives and minor(collectives) != minor(_collectives(sdk) or collectives):
+    collectives, shipped = version_of(snapshot, COLLECTIVES), sdk.newest(COLLECTIVES)
+    fix = install_system_packages(snapshot, f"install the collectives of {sdk}", {COLLECTIVES: shipped})
+    if collectives and shipped and minor(collectives) != minor(shipped):
         title = "the collectives and the runtime are of different Neuron releases"
-        yield _risk(title, f"{COLLECTIVES} is {minor(collectives)}, and {has}", COLLECTIVES, fix)
-    elif not collectives and isinstance(snapshot.facts(Neuron), Neuron):
+        yield _risk(title, f"{COLLECTIVES} is {minor(collectives)}, and {has}", fix, subjects=(COLLECTIVES,))
+    elif not collectives and known(snapshot.facts(Neuron)):
         title, evidence = "work cannot be spread over several NeuronCores", f"{COLLECTIVES} is not installed"
-        yield Finding(_MISMATCH, "warning", "inspected", title, (evidence,), (fix,), ("distributed",), (COLLECTIVES,))
+        yield warning(title, evidence, fix, blocks=("distributed",), subjects=(COLLECTIVES,))
 
 
-def _collectives(sdk: Sdk) -> str | None:
-    return next(iter(sdk.versions("collectives")), None)
-
-
-def _pin(name: str, part: str, sdk: Sdk) -> Fix:
-    pins = tuple(f"{name}=={version}" for version in sdk.versions(part)[:1])
-    return Fix(f"install the {name} of {sdk}", (Install(pins),) if pins else ())
-
-
-def _risk(title: str, evidence: str, subject: str, fix: Fix) -> Finding:
-    return Finding(
-        _MISMATCH, "warning", "documented", title, (evidence,), (fix,), subjects=(subject,), explains=_EVERY_TEST
-    )
+def _pin(name: str, sdk: Sdk) -> Fix:
+    version = sdk.newest(name)
+    return Fix(f"install the {name} of {sdk}", (Install((f"{name}=={version}",)),) if version else ())
 
 
 @check(
@@ -299,8 +248,7 @@ def _risk(title: str, evidence: str, subject: str, fix: Fix) -> Finding:
 def neuron_cpu_fallback(context: Context) -> Iterator[Finding]:
     lists = (result.detail.partition(FELL_BACK)[2] for result in context.snapshot.ran if result.subject == "neuron")
     if operators := sorted({name for names in lists if names for name in names.split(", ")}):
-        title = "the chip works, but some operators fall back to the CPU"
-        yield Finding("neuron-cpu-fallback", "info", "observed", title, (", ".join(operators),))
+        yield info("the chip works, but some operators fall back to the CPU", ", ".join(operators), basis="observed")
 
 
 CHECKS = (neuron_placeholder, neuron_wrong_chip, neuron_version_mismatch, neuron_driver, neuron_cpu_fallback)

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, SetVariable, Step, UnsetVariable
-from envdoctor.sdk.facts import Gpu, Snapshot, Torch, frozen, known, source_build, without_spare_integrated
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, SetVariable, Step, UnsetVariable, error
+from envdoctor.sdk.facts import Gpu, Snapshot, Torch, known, source_build, without_spare_integrated
 from envdoctor.sdk.versions import minor
 from envdoctor_checks.common import basis
 from envdoctor_checks.common.devices import failing_gpu_tests, gpus_of, names
 from envdoctor_checks.rocm.builds import dropped_after, shared_stand_in
-from envdoctor_checks.rocm.facts import HIP_FILTERS, OVERRIDE, RUNTIME_FILTER, Rocm, override_for
+from envdoctor_checks.rocm.facts import HIP_FILTERS, OVERRIDE, RUNTIME_FILTER, Rocm, overridden_target, override_for
 
 _AMD_INDEXES = {
     "7.14": "https://repo.amd.com/rocm/whl-multi-arch/",
@@ -29,16 +29,9 @@ def working_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
     return gpus if snapshot.target else without_spare_integrated(gpus)
 
 
-def override_of(snapshot: Snapshot, gpu: Gpu) -> tuple[str, str | None]:
-    """The variable that decides which target the GPU reports, and its value."""
-    rocm = None if snapshot.target else known(snapshot.facts(Rocm))
-    name = rocm.override_variable(gpu, known(snapshot.variables) or {}) if rocm else OVERRIDE
-    return name, snapshot.variable(name)
-
-
-def fault(snapshot: Snapshot, id: str, title: str, evidence: Iterable[str], *fixes: Fix) -> Finding:
+def fault(snapshot: Snapshot, title: str, evidence: str | Iterable[str | None], *fixes: Fix, id: str = "") -> Finding:
     """An error that keeps torch from the GPU."""
-    finding = Finding(id, "error", basis(snapshot), title, tuple(evidence), fixes, blocks=("device",))
+    finding = error(title, evidence, *fixes, id=id, basis=basis(snapshot), blocks=("device",))
     return finding if snapshot.origin == "pasted" else failing_gpu_tests(snapshot, finding)
 
 
@@ -52,76 +45,74 @@ def use_only(snapshot: Snapshot, gpus: Iterable[Gpu]) -> Fix:
     return Fix(f"use only {names(kept)}", (SetVariable(RUNTIME_FILTER, indexes), *stale))
 
 
-@frozen
 class Kernels:
-    context: Context
-    torch: Torch
+    def __init__(self, context: Context, torch: Torch) -> None:
+        self.snapshot, self.matrix, self.torch = context.snapshot, context.matrix, torch
+        # They say nothing of a torch that is only planned, which has no folder.
+        self._files = (known(self.snapshot.facts(Rocm)) if torch.folder else None) or Rocm()
+        # Empty when they are not known. Nightlies and AMD's own builds have lists that the matrix lacks.
+        builds = self.matrix.torch_builds(torch.version)
+        listed = (b.archs for b in builds if b.verified and f"{b.version}+{b.variant}" == torch.version)
+        self.built = tuple(self._files.device_packages) or known(torch.archs) or next(listed, ())
 
-    @property
-    def compiled(self) -> tuple[str, ...]:
-        """Empty when they are not known. Nightlies and AMD's own builds have lists that the matrix lacks."""
-        if archs := known(self.torch.archs):
-            return archs
-        builds = self.context.matrix.torch_builds(self.torch.version)
-        return next((b.archs for b in builds if b.verified and f"{b.version}+{b.variant}" == self.torch.version), ())
+    def override_of(self, gpu: Gpu) -> tuple[str, str | None]:
+        """The variable that decides which target the GPU reports, and its value. Its node's own comes first."""
+        rocm = None if self.snapshot.target else known(self.snapshot.facts(Rocm))
+        own = (f"{OVERRIDE}_{node}" for index, node in enumerate(rocm.node_ids if rocm else ()) if index == gpu.index)
+        name = next((name for name in own if self.snapshot.variable(name) is not None), OVERRIDE)
+        return name, self.snapshot.variable(name)
 
-    @property
-    def are_known(self) -> bool:
-        return bool(self.compiled or self._files.device_packages)
+    def reported_target(self, gpu: Gpu) -> str | None:
+        """The target that ROCm takes the GPU for."""
+        _, value = self.override_of(gpu)
+        return gpu.arch if value is None else overridden_target(value)
 
     def lack(self, target: str) -> str | None:
         """What shows that the target will not run."""
         if absent := self._absent_packages(target):
             return f"its kernels come in {' and '.join(absent)}, which this environment lacks"
-        if (built := tuple(self._files.device_packages) or self.compiled) and target not in built:
-            return f"torch {self.torch.version} was built for {' '.join(built)}"
+        if self.built and target not in self.built:
+            return f"torch {self.torch.version} was built for {' '.join(self.built)}"
         if (blas := self._files.blas_targets) and target not in blas:
             return f"torch's rocBLAS has files only for {' '.join(blas)}, so the first matmul aborts"
         return None
 
     def doubt(self, target: str) -> str | None:
         """What the matrix holds against the target, where no files could be read."""
-        if self._files.blas_targets or self.context.snapshot.distribution("rocm-sdk-core"):
+        if self._files.blas_targets or self.snapshot.distribution("rocm-sdk-core"):
             return None
-        last = dropped_after(self.context.matrix.rows("gfx-targets"), target, self.torch.variant or "")
+        last = dropped_after(self.matrix, target, self.torch.variant or "")
         return f"ROCm {last} is the last whose wheels are known to have rocBLAS files for {target}" if last else None
 
     def unmet_packages(self, target: str) -> list[str]:
         """Those that torch names for the target, its family's too, which are not there in torch's own version."""
-        snapshot, names = self.context.snapshot, self._files.device_packages.get(target, ())
+        snapshot, names = self.snapshot, self._files.device_packages.get(target, ())
         versions = {name: found.version for name in ("torch", *names) if (found := snapshot.distribution(name))}
         return [name for name in names if versions.get(name) != versions.get("torch")]
 
     def remedies(self, gpu: Gpu, variable: str = OVERRIDE, first: tuple[Step, ...] = ()) -> tuple[Fix, ...]:
         """Ways to give the GPU kernels, best first. `first` precedes the steps of those that set no override."""
-        gpus = working_gpus(self.context.snapshot)
+        gpus = working_gpus(self.snapshot)
         if absent := self._absent_packages(gpu.arch or ""):
             return (self.install([*absent, *self.unmet_packages(gpu.arch or "")], first),)
         change = Fix(
             "install a build of torch that supports this GPU", (*first, ChangeTorch()), otherwise=source_build(gpus)
         )
-        rows = self.context.matrix.rows("gfx-targets")
         affected = [each.arch for each in (gpus if variable == OVERRIDE else (gpu,))]
         for reliable in (True, False):
-            other = shared_stand_in(rows, affected, reliable=reliable)
+            other = shared_stand_in(self.matrix, affected, reliable=reliable)
             if other and other != gpu.arch and not self.lack(other):
                 steps = (SetVariable(variable, override_for(other)),)
                 if not reliable:
                     summary = f"try the code for {other}, which works for some and hangs for others"
                     return change, Fix(summary, steps, gives_something_up=True)
                 passing = Fix(f"run the code for {other}, which has the same instructions", steps)
-                has_wheel = any(gpu.arch in build.archs for build in self.context.matrix.torch_builds())
+                has_wheel = any(gpu.arch in build.archs for build in self.matrix.torch_builds())
                 return (passing, change) if has_wheel else (passing,)
         return (change,)
 
-    @property
-    def _files(self) -> Rocm:
-        """They say nothing of a torch that is only planned, which has no folder."""
-        return (known(self.context.snapshot.facts(Rocm)) if self.torch.folder else None) or Rocm()
-
     def _absent_packages(self, target: str) -> list[str]:
-        snapshot = self.context.snapshot
-        packages, torch = known(snapshot.packages), snapshot.distribution("torch")
+        packages, torch = known(self.snapshot.packages), self.snapshot.distribution("torch")
         offered = self._files.device_packages
         if not (packages and packages.complete and torch) or (offered and target not in offered):
             return []
@@ -131,7 +122,7 @@ class Kernels:
         return [name for name in wanted if not packages.get(name)]
 
     def install(self, names: list[str], first: tuple[Step, ...] = ()) -> Fix:
-        libraries = self.context.snapshot.distribution("rocm-sdk-libraries")
+        libraries = self.snapshot.distribution("rocm-sdk-libraries")
         sdk = libraries.version if libraries else ""
         pins = [f"{name}=={sdk if name.startswith('rocm') else self.torch.version}" for name in dict.fromkeys(names)]
         return amd_install("install the device packages for this GPU", pins, sdk, first)
