@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
+from envdoctor.configuration import Configuration, TargetSpec
 from envdoctor.diagnosis import Doctor, Request, probe_only, program_of
 from envdoctor.engine.discovery import discover
 from envdoctor.errors import UsageError
-from envdoctor.gate import gate_report, stated_targets
+from envdoctor.gate import gate_report
 from envdoctor.matrix import load_matrix
 from envdoctor.model.capability import CAPABILITIES, Capability
 from envdoctor.model.codec import DecodeError, decode
@@ -22,7 +23,7 @@ from envdoctor.render.json_form import gate_document
 from envdoctor.render.lines import plain
 from envdoctor.render.notebook import as_html
 from envdoctor.render.reply import reply_lines
-from envdoctor.targets import combined
+from envdoctor.targets import chosen_targets, combined
 
 _CELL_WIDTH = 100
 
@@ -77,8 +78,8 @@ def diagnose(
     """Do what `envdoctor check --no-config` does. Raises UsageError where that would exit with 2."""
     _among("depth", [depth], get_args(Depth))
     doctor = Doctor(discover(), load_matrix(), Policy(_capabilities(require)))
-    drivers = [] if target_driver is None else _listed(target_driver)
-    targets = stated_targets(_listed(target_gpus), drivers, doctor.matrix)
+    drivers = () if target_driver is None else _listed(target_driver)
+    targets = chosen_targets(Configuration(), (), TargetSpec(_listed(target_gpus), drivers), doctor.matrix)
     program = program_of(_listed(imports), _listed(sources))
     named = None if python is None else os.fspath(python)
     request = Request(named, depth, timeout, combined(targets), program=program, as_a_library=True)
@@ -116,9 +117,9 @@ def run_check(
     return list(check.findings(Context(facts, matrix, _capabilities(require))))
 
 
-def _listed(words: Sequence[str]) -> list[str]:
+def _listed(words: Sequence[str]) -> tuple[str, ...]:
     """A lone string is one word, and not its letters."""
-    return [words] if isinstance(words, str) else list(words)
+    return (words,) if isinstance(words, str) else tuple(words)
 
 
 def _capabilities(require: Sequence[str]) -> tuple[Capability, ...]:

@@ -8,22 +8,9 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from types import ModuleType
-from typing import Literal
 
 from envdoctor.entry_points import BUILT_IN, guarded, installed_plugins
 from envdoctor.pack import Library, Pack, Package, ReleaseTraits, Vendor
-
-Patterns = Literal[
-    "stack",
-    "not_imported",
-    "starts_a_runtime",
-    "variables",
-    "public_words",
-    "public_hosts",
-    "public_owners",
-    "long_versions",
-    "gpu_is_optional",
-]
 
 
 @cache
@@ -50,14 +37,14 @@ def parts(name: str) -> Iterator[ModuleType]:
     return (pack.part(name) for pack in packs().values() if pack.has(name))
 
 
-def matches(patterns: Patterns, text: str) -> bool:
-    """Whether the text is one that any pack lists there."""
-    return _merged(patterns).fullmatch(text) is not None
+def matches(field: str, text: str) -> bool:
+    """Whether any pack has a pattern for the text in this field of its manifest."""
+    return _merged(field).fullmatch(text) is not None
 
 
 @cache
-def _merged(patterns: Patterns) -> re.Pattern[str]:
-    return re.compile("|".join(filter(None, (getattr(pack, patterns) for pack in packs().values()))), re.VERBOSE)
+def _merged(field: str) -> re.Pattern[str]:
+    return re.compile("|".join(filter(None, (getattr(pack, field) for pack in packs().values()))), re.VERBOSE)
 
 
 @cache

@@ -10,7 +10,7 @@ from envdoctor.configuration import Configuration, TargetSpec, load_configuratio
 from envdoctor.diagnosis import Doctor, Request, program_of
 from envdoctor.engine.discovery import discover
 from envdoctor.errors import UsageError, did_you_mean
-from envdoctor.gate import chosen_targets, gate_report
+from envdoctor.gate import gate_report
 from envdoctor.matrix import Matrix, load_matrix
 from envdoctor.matrix.schema import PLATFORMS
 from envdoctor.model.capability import CAPABILITIES
@@ -18,7 +18,7 @@ from envdoctor.model.gpu import Target
 from envdoctor.model.report import Ignore, Policy, Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
-from envdoctor.targets import combined
+from envdoctor.targets import chosen_targets, combined
 
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 

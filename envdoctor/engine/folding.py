@@ -1,26 +1,25 @@
 """One cause, one finding: smoke results, error messages and less specific findings become evidence of their cause."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
 from envdoctor.model.capability import Basis, Capability
 from envdoctor.model.finding import ANY_CAUSE, Finding
 from envdoctor.model.smoke import SmokeResult
+from envdoctor.plugin import Check
 
 # Its findings stand for failures that nothing else accounts for.
 LAST_RESORT = "smoke-failed"
 
 
-def fold(
-    findings: Sequence[Finding], smoke: Sequence[SmokeResult], outranks: Mapping[str, frozenset[str]]
-) -> list[Finding]:
+def fold(findings: Sequence[Finding], smoke: Sequence[SmokeResult], checks: Sequence[Check]) -> list[Finding]:
     standing = [finding for finding in findings if not _is_last_resort(finding) and not _refuted(finding, smoke)]
     causes = [finding for finding in standing if not finding.could_be]
     readings = [finding for finding in standing if finding.could_be]
     for reading in (reading for reading in readings if not reading.predicts):
         _attach_reading(causes, reading)
-    causes = _absorb_less_specific(causes, outranks)
+    causes = _absorb_less_specific(causes, checks)
     unexplained = _attach_failures(causes, smoke)
     # A smoke test's message is the last word only where no check foresaw the failure.
     for reading in readings:
@@ -84,7 +83,10 @@ def _attach_reading(causes: list[Finding], reading: Finding) -> None:
     )
 
 
-def _absorb_less_specific(findings: list[Finding], outranks: Mapping[str, frozenset[str]]) -> list[Finding]:
+def _absorb_less_specific(findings: list[Finding], checks: Sequence[Check]) -> list[Finding]:
+    outranks: dict[str, set[str]] = {}
+    for check in checks:
+        outranks.setdefault(check.id, set()).update(check.outranks)
     remaining = dict(enumerate(findings))
     # The positions of the findings that would absorb one of this id and subject.
     absorbers: dict[tuple[str, str], list[int]] = {}

@@ -1,6 +1,6 @@
 """Snapshot in, report out. No I/O: one rule serves a live machine, a target and a saved report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from envdoctor.catalogue import in_stack
@@ -26,8 +26,9 @@ _NOT_RUN = {"skipped": "{}", "busy": "the device is busy or full: {}", "timeout"
 
 
 def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy) -> Report:
-    snapshot = with_named_facts(snapshot)
-    context = Context(with_smoke_symptoms(snapshot), matrix, policy.require)
+    snapshot = _with_named_facts(snapshot)
+    read = [symptom for result in snapshot.smoke for symptom in unread_symptoms(result, snapshot)]
+    context = Context(replace(snapshot, symptoms=(*snapshot.symptoms, *read)), matrix, policy.require)
     found: list[Finding] = []
     gaps = _hindrances(snapshot)
     checks = registry.checks_for(context.snapshot)
@@ -45,7 +46,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
     if not checks:
         gaps.append(Gap("all", "no checks were loaded", CAPABILITIES))
     ignored_ids = {ignore.id for ignore in policy.ignore}
-    folded = [_with_packages(each, snapshot) for each in fold(found, snapshot.smoke, _outranks(checks))]
+    folded = [_with_packages(each, snapshot) for each in fold(found, snapshot.smoke, checks)]
     if snapshot.lock:
         folded = [_in_the_lock(finding, snapshot.lock) for finding in folded]
     kept = [finding for finding in folded if finding.id not in ignored_ids]
@@ -53,7 +54,7 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
     return Report(
         snapshot=snapshot,
         policy=policy,
-        capabilities=verdicts(snapshot, folded, gaps, policy.require),
+        capabilities=tuple(verdicts(snapshot, folded, gaps, policy)),
         findings=tuple(_required(finding, policy) for finding in kept),
         ignored=tuple(finding for finding in folded if finding.id in ignored_ids),
         not_checked=(*dict.fromkeys(gaps), *_left_out(snapshot)),
@@ -102,13 +103,6 @@ def _with_packages(finding: Finding, snapshot: Snapshot) -> Finding:
     return replace(finding, packages=tuple(dict.fromkeys((*finding.packages, *packages, *fallen))))
 
 
-def _outranks(checks: Sequence[Check]) -> dict[str, frozenset[str]]:
-    ranks: dict[str, frozenset[str]] = {}
-    for check in checks:
-        ranks[check.id] = ranks.get(check.id, frozenset()).union(check.outranks)
-    return ranks
-
-
 def _required(finding: Finding, policy: Policy) -> Finding:
     needed = [capability for capability in finding.blocks if capability in policy.require]
     if not needed or finding.severity == "error":
@@ -148,7 +142,7 @@ def _left_out(snapshot: Snapshot) -> Iterator[Gap]:
             yield Gap(f"gpu-code:{code.name}", f"a library of {code.name} {code.unread}")
 
 
-def with_named_facts(snapshot: Snapshot) -> Snapshot:
+def _with_named_facts(snapshot: Snapshot) -> Snapshot:
     """torch's warning about an unsupported GPU names the GPU and torch's architectures. Other sources come first."""
     for values in (symptom.values for symptom in snapshot.symptoms if "gpu" in symptom.values):
         arch = values.get("sm") or f"sm_{values.get('capability', '').replace('.', '')}"
@@ -161,11 +155,6 @@ def with_named_facts(snapshot: Snapshot) -> Snapshot:
             archs = tuple(values["archs"].split())
             snapshot = replace(snapshot, torch=replace(torch, archs=archs, backend=known(torch.backend) or "cuda"))
     return snapshot
-
-
-def with_smoke_symptoms(snapshot: Snapshot) -> Snapshot:
-    read = [symptom for result in snapshot.smoke for symptom in unread_symptoms(result, snapshot)]
-    return replace(snapshot, symptoms=(*snapshot.symptoms, *read)) if read else snapshot
 
 
 def unread_symptoms(result: SmokeResult, snapshot: Snapshot) -> list[Symptom]:

@@ -1,11 +1,11 @@
 """Each capability's state: works, broken, unavailable or not checked, and how we know."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from envdoctor.model.capability import CAPABILITIES, WITHOUT_PYTHON, Basis, Capability, State, Verdict
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.finding import Finding
-from envdoctor.model.report import Gap, Report
+from envdoctor.model.report import Gap, Policy
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
@@ -21,43 +21,18 @@ _NEEDS: dict[Capability, tuple[Capability, ...]] = {
     "distributed": ("import", "device"),
 }
 _MOST_NAMED = 8
-_UNPROVEN = {
-    "device": "that the runtime injects the driver and the devices, and that kernels run",
-    "compile": "that a compiled kernel links with the driver and runs",
-    "build": "that an extension built here runs",
-    "distributed": "that /dev/shm is large enough, and that the GPUs and the network connect",
-}
 
 
-def verdicts(
-    snapshot: Snapshot, findings: Sequence[Finding], gaps: Sequence[Gap], required: Sequence[Capability]
-) -> tuple[Verdict, ...]:
+def verdicts(snapshot: Snapshot, findings: Sequence[Finding], gaps: Sequence[Gap], policy: Policy) -> Iterator[Verdict]:
     """`findings` have their own severities here, before any was raised by a requirement."""
-    return tuple(
-        Verdict(capability, *_judge(capability, snapshot, findings, gaps), required=capability in required)
-        for capability in CAPABILITIES
-    )
-
-
-def despite_ignores(report: Report) -> tuple[Verdict, ...]:
-    """An ignored finding must not hide that a required capability could not be checked in other respects."""
-    without = verdicts(report.snapshot, report.findings, report.not_checked, report.policy.require)
-    return tuple(
-        rest if rest.required and rest.state == "not-checked" else verdict
-        for verdict, rest in zip(report.capabilities, without, strict=True)
-    )
-
-
-def unproven(report: Report) -> tuple[Gap, ...]:
-    """What only the target itself can show, of each capability that is required there and seems to work."""
-    if report.snapshot.target is None:
-        return ()
-    return tuple(
-        Gap(f"target:{verdict.capability}", f"unproven without the device: {_UNPROVEN[verdict.capability]}")
-        for verdict in report.capabilities
-        if verdict.state == "works" and verdict.capability in _UNPROVEN
-        if verdict.required or verdict.capability == "device"
-    )
+    heeded = [finding for finding in findings if all(finding.id != ignore.id for ignore in policy.ignore)]
+    for capability in CAPABILITIES:
+        is_required = capability in policy.require
+        verdict = Verdict(capability, *_judge(capability, snapshot, heeded, gaps), is_required)
+        # An ignored finding must not hide that a required capability could not be checked in other respects.
+        if len(heeded) < len(findings) and not (is_required and verdict.state == "not-checked"):
+            verdict = Verdict(capability, *_judge(capability, snapshot, findings, gaps), is_required)
+        yield verdict
 
 
 def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Finding], gaps: Sequence[Gap]) -> _Judgement:

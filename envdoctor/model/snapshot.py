@@ -39,7 +39,11 @@ class Crash:
 def pack_fact_types(names: Collection[str] | None = None) -> dict[str, Any]:
     """Of the packs with these names, or of all."""
     chosen = (pack for name, pack in catalogue.packs().items() if names is None or name in names)
-    return {pack.name: pack.part("facts").FACTS | Unknown | None for pack in chosen if has_typed_facts(pack)}
+    return {pack.name: _facts_class(pack) | Unknown | None for pack in chosen if has_typed_facts(pack)}
+
+
+def _facts_class(pack: Pack) -> Any:
+    return next(kind for name, kind in vars(pack.part("facts")).items() if name.lower() == pack.name)
 
 
 def has_typed_facts(pack: Pack) -> bool:

@@ -11,4 +11,4 @@ from envdoctor.model.variants import (
     release_of_variant,
     variant_of,
 )
-from envdoctor.model.versions import canonical_name, is_older, minor, public, release, satisfies
+from envdoctor.model.versions import canonical_name, is_older, major, minor, public, release, satisfies

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from envdoctor.engine.several_targets import merged
+from envdoctor.gate import merged
 from envdoctor.model.capability import Verdict
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix

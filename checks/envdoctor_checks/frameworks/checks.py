@@ -7,7 +7,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from envdoctor.sdk.checking import Capability, ChangeTorch, Context, Finding, Fix, Install, Severity, Step, Uninstall, check, finding_of
+from envdoctor.sdk.checking import (
+    Capability,
+    ChangeTorch,
+    Context,
+    Finding,
+    Fix,
+    Install,
+    Severity,
+    Step,
+    Uninstall,
+    check,
+    finding_of,
+)
 from envdoctor.sdk.facts import NOT_PROBED, GpuCode, Snapshot, known
 from envdoctor.sdk.tables import Build, catalogue, machine_of, objections, words
 from envdoctor.sdk.versions import expand_archs, is_older, major, minor, public, release

@@ -92,6 +92,3 @@ class Framework:
 @frozen
 class Frameworks:
     installed: tuple[Framework, ...] = field(default=(), metadata=INCIDENTAL)
-
-
-FACTS = Frameworks

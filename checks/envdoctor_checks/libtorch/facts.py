@@ -47,6 +47,3 @@ class Libtorch:
 
     def __str__(self) -> str:
         return f"libtorch {self.build.version}"
-
-
-FACTS = Libtorch

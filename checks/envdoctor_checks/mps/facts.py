@@ -8,6 +8,3 @@ from envdoctor.sdk.facts import INCIDENTAL, Gpu, frozen
 @frozen
 class Mps:
     gpus: tuple[Gpu, ...] = field(default=(), metadata=INCIDENTAL)
-
-
-FACTS = Mps

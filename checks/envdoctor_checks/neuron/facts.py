@@ -52,6 +52,3 @@ def stack_of(packages: Packages | None) -> NeuronStack | None:
     if real(packages, "libneuronxla") and real(packages, "torch-xla"):
         return "xla"
     return "inf1" if real(packages, "torch-neuron") else None
-
-
-FACTS = Neuron

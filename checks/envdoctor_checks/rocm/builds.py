@@ -1,14 +1,12 @@
 """Which builds of torch AMD's GPUs can run, with their own code or with another target's."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from envdoctor.sdk.checking import SetVariable
 from envdoctor.sdk.facts import source_build
 from envdoctor.sdk.tables import Build, Machine, Matrix, Objection
 from envdoctor.sdk.versions import release, release_of_variant
 from envdoctor_checks.rocm.facts import OVERRIDE, override_for
-
 
 
 def stand_in(matrix: Matrix, target: str | None, *, reliable: bool = True) -> str | None:

@@ -70,6 +70,3 @@ def overridden_target(value: str) -> str | None:
 
 def override_for(target: str) -> str:
     return f"{target[3:-2]}.{int(target[-2], 16)}.{int(target[-1], 16)}"
-
-
-FACTS = Rocm

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from envdoctor.sdk.checking import Context, Fix, SetVariable, by_hand
-from envdoctor.sdk.facts import Snapshot, known
+from envdoctor.sdk.facts import Gpu, Snapshot, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import Matrix
 from envdoctor_checks.common.devices import gpus_of
 from envdoctor_checks.messages.checks.reading import Reading, saw, values
 from envdoctor_checks.rocm.builds import stand_in
-from envdoctor_checks.rocm.facts import OVERRIDE, is_incidental_target, overridden_target, override_for
+from envdoctor_checks.rocm.facts import OVERRIDE, overridden_target, override_for
 
 
 def narrow(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
@@ -22,7 +22,7 @@ def narrow(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
         if gpu.arch and families and gpu.arch[:-1] not in families:
             return reading.means(f"{gpu.name} is made to pass for {gpu.arch}", "rocm-gfx-override")
     targets = {*values(snapshot, "gfx"), *(gpu.arch for gpu in gpus if gpu.arch)}
-    integrated, failed = set(filter(is_incidental_target, targets)), reading.value("gfx")
+    integrated, failed = {each for each in targets if Gpu(each, "amd", each).is_incidental}, reading.value("gfx")
     if integrated and (targets - integrated or saw(snapshot, "amd-named")) and failed in ("", *integrated):
         return reading.means(f"work went to the integrated GPU ({min(integrated)})", "rocm-igpu", *reading.causes[:1])
     if not failed and len(targets) < 2 and saw(snapshot, "amd-named") and saw(snapshot, "amd-integrated-named"):

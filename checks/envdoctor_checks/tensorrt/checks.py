@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, MatchTorch, Uninstall, check, error, warning
+from envdoctor.sdk.checking import (
+    ChangeTorch,
+    Context,
+    Finding,
+    Fix,
+    Install,
+    MatchTorch,
+    Uninstall,
+    check,
+    error,
+)
 from envdoctor.sdk.facts import Distribution, Extension, Packages, Torch, known, tagged_build
 from envdoctor.sdk.tables import driver_for_cuda, machine_of
 from envdoctor.sdk.versions import is_older, minor, public, release, satisfies
@@ -21,7 +31,7 @@ class _Stack:
     def __init__(self, context: Context) -> None:
         self.snapshot, self.matrix = context.snapshot, context.matrix
         self.packages = known(self.snapshot.packages) or Packages(complete=False)
-        self.files = known(self.snapshot.facts(TensorRt)) or TensorRt()
+        self.files: TensorRt = known(self.snapshot.facts(TensorRt)) or TensorRt()
         self.torch = known(self.snapshot.torch)
         # Those pair builds of their own.
         self.is_nvidias_image = self.torch is not None and ".nv" in self.torch.version
@@ -35,7 +45,9 @@ class _Stack:
         order = sorted(names, key=lambda name: (not name.endswith("-libs"), not name.endswith("-bindings")))
         self.parts = [part for name in order if (part := self.packages.get(name))]
 
-    def fault(self, title: str, evidence: str | Iterable[str], *fixes: Fix | None, imports: bool = False, certain: bool = True) -> Finding:
+    def fault(
+        self, title: str, evidence: str | Iterable[str], *fixes: Fix | None, imports: bool = False, certain: bool = True
+    ) -> Finding:
         """`imports` says that the import still succeeds, and only building an engine fails."""
         front = (self.front.name,) if self.front else ()
         finding = error(

@@ -17,6 +17,3 @@ class TensorRt:
     tensorrt: str | None = None
     # The copies of libnvinfer in LD_LIBRARY_PATH and the system's folders.
     system: tuple[SystemTensorRt, ...] = ()
-
-
-FACTS = TensorRt

@@ -23,6 +23,3 @@ class Xla:
 def drives_another_chip(packages: Packages | None) -> bool:
     """Beside one of these, torch_xla drives a Neuron chip and is judged as a part of that stack."""
     return packages is not None and any(map(packages.get, ("torch-neuronx", "libneuronxla")))
-
-
-FACTS = Xla

@@ -27,6 +27,3 @@ class Xpu:
     unlisted: tuple[int, ...] = ()
     # Level Zero's libraries that are not installed.
     missing_libraries: tuple[str, ...] = ()
-
-
-FACTS = Xpu

@@ -228,7 +228,7 @@ def _against_runtime(context: Context) -> Iterator[Finding]:
     if collectives and shipped and minor(collectives) != minor(shipped):
         title = "the collectives and the runtime are of different Neuron releases"
         yield _risk(title, f"{COLLECTIVES} is {minor(collectives)}, and {has}", fix, subjects=(COLLECTIVES,))
-    elif not collectives and known(snapshot.facts(Neuron)):
+    elif not collectives and isinstance(snapshot.facts(Neuron), Neuron):
         title, evidence = "work cannot be spread over several NeuronCores", f"{COLLECTIVES} is not installed"
         yield warning(title, evidence, fix, blocks=("distributed",), subjects=(COLLECTIVES,))
 

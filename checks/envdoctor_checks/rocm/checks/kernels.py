@@ -49,7 +49,7 @@ class Kernels:
     def __init__(self, context: Context, torch: Torch) -> None:
         self.snapshot, self.matrix, self.torch = context.snapshot, context.matrix, torch
         # They say nothing of a torch that is only planned, which has no folder.
-        self._files = (known(self.snapshot.facts(Rocm)) if torch.folder else None) or Rocm()
+        self._files: Rocm = (known(self.snapshot.facts(Rocm)) if torch.folder else None) or Rocm()
         # Empty when they are not known. Nightlies and AMD's own builds have lists that the matrix lacks.
         builds = self.matrix.torch_builds(torch.version)
         listed = (b.archs for b in builds if b.verified and f"{b.version}+{b.variant}" == torch.version)

@@ -4,19 +4,18 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Manual, SetVariable, check
+from envdoctor.sdk.checking import Context, Finding, Fix, SetVariable, by_hand, check, warning
 from envdoctor.sdk.facts import Snapshot, Torch, known
 from envdoctor.sdk.versions import minor, release, release_of_variant, satisfies
 from envdoctor_checks.rocm.checks.kernels import amd_install, fault, rocm_torch
 from envdoctor_checks.rocm.facts import Rocm, rocm_release
 
-ID = "rocm-version-mismatch"
 _DETECTION = "HSA_ENABLE_DXG_DETECTION"
 _DETECTS_UNASKED_FROM = (7, 13)
 
 
 @check(
-    ID,
+    "rocm-version-mismatch",
     what="Parts of different ROCm releases are used together, or under WSL the wheel's HSA runtime hides the "
     "system's. Wheels bring their own ROCm, so another in /opt/rocm matters only when `build` is required.",
     why="Symbols and code objects differ between releases.",
@@ -42,10 +41,9 @@ def rocm_version_mismatch(context: Context) -> Iterator[Finding]:
 
 
 def _mixed_packages(snapshot: Snapshot) -> Iterator[Finding]:
-    packages, torch = known(snapshot.packages), snapshot.distribution("torch")
+    torch = snapshot.distribution("torch")
     pin = torch.requirement_on("rocm") if torch else None
-    everything = packages.distributions if packages else ()
-    parts = [each for each in everything if each.name == "rocm" or each.name.startswith("rocm-sdk-")]
+    parts = [each for each in snapshot.distributions if each.name == "rocm" or each.name.startswith("rocm-sdk-")]
     if not (pin and parts):
         return
     accepted = [each.version for each in parts if satisfies(each.version, pin.specifier)]
@@ -57,7 +55,7 @@ def _mixed_packages(snapshot: Snapshot) -> Iterator[Finding]:
         f"installed: {', '.join(map(str, odd))}",
     ]
     fix = amd_install("install one release of ROCm", [f"{each.name}=={wanted}" for each in odd], wanted)
-    finding = fault(snapshot, ID, "ROCm's packages do not match torch, or one another", evidence, fix)
+    finding = fault(snapshot, "ROCm's packages do not match torch, or one another", evidence, fix)
     finding = replace(finding, subjects=("rocm", *(each.name for each in parts)))
     if all(minor(each.version) == minor(wanted) for each in odd):
         yield replace(finding, severity="warning", blocks=())
@@ -68,40 +66,27 @@ def _mixed_packages(snapshot: Snapshot) -> Iterator[Finding]:
 def _other_compiler(torch: Torch, system_release: str) -> Iterator[Finding]:
     own = release_of_variant(torch.variant, "rocm") or ""
     if own and release(own)[:1] != release(system_release)[:1]:
-        yield Finding(
-            ID,
-            "warning",
-            "inspected",
-            "extensions would be built with another major release of ROCm than torch's",
-            (f"torch brings ROCm {own}, and the system has {system_release}",),
-            (Fix(f"install ROCm {own}, and point ROCM_PATH and ROCM_HOME at it"),),
-            blocks=("build",),
-        )
+        title = "extensions would be built with another major release of ROCm than torch's"
+        fix = Fix(f"install ROCm {own}, and point ROCM_PATH and ROCM_HOME at it")
+        yield warning(title, f"torch brings ROCm {own}, and the system has {system_release}", fix, blocks=("build",))
 
 
 def _wsl_obstacles(snapshot: Snapshot, rocm: Rocm, torch: Torch) -> Iterator[Finding]:
     """They are warnings until the smoke test finds no GPU."""
     value = snapshot.variable(_DETECTION)
     if rocm.wsl_runtimes:
-        finding = _hidden_runtime(snapshot, rocm.wsl_runtimes["wheel"], rocm.wsl_runtimes["system"])
+        wheel, system = rocm.wsl_runtimes["wheel"], rocm.wsl_runtimes["system"]
+        finding = fault(
+            snapshot,
+            "under WSL, torch's own HSA runtime may not find the GPU",
+            ("WSL has no /dev/kfd, and needs an HSA runtime that uses /dev/dxg", f"torch loads {wheel}, not {system}"),
+            by_hand("give torch the system's HSA runtime", shlex.join(["cp", "--remove-destination", system, wheel])),
+            Fix("install AMD's wheel for the system's ROCm from repo.radeon.com, and delete its libhsa-runtime64.so"),
+        )
     elif rocm.uses_rocdxg and (value == "0" or (value != "1" and rocm_release(torch) < _DETECTS_UNASKED_FROM)):
-        evidence = [f"librocdxg is installed, but ROCm loads it only with {_DETECTION}=1"]
+        evidence = f"librocdxg is installed, but ROCm loads it only with {_DETECTION}=1"
         fix = Fix("let ROCm look for /dev/dxg", (SetVariable(_DETECTION, "1"),))
-        finding = fault(snapshot, "gpu-not-exposed", "under WSL, torch may not find the GPU", evidence, fix)
+        finding = fault(snapshot, "under WSL, torch may not find the GPU", evidence, fix, id="gpu-not-exposed")
     else:
         return
     yield replace(finding, severity="warning", blocks=())
-
-
-def _hidden_runtime(snapshot: Snapshot, wheel: str, system: str) -> Finding:
-    evidence = (
-        "WSL has no /dev/kfd, and needs an HSA runtime that uses /dev/dxg",
-        f"torch loads {wheel}, not {system}",
-    )
-    swap = Manual(shlex.join(["cp", "--remove-destination", system, wheel]))
-    fixes = (
-        Fix("give torch the system's HSA runtime", (swap,)),
-        Fix("install AMD's wheel for the system's ROCm from repo.radeon.com, and delete its libhsa-runtime64.so"),
-    )
-    title = "under WSL, torch's own HSA runtime may not find the GPU"
-    return fault(snapshot, ID, title, evidence, *fixes)

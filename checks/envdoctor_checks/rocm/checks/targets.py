@@ -9,11 +9,9 @@ from envdoctor.sdk.versions import how_it_runs
 from envdoctor_checks.common.devices import as_risk, beside_supported, gpus_of, names
 from envdoctor_checks.common.gpu_code import about_package, judged_code, partly_lacking
 from envdoctor_checks.rocm.builds import stand_in
-from envdoctor_checks.rocm.checks.kernels import Kernels, fault, override_of, rocm_torch, use_only, working_gpus
-from envdoctor_checks.rocm.facts import overridden_target
+from envdoctor_checks.rocm.checks.kernels import Kernels, fault, rocm_torch, use_only, working_gpus
 
 _UNSUPPORTED = "rocm-gfx-unsupported"
-_OVERRIDE = "rocm-gfx-override"
 
 
 @check(
@@ -35,25 +33,29 @@ def rocm_gfx_unsupported(context: Context) -> Iterator[Finding]:
     kernels, gpus = Kernels(context, torch), working_gpus(snapshot)
     by_target: dict[str, list[Gpu]] = {}
     for gpu in gpus:
-        if (target := _reported_target(snapshot, gpu)) and not _harm(kernels, gpu):
+        if (target := kernels.reported_target(gpu)) and not _harm(kernels, gpu):
             by_target.setdefault(target, []).append(gpu)
     others = [gpu for target, group in by_target.items() if not kernels.lack(target) for gpu in group]
     for target, group in by_target.items():
         if lack := kernels.lack(target):
+            finding = _no_kernels(kernels, group, target, lack)
+            if others and not snapshot.target:
+                # Work goes to the first GPU.
+                finding = beside_supported(finding, others, use_only(snapshot, others), is_default=gpus[0] in group)
             if not _hidden_cards(snapshot):
-                yield _weighed(snapshot, _no_kernels(kernels, group, target, lack), group, others)
+                yield finding
         elif doubt := kernels.doubt(target):
             finding = as_risk(_no_kernels(kernels, group, target, doubt))
             yield replace(finding, basis="documented", title=f"matmul will probably abort on {names(group)}")
         elif unmet := kernels.unmet_packages(target):
-            evidence = [f"torch {torch.version} asks for {' and '.join(unmet)} of its own version"]
+            evidence = f"torch {torch.version} asks for {' and '.join(unmet)} of its own version"
             title = f"some kernels, such as fused attention, may fail on {names(group)}"
-            finding = fault(snapshot, _UNSUPPORTED, title, evidence, kernels.install(unmet))
+            finding = fault(snapshot, title, evidence, kernels.install(unmet))
             yield replace(as_risk(finding), subjects=("torch", *unmet))
-    yield from _other_packages(context, [replace(gpu, arch=_reported_target(snapshot, gpu)) for gpu in others])
+    yield from _other_packages(context, [replace(gpu, arch=kernels.reported_target(gpu)) for gpu in others])
     if not all(gpu.arch for gpu in gpus):
         raise NotChecked("an AMD GPU's gfx target is not known")
-    if gpus and not kernels.are_known:
+    if gpus and not kernels.built:
         raise NotChecked(f"it is not known which GPUs torch {torch.version} was built for")
 
 
@@ -63,30 +65,21 @@ def _other_packages(context: Context, gpus: list[Gpu]) -> Iterator[Finding]:
         yield from partly_lacking(context, _UNSUPPORTED, code, gpus)
         if lacking := [gpu for gpu in gpus if not how_it_runs(code.archs, gpu.arch or "")]:
             title = f"{code.name} has no kernels for {names(lacking)}"
-            finding = fault(context.snapshot, _UNSUPPORTED, title, [f"{code} was built for {' '.join(code.archs)}"])
+            finding = fault(context.snapshot, title, f"{code} was built for {' '.join(code.archs)}")
             is_spare = not context.snapshot.target and gpus[0] not in lacking
             yield from filter(None, [about_package(context, code, as_risk(finding) if is_spare else finding)])
 
 
 def _no_kernels(kernels: Kernels, gpus: list[Gpu], target: str, reason: str) -> Finding:
-    snapshot = kernels.context.snapshot
-    variable, value = override_of(snapshot, gpus[0])
-    evidence = [reason, *([f"{variable}={value} makes it report {target}"] if target != gpus[0].arch else [])]
+    variable, value = kernels.override_of(gpus[0])
+    evidence = reason, f"{variable}={value} makes it report {target}" if target != gpus[0].arch else None
     title = f"torch has no kernels for {names(gpus)}"
-    finding = fault(snapshot, _UNSUPPORTED, title, evidence, *kernels.remedies(gpus[0], variable))
+    finding = fault(kernels.snapshot, title, evidence, *kernels.remedies(gpus[0], variable))
     return replace(finding, subjects=("torch",), basis=finding.basis if known(kernels.torch.archs) else "documented")
 
 
-def _weighed(snapshot: Snapshot, finding: Finding, unsupported: list[Gpu], others: list[Gpu]) -> Finding:
-    """Work goes to the first GPU."""
-    if snapshot.target or not others:
-        return finding
-    is_default = working_gpus(snapshot)[0] in unsupported
-    return beside_supported(finding, others, use_only(snapshot, others), is_default=is_default)
-
-
 @check(
-    _OVERRIDE,
+    "rocm-gfx-override",
     what="HSA_OVERRIDE_GFX_VERSION is malformed, needless, or names a target that the GPU or torch cannot run.",
     why="It applies to every GPU, and code for another generation faults or hangs.",
     fix="Unset it, or name a target of the GPU's own generation.",
@@ -103,22 +96,16 @@ def rocm_gfx_override(context: Context) -> Iterator[Finding]:
     by_variable: dict[str, Finding] = {}
     for gpu in sorted(gpus, key=lambda gpu: not _harm(kernels, gpu)):
         if finding := _judged(kernels, gpu):
-            by_variable.setdefault(override_of(snapshot, gpu)[0], finding)
+            by_variable.setdefault(kernels.override_of(gpu)[0], finding)
     yield from by_variable.values()
-
-
-def _reported_target(snapshot: Snapshot, gpu: Gpu) -> str | None:
-    """The target that ROCm takes the GPU for."""
-    _, value = override_of(snapshot, gpu)
-    return gpu.arch if value is None else overridden_target(value)
 
 
 def _harm(kernels: Kernels, gpu: Gpu) -> tuple[str, str] | None:
     """How an override harms this GPU: a title, and the evidence for it."""
-    name, value = override_of(kernels.context.snapshot, gpu)
+    name, value = kernels.override_of(gpu)
     if value is None:
         return None
-    target = overridden_target(value)
+    target = kernels.reported_target(gpu)
     if target is None:
         return f"ROCm will not start: {name} is malformed", f"it is {value!r}, and must be three numbers, as in 10.3.0"
     if not gpu.arch or target == gpu.arch:
@@ -136,27 +123,26 @@ def _generation(target: str) -> str:
 
 
 def _judged(kernels: Kernels, gpu: Gpu) -> Finding | None:
-    snapshot = kernels.context.snapshot
-    (name, value), target = override_of(snapshot, gpu), _reported_target(snapshot, gpu)
-    unset = (UnsetVariable(name),)
+    (name, value), target = kernels.override_of(gpu), kernels.reported_target(gpu)
+    snapshot, unset = kernels.snapshot, (UnsetVariable(name),)
     needs_help = bool(gpu.arch and kernels.lack(gpu.arch))
     fixes = kernels.remedies(gpu, name, unset) if needs_help else (Fix("let the GPU report its own target", unset),)
     if harm := _harm(kernels, gpu):
-        return fault(snapshot, _OVERRIDE, harm[0], harm[1:], *fixes)
+        return fault(snapshot, *harm, *fixes)
     if not (target and gpu.arch) or target == gpu.arch or kernels.lack(target):
         return None
-    reliable = stand_in(kernels.context.matrix.rows("gfx-targets"), gpu.arch) == target
+    reliable = stand_in(kernels.matrix, gpu.arch) == target
     evidence = [f"{name}={value} gives {gpu} the code for {target}"]
-    if kernels.are_known and not needs_help and not kernels.doubt(gpu.arch):
+    if kernels.built and not needs_help and not kernels.doubt(gpu.arch):
         evidence.append(f"torch {kernels.torch.version} has code for {gpu.arch} itself")
-        finding = as_risk(fault(snapshot, _OVERRIDE, f"{name} is not needed", evidence, *fixes))
+        finding = as_risk(fault(snapshot, f"{name} is not needed", evidence, *fixes))
         return replace(finding, severity="info", explains=()) if reliable else finding
     if reliable:
         return None
     evidence.append("their instructions differ in places; page faults and hangs are reported of such pairs")
     native = [fix for fix in fixes if needs_help and not fix.gives_something_up]
     keep = Fix("keep it while it works; a build of torch with this GPU's own code needs no override")
-    return as_risk(fault(snapshot, _OVERRIDE, f"kernels may fault on {gpu}", evidence, *native, keep))
+    return as_risk(fault(snapshot, f"kernels may fault on {gpu}", evidence, *native, keep))
 
 
 def _hidden_cards(snapshot: Snapshot) -> list[Gpu]:
@@ -181,7 +167,7 @@ def rocm_igpu(context: Context) -> Iterator[Finding]:
     if snapshot.target or not (torch and integrated and cards):
         return
     kernels, place = Kernels(context, torch), gpus.index(integrated)
-    lacks_code = bool(kernels.lack(_reported_target(snapshot, integrated) or integrated.arch or ""))
+    lacks_code = bool(kernels.lack(kernels.reported_target(integrated) or integrated.arch or ""))
     unusable = lacks_code or _harm(kernels, integrated)
     if not unusable and (place or hidden):
         return
@@ -190,7 +176,7 @@ def rocm_igpu(context: Context) -> Iterator[Finding]:
     title = "a program that uses every GPU will fail" if place else "work goes to the integrated GPU"
     firmware = Fix("if hiding it does not suffice, turn the integrated GPU off in the firmware")
     title += ", and fails" if unusable and not place else ""
-    finding = fault(snapshot, "rocm-igpu", title, evidence, use_only(snapshot, cards), firmware)
+    finding = fault(snapshot, title, evidence, use_only(snapshot, cards), firmware)
     if not unusable:
         yield replace(as_risk(finding), explains=())
     else:
