@@ -31,7 +31,8 @@ class _Stack:
     def __init__(self, context: Context) -> None:
         self.snapshot, self.matrix = context.snapshot, context.matrix
         self.packages = known(self.snapshot.packages) or Packages(complete=False)
-        self.files: TensorRt = known(self.snapshot.facts(TensorRt)) or TensorRt()
+        files = known(self.snapshot.facts(TensorRt))
+        self.files = files or TensorRt()
         self.torch = known(self.snapshot.torch)
         # Those pair builds of their own.
         self.is_nvidias_image = self.torch is not None and ".nv" in self.torch.version

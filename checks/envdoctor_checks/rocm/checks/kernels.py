@@ -48,8 +48,10 @@ def use_only(snapshot: Snapshot, gpus: Iterable[Gpu]) -> Fix:
 class Kernels:
     def __init__(self, context: Context, torch: Torch) -> None:
         self.snapshot, self.matrix, self.torch = context.snapshot, context.matrix, torch
+        rocm = known(self.snapshot.facts(Rocm))
+        self._node_ids = rocm.node_ids if rocm and not self.snapshot.target else ()
         # They say nothing of a torch that is only planned, which has no folder.
-        self._files: Rocm = (known(self.snapshot.facts(Rocm)) if torch.folder else None) or Rocm()
+        self._files = rocm if rocm and torch.folder else Rocm()
         # Empty when they are not known. Nightlies and AMD's own builds have lists that the matrix lacks.
         builds = self.matrix.torch_builds(torch.version)
         listed = (b.archs for b in builds if b.verified and f"{b.version}+{b.variant}" == torch.version)
@@ -57,8 +59,7 @@ class Kernels:
 
     def override_of(self, gpu: Gpu) -> tuple[str, str | None]:
         """The variable that decides which target the GPU reports, and its value. Its node's own comes first."""
-        rocm = None if self.snapshot.target else known(self.snapshot.facts(Rocm))
-        own = (f"{OVERRIDE}_{node}" for index, node in enumerate(rocm.node_ids if rocm else ()) if index == gpu.index)
+        own = (f"{OVERRIDE}_{node}" for index, node in enumerate(self._node_ids) if index == gpu.index)
         name = next((name for name in own if self.snapshot.variable(name) is not None), OVERRIDE)
         return name, self.snapshot.variable(name)
 
