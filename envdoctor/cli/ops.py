@@ -7,12 +7,11 @@ from functools import partial
 from envdoctor.cli.options import add_timeout_option
 from envdoctor.cli.output import add_output_options, emit, save
 from envdoctor.cli.progress import progress_display
-from envdoctor.portability.ops.graphviz import check_drawable, picture
+from envdoctor.portability.ops.graph import check_drawable, ops_dot, picture
 from envdoctor.portability.ops.study import BACKENDS, study
 from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
 from envdoctor.render.ops import ops_document, ops_lines
-from envdoctor.render.ops_graph import ops_dot
 
 EXAMPLES = """\
   envdoctor ops model.py:build --backend xla --fail-on fallback

@@ -44,7 +44,7 @@ class Segment:
 class Output:
     name: str
     dtype: str
-    shape: list[int]
+    shape: tuple[int, ...]
     # The largest absolute difference from the CPU's result; None when no number describes it.
     difference: float | None
     tolerance: float

@@ -135,7 +135,7 @@ def _run(run: TimedRun | None, width: int) -> Iterator[Line]:
 
 
 def _comparison(output: Output) -> str:
-    subject = f"{output.name} ({output.dtype} {output.shape})"
+    subject = f"{output.name} ({output.dtype} {list(output.shape)})"
     if output.difference is None:
         return f"{subject} DIFFERS from the CPU's: {output.note}"
     verdict = f"{'within' if output.within_tolerance else 'BEYOND'} the tolerance of {output.tolerance:.2g}"

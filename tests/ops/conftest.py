@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from envdoctor.errors import UsageError
-from envdoctor.model.ops import OpsReport
 from envdoctor.portability.ops.study import read_answer
 from support.cli import clean_environment
 from support.real_environments import shared_environment
@@ -47,8 +46,8 @@ def study(tmp_path_factory, models, tensorrt_folder):
         facts = json.loads(child.stdout.readline())
         if "bad_input" in facts:
             raise UsageError(facts["bad_input"])
-        problems = (facts["error"],) if "error" in facts else ()
-        return read_answer(OpsReport(function, backend, sys.executable, problems=problems), facts)
+        problems = [facts["error"]] if "error" in facts else []
+        return read_answer(facts | {"model": function, "backend": backend, "python": "python", "problems": problems})
 
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         yield run

@@ -7,11 +7,10 @@ from xml.etree import ElementTree
 import pytest
 
 from envdoctor.model.ops import CallSite, Op, OpsReport, Segment
-from envdoctor.portability.ops.graphviz import picture
+from envdoctor.portability.ops.graph import ops_dot, picture
 from envdoctor.probes.host import Host
 from envdoctor.render.lines import plain
 from envdoctor.render.ops import ops_lines
-from envdoctor.render.ops_graph import ops_dot
 from support.capped import eventually, finished, started
 from support.cli import run_envdoctor
 from support.environments import fake_environment

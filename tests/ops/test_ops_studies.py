@@ -46,7 +46,7 @@ def test_a_wrong_result_is_beyond_the_tolerance(study):
 
 def test_nested_outputs_nan_and_writes_into_inputs_are_compared(study):
     outputs = study("awkward", "cpu", "eager").compiled.run.outputs
-    assert [(output.name, output.dtype, output.shape, output.difference) for output in outputs] == [
+    assert [(output.name, output.dtype, list(output.shape), output.difference) for output in outputs] == [
         ("output['nested'][0]", "float32", [4, 8], 0),
         ("output['nested'][1][0]", "float32", [4, 8], 0),
         ("output['count']", "int64", [], 0),

@@ -9,7 +9,7 @@ from typing import Any, Iterator, Mapping, NamedTuple
 
 import torch
 
-from .backend import Backend
+from .backends import Backend
 from .loading import Model
 
 _STEADY_CALLS, _STEADY_SECONDS = 5, 1.0

@@ -1,30 +1,53 @@
-"""The steps of a study. Each sends its result at once, so that a crash or a hang loses only what comes after."""
+"""The steps of a study. Each sends its result at once, so that a crash or a hang loses only what comes after.
+
+The results are fields of `model.ops.OpsReport`, in their JSON form.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
+import functools
 from typing import Any, Callable
 
 import torch
 
-from .backend import Absent, Backend, OpCall
+from .backends import Absent, Backend, OpCall, open_cuda, open_neuron, open_xla
 from .loading import load_model
 from .measuring import Measurement, compare, measure
-from .sources import BadModel, describe_error, place_of_error, summarise_error
+from .sources import (
+    BadModel,
+    Place,
+    best_place,
+    describe_error,
+    first_line,
+    place_in_text,
+    place_of_error,
+    summarise_error,
+)
+from .tensorrt import open_tensorrt
 from .tracing import Tracer, has_no_kernel
+
+_BACKENDS = {"cpu": Backend, "cuda": open_cuda, "xla": open_xla, "neuron": open_neuron, "tensorrt": open_tensorrt}
 
 
 class Study:
     def __init__(self, send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> None:
         self._send, self._arguments = send, arguments
         # Before the model's file, which may import the backend's package too.
-        send({"stage": f"starting the {arguments['backend']} backend"})
-        self._backend = _open(arguments["backend"])
+        name = arguments["backend"]
+        send({"stage": f"starting the {name} backend"})
+        try:
+            self._backend = _BACKENDS[name]()
+        except Exception as error:
+            reason = f"the {name} backend does not start ({summarise_error(error)}; see `envdoctor check`)"
+            self._backend = Absent(reason)
         send({"stage": "building the model"})
         self._model = load_model(arguments["path"], arguments["function"])
         self._reference: Measurement | None = None
         self._cpu_error: BaseException | None = None
+        # Of the compiled path: the graphs so far, and each failure to lower one.
+        self._graphs = 0
+        self._failures: list[tuple[str, Place | None]] = []
 
     def run(self) -> None:
         self._send({"stage": "running the model on the CPU"})
@@ -48,7 +71,8 @@ class Study:
         try:
             lowered = self._backend.lower(self._model)
         except Exception as error:
-            self._send({"export_failure": _event(error)})
+            self._note_failure(error)
+            self._send_compiled("torch.export")
             self._backend = Absent("the model could not be exported and lowered")
             self._model.module.to("cpu")
             return False
@@ -58,12 +82,13 @@ class Study:
         self._send_calls(calls, "compiled")
         if build is not None and self._arguments["compiler"] != "none":
             self._send({"stage": "building the engines"})
-            path: dict[str, Any] = {"compiler": self._arguments["backend"], "graphs": 1}
+            # The first call's time includes the build, as it does under torch.compile.
+            engine, run = functools.lru_cache(None)(build), None
             try:
-                path["run"] = self._run_of(measure(_built_at_first_call(build), self._model, self._backend))
+                run = self._run_of(measure(lambda *inputs: engine()(*inputs), self._model, self._backend))
             except Exception as error:
-                path["failures"] = [_event(error)]
-            self._send({"compiled": path})
+                self._note_failure(error)
+            self._send_compiled(self._arguments["backend"], graphs=1, run=run)
         return True
 
     def _eager(self) -> bool:
@@ -98,32 +123,62 @@ class Study:
         if compiler == "none":
             return
         self._send({"stage": f"compiling the model with {compiler}"})
-        from .compiling import Compilation
-
+        module = self._model.module
+        # Through a function, because Dynamo may skip a module of torch's own.
+        function = torch.compile(lambda *inputs: module(*inputs), backend=self._lowering(compiler), dynamic=False)
+        found: dict[str, Any] = {}
         try:
-            compilation = Compilation(self._model.module, compiler)
-        except LookupError as error:
-            if self._arguments["compiler"]:
-                raise BadModel(f"--compiler: {error}") from error
-            raise
-        path: dict[str, Any] = {"compiler": compiler, "failures": compilation.failures}
-        try:
-            measurement = measure(compilation.function, self._model, self._backend)
+            measurement = measure(function, self._model, self._backend)
             with torch.no_grad(), self._backend.fallbacks() as fallen:
-                compilation.function(*self._model.inputs(self._backend.device))
-            path["fallbacks"] = sorted({name.partition(".")[0] for name in fallen})
-            if self._backend.runs_on and not compilation.failures:
-                path["run"] = self._run_of(measurement)
+                function(*self._model.inputs(self._backend.device))
+            found["fallbacks"] = sorted({name.partition(".")[0] for name in fallen})
+            if self._backend.runs_on and not self._failures:
+                found["run"] = self._run_of(measurement)
         except Exception as error:
-            compilation.failures.append(_event(error))
-        self._send({"compiled": {**path, "graphs": compilation.graphs, "breaks": compilation.breaks()}})
+            self._note_failure(error)
+        self._send_compiled(compiler, graphs=self._graphs, graph_breaks=_events(_graph_breaks()), **found)
+
+    def _lowering(self, compiler: str) -> Callable[[Any, Any], Any]:
+        """A graph that fails runs as it is, so that the later ones are seen too."""
+        from torch._dynamo.backends.registry import lookup_backend
+
+        torch._dynamo.reset()
+        torch._dynamo.utils.graph_break_reasons.clear()
+        try:
+            compile_graph = lookup_backend(compiler)
+        except Exception as error:
+            lack = f"torch.compile has no backend named {compiler}; it has {', '.join(torch._dynamo.list_backends())}"
+            raise (BadModel(f"--compiler: {lack}") if self._arguments["compiler"] else LookupError(lack)) from error
+
+        def lower(graph: Any, inputs: Any) -> Any:
+            self._graphs += 1
+            try:
+                return compile_graph(graph, inputs)
+            except Exception as error:
+                if isinstance(error, torch._dynamo.exc.RestartAnalysis):
+                    self._graphs -= 1
+                    raise
+                self._failures.append((summarise_error(error), place_in_text(str(error))))
+                return graph.forward
+
+        return lower
+
+    def _note_failure(self, error: Exception) -> None:
+        self._failures.append((summarise_error(error), place_of_error(error)))
+
+    def _send_compiled(self, compiler: str, **found: Any) -> None:
+        self._send({"compiled": {"compiler": compiler, "lowering_failures": _events(self._failures), **found}})
 
     def _send_calls(self, calls: list[OpCall], path: str) -> None:
         """Each kind of call once, since a loop can make a great many."""
         kinds: dict[OpCall, int] = {}
         order = [kinds.setdefault(call, len(kinds)) for call in calls]
+        ops = [
+            {"name": name, "placement": placement, "count": 1, "sites": [_site(place, module)], "note": note}
+            for name, placement, note, place, module in kinds
+        ]
         backend = self._backend
-        self._send({"calls": list(kinds), "order": order, "path": path, "basis": backend.basis, "how": backend.method})
+        self._send({"ops": ops, "order": order, "path": path, "basis": backend.basis, "method": backend.method})
 
     def _run_of(self, measurement: Measurement) -> dict[str, Any]:
         reference, rows, why_not = self._reference, [], ""
@@ -146,16 +201,6 @@ class Study:
         }
 
 
-def _open(name: str) -> Backend:
-    if name == "cpu":
-        return Backend()
-    try:
-        backend: Backend = importlib.import_module(f".{name}", __package__).open_backend()
-    except Exception as error:
-        return Absent(f"the {name} backend does not start ({summarise_error(error)}; see `envdoctor check`)")
-    return backend
-
-
 def _cleared(call: OpCall) -> OpCall:
     """In a model that ran, no op is unsupported."""
     if call.placement != "unsupported":
@@ -163,17 +208,19 @@ def _cleared(call: OpCall) -> OpCall:
     return call._replace(placement="unknown", note=f"it fails only while it is watched: {call.note}")
 
 
-def _event(error: BaseException) -> dict[str, Any]:
-    return {"reason": summarise_error(error), "place": place_of_error(error)}
+def _graph_breaks() -> list[tuple[str, Place | None]]:
+    """One for each line: Dynamo meets the same break again from every calling frame."""
+    reasons: dict[Place | None, str] = {}
+    for found in torch._dynamo.utils.graph_break_reasons:
+        place = best_place((frame.filename, frame.lineno) for frame in reversed(found.user_stack))
+        reasons.setdefault(place, first_line(found.reason))
+    return [(reason, place) for place, reason in reasons.items() if place or len(reasons) == 1]
 
 
-def _built_at_first_call(build: Callable[[], Any]) -> Callable[..., Any]:
-    """So that the first call's time includes the build, as it does under torch.compile."""
-    built: list[Any] = []
+def _events(events: list[tuple[str, Place | None]]) -> list[dict[str, Any]]:
+    return [{"reason": reason, "site": _site(place)} for reason, place in dict.fromkeys(events)]
 
-    def call(*inputs: Any) -> Any:
-        if not built:
-            built.append(build())
-        return built[0](*inputs)
 
-    return call
+def _site(place: Place | None, module: str = "") -> dict[str, Any]:
+    path, line = place or (None, None)
+    return {"path": path, "line": line, "module": module}

@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import glob
 import importlib.metadata
 import importlib.util
+import inspect
 import operator
 import os
 import traceback
+import types
 from typing import Any, Callable
 from unittest import mock
 
 import torch
 
-from .backend import Absent, Backend, OpCall
-from .cuda import CudaBackend
+from .backends import Absent, Backend, CudaBackend, OpCall
+from .excerpts import Excerpts, UnimportedPackage
 from .loading import Model
-from .sources import place_in_text
-from .tensorrt_files import Installation
+from .sources import place_in_text, summarise_error
 from .tracing import name_of
 
+_DYNAMO = "torch_tensorrt.dynamo"
+# Those of its lowering passes that remove or replace ops, in its order. Each is a function in a file of that name.
+_PASSES = (
+    "remove_detach",
+    "replace_fused_rms_norm",
+    "fuse_prims_broadcast",
+    "replace_max_pool_with_indices",
+    "remove_assert_nodes",
+    "view_to_reshape",
+)
 
-def open_backend() -> Backend:
+
+def open_tensorrt() -> Backend:
     spec = importlib.util.find_spec("torch_tensorrt")
     if spec is None or spec.origin is None:
         return Absent("torch-tensorrt is not installed")
@@ -59,11 +74,26 @@ def partitioned_calls(graph: Any, model: Model, accelerated: bool = False) -> li
 
 
 class FromFiles(Backend):
+    """What the installed release would do with a graph, from its files: importing it needs a GPU."""
+
     runs_on = None
     basis = "inspected"
 
     def __init__(self, folder: str) -> None:
-        self._installation = Installation(folder)
+        on_the_cpu = dict.fromkeys(("default_device", "to_torch_device"), lambda *_: torch.device("cpu"))
+        is_rtx = any(importlib.metadata.distributions(name="torch_tensorrt_rtx"))
+        features = types.SimpleNamespace(tensorrt_rtx=is_rtx)
+        # Validators ask whether a value is a TRTTensor, and before conversion none is.
+        replaced = {**on_the_cpu, "ENABLED_FEATURES": features, "TRTTensor": type("TRTTensor", (), {})}
+        self._package = UnimportedPackage(folder, replaced)
+        self._converters: dict[str, list[tuple[Excerpts, ast.expr | None]]] = {}
+        for path in sorted(glob.glob(os.path.join(glob.escape(folder), "dynamo", "conversion", "*.py"))):
+            self._read_converters(self._package.module(f"{_DYNAMO}.conversion.{os.path.basename(path)[:-3]}"))
+        if not self._converters:
+            raise LookupError(f"no converter was found in {folder}")
+        self._decompositions = self._package.module(f"{_DYNAMO}.lowering._decompositions")
+        self._decompositions.execute_all()
+        self._settings = self._default_settings()
         versions = (found.version for found in importlib.metadata.distributions(name="torch_tensorrt"))
         version = next(versions, "")
         self.method = (
@@ -73,10 +103,63 @@ class FromFiles(Backend):
         if version and version.split(".")[:2] != str(torch.__version__).split(".")[:2]:
             self.method += "; that release is for another torch, whose graphs may hold other ops"
 
+    def _read_converters(self, module: Excerpts) -> None:
+        for function in ast.walk(module.tree):
+            for call in getattr(function, "decorator_list", ()):
+                if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "dynamo_tensorrt_converter":
+                    options = {keyword.arg: keyword.value for keyword in call.keywords}
+                    if getattr(options.get("enabled"), "value", True) is not False:
+                        entry = module, options.get("capability_validator")
+                        self._converters.setdefault(_dotted(call.args[0]), []).append(entry)
+
+    def _default_settings(self) -> Any:
+        defaults, values = self._package.module(f"{_DYNAMO}._defaults"), {}
+        for statement in defaults.tree.body:
+            if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
+                values[_dotted(statement.targets[0]).lower()] = statement.value.value
+        return types.SimpleNamespace(**values)
+
     def lower(self, model: Model) -> tuple[list[OpCall], None]:
-        graph = self._installation.lower(_export(model.module, model.inputs())).graph
-        verdicts = {node: self._installation.judge(node) for node in _computed(graph) if _is_op(node)}
-        return [_call(node, verdicts[node], model) for node in _in_fewest_segments(graph, verdicts)], None
+        program = _export(model.module, model.inputs())
+        module = program.run_decompositions(self._decompositions["get_decompositions"]()).module()
+        for name in _PASSES:
+            # Releases differ in which they have.
+            with contextlib.suppress(FileNotFoundError):
+                module = self._apply(self._package.module(f"{_DYNAMO}.lowering.passes.{name}")[name], module)
+        verdicts = {node: self._verdict(node) for node in _computed(module.graph) if _is_op(node)}
+        return [_call(node, verdicts[node], model) for node in _in_fewest_segments(module.graph, verdicts)], None
+
+    def _verdict(self, node: Any) -> tuple[str, str]:
+        name = getattr(node.target, "__name__", "")
+        key = f"operator.{name}" if getattr(operator, name, None) is node.target else str(node.target)
+        candidates = self._converters.get(key) or self._converters.get(key.replace(".default", ""), [])
+        if not candidates:
+            return "fallback", f"no converter for {key}, so it runs in PyTorch"
+        value = node.meta.get("val")
+        if isinstance(value, torch.Tensor) and value.is_complex():
+            return "unknown", "TensorRT has no complex tensors; only a dry run shows whether this is rewritten"
+        verdict = "fallback", "its converter's validator refuses these arguments, so it runs in PyTorch"
+        for module, validator in candidates:
+            if validator is None:
+                return "device", ""
+            try:
+                if self._apply(module.evaluate(validator), node):
+                    return "device", "conditional: its validator accepts these arguments"
+            except Exception as error:
+                verdict = "unknown", f"conditional: its validator cannot be run here ({summarise_error(error)})"
+        return verdict
+
+    def _apply(self, function: Any, subject: Any) -> Any:
+        takes_settings = len(inspect.signature(function).parameters) > 1
+        # Older releases pass none.
+        return function(subject, self._settings) if takes_settings else function(subject)
+
+
+def _dotted(expression: ast.expr) -> str:
+    """`torch.ops.aten.relu.default` as torch prints it: `aten.relu.default`."""
+    if isinstance(expression, ast.Attribute):
+        return f"{_dotted(expression.value)}.{expression.attr}".replace("torch.ops.", "")
+    return getattr(expression, "id", "")
 
 
 def _export(module: Any, inputs: Any) -> Any:

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 
-from .backend import Backend, OpCall
+from .backends import Backend, OpCall
 from .loading import Model
 from .sources import current_place, summarise_error
 

@@ -1,28 +1,16 @@
 """Starts the child that runs the model, and groups the calls that it reports into ops and segments."""
 
 import contextlib
-import functools
 import itertools
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
 from envdoctor.errors import UsageError
+from envdoctor.model.codec import decode
 from envdoctor.model.fact import Json
-from envdoctor.model.ops import (
-    PLACEMENTS,
-    CallSite,
-    CompiledPath,
-    Event,
-    Op,
-    OpsReport,
-    Output,
-    Placement,
-    Segment,
-    TimedRun,
-)
+from envdoctor.model.ops import PLACEMENTS, Op, OpsReport, Segment
 from envdoctor.probes.host import Answer, Host
 from envdoctor.probes.scratch import scratch_folder
 
@@ -63,8 +51,8 @@ def study(
         raise UsageError(facts["bad_input"])
     if not facts and not answer.process.timed_out:
         raise UsageError(f"{python} {answer.process.failure or 'is not a Python interpreter'}")
-    report = read_answer(OpsReport(model, backend, python), facts)
-    return replace(report, problems=_problems(answer, _line_in(stack, os.path.dirname(path))))
+    problems = _problems(answer, _line_in(stack, os.path.dirname(path)))
+    return read_answer(facts | {"model": model, "backend": backend, "python": python, "problems": problems})
 
 
 def _split(host: Host, model: str) -> tuple[str, str]:
@@ -77,7 +65,7 @@ def _split(host: Host, model: str) -> tuple[str, str]:
     return path, function
 
 
-def _problems(answer: Answer, line: str) -> tuple[str, ...]:
+def _problems(answer: Answer, line: str) -> list[str]:
     stage, problems = "starting", []
     for message in answer.messages:
         stage = message.get("stage", stage)
@@ -87,7 +75,7 @@ def _problems(answer: Answer, line: str) -> tuple[str, ...]:
     if not (answer.last or {}).get("finished"):
         advice = "; --timeout allows more" if answer.process.timed_out else ""
         problems.append(f"Python {answer.process.failure or 'exited early'} while {stage}{line}{advice}")
-    return tuple(problems)
+    return problems
 
 
 def _line_in(stack: str, folder: str) -> str:
@@ -98,52 +86,36 @@ def _line_in(stack: str, folder: str) -> str:
     return ""
 
 
-class _OpCall(NamedTuple):
-    name: str
-    placement: Placement
-    note: str
-    site: CallSite
+def read_answer(facts: dict[str, Json]) -> OpsReport:
+    """Its `ops` are the kinds of call, and `order` has the position among them of each call that was made."""
+    report = decode(OpsReport, _with_short_paths(facts))
+    calls = [report.ops[position] for position in facts.get("order", ())]
+    ops = sorted(_grouped(calls), key=lambda op: (PLACEMENTS.index(op.placement), -op.count))
+    runs = itertools.groupby(calls, lambda call: call.placement)
+    return replace(report, ops=tuple(ops), segments=tuple(Segment(placement, _grouped(run)) for placement, run in runs))
 
 
-def read_answer(report: OpsReport, facts: dict[str, Json]) -> OpsReport:
-    kinds = [
-        _OpCall(name, placement, note, _site(place, module))
-        for name, placement, note, place, module in facts.get("calls", ())
-    ]
-    calls = [kinds[index] for index in facts.get("order", ())]
-    return replace(
-        report,
-        torch=facts.get("torch"),
-        basis=facts.get("basis", report.basis),
-        method=facts.get("how", ""),
-        path=facts.get("path", report.path),
-        ops=tuple(sorted(_grouped(calls), key=lambda op: (PLACEMENTS.index(op.placement), -op.count))),
-        segments=tuple(
-            Segment(placement, _grouped(run))
-            for placement, run in itertools.groupby(calls, lambda call: call.placement)
-        ),
-        eager=_run(facts.get("eager")),
-        compiled=_compiled(facts.get("compiled"), facts.get("export_failure")),
-    )
-
-
-def _grouped(calls: Iterable[_OpCall]) -> tuple[Op, ...]:
-    groups: dict[tuple[str, Placement], list[_OpCall]] = {}
+def _grouped(calls: Iterable[Op]) -> tuple[Op, ...]:
+    groups: dict[tuple[str, str], list[Op]] = {}
     for call in calls:
         groups.setdefault((call.name, call.placement), []).append(call)
-    return tuple(
-        Op(
-            name,
-            placement,
-            len(group),
-            tuple(dict.fromkeys(call.site for call in group)),
-            "; ".join(dict.fromkeys(call.note for call in group if call.note)),
-        )
-        for (name, placement), group in groups.items()
-    )
+    return tuple(map(_joined, groups.values()))
 
 
-@functools.cache
+def _joined(calls: list[Op]) -> Op:
+    sites = tuple(dict.fromkeys(call.sites[0] for call in calls))
+    note = "; ".join(dict.fromkeys(call.note for call in calls if call.note))
+    return replace(calls[0], count=len(calls), sites=sites, note=note)
+
+
+def _with_short_paths(sent: Json) -> Json:
+    if isinstance(sent, list):
+        return list(map(_with_short_paths, sent))
+    if isinstance(sent, dict) and "line" in sent and sent["path"]:
+        return sent | {"path": _shown_path(sent["path"])}
+    return {key: _with_short_paths(value) for key, value in sent.items()} if isinstance(sent, dict) else sent
+
+
 def _shown_path(path: str) -> str:
     """Short: from site-packages, or from the working folder."""
     for marker in ("site-packages", "dist-packages"):
@@ -152,28 +124,3 @@ def _shown_path(path: str) -> str:
     with contextlib.suppress(OSError):
         return path.removeprefix(os.getcwd() + os.sep)
     return path
-
-
-def _site(place: Json, module: str = "") -> CallSite:
-    return CallSite(_shown_path(place[0]), place[1], module) if place else CallSite(None, None, module)
-
-
-def _run(sent: Json) -> TimedRun | None:
-    return TimedRun(**{**sent, "outputs": tuple(Output(**row) for row in sent["outputs"])}) if sent else None
-
-
-def _events(sent: Iterable[Json]) -> tuple[Event, ...]:
-    return tuple(dict.fromkeys(Event(event["reason"], _site(event["place"])) for event in sent))
-
-
-def _compiled(sent: Json, export_failure: Json) -> CompiledPath | None:
-    if not sent:
-        return CompiledPath("torch.export", lowering_failures=_events([export_failure])) if export_failure else None
-    return CompiledPath(
-        sent["compiler"],
-        sent["graphs"],
-        _events(sent.get("breaks", ())),
-        tuple(sent.get("fallbacks", ())),
-        _events(filter(None, [export_failure, *sent.get("failures", ())])),
-        _run(sent.get("run")),
-    )

@@ -1,13 +1,18 @@
-"""A model's segments as DOT. Words, outline and shade each tell the placement, so that colour is not needed."""
+"""A model's segments as DOT or SVG. Words, outline and shade each tell the placement, so colour is not needed."""
 
+import os
 import textwrap
 from collections.abc import Iterable
 
+from envdoctor.errors import UsageError
 from envdoctor.model.ops import OpsReport, Segment
 from envdoctor.phrases import counted
+from envdoctor.probes.host import Host
+from envdoctor.probes.scratch import scratch_folder
 from envdoctor.render.lines import printable
 from envdoctor.render.ops import headline, location
 
+_DOT_SUFFIXES = (".dot", ".gv")
 _LOOKS = {
     "device": 'style="rounded,filled", fillcolor="#f0f9f0", color="#1b5e20"',
     "fallback": 'style="dashed,filled", fillcolor="#ffd591", color="#7a3e00", penwidth=2.5',
@@ -17,6 +22,34 @@ _LOOKS = {
 _SEGMENTS_DRAWN, _OPS_DRAWN, _COLUMNS, _LONGEST_LINE = 60, 20, 72, 200
 # Graphviz reads backslash escapes and HTML entities in a label, and XML has no U+FFFE or U+FFFF.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\ufffe": "?", "\uffff": "?"})
+
+
+def check_drawable(host: Host, path: str) -> None:
+    """Before the model runs, which may take minutes."""
+    stem, suffix = os.path.splitext(path)
+    if suffix.lower() not in (*_DOT_SUFFIXES, ".svg"):
+        raise UsageError(f"--graph {path}: the name must end in .dot, .gv or .svg")
+    if suffix.lower() == ".svg" and host.which("dot") is None:
+        raise UsageError(
+            f"--graph {path} needs Graphviz, and `dot` is not on PATH; "
+            f"install it (apt install graphviz, brew install graphviz), or ask for {stem}.dot"
+        )
+
+
+def picture(host: Host, path: str, dot: str) -> str:
+    """The content for a file of this name."""
+    if path.lower().endswith(_DOT_SUFFIXES):
+        return dot
+    with scratch_folder() as scratch:
+        source, drawn = os.path.join(scratch, "ops.dot"), os.path.join(scratch, "ops.svg")
+        with open(source, "w", encoding="utf-8") as file:
+            file.write(dot)
+        command = [host.which("dot") or "dot", "-Tsvg", "-o", drawn, source]
+        done = host.ask(command, env={"XDG_CACHE_HOME": scratch})
+        svg = host.read_text(drawn)
+    if done.failure or not svg:
+        raise UsageError(f"--graph {path}: Graphviz's dot {done.failure or 'drew nothing'}: {done.output[-300:]}")
+    return svg
 
 
 def ops_dot(report: OpsReport) -> str:
