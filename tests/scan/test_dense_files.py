@@ -5,8 +5,7 @@ import tracemalloc
 
 import pytest
 
-from envdoctor.portability.scan.files import find_files
-from envdoctor.portability.scan.readers import MOST_TIES, Task, read_file
+from envdoctor.portability.scan.readers import MOST_TIES, find_files, read_file
 from envdoctor.source_files.notebooks import MOST_CELLS
 
 CALL = "x.cuda()\n"
@@ -21,7 +20,7 @@ def cells(*sources):
 def read(path, text):
     path.write_text(text)
     (file,), _ = find_files([str(path)])
-    return read_file(Task(file), "xla")
+    return read_file(file, "xla")
 
 
 DENSE = {

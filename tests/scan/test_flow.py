@@ -5,12 +5,11 @@ import textwrap
 
 import pytest
 
-from envdoctor.portability.scan.files import File
-from envdoctor.portability.scan.findings import judge
 from envdoctor.portability.scan.python.prefilter import could_matter
 from envdoctor.portability.scan.python.siblings import imported_names
-from envdoctor.portability.scan.readers import Task, read_file
+from envdoctor.portability.scan.readers import File, read_file
 from envdoctor.portability.scan.rules import GROUPS, table
+from envdoctor.portability.scan.scanner import judge
 
 SAMPLES = {
     "aliases xla.py": """
@@ -246,7 +245,7 @@ def test_findings_are_exactly_the_marked_lines(name, tmp_path):
     backend, suffix = name.split()[1].split(".")
     source, path = textwrap.dedent(SAMPLES[name]), tmp_path / name
     path.write_text(source)
-    reading = read_file(Task(File(str(path), KINDS[suffix])), backend)
+    reading = read_file(File(str(path), KINDS[suffix]), backend)
     findings, _ = judge({str(path): reading}, table().backends[backend], ())
     lines = enumerate(source.split("\n"), 1)
     due = [(number, found[1]) for number, line in lines if (found := re.search(r"[#/]! (\S+)", line))]

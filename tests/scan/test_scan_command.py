@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from envdoctor.portability.scan import scanner, workers
-from envdoctor.portability.scan.files import find_files
+from envdoctor.portability.scan.readers import find_files
 from support.capped import eventually, finished, run_capped, started, survivors
 from support.cli import run_envdoctor
 
@@ -95,8 +95,8 @@ def test_a_file_that_takes_too_long_is_listed(tmp_path, monkeypatch):
 def test_an_interrupt_ends_the_file_that_is_being_read_and_begins_no_other(tmp_path, monkeypatch):
     write(tmp_path, {f"{each}.py": CALL for each in range(3)})
 
-    def interrupted(task, _backend):
-        os.rename(task.file.path, f"{task.file.path}.begun")
+    def interrupted(file, _backend):
+        os.rename(file.path, f"{file.path}.begun")
         os.kill(os.getppid(), signal.SIGUSR1)
         try:
             while True:
@@ -119,8 +119,8 @@ def test_a_worker_that_dies_costs_only_its_file(tmp_path, monkeypatch):
     write(tmp_path, {f"{each}.py": CALL for each in range(40)})
     read_file = workers.read_file
 
-    def dying(task, backend):
-        return os._exit(1) if task.file.path.endswith("17.py") else read_file(task, backend)
+    def dying(file, backend):
+        return os._exit(1) if file.path.endswith("17.py") else read_file(file, backend)
 
     monkeypatch.setattr(workers, "read_file", dying)
     result = scanner.scan([str(tmp_path)], "xla")

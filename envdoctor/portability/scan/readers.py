@@ -1,40 +1,50 @@
-"""One file, and the reader for its kind."""
+"""Which files are read, as what, and the reader for each kind."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from envdoctor.portability.scan import installs, requirements
-from envdoctor.portability.scan.files import File, kind_of
+from envdoctor.errors import UsageError
+from envdoctor.portability.scan import dependencies
+from envdoctor.portability.scan.dependencies import Found
 from envdoctor.portability.scan.native import LARGEST_NATIVE, native_ties
 from envdoctor.portability.scan.python import siblings
-from envdoctor.portability.scan.python.module import Module
 from envdoctor.portability.scan.python.prefilter import could_matter
-from envdoctor.portability.scan.python.state import Unit
+from envdoctor.portability.scan.python.statements import Module
 from envdoctor.portability.scan.python.values import Compound
-from envdoctor.portability.scan.requirements import Found
 from envdoctor.portability.scan.rules import BackendProfile, table
 from envdoctor.portability.scan.ties import Site, Tie
 from envdoctor.requirements import Include
 from envdoctor.source_files.notebooks import LARGEST_NOTEBOOK, Cell, code_cells
 from envdoctor.source_files.python import LARGEST_SOURCE, check_syntax, is_large, parse
 from envdoctor.source_files.text import FAILURES, Unparsed, failure, read_text
+from envdoctor.source_files.walk import find_paths
 
+Kind = Literal["python", "notebook", "native", "requirements", "environment", "project"]
+
+_SUFFIXES: dict[str, Kind] = {
+    **dict.fromkeys((".py", ".pyw"), "python"),
+    ".ipynb": "notebook",
+    **dict.fromkeys((".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx"), "native"),
+}
+_REQUIREMENTS = re.compile(r"(?:requirements|constraints)[^/]*\.(?:txt|in)$|^requirements/.*\.(?:txt|in)$")
+_ENVIRONMENT = re.compile(r"(?:environment|conda|(?<![a-z])env(?![a-z])).*\.ya?ml$")
 MOST_TIES = 20_000
 _LARGEST = {"notebook": LARGEST_NOTEBOOK, "native": LARGEST_NATIVE}
 _WITHOUT_PYTHON = {
     "native": native_ties,
-    "requirements": requirements.read_listed,
-    "environment": requirements.read_environment,
-    "project": requirements.read_project,
+    "requirements": dependencies.read_listed,
+    "environment": dependencies.read_environment,
+    "project": dependencies.read_project,
 }
 _IGNORE = re.compile(r"(?:#|//|/\*)\s*envdoctor:\s*ignore(-file)?(?:\[([\w, -]*)\]|(?![\w\[-]))")
 
 
-class Task(NamedTuple):
-    file: File
+class File(NamedTuple):
+    path: str
+    kind: Kind
     # The project's own that it imports, by name.
     modules: Mapping[str, Compound] = {}
     # Those of its functions and classes to which another file hands a device.
@@ -64,18 +74,43 @@ class FileReading:
     includes: list[Include] = field(default_factory=list)
 
 
-def read_file(task: Task, backend: str) -> FileReading | None:
+def find_files(paths: Sequence[str]) -> tuple[list[File], list[Unparsed]]:
+    found = find_paths(paths, _kind_of)
+    files = [File(path, _named_kind(path)) for path in found if isinstance(path, str)]
+    return files, [each for each in found if isinstance(each, Unparsed)]
+
+
+def _kind_of(folder: str, name: str) -> Kind | None:
+    if name == "pyproject.toml":
+        return "project"
+    if kind := _SUFFIXES.get(os.path.splitext(name)[1].lower()):
+        return kind
+    if _ENVIRONMENT.search(name.lower()):
+        return "environment"
+    return "requirements" if _REQUIREMENTS.search(f"{folder}/{name}".lower()) else None
+
+
+def _named_kind(path: str) -> Kind:
+    suffix = os.path.splitext(path)[1].lower()
+    if kind := _kind_of("", os.path.basename(path)):
+        return kind
+    if suffix in ("", ".txt", ".in"):
+        return "requirements" if suffix else "python"
+    raise UsageError(f"{path} is not Python, a notebook, C++, CUDA or a list of requirements")
+
+
+def read_file(file: File, backend: str) -> FileReading | None:
     """None says that the project's other modules change nothing in this file."""
-    path, kind = task.file
+    path, kind = file.path, file.kind
     reading = FileReading(path)
     try:
         text = read_text(path, _LARGEST.get(kind, LARGEST_SOURCE), is_python=kind == "python")
-        if task.modules and not any(name in text for module in task.modules.values() for name in module.fields):
+        if file.modules and not any(name in text for module in file.modules.values() for name in module.fields):
             return None
         if kind == "notebook":
-            _read_notebook(reading, text, task, backend)
+            _read_notebook(reading, text, file, backend)
         elif kind == "python":
-            _read_script(reading, text, task, backend)
+            _read_script(reading, text, file, backend)
         else:
             _note_lines(reading, text)
             _keep(reading, _WITHOUT_PYTHON[kind](path, text, table().backends[backend]))
@@ -85,33 +120,31 @@ def read_file(task: Task, backend: str) -> FileReading | None:
     return reading
 
 
-def _read_script(reading: FileReading, text: str, task: Task, backend: str) -> None:
+def _read_script(reading: FileReading, text: str, file: File, backend: str) -> None:
     _note_lines(reading, text)
     reading.imports = siblings.imported_names(text)
-    if task.modules or task.receivers or could_matter(text, reading.imports, backend):
-        module = _walk(reading, [Unit(parse(text), text.split("\n"))], task, backend)
-        reading.exports = siblings.exports(module.module, backend, task.receivers)
+    if file.modules or file.receivers or could_matter(text, reading.imports, backend):
+        module = _walk(reading, [Cell(0, text, tree=parse(text))], file, backend)
+        reading.exports = siblings.exports(module.module, backend, file.receivers)
     elif not is_large(text):
         check_syntax(text)
 
 
-def _read_notebook(reading: FileReading, text: str, task: Task, backend: str) -> None:
-    profile, units = table().backends[backend], []
-    for cell in code_cells(reading.path, text):
+def _read_notebook(reading: FileReading, text: str, file: File, backend: str) -> None:
+    profile, cells = table().backends[backend], list(code_cells(reading.path, text))
+    for cell in cells:
         _note_lines(reading, cell.source, cell.number)
         reading.imports |= siblings.imported_names(cell.source)
-        _keep(reading, _read_commands(reading.path, cell, profile))
+        _keep(reading, dependencies.read_commands(reading.path, cell, profile))
         _keep(reading, _read_written(reading.path, cell, profile))
-        if cell.tree:
-            units.append(Unit(cell.tree, cell.source.split("\n"), cell.number))
         if cell.unparsed:
             reading.unparsed.append(cell.unparsed)
-    _walk(reading, units, task, backend)
+    _walk(reading, cells, file, backend)
 
 
-def _walk(reading: FileReading, units: list[Unit], task: Task, backend: str) -> Module:
-    module = Module(reading.path, backend, task.modules)
-    ties, reading.stored = module.walk(units)
+def _walk(reading: FileReading, cells: list[Cell], file: File, backend: str) -> Module:
+    module = Module(reading.path, backend, file.modules)
+    ties, reading.stored = module.walk(cells)
     reading.followed = module.followed - module.escaped
     reading.knows_backend = module.knows_backend
     reading.handed_to = module.handed_to
@@ -133,22 +166,10 @@ def _keep(reading: FileReading, found: Iterable[Found]) -> None:
             return
 
 
-def _read_commands(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Found]:
-    in_python = installs.commands_in(cell.tree) if cell.tree and "install" in cell.source else ()
-    for command in (*cell.commands, *in_python):
-        for words in installs.simple_commands(command):
-            if installs.runs_inline_python(words):
-                yield Unparsed(path, "Python inside a shell command is not read", cell.number, words[0].line)
-            for line, word in installs.installed(words):
-                if word.startswith(("$", "{")):
-                    yield Unparsed(path, "what it installs is named by a variable", cell.number, line)
-                yield from requirements.requirement_ties(word, Site(path, cell.number, line, 1), backend)
-
-
 def _read_written(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Found]:
     """A cell that `%%writefile` saves is read as the file that it becomes."""
     folder, name = os.path.split(cell.writes)
-    kind = kind_of(os.path.basename(folder), name)
+    kind = _kind_of(os.path.basename(folder), name)
     if kind not in _WITHOUT_PYTHON:
         return
     try:

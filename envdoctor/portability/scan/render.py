@@ -7,14 +7,13 @@ from envdoctor.model.fact import Json
 from envdoctor.model.finding import SEVERITIES
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.phrases import counted, first_few
-from envdoctor.portability.scan.findings import ScanFinding
 from envdoctor.portability.scan.rules import GROUPS
-from envdoctor.portability.scan.scanner import Scan
+from envdoctor.portability.scan.scanner import Scan, ScanFinding
 from envdoctor.portability.scan.ties import Site
 from envdoctor.render.github import annotation
 from envdoctor.render.lines import WIDEST, Line, Span, plain, wrapped
 from envdoctor.render.text import SEVERITY_STYLES
-from envdoctor.source_files import Unparsed
+from envdoctor.source_files.text import Unparsed
 
 CAVEAT = "Source alone cannot prove portability, even with no findings: `envdoctor ops` runs the model."
 _USES_SHOWN = 5

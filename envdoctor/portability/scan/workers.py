@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import partial
 
-from envdoctor.portability.scan.readers import FileReading, Task, read_file
-from envdoctor.source_files import Unparsed
+from envdoctor.portability.scan.readers import File, FileReading, read_file
+from envdoctor.source_files.text import Unparsed
 
 _MOST_WORKERS = 8
 _BATCH = 8
@@ -27,22 +27,22 @@ _TICK = 0.05
 _is_called_off: Callable[[], bool]
 
 
-def read_files(tasks: Sequence[Task], backend: str) -> list[FileReading]:
+def read_files(files: Sequence[File], backend: str) -> list[FileReading]:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    workers = min(cores, _MOST_WORKERS, math.ceil(len(tasks) / _BATCH)) or 1
+    workers = min(cores, _MOST_WORKERS, math.ceil(len(files) / _BATCH)) or 1
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     listener, caller = context.Pipe(duplex=False)
     try:
         with listener, caller, ProcessPoolExecutor(workers, context, _prepare_worker, (listener.poll,)) as pool:
             try:
-                return list(filter(None, pool.map(partial(_read, backend=backend), tasks, chunksize=_BATCH)))
+                return list(filter(None, pool.map(partial(_read, backend=backend), files, chunksize=_BATCH)))
             finally:
                 # The pool waits for its workers. Killing one in the middle of an answer would make it wait for ever.
                 caller.send("stop")
     except BrokenProcessPool:
-        if half := len(tasks) // 2:
-            return read_files(tasks[:half], backend) + read_files(tasks[half:], backend)
-        path = tasks[0].file.path
+        if half := len(files) // 2:
+            return read_files(files[:half], backend) + read_files(files[half:], backend)
+        path = files[0].path
         return [FileReading(path, unparsed=[Unparsed(path, "the process that was reading it died")])]
 
 
@@ -64,7 +64,7 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _read(task: Task, backend: str) -> FileReading | None:
+def _read(file: File, backend: str) -> FileReading | None:
     deadline = time.process_time() + LONGEST_SECONDS
 
     def stop_if_due(*_: object) -> None:
@@ -78,7 +78,7 @@ def _read(task: Task, backend: str) -> FileReading | None:
     stop_if_due()
     _tick(stop_if_due, _TICK)
     try:
-        return read_file(task, backend)
+        return read_file(file, backend)
     finally:
         _tick(signal.SIG_IGN, 0)
         gc.collect(0)

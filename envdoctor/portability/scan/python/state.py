@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from envdoctor.portability.scan.python import conditions
 from envdoctor.portability.scan.python.values import (
@@ -24,6 +23,7 @@ from envdoctor.portability.scan.python.values import (
 )
 from envdoctor.portability.scan.rules import longest_match, table
 from envdoctor.portability.scan.ties import AVAILABLE, CHOSEN, NEVER, OPTIONAL, UNGUARDED, Guard, Site, Tie, either
+from envdoctor.source_files.notebooks import Cell
 
 Names = dict[str, Values]
 Located = ast.expr | ast.stmt | ast.alias
@@ -34,17 +34,9 @@ _DEVICE_NAMES = {"device", "_device", "default_device", "torch_device", "map_loc
 _LONGEST_MEASURED_LINE = 2000
 
 
-class Unit(NamedTuple):
-    """A module, or a cell of a notebook."""
-
-    tree: ast.Module
-    lines: list[str]
-    cell: int = 0
-
-
 @dataclass
 class Scope:
-    unit: Unit
+    cell: Cell
     # Outermost first. Each open branch has a layer too, so that a branch costs only what it binds.
     layers: list[Names]
     guard: Guard = UNGUARDED
@@ -94,11 +86,11 @@ class State:
         return self.scope.function or self.top
 
     def site(self, node: Located) -> Site:
-        unit, column = self.scope.unit, node.col_offset
-        line = unit.lines[node.lineno - 1]
+        cell, column = self.scope.cell, node.col_offset
+        line = cell.lines[node.lineno - 1]
         if not line.isascii() and column < _LONGEST_MEASURED_LINE:
             column = len(line[:column].encode(errors="replace")[:column].decode(errors="ignore"))
-        return Site(self.path, unit.cell, node.lineno, column + 1)
+        return Site(self.path, cell.number, node.lineno, column + 1)
 
     def bound(self, name: str) -> Values | None:
         for layer in reversed(self.scope.layers):

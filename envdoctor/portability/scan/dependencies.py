@@ -1,5 +1,6 @@
 """Requirements files, conda environments, pyproject.toml, and what a notebook installs."""
 
+import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,8 +11,8 @@ from envdoctor.model.versions import canonical_name
 from envdoctor.portability.scan.rules import BackendProfile, table
 from envdoctor.portability.scan.ties import NEVER, UNGUARDED, Guard, Site, Tie
 from envdoctor.requirements import Entry, Include, Item, Source, UnreadLine, parse_requirements
-from envdoctor.source_files import Unparsed
-from envdoctor.source_files.text import refuse_dense
+from envdoctor.source_files.notebooks import Cell, CellCommand
+from envdoctor.source_files.text import Unparsed, refuse_dense
 from envdoctor.toml import parse_toml
 
 Found = Tie | Unparsed | Include
@@ -23,6 +24,21 @@ _REPOSITORY = re.compile(r"git\+\w+://[^/]*/(?:[^/@#]+/)*([\w-]+)")
 _CUDA_BUILD = re.compile(r"(?:\+|%2B|/whl/(?:nightly/|test/)?)cu\d{2,3}")
 _DEPENDENCIES = re.compile(r"""(?m)(?:^|[{,]) {0,80}["']?dependencies["']? *:""")
 _TOML_STRING_OR_KEY = re.compile(r""""(?:\\.|[^"\\])*"?|'[^']*'?|^\s*[\w.-]+""")
+_PIECE = re.compile(
+    r"""\#.* | \\\n | \d?>&\d | (?P<end>[;&|`\n)]|\$?\()
+    | (?P<word> (?: "[^"\n]*" | '[^'\n]*' | \{[^{}\n]*\} | \\. | [^\s;&|()`\\] )+ )""",
+    re.VERBOSE,
+)
+_INSTALLER = re.compile(
+    r"(?i)(?:.*[/\\]|-m|\$?\{?)(?:pip[\d.]*|pipenv|uv|poetry|pdm|pixi|conda|mamba|micromamba)(?:\.exe|\})?"
+)
+_PYTHON = re.compile(r"(?:.*/)?i?python[\d.]*|\{sys\.executable\}")
+# Their values are no requirements. Those of the options for an index are, since an index may be CUDA's.
+_OPTIONS_WITH_A_VALUE = {
+    *("-r", "--requirement", "-c", "--constraint", "--channel", "-t", "--target", "-n", "--name", "-p", "--prefix"),
+    *("--root", "--src", "--python", "--no-binary", "--only-binary", "--cache-dir", "--file", "--group", "-C", ">"),
+}
+_RUNS_A_COMMAND = re.compile(r"system|run|call|check_call|check_output|Popen|getoutput|run_line_magic|main")
 
 
 def requirement_ties(text: str, site: Site, backend: BackendProfile) -> Iterator[Tie]:
@@ -128,3 +144,64 @@ def _guard_of(entry: Entry, backend: BackendProfile) -> Guard:
     """Only a marker that is about the operating system alone is judged."""
     found = re.fullmatch(r'(?:sys_platform|platform_system) ([=!])= "(\w+)"', str(entry.marker))
     return NEVER if found and (found[2].lower() == backend.system.lower()) != (found[1] == "=") else UNGUARDED
+
+
+def read_commands(path: str, cell: Cell, backend: BackendProfile) -> Iterator[Found]:
+    """What the shell commands of a notebook's cell install."""
+    in_python = _commands_in(cell.tree) if cell.tree and "install" in cell.source else ()
+    for command in (*cell.commands, *in_python):
+        for lines, words in _simple_commands(*command):
+            if _runs_inline_python(words):
+                yield Unparsed(path, "Python inside a shell command is not read", cell.number, lines[0])
+            for at in _installed(words):
+                if words[at].startswith(("$", "{")):
+                    yield Unparsed(path, "what it installs is named by a variable", cell.number, lines[at])
+                yield from requirement_ties(words[at], Site(path, cell.number, lines[at], 1), backend)
+
+
+def _simple_commands(line: int, text: str) -> Iterator[tuple[list[int], list[str]]]:
+    """The words of each, without quotes, and their lines. shlex would lose the lines, and stop at a lone quote."""
+    lines, words = [], []
+    for piece in _PIECE.finditer(text + "\n\n"):
+        if piece["word"]:
+            lines.append(line)
+            words.append(re.sub(r""""([^"]*)"|'([^']*)'""", r"\1\2", piece["word"]))
+            if len(words) > 2 and words[-3].endswith("sh") and re.fullmatch(r"-l?c", words[-2]):
+                yield from _simple_commands(line, words[-1])
+        elif piece["end"] and words:
+            yield lines, words
+            lines, words = [], []
+        line += piece[0].count("\n")
+
+
+def _installed(words: list[str]) -> Iterator[int]:
+    """Positions. Anything may stand before the installer and its verb: variables, `sudo`, `python -m`, options."""
+    installer = next((at for at, word in enumerate(words) if _INSTALLER.fullmatch(word)), len(words))
+    verb = next((at for at in range(installer, len(words)) if words[at] in ("install", "add", "create")), len(words))
+    if words[0] not in ("echo", "printf"):
+        yield from (at for at in range(verb + 1, len(words)) if words[at - 1] not in _OPTIONS_WITH_A_VALUE)
+
+
+def _runs_inline_python(words: list[str]) -> bool:
+    """`python -c CODE`, or a here-document."""
+    arguments = next((words[at + 1 :] for at, word in enumerate(words) if _PYTHON.fullmatch(word)), [])
+    first = next((word for word in arguments if not re.fullmatch(r"-[uBIO]", word)), "")
+    return first in ("-c", "-") or first.startswith("<<")
+
+
+def _commands_in(tree: ast.Module) -> Iterator[CellCommand]:
+    """`os.system("pip install x")`, `subprocess.run([sys.executable, "-m", "pip", "install", "x"])`"""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and node.args:
+            name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            if _RUNS_A_COMMAND.fullmatch(name):
+                text = " ".join(map(_as_shell, node.args))
+                yield CellCommand(node.lineno, f"pip {text}" if name == "main" else text)
+
+
+def _as_shell(node: ast.expr) -> str:
+    if isinstance(node, ast.List | ast.Tuple):
+        return " ".join(f"'{_as_shell(each)}'" for each in node.elts)
+    if isinstance(node, ast.JoinedStr):
+        return "".join(map(_as_shell, node.values))
+    return str(node.value) if isinstance(node, ast.Constant) else "{}"
