@@ -200,6 +200,11 @@ class Snapshot:
         return known(self.system) or System("linux")
 
     @property
+    def known_python(self) -> Interpreter:
+        """One of which nothing is known, where the input does not say."""
+        return known(self.python) or Interpreter("")
+
+    @property
     def known_imports(self) -> Imports:
         """Empty where nothing was imported."""
         return known(self.imports) or Imports()

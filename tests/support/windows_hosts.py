@@ -12,7 +12,7 @@ from envdoctor.model.python import Interpreter
 from envdoctor.probes.collect import collect
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
-from envdoctor_checks.windows import dependencies
+from envdoctor_checks.windows import loading
 from support.dlls import dll
 from support.environments import FakeEnvironment
 from support.snapshots import judge
@@ -54,7 +54,7 @@ class WindowsHost(FakeEnvironment):
         self.variables = {"SYSTEMROOT": os.environ.get("SYSTEMROOT", ""), "PATH": folder / "tools", "SHELL": "pwsh"}
         self.kind = "system"
         self.write(folder / "stand_in.py", _STAND_IN.encode())
-        monkeypatch.setattr(dependencies, "_PAYLOAD", str(folder / "stand_in.py"))
+        monkeypatch.setattr(loading, "_PAYLOAD", str(folder / "stand_in.py"))
         self.write(self.prefix / "python.exe", dll())
         self.write(self.system / "kernel32.dll", b"is never read")
         self.write(self.system / "msvcp140.dll", runtime())

@@ -19,7 +19,7 @@ from envdoctor.sdk.facts import NOT_PROBED, Toolchain, known
 from envdoctor.sdk.tables import Build, builds_for, machine_of, objections
 from envdoctor.sdk.versions import public, release
 from envdoctor_checks.libtorch.facts import Libtorch
-from envdoctor_checks.toolchain.checks.host_compiler import compiler_faults
+from envdoctor_checks.toolchain.checks import compiler_faults
 
 _BUILD_TESTS = ("libtorch-build:*",)
 # Until then, Linux had an archive for each C++ ABI, and the new one said so in its name.

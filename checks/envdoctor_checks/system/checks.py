@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from envdoctor.sdk.checking import Check, Context, Finding, Fix, Manual, NotChecked, check
+from envdoctor.sdk.checking import Check, Context, Finding, Fix, NotChecked, by_hand, check, error, warning
 from envdoctor.sdk.facts import System, known
 from envdoctor_checks.common.system_packages import as_root
 
@@ -40,21 +41,13 @@ def shm_too_small(context: Context) -> Iterator[Finding]:
         return
     torch = known(snapshot.torch)
     uses_nccl = len(known(snapshot.gpus) or ()) > 1 and not (torch and torch.backend == "cpu")
-    stops_nccl = (
-        uses_nccl
-        and min(size, size if free is None else free) <= _FULL
-        and snapshot.variable("NCCL_SHM_DISABLE") != "1"
-    )
-    evidence = f"/dev/shm holds {size // _MIB} MiB" + (
-        f", of which {free // _MIB} MiB are free" if free is not None else ""
-    )
-    yield Finding(
-        "shm-too-small",
-        "warning",
-        "inspected",
+    is_exhausted = size <= _FULL or (free is not None and free <= _FULL)
+    stops_nccl = uses_nccl and is_exhausted and snapshot.variable("NCCL_SHM_DISABLE") != "1"
+    unused = "" if free is None else f", of which {free // _MIB} MiB are free"
+    yield warning(
         f"DataLoader workers{' and multi-GPU jobs' if stops_nccl else ''} can run out of shared memory",
-        (evidence, 'the usual symptom is "Bus error" or "No space left on device"'),
-        (_enlarge(system) if small else Fix("remove what ended jobs left there", (Manual("ls -lhS /dev/shm"),)),),
+        (f"/dev/shm holds {size // _MIB} MiB{unused}", 'the usual symptom is "Bus error" or "No space left on device"'),
+        _enlarge(system) if small else by_hand("remove what ended jobs left there", "ls -lhS /dev/shm"),
         blocks=("distributed",) if stops_nccl else (),
     )
 
@@ -65,16 +58,14 @@ def _enlarge(system: System | None) -> Fix:
     if system and system.container in (None, "apptainer", "singularity", "lxc"):
         return Fix("enlarge it on the host", (as_root(system, "mount -o remount,size=8G /dev/shm"),))
     engine = "podman" if system and system.container == "podman" else "docker"
-    return Fix(
-        "start the container with more (in Compose, `shm_size: 8gb`)", (Manual(f"{engine} run --shm-size=8g IMAGE"),)
-    )
+    return by_hand("start the container with more (in Compose, `shm_size: 8gb`)", f"{engine} run --shm-size=8g IMAGE")
 
 
 _TORCHRUN = "https://github.com/pytorch/pytorch/blob/main/torch/distributed/run.py"
 _INTERFACE = "the ranks chose a network interface over which they cannot reach one another"
-_NAME_INTERFACE = Fix(
+_NAME_INTERFACE = by_hand(
     "set {backend}_SOCKET_IFNAME to an interface that every node has and can reach, and open its ports between them",
-    (Manual("ip -brief address"),),
+    "ip -brief address",
 )
 _NCCL_LOG = Fix("run it again with NCCL_DEBUG=INFO, and read the first warning of the ranks named")
 # The first that matches: what the error says, the likely cause, and its fix.
@@ -128,31 +119,23 @@ def all_reduce_failed(context: Context) -> Iterator[Finding]:
             continue
         said, backend = f"{result.detail}\n{result.output}", result.subject.upper()
         cause, fix = next(((c, f) for pattern, c, f in _CAUSES if re.search(pattern, said)), ("", None))
-        fixes = [Fix(fix.summary.format(backend=backend), fix.steps)] if fix else []
+        fixes = [replace(fix, summary=fix.summary.format(backend=backend))] if fix else []
         fixes += [_NCCL_LOG] if backend == "NCCL" else []
+        fixes = fixes or [Fix("run `envdoctor check --deep --verbose` where the ranks named ran")]
         interface = context.snapshot.variable(f"{backend}_SOCKET_IFNAME")
-        finding = Finding(
-            "all-reduce-failed",
-            "error",
-            "observed",
-            f"distributed jobs will fail: an all-reduce over {result.subject} did not work",
-            (
-                f"observed: {result.detail}",
-                *([f"likely cause: {cause}"] if cause else []),
-                *([f"{backend}_SOCKET_IFNAME={interface}"] if interface and _INTERFACE in cause else []),
-            ),
-            tuple(fixes) or (Fix("run `envdoctor check --deep --verbose` where the ranks named ran"),),
-            blocks=("distributed",),
-            predicts=(result.key,),
-            could_be=("shm-too-small" if "/dev/shm" in cause else "all-reduce-failed",),
+        evidence = (
+            f"observed: {result.detail}",
+            f"likely cause: {cause}" if cause else None,
+            f"{backend}_SOCKET_IFNAME={interface}" if interface and _INTERFACE in cause else None,
         )
         if result.outcome == "failed":
-            yield finding
+            title = f"distributed jobs will fail: an all-reduce over {result.subject} did not work"
+            failure = error(title, evidence, *fixes, basis="observed", blocks=("distributed",), predicts=(result.key,))
+            yield replace(failure, could_be=("shm-too-small" if "/dev/shm" in cause else "all-reduce-failed",))
         elif cause:
             # Slow is not hung, but whoever has waited long enough needs to know where to look.
             title = f"an all-reduce over {result.subject} did not finish in time: it is slow, or it hangs"
-            ways = (Fix("give it longer with --timeout"), *finding.fixes)
-            yield Finding(finding.id, "warning", "observed", title, finding.evidence, ways)
+            yield warning(title, evidence, Fix("give it longer with --timeout"), *fixes, basis="observed")
 
 
 def _between_nodes(_context: Context) -> tuple[Finding, ...]:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Manual, SetVariable, check
+from envdoctor.sdk.checking import Context, Finding, Fix, SetVariable, by_hand, check, warning
 from envdoctor.sdk.facts import known
-from envdoctor_checks.loader.checks.faults import cured, describe, known_faults_of
-from envdoctor_checks.windows.cures import one_openmp
-from envdoctor_checks.windows.names import INTEL_OPENMP
+from envdoctor_checks.loader.checks.faults import cured, describe, faults_of
+from envdoctor_checks.windows.cures import INTEL_OPENMP, one_openmp
 
 
 @check(
@@ -14,11 +13,11 @@ from envdoctor_checks.windows.names import INTEL_OPENMP
     what="The Visual C++ runtime that is loaded is older than a DLL needs.",
     why="The import ends in `WinError 1114`, `998` or `127`. A copy beside python.exe comes before the system's.",
     fix="Install the current runtime, and update or move aside any copy that hides it.",
-    advice=Fix("install the current Visual C++ runtime", (Manual("winget install Microsoft.VCRedist.2015+.x64"),)),
+    advice=by_hand("install the current Visual C++ runtime", "winget install Microsoft.VCRedist.2015+.x64"),
     sources=("https://learn.microsoft.com/en-us/cpp/porting/binary-compat-2015-2017",),
 )
 def visual_cpp_too_old(context: Context) -> Iterator[Finding]:
-    return cured(context.snapshot, known_faults_of(context.snapshot, "visual-cpp-too-old"))
+    return cured(context.snapshot, faults_of(context.snapshot, "visual-cpp-too-old"))
 
 
 @check(
@@ -38,13 +37,11 @@ def openmp_duplicate(context: Context) -> Iterator[Finding]:
     if len(copies) < 2 or is_allowed or is_unused:
         return
     without_threads = SetVariable("MKL_THREADING_LAYER", "SEQUENTIAL")
-    yield Finding(
-        "openmp-duplicate",
-        "warning",
-        "inspected",
+    yield warning(
         "torch and NumPy each bring an OpenMP runtime, and the second to start may end the program",
         (f"torch loads {describe(copies[0])}", f"NumPy's MKL loads {describe(copies[1])}"),
-        (one_openmp(snapshot), Fix("let NumPy's MKL use one thread", (without_threads,), gives_something_up=True)),
+        one_openmp(snapshot),
+        Fix("let NumPy's MKL use one thread", (without_threads,), gives_something_up=True),
         subjects=("numpy", "torch"),
         predicts=("openmp:numpy",),
     )

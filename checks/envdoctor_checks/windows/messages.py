@@ -8,8 +8,7 @@ from envdoctor.sdk.facts import Snapshot, known
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import release
 from envdoctor_checks.messages.checks.reading import Reading, saw
-from envdoctor_checks.windows.cures import install_runtime, one_openmp, past_libomp140
-from envdoctor_checks.windows.names import LLVM_OPENMP
+from envdoctor_checks.windows.cures import LLVM_OPENMP, install_runtime, one_openmp, past_libomp140
 
 
 def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from envdoctor.sdk.checking import CAPABILITIES, Context, Finding, Fix, NotChecked, SetVariable, UnsetVariable
-from envdoctor.sdk.facts import LibraryCopy, LoadFault, Snapshot, Unknown, frozen, known
+from envdoctor.sdk.checking import CAPABILITIES, Finding, Fix, SetVariable, UnsetVariable, error, finding_of
+from envdoctor.sdk.facts import LibraryCopy, LoadFault, Snapshot, frozen, known
 from envdoctor.sdk.tables import catalogue
 from envdoctor_checks.loader.checks.demands import Demand, demands
 
@@ -33,12 +33,12 @@ Key = TypeVar("Key")
 class Cure:
     """What a pack's `cures.py` knows of a fault, beyond what the loader shows."""
 
-    check_id: str
     # Completes the title.
     cause: str
+    subject: str
     evidence: tuple[str, ...]
-    fixes: tuple[Fix, ...]
-    subjects: tuple[str, ...]
+    fix: Fix
+    check_id: str = "library-missing"
 
 
 def cure_for(snapshot: Snapshot, fault: LoadFault) -> Cure | None:
@@ -96,20 +96,7 @@ def variable_fixes(fault: LoadFault) -> Iterator[Fix]:
             yield Fix(f"take the wrong copy out of {name}", (SetVariable(name, value),))
 
 
-def in_conda(snapshot: Snapshot) -> bool:
-    python = known(snapshot.python)
-    return python is not None and python.kind == "conda"
-
-
-def faults_of(context: Context, check_id: str) -> Iterator[LoadFault]:
-    """Ends as not checked where the loader was not followed."""
-    snapshot = context.snapshot
-    if isinstance(snapshot.loading, Unknown):
-        raise NotChecked(snapshot.loading.reason, essential=False)
-    yield from known_faults_of(snapshot, check_id)
-
-
-def known_faults_of(snapshot: Snapshot, check_id: str) -> list[LoadFault]:
+def faults_of(snapshot: Snapshot, check_id: str) -> list[LoadFault]:
     sources = (known(snapshot.loading), known(snapshot.extensions))
     return [fault for source in sources if source for fault in source.faults if _cause(snapshot, fault) == check_id]
 
@@ -132,14 +119,15 @@ def _cause(snapshot: Snapshot, fault: LoadFault) -> str:
         return "requirement-unmet"
     if fault.kind == "executable-stack":
         return "executable-stack"
-    if fault.kind in ("versions", "symbols") and library.startswith(_GLIBC):
-        return "glibc-too-old"
-    if fault.kind in ("versions", "symbols") and library.startswith(_CXX_RUNTIME):
-        return "libstdcxx-too-old"
+    if fault.kind in ("versions", "symbols"):
+        if library.startswith(_GLIBC):
+            return "glibc-too-old"
+        if library.startswith(_CXX_RUNTIME):
+            return "libstdcxx-too-old"
+        if violation_behind(snapshot, fault):
+            return "requirement-unmet"
     if winner is None:
         return "library-missing"
-    if fault.kind in ("versions", "symbols") and violation_behind(snapshot, fault):
-        return "requirement-unmet"
     by_variable = winner.route in ("LD_LIBRARY_PATH", "LD_PRELOAD") and fault.kind != "wrong-machine"
     displaces = fault.good_copy is not None and (bool(fault.good_copy.owners) or not winner.owners)
     return "library-shadowed" if displaces or (by_variable and not winner.owners) else "library-missing"
@@ -162,51 +150,41 @@ def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
 
 
 def finding(
-    check_id: str,
     snapshot: Snapshot,
     faults: Sequence[LoadFault],
     cause: str,
-    evidence: Iterable[str],
+    evidence: Iterable[str | None],
     fixes: Iterable[Fix],
     subjects: Iterable[str],
     *,
     certain: bool = True,
 ) -> Finding:
     """The consequence follows from who fails to load, and when. `cause` completes the title."""
-    packages = tuple(dict.fromkeys(fault.package for fault in faults if fault.stage == "import"))
-    lines, advice, about = _unique(evidence), _unique(fixes), _unique(subjects)
-    if not packages:
-        # Without a GPU in sight, the library is never asked for.
-        will_run = bool(snapshot.target or known(snapshot.gpus))
-        return Finding(
-            check_id,
-            "error" if will_run and certain else "warning",
-            "inspected",
-            f"{_FEATURES[faults[0].stage]} {'will' if certain else 'may'} fail: {cause}",
-            (*lines, "torch loads it only at first use on a GPU, so the import succeeds"),
-            advice,
-            blocks=("device",) if certain else (),
-            subjects=about,
-            explains=("conv*:*", "cudnn:*") if faults[0].stage == "cudnn" else (),
-        )
+    packages = dict.fromkeys(fault.package for fault in faults if fault.stage == "import")
+    lines, advice, about = dict.fromkeys(evidence), dict.fromkeys(fixes), tuple(dict.fromkeys(subjects))
     if "torch" in packages:
-        title = f"torch cannot be imported: {cause}"
-        return Finding(
-            check_id, "error", "inspected", title, lines, advice, CAPABILITIES, about, ("import:torch",), ("*",)
-        )
-    tests = tuple(f"{test}:{package}" for package in packages for test in ("import", "load", "op"))
-    title = f"{', '.join(packages)} will fail to load: {cause}"
-    return Finding(check_id, "error", "inspected", title, lines, advice, ("import",), about, tests)
+        title, tests = f"torch cannot be imported: {cause}", ("import:torch",)
+        return error(title, lines, *advice, blocks=CAPABILITIES, subjects=about, predicts=tests, explains=("*",))
+    if packages:
+        title = f"{', '.join(packages)} will fail to load: {cause}"
+        uses = tuple(f"{test}:{package}" for package in packages for test in ("import", "load", "op"))
+        return error(title, lines, *advice, blocks=("import",), subjects=about, predicts=uses)
+    # Without a GPU in sight, the library is never asked for.
+    return finding_of(
+        "error" if certain and (snapshot.target or known(snapshot.gpus)) else "warning",
+        f"{_FEATURES[faults[0].stage]} {'will' if certain else 'may'} fail: {cause}",
+        (*lines, "torch loads it only at first use on a GPU, so the import succeeds"),
+        *advice,
+        blocks=("device",) if certain else (),
+        subjects=about,
+        explains=("conv*:*", "cudnn:*") if faults[0].stage == "cudnn" else (),
+    )
 
 
 def cured(snapshot: Snapshot, faults: Iterable[LoadFault]) -> Iterator[Finding]:
     """One finding for each cause that a pack knows."""
     cures = {fault: cure for fault in faults if (cure := cure_for(snapshot, fault))}
-    for alike in grouped(cures, lambda fault: cures[fault].subjects).values():
+    for alike in grouped(cures, lambda fault: cures[fault].subject).values():
         cure = cures[alike[0]]
         lines = [cures[fault].evidence[0] for fault in alike[:_MOST_NAMED]] + list(cure.evidence[1:])
-        yield finding(cure.check_id, snapshot, alike, cure.cause, lines, cure.fixes, cure.subjects)
-
-
-def _unique(items: Iterable[T]) -> tuple[T, ...]:
-    return tuple(dict.fromkeys(items))
+        yield finding(snapshot, alike, cure.cause, lines, [cure.fix], [cure.subject])

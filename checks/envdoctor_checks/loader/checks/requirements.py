@@ -1,19 +1,18 @@
 """Declared requirements within the accelerator stack that are not met."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, MatchTorch, check
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, Install, MatchTorch, check, error, finding_of
 from envdoctor.sdk.facts import LoadFault, Snapshot, known
 from envdoctor.sdk.tables import in_stack
 from envdoctor.sdk.versions import release
 from envdoctor_checks.loader.checks.demands import Demand, demands
 from envdoctor_checks.loader.checks.faults import (
     evidence,
+    faults_of,
     finding,
     grouped,
     is_of_python,
-    known_faults_of,
     listed,
     owners_of,
     violation_behind,
@@ -37,7 +36,7 @@ _MOST_SHOWN = 4
 def requirement_unmet(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     context.need(snapshot.packages)
-    own, reported = known_faults_of(snapshot, "requirement-unmet"), set()
+    own, reported = faults_of(snapshot, "requirement-unmet"), set()
     for fault in filter(is_of_python, own):
         reported.add(owners_of(fault)[0])
         yield _unmet_import(snapshot, fault)
@@ -47,7 +46,7 @@ def requirement_unmet(context: Context) -> Iterator[Finding]:
             reported.add(demand.name)
             lines = (*(line for fault in faults for line in evidence(fault)), str(demand))
             subjects = (demand.name, *owners_of(faults[0]))
-            yield finding("requirement-unmet", snapshot, faults, _headline(demand), lines, [_install(demand)], subjects)
+            yield finding(snapshot, faults, _headline(demand), lines, [_install(demand)], subjects)
     unmet = [demand for demand in demands(snapshot) if demand.name not in reported and _matters(snapshot, demand)]
     # A package that is made for another torch also pins that torch's companions.
     for_other_torch = {demand.asker.name for demand in unmet if demand.name == "torch"}
@@ -68,19 +67,16 @@ def _unmet_import(snapshot: Snapshot, fault: LoadFault) -> Finding:
         cause = f"{name} is not installed"
     fix = _newer_bitsandbytes(snapshot) if name == "triton" else _requirements(snapshot, fault.package, name)
     if fault.stage == "dynamo":
-        return Finding(
-            "requirement-unmet",
-            "error",
-            "inspected",
+        return error(
             f"torch.compile will fail: {cause}",
             (f"torch._dynamo imports {wanted}", "recent releases of torch import that for every optimizer too"),
-            (fix,),
+            fix,
             blocks=("compile",),
             subjects=(name,),
             explains=("torch-compile:*",),
         )
     lines = [f"importing {package} imports {wanted}"]
-    return finding("requirement-unmet", snapshot, [fault], cause, lines, [fix], (name, fault.package))
+    return finding(snapshot, [fault], cause, lines, [fix], (name, fault.package))
 
 
 def _newer_bitsandbytes(snapshot: Snapshot) -> Fix:
@@ -135,25 +131,20 @@ def _fixes(demand: Demand) -> tuple[Fix, ...]:
 
 
 def _unmet(snapshot: Snapshot, subject: str, group: Sequence[Demand]) -> Finding:
-    first = group[0]
-    asker = first.asker.name
-    lines = tuple(map(str, group[:_MOST_SHOWN]))
-    warning = Finding(
-        "requirement-unmet",
-        "warning",
-        "inspected",
+    first, asker = group[0], group[0].asker.name
+    outlook = "nothing in the files shows that this will fail, but it is not what was tested"
+    if is_refused := _is_older_cudnn(first):
+        # As `_init` in torch/backends/cudnn/__init__.py has it.
+        outlook = "torch refuses a cuDNN older than the one that it was built with"
+    return finding_of(
+        "error" if is_refused and (snapshot.target or known(snapshot.gpus)) else "warning",
         _headline(first),
-        (*lines, "nothing in the files shows that this will fail, but it is not what was tested"),
-        _fixes(first),
+        (*map(str, group[:_MOST_SHOWN]), outlook),
+        *_fixes(first),
+        blocks=("device",) if is_refused else (),
         subjects=(subject,),
         explains=() if asker == "torch" else (f"import:{asker}", f"op:{asker}"),
     )
-    if _is_older_cudnn(first):
-        # As `_init` in torch/backends/cudnn/__init__.py has it.
-        refusal = "torch refuses a cuDNN older than the one that it was built with"
-        severity = "error" if snapshot.target or known(snapshot.gpus) else warning.severity
-        return replace(warning, severity=severity, evidence=(*lines, refusal), blocks=("device",))
-    return warning
 
 
 def _is_older_cudnn(demand: Demand) -> bool:

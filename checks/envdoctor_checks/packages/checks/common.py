@@ -1,10 +1,9 @@
 """What checks of packages share: whom a fault hurts, and how a package is put back."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Iterable
 
 from envdoctor.sdk.checking import CAPABILITIES, Capability, Install, Rebuild, Step
-from envdoctor.sdk.facts import Damage, Distribution, LoadFault, Overlap, Snapshot, known
+from envdoctor.sdk.facts import Distribution, LoadFault, Snapshot, known
 from envdoctor.sdk.versions import VENDOR_TRITONS, canonical_name, public, release, satisfies, variant_of
 
 # What other checks make of the same fault.
@@ -22,7 +21,6 @@ SYMPTOMS = (
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "torchcodec", "torchao", "xformers")
 # Its wheel has binaries for CUDA 11, 12 and 13, and takes the nearest of the same major.
 _BITSANDBYTES, _ITS_CUDAS, _ITS_TORCH = "0.50.2", (11, 12, 13), ">=2.4,<3"
-Fault = TypeVar("Fault", Overlap, Damage)
 
 
 def requirers(snapshot: Snapshot, name: str) -> list[Distribution]:
@@ -35,12 +33,6 @@ def requirers(snapshot: Snapshot, name: str) -> list[Distribution]:
 def torch_import_faults(snapshot: Snapshot) -> list[LoadFault]:
     loading = known(snapshot.loading)
     return [fault for fault in loading.faults if (fault.package, fault.stage) == ("torch", "import")] if loading else []
-
-
-def by_cause(faults: Sequence[Fault]) -> list[list[Fault]]:
-    """Installing one CUDA release over another, or removing it, harms a dozen wheels, and is one cause."""
-    cuda = [fault for fault in faults if fault.modules == ("nvidia",)]
-    return ([cuda] if cuda else []) + [[fault] for fault in faults if fault not in cuda]
 
 
 def blocked_by(modules: Collection[str]) -> tuple[Capability, ...]:

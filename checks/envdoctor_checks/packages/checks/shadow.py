@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Rename, SetVariable, Severity, UnsetVariable, check
+from envdoctor.sdk.checking import Context, Finding, Fix, Rename, SetVariable, UnsetVariable, check, finding_of
 from envdoctor.sdk.facts import Copy, Shadow, Snapshot, known
 from envdoctor.sdk.tables import in_stack
 from envdoctor.sdk.versions import minor, release, satisfies
@@ -53,16 +53,12 @@ def _stray(snapshot: Snapshot, shadow: Shadow) -> Finding:
     off_path = _off_the_path(snapshot, shadow)
     real = f"the installed {_named(shadow.hidden)}" if shadow.hidden.name else "Python's own"
     victim = module if in_stack(shadow.hidden.name or "") else "torch"
-    return Finding(
-        "package-shadowed",
+    needed = "" if victim == module else ", which `import torch` needs"
+    return finding_of(
         "warning" if is_risk else "error",
-        "inspected",
         f"`import {module}` gets {first.path}, not {real}",
-        (
-            _route(shadow),
-            f"it hides {shadow.hidden.path}" + (", which `import torch` needs" if victim != module else ""),
-        ),
-        (off_path, renaming) if shadow.route == "pythonpath" else (renaming, off_path),
+        (_route(shadow), f"it hides {shadow.hidden.path}{needed}"),
+        *((off_path, renaming) if shadow.route == "pythonpath" else (renaming, off_path)),
         blocks=() if is_risk else blocked_by((victim,)),
         # The other probes do not look in the working folder, so what they find is no symptom of this.
         subjects=() if only_here else subjects_of([shadow.hidden.name or module], [module]),
@@ -75,22 +71,18 @@ def _second_install(snapshot: Snapshot, shadows: list[Shadow]) -> Finding:
     harms = {} if only_here else {shadow: harm for shadow in shadows if (harm := _harm(snapshot, shadow))}
     differing = [shadow for shadow in shadows if shadow.first.version != shadow.hidden.version]
     lead = next(iter(harms or differing or shadows))
-    python = known(snapshot.python)
     # With the system's Python, `pip install --user` is the ordinary way to upgrade.
-    ordinary = lead.route == "user-site" and python is not None and python.kind == "system"
-    severity: Severity = "error" if harms else "warning" if differing and not ordinary else "info"
+    ordinary = lead.route == "user-site" and snapshot.known_python.kind == "system"
     modules = [shadow.module for shadow in shadows]
     names = [copy.name for shadow in shadows for copy in (shadow.first, shadow.hidden) if copy.name]
     names += [name for shadow in harms for name in _tied_to(snapshot, shadow.module)]
     hiding = dict.fromkeys(f"{_named(shadow.first)} hides {_named(shadow.hidden)}" for shadow in shadows)
     displaced = _named(lead.hidden) if lead in differing else "the environment's own"
-    return Finding(
-        "package-shadowed",
-        severity,
-        "inspected",
+    return finding_of(
+        "error" if harms else "warning" if differing and not ordinary else "info",
         f"`import {lead.module}` gets {_named(lead.first)} from {lead.first.folder}, not {displaced}",
         (*dict.fromkeys(harms.values()), _route(lead), f"{', '.join(hiding)} in {lead.hidden.folder}"),
-        (_off_the_path(snapshot, lead),),
+        _off_the_path(snapshot, lead),
         blocks=blocked_by([shadow.module for shadow in harms]) if harms else (),
         subjects=() if only_here else subjects_of(names, modules),
         explains=() if only_here else tests_of(shadow.module for shadow in harms or differing),
@@ -149,8 +141,7 @@ def _route(shadow: Shadow) -> str:
 
 def _off_the_path(snapshot: Snapshot, shadow: Shadow) -> Fix:
     if shadow.route == "pythonpath":
-        system = known(snapshot.system)
-        rest = (";" if system and system.os == "windows" else ":").join(shadow.other_entries)
+        rest = (";" if snapshot.known_system.os == "windows" else ":").join(shadow.other_entries)
         step = SetVariable("PYTHONPATH", rest) if rest else UnsetVariable("PYTHONPATH")
         return Fix("take that folder off PYTHONPATH", (step,))
     if shadow.route == "user-site":
