@@ -13,7 +13,7 @@ from envdoctor.model.fix import Fix, Manual, Rename, Run, SetVariable, Step
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.texts import rewrite_texts
-from envdoctor.probes.variables import is_allowed
+from envdoctor.probes.system import is_allowed
 
 _PLACEHOLDER = "<the right value on that machine>"
 _INSTALLERS = ("uv", "conda", "mamba", "micromamba")

@@ -11,7 +11,7 @@ from envdoctor.pasted.cleaning import relined
 from envdoctor.pasted.hardware import MOST_GPUS, gpu_named
 from envdoctor.pasted.installers import installed_in
 from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Authority, Notes, package_name
-from envdoctor.probes.variables import is_allowed
+from envdoctor.probes.system import is_allowed
 
 # Each subject, with a pattern that captures its value.
 Facts = tuple[tuple[str, re.Pattern[str]], ...]

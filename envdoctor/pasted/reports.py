@@ -19,7 +19,7 @@ from envdoctor.pasted.cleaning import ESCAPED_REPORT, unquoted
 from envdoctor.pasted.notes import Authority, Notes
 from envdoctor.pasted.prose import Prose, with_outcomes
 from envdoctor.probes.host import Host
-from envdoctor.probes.metadata import Metadata
+from envdoctor.probes.packages import Metadata
 from envdoctor.stored import SHORT_HEADING, Damaged, Split, split_reports
 
 LARGEST_REPORT = 32 << 20

@@ -7,7 +7,7 @@ from dataclasses import replace
 from envdoctor.model.fact import known
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.host import Host
-from envdoctor.probes.metadata import conda_packages
+from envdoctor.probes.packages import conda_packages
 
 _TOOLS = {"GCC version": "gcc", "Clang version": "clang", "CMake version": "cmake"}
 _OF_INTEREST = re.compile(

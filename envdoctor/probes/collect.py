@@ -6,8 +6,9 @@ the binaries, then the smoke tests' children, then the rest.
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from envdoctor import catalogue
 from envdoctor.model.fact import Json, Unknown, known
@@ -15,69 +16,45 @@ from envdoctor.model.imports import Program
 from envdoctor.model.snapshot import Crash, Depth, Snapshot, has_typed_facts
 from envdoctor.pack import Pack
 from envdoctor.plugin import Probe
+from envdoctor.probes.devices import probe_pci
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.forked import Forked
 from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.packs import SmokeProbe, facts_probe, is_awake, probe_torch, smoke_probe
+from envdoctor.probes.system import probe_resources, probe_system, probe_variables
 
 # By the snapshot's field that each fills, which is also its probe's name.
 _Facts = dict[str, Any]
 
 
 def collect(examination: Examination, plugin_probes: Sequence[Probe[Json]] = ()) -> Snapshot:
-    return _within_limits(lambda each: _collect(each, plugin_probes), examination)
+    return _snapshot(examination, lambda each: _collect(each, plugin_probes))
 
 
 def collect_survey(examination: Examination) -> Snapshot:
     """The machine and the list of what is installed. The driver is not asked when there is a target."""
-    return _within_limits(_survey, examination)
+    return _snapshot(examination, _survey)
 
 
-def _within_limits(gather: Callable[[Examination], Snapshot], examination: Examination) -> Snapshot:
-    """One at a time, the probes need no thread and one child, which a limit that they reached together may allow."""
+def _snapshot(examination: Examination, gather: Callable[[Examination], _Facts]) -> Snapshot:
     try:
-        return gather(examination)
+        with closing(examination):
+            facts = gather(examination)
     except Exception as error:
-        if not limit_reached(error):
+        if not (examination.side_by_side and limit_reached(error)):
             raise
-    return gather(replace(examination, side_by_side=False))
-
-
-def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> Snapshot:
-    binaries = Forked(lambda: _read_binaries(examination), wanted=examination.side_by_side)
-    try:
-        binary_probe = Probe("binaries", lambda _: binaries.result())
-        smoke_probes = _started(examination, _smoke_probes(examination.depth))
-        package_probes = _started(examination, _package_probes(examination))
-        host_probes = _started(examination, _host_probes())
-        extra_probes = _started(examination, [*plugin_probes, *_pack_probes(built_in=False)])
-        facts = _results(examination, host_probes)
-        _import_checks()
-        binary = examination.result_unless_stuck(binary_probe)
-        if isinstance(binary, Unknown):
-            facts |= {probe.name: binary for probe in _binary_probes()}
-        else:
-            facts |= binary.facts
-            examination.crashes += binary.crashes
-            examination.host.hindrances.denied |= binary.denied
-        smoke = tuple(result for each in _results(examination, smoke_probes).values() for result in known(each) or ())
-        facts |= _results(examination, package_probes)
-        asleep = [name for name, pack in catalogue.packs().items() if not is_awake(examination, pack)]
-        plugins = {probe.name: _plugin_fact(examination, probe) for probe in extra_probes if probe.name not in asleep}
-    finally:
-        binaries.close()
-        examination.close()
-    return _snapshot(examination, {**_with_devices(facts), "smoke": smoke, "plugins": plugins})
-
-
-def _snapshot(examination: Examination, facts: _Facts) -> Snapshot:
+        # One at a time, the probes need no thread and one child, which a limit that they reached together may allow.
+        return _snapshot(replace(examination, side_by_side=False), gather)
     hindrances = examination.host.hindrances
+    own = {name: facts.pop(name) for name, pack in catalogue.packs().items() if name in facts and has_typed_facts(pack)}
     snapshot = Snapshot(
         depth=examination.depth,
         target=examination.target,
         python=examination.python,
         crashes=tuple(dict.fromkeys(examination.crashes)),
         unanswered=tuple(dict.fromkeys(hindrances.unanswered)),
+        packs=own,
+        other_gpus=tuple(gpu for each in own.values() for gpu in getattr(each, "gpus", ())),
         **facts,
     )
     if not hindrances.denied:
@@ -87,19 +64,35 @@ def _snapshot(examination: Examination, facts: _Facts) -> Snapshot:
     return with_unreadable(snapshot, examination.python, list(hindrances.denied))
 
 
-def _survey(examination: Examination) -> Snapshot:
-    from envdoctor.probes.devices import probe_pci
+def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> _Facts:
+    with closing(Forked(lambda: _read_binaries(examination), wanted=examination.side_by_side)) as binaries:
+        smoke_probes = _started(examination, _smoke_probes(examination.depth))
+        package_probes = _started(examination, _package_probes(examination))
+        host_probes = _started(examination, _host_probes())
+        extra_probes = _started(examination, [*plugin_probes, *_pack_probes(built_in=False)])
+        facts = _results(examination, host_probes)
+        _import_checks()
+        binary = examination.result_unless_stuck(Probe("binaries", lambda _: binaries.result()))
+    if isinstance(binary, Unknown):
+        facts |= {probe.name: binary for probe in _binary_probes()}
+    else:
+        binary_facts, crashes, denied = binary
+        facts |= binary_facts
+        examination.crashes += crashes
+        examination.host.hindrances.denied |= denied
+    smoke = tuple(result for each in _results(examination, smoke_probes).values() for result in known(each) or ())
+    facts |= _results(examination, package_probes)
+    asleep = [name for name, pack in catalogue.packs().items() if not is_awake(examination, pack)]
+    plugins = {probe.name: _plugin_fact(examination, probe) for probe in extra_probes if probe.name not in asleep}
+    return facts | {"smoke": smoke, "plugins": plugins}
+
+
+def _survey(examination: Examination) -> _Facts:
     from envdoctor.probes.packages import probe_packages
-    from envdoctor.probes.system import probe_system
 
     hardware = [probe for probe in _pack_probes(built_in=True) if catalogue.packs()[probe.name].vendor]
     hardware = [] if examination.target else [probe_pci, *hardware]
-    try:
-        probes = _started(examination, [*hardware, probe_system, probe_packages, probe_torch])
-        facts = _with_devices(_results(examination, probes))
-    finally:
-        examination.close()
-    return _snapshot(examination, facts)
+    return _results(examination, _started(examination, [*hardware, probe_system, probe_packages, probe_torch]))
 
 
 def _started(examination: Examination, probes: Sequence[Probe[Any]]) -> Sequence[Probe[Any]]:
@@ -117,15 +110,6 @@ def _pack_probes(*, built_in: bool) -> list[Probe[Any]]:
     return [facts_probe(pack.name) for pack in packs if pack.has("probe") and not _reads_binaries(pack)]
 
 
-def _with_devices(facts: _Facts) -> _Facts:
-    """The packs' own facts are set apart, and their `gpus` join the machine's."""
-    own = {name: facts.pop(name) for name, pack in catalogue.packs().items() if name in facts and has_typed_facts(pack)}
-    return facts | {
-        "packs": own,
-        "other_gpus": tuple(gpu for each in own.values() for gpu in getattr(each, "gpus", ())),
-    }
-
-
 def import_probes() -> None:
     """Something to do while the examined interpreter starts."""
     _binary_probes()
@@ -139,17 +123,11 @@ def _import_checks() -> None:
             pack.part("checks")
 
 
-class _Binaries(NamedTuple):
-    facts: _Facts
-    crashes: list[Crash]
-    denied: set[str]
-
-
-def _read_binaries(examination: Examination) -> _Binaries:
+def _read_binaries(examination: Examination) -> tuple[_Facts, list[Crash], set[str]]:
     """In an examination of its own, since it may be in another process."""
     own = replace(examination, progress=lambda _name, _done: None, side_by_side=False)
     facts = {probe.name: own.result(probe) for probe in _binary_probes()}
-    return _Binaries(facts, own.crashes, own.host.hindrances.denied)
+    return facts, own.crashes, own.host.hindrances.denied
 
 
 def _binary_probes() -> list[Probe[Any]]:
@@ -158,14 +136,8 @@ def _binary_probes() -> list[Probe[Any]]:
     from envdoctor.probes.integrity import probe_integrity
     from envdoctor.probes.loading import probe_loading
 
-    packs = (pack for pack in catalogue.packs().values() if _reads_binaries(pack))
-    return [
-        probe_loading,
-        probe_extensions,
-        probe_integrity,
-        probe_gpu_code,
-        *(facts_probe(pack.name) for pack in packs),
-    ]
+    of_packs = (facts_probe(name) for name, pack in catalogue.packs().items() if _reads_binaries(pack))
+    return [probe_loading, probe_extensions, probe_integrity, probe_gpu_code, *of_packs]
 
 
 def _reads_binaries(pack: Pack) -> bool:
@@ -193,23 +165,12 @@ def _package_probes(examination: Examination) -> list[Probe[Any]]:
 
 
 def _host_probes() -> list[Probe[Any]]:
-    from envdoctor.probes.devices import probe_pci
+    """Those that wait for children come first."""
     from envdoctor.probes.packages import probe_packages
-    from envdoctor.probes.resources import probe_resources
-    from envdoctor.probes.system import probe_system
     from envdoctor.probes.toolchain import probe_toolchain
-    from envdoctor.probes.variables import probe_variables
 
-    # Those that wait for children come first.
-    core: list[Probe[Any]] = [
-        probe_toolchain,
-        probe_packages,
-        probe_system,
-        probe_resources,
-        probe_variables,
-        probe_pci,
-    ]
-    return [*_pack_probes(built_in=True), *core]
+    of_packs = _pack_probes(built_in=True)
+    return [*of_packs, probe_toolchain, probe_packages, probe_system, probe_resources, probe_variables, probe_pci]
 
 
 def _plugin_fact(examination: Examination, probe: Probe[Json]) -> Json | Unknown:

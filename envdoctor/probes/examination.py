@@ -16,8 +16,7 @@ from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Crash, Depth
 from envdoctor.plugin import Probe
 from envdoctor.probes import process, scratch
-from envdoctor.probes.host import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
-from envdoctor.probes.host import PATIENCE_SECONDS, Hindrances, Host
+from envdoctor.probes.host import DEFAULT_TIMEOUT, PATIENCE_SECONDS, Hindrances, Host
 from envdoctor.probes.limits import limit_reached
 
 T = TypeVar("T")
@@ -26,33 +25,14 @@ Progress = Callable[[str, bool], None]
 
 
 class _FactUnknownError(Exception):
-    def __init__(self, fact: Unknown) -> None:
-        self.fact = fact
+    """Carries the `Unknown` that a probe cannot do without."""
 
 
+@dataclass
 class _ProbeRun(Generic[T]):
-    def __init__(self, probe: Probe[T], examination: "Examination") -> None:
-        self._probe, self._examination = probe, examination
-        self.done = threading.Event()
-        self.began = time.monotonic()
-        self.result: T | Unknown = Unknown(f"the {probe.name} probe did not finish")
-
-    def collect(self) -> None:
-        examination, name = self._examination, self._probe.name
-        examination.progress(name, False)
-        try:
-            self.result = self._probe.collect(examination)
-        except _FactUnknownError as needed:
-            self.result = needed.fact
-        except (Exception, SystemExit) as error:
-            limit = limit_reached(error)
-            if limit and examination.side_by_side:
-                examination.shortage = error
-            self.result = Unknown(limit or f"the {name} probe crashed")
-            examination.crashes.append(Crash(f"probe {name}", limit or f"{type(error).__name__}: {error}"))
-        finally:
-            examination.progress(name, True)
-            self.done.set()
+    result: T | Unknown
+    done: threading.Event = field(default_factory=threading.Event)
+    began: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -138,17 +118,33 @@ class Examination:
         with self._lock:
             if probe in self._runs:
                 return self._runs[probe]
-            run = self._runs[probe] = _ProbeRun(probe, self)
+            run = self._runs[probe] = _ProbeRun[T](Unknown(f"the {probe.name} probe did not finish"))
         if not self.side_by_side:
-            run.collect()
+            self._collect(probe, run)
             return run
         try:
             # A daemon, unlike a pool's workers, so that a probe stuck in the kernel cannot hold up the exit.
-            threading.Thread(target=run.collect, name=probe.name, daemon=True).start()
+            threading.Thread(target=self._collect, args=(probe, run), name=probe.name, daemon=True).start()
         except (RuntimeError, MemoryError) as error:
             self.shortage = error
             run.done.set()
         return run
+
+    def _collect(self, probe: Probe[T], run: _ProbeRun[T]) -> None:
+        self.progress(probe.name, False)
+        try:
+            run.result = probe.collect(self)
+        except _FactUnknownError as needed:
+            run.result = needed.args[0]
+        except (Exception, SystemExit) as error:
+            limit = limit_reached(error)
+            if limit and self.side_by_side:
+                self.shortage = error
+            run.result = Unknown(limit or f"the {probe.name} probe crashed")
+            self.crashes.append(Crash(f"probe {probe.name}", limit or f"{type(error).__name__}: {error}"))
+        finally:
+            self.progress(probe.name, True)
+            run.done.set()
 
     def _wait(self, run: _ProbeRun[Any], keep_waiting: Callable[[], bool]) -> bool:
         while not run.done.wait(process.TICK_SECONDS) and not self.shortage and keep_waiting():

@@ -14,6 +14,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from envdoctor.binaries.reading import open_regular
 from envdoctor.frozen import frozen
@@ -68,12 +69,10 @@ class Host:
     def working_folders(self) -> list[str]:
         """The working folder and those above it, nearest first; none if it has been deleted."""
         try:
-            folders = [os.getcwd()]
+            folder = Path.cwd()
         except OSError:
             return []
-        while (parent := os.path.dirname(folders[-1])) != folders[-1]:
-            folders.append(parent)
-        return folders
+        return [str(each) for each in (folder, *folder.parents)]
 
     def stat(self, path: str) -> os.stat_result | None:
         try:
@@ -144,10 +143,7 @@ class Host:
             yield view
 
     def which(self, program: str) -> str | None:
-        try:
-            return shutil.which(program, path=self.environ.get("PATH", os.defpath))
-        except (OSError, ValueError):
-            return None
+        return shutil.which(program, path=self.environ.get("PATH", os.defpath))
 
     def ask(self, command: Sequence[str], *, env: Mapping[str, str] | None = None) -> Completed:
         """Run a tool that should answer at once. It has until `timeout`, and its silence is noted."""

@@ -1,6 +1,7 @@
 """Children with a deadline, capped output and a channel of their own. Whatever they do is a result, not an error."""
 
 import contextlib
+import io
 import os
 import selectors
 import signal
@@ -14,12 +15,10 @@ from typing import Any
 from envdoctor.frozen import frozen
 from envdoctor.probes.limits import limit_reached
 
-OUTPUT_LIMIT = 256 * 1024
-CHANNEL_LIMIT = 8 * 1024 * 1024
-_LIMITS = (OUTPUT_LIMIT, OUTPUT_LIMIT, CHANNEL_LIMIT)
+# What is kept of stdout, of stderr and of the channel.
+_LIMITS = (256 * 1024, 256 * 1024, 8 * 1024 * 1024)
 # A child that prints this much is printing for ever.
 FLOOD_LIMIT = 1024**3
-CHANNEL_VARIABLE = "ENVDOCTOR_CHANNEL"
 # With these, a package downloads something when it is imported.
 _NEVER_INHERITED = ("USE_TRTLLM_PLUGINS",)
 # A process stuck in a driver call ignores even SIGKILL, so every wait after the deadline is bounded too.
@@ -54,16 +53,15 @@ class _Pipe:
     """Is drained, so that the child never blocks, and keeps the start and the end."""
 
     def __init__(self, descriptor: int, limit: int) -> None:
-        self.descriptor, self._half = descriptor, limit // 2
+        self.file, self._half = io.FileIO(descriptor), limit // 2
         self._head, self._tail = bytearray(), bytearray()
         self.size = 0
-        self.is_open = True
         if sys.platform == "win32":
             # Windows cannot wait for several pipes at once.
             threading.Thread(target=self._read_to_the_end, daemon=True).start()
 
     def read(self) -> None:
-        chunk = os.read(self.descriptor, 65536)
+        chunk = self.file.read(65536)
         self.size += len(chunk)
         room = self._half - len(self._head)
         self._head += chunk[:room]
@@ -71,27 +69,19 @@ class _Pipe:
         del self._tail[: -self._half]
         # Closing the pipe makes the writer fail.
         if not chunk or self.size > FLOOD_LIMIT:
-            self.close()
+            self.file.close()
 
     def _read_to_the_end(self) -> None:
-        while self.is_open:
+        while not self.file.closed:
             self.read()
 
-    def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
-            os.close(self.descriptor)
-
     def text(self) -> str:
-        return _decoded(bytes(self._head + self._tail)).replace("\r\n", "\n")
-
-
-def _decoded(data: bytes) -> str:
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        # On Windows, Python writes to a pipe in the system's legacy code page.
-        return data.decode("mbcs" if sys.platform == "win32" else "utf-8", "replace")
+        data = bytes(self._head + self._tail).replace(b"\r\n", b"\n")
+        try:
+            return data.decode("utf-8")
+        except UnicodeDecodeError:
+            # On Windows, Python writes to a pipe in the system's legacy code page.
+            return data.decode("mbcs" if sys.platform == "win32" else "utf-8", "replace")
 
 
 def run(
@@ -120,7 +110,7 @@ def run(
                 ends.append(writing)
                 pipes.append(_Pipe(reading, limit))
                 if sys.platform != "win32":
-                    reading_ends.callback(pipes[-1].close)
+                    reading_ends.callback(pipes[-1].file.close)
             try:
                 child = _start(command, inherited, ends)
             except (OSError, ValueError) as error:
@@ -162,23 +152,19 @@ def stopped() -> Iterator[None]:
 
 
 def _start(command: Sequence[str], env: dict[str, str], ends: list[int]) -> "subprocess.Popen[bytes]":
-    options: dict[str, Any] = {"start_new_session": True}
-    if sys.platform == "win32":
-        options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    if len(ends) > 2:
-        env[CHANNEL_VARIABLE], inheritance = _inherit(ends[2])
-        options |= inheritance
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=ends[0], stderr=ends[1], env=env, **options)
-
-
-def _inherit(descriptor: int) -> tuple[str, dict[str, Any]]:
+    output, errors, *channel = ends
+    options: dict[str, Any] = {"start_new_session": True, "pass_fds": channel}
     if sys.platform == "win32":
         import msvcrt
 
-        handle = msvcrt.get_osfhandle(descriptor)
-        os.set_handle_inheritable(handle, True)
-        return str(handle), {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})}
-    return str(descriptor), {"pass_fds": (descriptor,)}
+        channel = [msvcrt.get_osfhandle(descriptor) for descriptor in channel]
+        for handle in channel:
+            os.set_handle_inheritable(handle, True)
+        inheritance = subprocess.STARTUPINFO(lpAttributeList={"handle_list": channel})
+        options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP, "startupinfo": inheritance}
+    if channel:
+        env["ENVDOCTOR_CHANNEL"] = str(channel[0])
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=env, **options)
 
 
 @contextlib.contextmanager
@@ -191,14 +177,14 @@ def _ended_afterwards(child: "subprocess.Popen[bytes]", pipes: list[_Pipe]) -> I
         _kill_tree(child)
         # The pipes close with the child, unless something that it started has escaped with them.
         deadline = time.monotonic() + _GRACE_SECONDS
-        while (child.poll() is None or any(pipe.is_open for pipe in pipes)) and time.monotonic() < deadline:
+        while (child.poll() is None or not all(pipe.file.closed for pipe in pipes)) and time.monotonic() < deadline:
             _wait_a_moment(child, pipes)
         _last_end = time.monotonic()
         _running.discard(child)
 
 
 def _wait_a_moment(child: "subprocess.Popen[bytes]", pipes: list[_Pipe]) -> None:
-    open_pipes = [pipe for pipe in pipes if pipe.is_open]
+    open_pipes = [pipe for pipe in pipes if not pipe.file.closed]
     if not open_pipes:
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(TICK_SECONDS)
@@ -207,20 +193,18 @@ def _wait_a_moment(child: "subprocess.Popen[bytes]", pipes: list[_Pipe]) -> None
     else:
         with _Selector() as selector:
             for pipe in open_pipes:
-                selector.register(pipe.descriptor, selectors.EVENT_READ, pipe)
+                selector.register(pipe.file, selectors.EVENT_READ, pipe)
             for key, _ in selector.select(TICK_SECONDS):
                 key.data.read()
 
 
 def _kill_tree(child: "subprocess.Popen[bytes]") -> None:
-    if sys.platform == "win32":
-        if child.returncode is None:
-            _kill_descendants(child.pid)
-        with contextlib.suppress(OSError):
-            child.kill()
-    else:
-        with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):
+        if sys.platform != "win32":
             os.killpg(child.pid, signal.SIGKILL)
+        elif child.returncode is None:
+            _kill_descendants(child.pid)
+            child.kill()
 
 
 def _kill_descendants(pid: int) -> None:

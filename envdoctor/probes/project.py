@@ -15,7 +15,7 @@ from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.host import Host
-from envdoctor.probes.metadata import conda_packages
+from envdoctor.probes.packages import conda_packages
 from envdoctor.toml import parse_toml
 
 _Table = Mapping[str, Any]

@@ -12,8 +12,7 @@ from envdoctor.model.versions import canonical_name
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import TEXT_LIMIT, Host
-from envdoctor.probes.metadata import Metadata, conda_packages
-from envdoctor.probes.packages import probe_packages
+from envdoctor.probes.packages import Metadata, conda_packages, probe_packages
 from envdoctor.probes.system import operating_system
 
 # A line, and the lines after it that lie in the same top-level folder.

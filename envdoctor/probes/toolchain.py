@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import cache
 
 from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.plugin import probe
@@ -38,9 +39,17 @@ def probe_toolchain(examination: Examination) -> Toolchain:
     host, windows = examination.host, operating_system(examination) == "windows"
     chosen = _chosen_home(host, windows)
     toolkit = _toolkit(host, *chosen) if chosen else None
-    compilers = Compilers(host, windows)
-    c_compiler, cxx_compiler = compilers.c(), compilers.cxx()
-    nvcc_compiler = compilers.for_nvcc() if toolkit and toolkit.nvcc else None
+    compilers, environ = _Compilers(host, windows), host.environ
+    c_compiler = compilers.choose({"CC": environ.get("CC")}, "gcc", "clang")
+    cxx_compiler = compilers.choose({"CXX": environ.get("CXX")}, "c++", "g++")
+    # torch passes CC as `-ccbin`. Of several, nvcc takes the last, and any of them before NVCC_CCBIN.
+    for_nvcc = {
+        "NVCC_APPEND_FLAGS": _ccbin(environ.get("NVCC_APPEND_FLAGS", "")),
+        "CC": None if windows else environ.get("CC"),
+        "NVCC_PREPEND_FLAGS": _ccbin(environ.get("NVCC_PREPEND_FLAGS", "")),
+        "NVCC_CCBIN": environ.get("NVCC_CCBIN"),
+    }
+    nvcc_compiler = compilers.choose(for_nvcc, "gcc") if toolkit and toolkit.nvcc else None
     standard, oldest = torch_needs(host, examination.python.modules.get("torch"))
     scripts = os.path.dirname(examination.executable)
     return Toolchain(
@@ -49,7 +58,7 @@ def probe_toolchain(examination: Examination) -> Toolchain:
         c_compiler=c_compiler,
         cxx_compiler=cxx_compiler,
         nvcc_compiler=nvcc_compiler,
-        broken_variables=tuple(compilers.broken_variables),
+        broken_variables=tuple(dict.fromkeys(compilers.broken_variables)),
         cxx_standard=standard,
         oldest_compilers=oldest,
         cmake=host.which("cmake") or _program(host, scripts, "cmake"),
@@ -73,9 +82,7 @@ def _other_toolkits(examination: Examination, chosen: Toolkit | None) -> tuple[T
     seen = {host.real_path(chosen.home)} if chosen and chosen.home else set()
     homes = []
     for home in _candidate_homes(examination):
-        has_tools = _program(host, os.path.join(home, "bin"), "nvcc") or _program(
-            host, os.path.join(home, "bin"), "ptxas"
-        )
+        has_tools = any(_program(host, os.path.join(home, "bin"), name) for name in ("nvcc", "ptxas"))
         if has_tools and (real := host.real_path(home)) not in seen:
             seen.add(real)
             homes.append(home)
@@ -153,42 +160,24 @@ def _program(host: Host, folder: str, name: str) -> str | None:
     return next(filter(host.is_file, (os.path.join(folder, name + suffix) for suffix in ("", ".exe"))), None)
 
 
-@dataclass
-class Compilers:
+class _Compilers:
     """Asks each program for its version once."""
 
-    host: Host
-    windows: bool
-    broken_variables: list[str] = field(default_factory=list)
-    _identities: dict[str, tuple[str, str | None] | None] = field(default_factory=dict)
+    def __init__(self, host: Host, windows: bool) -> None:
+        self.host, self._windows, self._identify = host, windows, cache(self._ask)
+        self.broken_variables: list[str] = []
 
-    def c(self) -> Compiler | None:
-        return self._choose({"CC": self.host.environ.get("CC")}, "gcc", "clang")
-
-    def cxx(self) -> Compiler | None:
-        return self._choose({"CXX": self.host.environ.get("CXX")}, "c++", "g++")
-
-    def for_nvcc(self) -> Compiler | None:
-        """torch passes CC as `-ccbin`. Of several, nvcc takes the last, and any of them before NVCC_CCBIN."""
-        environ = self.host.environ
-        commands = {
-            "NVCC_APPEND_FLAGS": _ccbin(environ.get("NVCC_APPEND_FLAGS", "")),
-            "CC": None if self.windows else environ.get("CC"),
-            "NVCC_PREPEND_FLAGS": _ccbin(environ.get("NVCC_PREPEND_FLAGS", "")),
-            "NVCC_CCBIN": environ.get("NVCC_CCBIN"),
-        }
-        return self._choose(commands, "gcc")
-
-    def _choose(self, commands: dict[str, str | None], *defaults: str) -> Compiler | None:
-        defaults = ("cl",) if self.windows else defaults
+    def choose(self, commands: dict[str, str | None], *defaults: str) -> Compiler | None:
+        defaults = ("cl",) if self._windows else defaults
         for variable, command in commands.items():
             if command:
-                program = os.path.join(command, defaults[0]) if self.host.is_dir(command) else command
-                compiler = self._identify(self._locate(program), variable)
-                if compiler is None and variable not in self.broken_variables:
-                    self.broken_variables.append(variable)
-                return compiler
-        return next(filter(None, (self._identify(self.host.which(name), None) for name in defaults)), None)
+                path = self._locate(os.path.join(command, defaults[0]) if self.host.is_dir(command) else command)
+                if path and (compiler := self._identify(path)):
+                    return replace(compiler, chosen_by=variable)
+                self.broken_variables.append(variable)
+                return None
+        on_path = filter(None, map(self.host.which, defaults))
+        return next(filter(None, map(self._identify, on_path)), None)
 
     def _locate(self, command: str) -> str | None:
         """The compiler in a command such as `ccache gcc -pthread`."""
@@ -200,27 +189,19 @@ class Compilers:
                 return path
         return None
 
-    def _identify(self, path: str | None, variable: str | None) -> Compiler | None:
-        if path is None:
-            return None
-        if path not in self._identities:
-            self._identities[path] = self._ask(path)
-        identity = self._identities[path]
-        return Compiler(*identity, path, variable) if identity else None
-
-    def _ask(self, path: str) -> tuple[str, str | None] | None:
+    def _ask(self, path: str) -> Compiler | None:
         # Without the developer tools, macOS's /usr/bin/cc is a stub that opens an installer.
         selector = self.host.system_path("/usr/bin/xcode-select")
         if path.startswith("/usr/bin/") and self.host.is_file(selector):
             selected = self.host.ask([selector, "-p"])
             if selected.failure:
-                return ("other", None) if selected.timed_out else None
+                return Compiler("other", path=path) if selected.timed_out else None
         answer = self.host.ask([path, "-v"], env={"CCACHE_DISABLE": "1"})
         for family, banner in _BANNERS.items():
             if found := banner.search(answer.output):
-                return family, found[1]
+                return Compiler(family, found[1], path)
         never_ran = answer.returncode in (126, 127) or (answer.returncode is None and not answer.timed_out)
-        return None if never_ran else ("other", None)
+        return None if never_ran else Compiler("other", path=path)
 
 
 def _ccbin(flags: str) -> str | None:

@@ -8,7 +8,7 @@ from functools import partial
 from envdoctor.model.fact import TextKind
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.texts import texts_of
-from envdoctor.probes.variables import is_allowed
+from envdoctor.probes.system import is_allowed
 from envdoctor.redaction import code, paths
 from envdoctor.redaction.hosts import is_host_key, is_public_page, is_public_site
 from envdoctor.redaction.names import Names, folded

@@ -16,7 +16,7 @@ from packaging.markers import default_environment
 from envdoctor.model.python import Distribution
 from envdoctor.model.variants import VENDOR_TRITONS, parse_variant
 from envdoctor.model.versions import canonical_name, minor
-from envdoctor.probes.metadata import CondaPackage, conda_packages
+from envdoctor.probes.packages import CondaPackage, conda_packages
 from envdoctor.probes.records import Record, RecordEntry
 from envdoctor.repair.changes import Installed, Need
 from envdoctor.repair.environment import Environment

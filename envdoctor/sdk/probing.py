@@ -24,8 +24,7 @@ from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions import probe_extensions
 from envdoctor.probes.host import Hindrances, Host
 from envdoctor.probes.loading.glibc import without_driver
-from envdoctor.probes.metadata import read_version_file
-from envdoctor.probes.packages import probe_packages
+from envdoctor.probes.packages import probe_packages, read_version_file
 from envdoctor.probes.packs import facts_probe, probe_nvidia, probe_torch, smoke_probe
 from envdoctor.probes.process import Completed
 from envdoctor.probes.records import Record, probe_records

@@ -6,7 +6,7 @@ from packaging.markers import Marker, default_environment
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from envdoctor.model.versions import release, satisfies
-from envdoctor.probes.metadata import holds
+from envdoctor.probes.packages import holds
 
 
 def joined(*parts):

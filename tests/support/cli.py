@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from envdoctor.probes.variables import is_allowed
+from envdoctor.probes.system import is_allowed
 from support.fork_server import ForkServer
 
 COMMAND = [sys.executable, "-m", "envdoctor"]

@@ -3,8 +3,7 @@ import platform
 
 import pytest
 
-from envdoctor.probes.resources import probe_resources
-from envdoctor.probes.system import probe_system
+from envdoctor.probes.system import probe_resources, probe_system
 from support.probing import run_probe, write_files
 
 LINUX = {"sys_platform": "linux", "platform_machine": "x86_64", "glibc": "2.35"}

@@ -13,7 +13,7 @@ from envdoctor.model.variants import Backend
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
 from envdoctor.probes.loading.linking import TORCH_LIBRARY, Binary, Loader
-from envdoctor.probes.metadata import conda_packages, read_version_file
+from envdoctor.probes.packages import conda_packages, read_version_file
 from envdoctor.probes.records import Record, Records
 
 _RECORDED_TORCH = re.compile(r'"torch":\s*"(\d+\.\d+\.\d+)')

@@ -19,7 +19,7 @@ from envdoctor.probes.loading.copies import Copies
 from envdoctor.probes.loading.explanation import candidate_changes, explain_faults
 from envdoctor.probes.loading.linking import TORCH_CXX_SYMBOL, TORCH_LIBRARY, LinkVerdict, Provider, unlinkable
 from envdoctor.probes.loading.torch_import import Emulator, cudnn_of, is_part_of_torch
-from envdoctor.probes.metadata import read_version_file
+from envdoctor.probes.packages import read_version_file
 from envdoctor.probes.packs import probe_torch
 
 _NOTABLE = re.compile(
