@@ -76,14 +76,13 @@ class Doctor:
     def advisor(self, report: Report, request: Request | None = None, keep: Sequence[str] = ()) -> "Advisor":
         from envdoctor.fixes.advice import Advisor
         from envdoctor.fixes.planner import Planner
-        from envdoctor.fixes.verification import Verifier
 
         def probe_again(changes: Mapping[str, str | None]) -> Snapshot:
             assert request is not None
             return self.examine(replace(request.with_variables(changes), depth="quick"))
 
-        verifier = Verifier(self.matrix, self.judge, probe_again if request else None, keep)
-        return Advisor(Planner(report, verifier), self.writer or self._writer_for(report.snapshot, request))
+        planner = Planner(report, self.matrix, self.judge, probe_again if request else None, keep)
+        return Advisor(planner, self.writer or self._writer_for(report.snapshot, request))
 
     def _writer_for(self, snapshot: Snapshot, request: Request | None) -> "CommandWriter":
         from envdoctor.fixes.commands import CommandWriter

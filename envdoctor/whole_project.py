@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from envdoctor.catalogue import released_packages
 from envdoctor.errors import UsageError
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.installers import Installer
 from envdoctor.fixes.recommending import Destination, elsewhere, recommend
+from envdoctor.frozen import frozen
 from envdoctor.locks.lock import PYTHON, Lock, Setting, allows_python
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import known
@@ -57,9 +57,24 @@ def recommend_project(
         if entry.name == PYTHON and not allows_python(entry.specifier, python):
             raise UsageError(f"{entry.place}: it is for Python {entry.specifier}: choose one with --python-version")
     entries = [entry for entry in entries if entry.name != PYTHON] + [_given(text, lock) for text in packages]
+    # What a folder, an archive or a repository requires shows only when it is built.
+    wheels = [entry for entry in entries if entry.wheel or not entry.location]
+    left_out = tuple(
+        f"{entry.place} has to be built, so it and what it requires are left out: install it afterwards"
+        for entry in entries
+        if entry not in wheels
+    )
     with scratch_folder() as folder:
         index = _index_for(snapshot, machine, host, folder)
-        return _Resolution(lock, entries, snapshot, destination, matrix, index).solved()
+        return _Resolution(wheels, _sources(lock, wheels), snapshot, destination, matrix, index, left_out).solved()
+
+
+def _sources(lock: Lock, wheels: Sequence[Entry]) -> tuple[str, ...]:
+    """The file's own, but for those of one build of torch."""
+    sources = [(source.option, source.url) for source in lock.sources]
+    sources += [("--extra-index-url", entry.index) for entry in wheels if entry.index]
+    kept = ((option, url) for option, url in sources if url.rstrip("/") != PYPI and not names_a_build(url))
+    return tuple(dict.fromkeys(f"{option} {url}".strip() for option, url in kept))
 
 
 def _index_for(snapshot: Snapshot, machine: Recommendation, host: Host, folder: str) -> Index:
@@ -104,65 +119,36 @@ def _is_of_the_matrix(name: str | None) -> bool:
     return name == "torch" or name in released_packages()
 
 
-@dataclass
+@frozen
 class _Resolution:
-    lock: Lock
-    entries: list[Entry]
+    wheels: Sequence[Entry]
+    sources: tuple[str, ...]
     snapshot: Snapshot
     destination: Destination
     matrix: Matrix
     index: Index
-    notes: list[str] = field(default_factory=list)
-
-    @cached_property
-    def _wheels(self) -> list[Entry]:
-        """What a folder, an archive or a repository requires shows only when it is built."""
-        return [entry for entry in self.entries if entry.wheel or not entry.location]
-
-    @cached_property
-    def _asked(self) -> list[str]:
-        of_torch = [f"torch{entry.specifier}" for entry in self._wheels if entry.name == "torch"]
-        others = (entry for entry in self._wheels if entry.name in released_packages() and not entry.constraint)
-        return [*of_torch, *map(_line, others)]
-
-    @cached_property
-    def _sources(self) -> tuple[str, ...]:
-        """The file's own, but for those of one build of torch."""
-        sources = [(source.option, source.url) for source in self.lock.sources]
-        sources += [("--extra-index-url", entry.index) for entry in self._wheels if entry.index]
-        kept = ((option, url) for option, url in sources if url.rstrip("/") != PYPI and not names_a_build(url))
-        return tuple(dict.fromkeys(f"{option} {url}".strip() for option, url in kept))
-
-    @cached_property
-    def _best(self) -> Recommendation:
-        """By the matrix alone."""
-        return self._choose()
+    notes: tuple[str, ...]
 
     def solved(self) -> Recommendation:
-        best = self._best
+        best = self._choose()
         if best.collision:
-            return replace(best, notes=(*self._demands(), *best.notes))
+            pinned = (each for each in self.wheels if _is_of_the_matrix(each.name) and each.specifier)
+            demands = (f"{each.place} asks for {each.name}{each.specifier}" for each in pinned if each.place.line)
+            return replace(best, notes=(*demands, *best.notes))
         releases = (each.version for each in self.matrix.torch_releases())
         suiting = [version for version in releases if not self._choose(f"torch=={version}").collision]
-        # The matrix may have passed over newer ones for the sake of torch.compile.
-        preferred = [version for version in suiting if release(version) <= release(best.packages[0].version)]
-        refusal = None
-        for versions in dict.fromkeys((tuple(preferred), tuple(suiting))):
-            try:
-                return self._first_of(list(versions))
-            except NoSolution as error:
-                refusal = error
-        span = " to ".join(dict.fromkeys((suiting[-1], suiting[0])))
-        collision = f"the machines and the file's own pins take torch {span}, and {self.index.program} says: {refusal}"
-        return replace(best, variant=None, packages=(), commands=(), minimum_driver=None, notes=(), collision=collision)
+        try:
+            return self._first_of(list(suiting))
+        except NoSolution as refusal:
+            span = " to ".join(dict.fromkeys((suiting[-1], suiting[0])))
+            why = f"the machines and the file's own pins take torch {span}, and {self.index.program} says: {refusal}"
+            return replace(best, variant=None, packages=(), commands=(), minimum_driver=None, notes=(), collision=why)
 
     def _choose(self, *more: str) -> Recommendation:
-        return recommend([*self._asked, *more], self.snapshot, self.destination, self.matrix)
-
-    def _demands(self) -> Iterator[str]:
-        for entry in self._wheels:
-            if _is_of_the_matrix(entry.name) and entry.specifier and entry.place.line:
-                yield f"{entry.place} asks for {entry.name}{entry.specifier}"
+        """By the matrix alone."""
+        of_torch = [f"torch{entry.specifier}" for entry in self.wheels if entry.name == "torch"]
+        others = (entry for entry in self.wheels if entry.name in released_packages() and not entry.constraint)
+        return recommend([*of_torch, *map(_line, others), *more], self.snapshot, self.destination, self.matrix)
 
     def _first_of(self, versions: list[str]) -> Recommendation:
         """The resolver picks among these releases, and so shows which companions the other packages bring."""
@@ -175,7 +161,7 @@ class _Resolution:
             if choice.collision:
                 choice = self._choose(f"torch=={version}", *brought)
             try:
-                return self._completed(choice, plain)
+                return self._completed(choice)
             except NoSolution as error:
                 refusal = error
             if version not in versions:
@@ -188,14 +174,12 @@ class _Resolution:
         gaps = (version for version in listed if release(versions[-1]) < release(version) < release(versions[0]))
         return ",".join([f">={versions[-1]}", f"<={versions[0]}", *(f"!={version}" for version in gaps)])
 
-    def _resolve(self, first: Sequence[str], indexes: Sequence[str] = ()) -> dict[str, str]:
-        sources = [*self._sources, *(f"--extra-index-url {index}" for index in indexes)]
-        lines = [_line(entry) for entry in self._wheels if not entry.constraint]
-        limits = [_line(entry) for entry in self._wheels if entry.constraint and entry.specifier]
-        return self.index.pin_all([*sources, *first, *lines], limits)
+    def _resolve(self, first: Sequence[str]) -> dict[str, str]:
+        lines = [_line(entry) for entry in self.wheels if not entry.constraint]
+        limits = [_line(entry) for entry in self.wheels if entry.constraint and entry.specifier]
+        return self.index.pin_all([*self.sources, *first, *lines], limits)
 
-    def _completed(self, choice: Recommendation, plain: Mapping[str, str]) -> Recommendation:
-        """`plain` is the project with PyPI's build of this torch."""
+    def _completed(self, choice: Recommendation) -> Recommendation:
         if choice.collision:
             raise NoSolution(choice.collision)
         # What torch needs and does not declare is a ceiling.
@@ -203,11 +187,10 @@ class _Resolution:
             each.requirement if _is_of_the_matrix(each.name) or each.index_url else f"{each.name}<={each.version}"
             for each in choice.packages
         ]
-        index = choice.packages[0].index_url
         try:
-            resolved = self._resolve(pins, list(dict.fromkeys(filter(None, (p.index_url for p in choice.packages)))))
+            resolved = self._resolve([*(f"--extra-index-url {url}" for url in choice.indexes), *pins])
         except (NoSolution, UsageError) as error:
-            if index is None:
+            if choice.packages[0].index_url is None:
                 raise
             # This fails too, unless the index is to blame.
             plain = self._resolve([_TAG.sub("", pin) for pin in pins])
@@ -217,47 +200,42 @@ class _Resolution:
         return self._result(choice, resolved)
 
     def _without_the_index(self, choice: Recommendation, plain: Mapping[str, str], reason: str) -> Recommendation:
-        on_pypi = replace(self, destination=replace(self.destination, only_pypi=True), notes=[reason])
+        """`plain` is the project with PyPI's build of this torch."""
+        on_pypi = replace(self, destination=replace(self.destination, only_pypi=True), notes=(reason, *self.notes))
         if not (result := on_pypi.solved()).collision:
             return result
-        if pinned := [entry for entry in self._wheels if _FOR_CUDA.fullmatch(entry.name or "") and entry.specifier]:
+        if pinned := [entry for entry in self.wheels if _FOR_CUDA.fullmatch(entry.name or "") and entry.specifier]:
             raise NoSolution(f"{reason}; {pinned[0].place} pins {pinned[0].name}, which goes with one build of torch")
-        self.notes += [reason, "so the libraries of this build are not listed: the installer takes those that it pins"]
         others = {name: version for name, version in plain.items() if not _FOR_CUDA.fullmatch(name)}
         chosen = {each.name: each.requirement.partition("==")[2] for each in choice.packages if each.index_url}
-        return self._result(choice, others | chosen)
+        unlisted = "so the libraries of this build are not listed: the installer takes those that it pins"
+        return self._result(choice, others | chosen, reason, unlisted)
 
-    def _result(self, choice: Recommendation, resolved: Mapping[str, str]) -> Recommendation:
+    def _result(self, choice: Recommendation, resolved: Mapping[str, str], *notes: str) -> Recommendation:
         indexes = dict.fromkeys(VENDOR_TRITONS, choice.packages[0].index_url)
         indexes |= {each.name: each.index_url for each in choice.packages}
         pinned = {name: Pinned(name, public(v), f"{name}=={v}", indexes.get(name)) for name, v in resolved.items()}
-        for entry in self._wheels:
+        for entry in self.wheels:
             if entry.name and entry.wheel and not _is_of_the_matrix(entry.name):
                 version = public(entry.specifier.removeprefix("=="))
                 pinned[entry.name] = Pinned(entry.name, version, _line(entry), indexes.get(entry.name))
-        torch, best = pinned.pop("torch"), self._best.packages[0].version
-        notes = (
-            [f"torch {best} suits the machines, but the resolver could not take it"] if torch.version != best else []
-        )
-        left_out = (
-            f"{entry.place} has to be built, so it and what it requires are left out: install it afterwards"
-            for entry in self.entries
-            if entry not in self._wheels
-        )
+        torch, best = pinned.pop("torch"), self._choose()
+        if release(torch.version) < release(best.packages[0].version):
+            notes = (f"torch {best.packages[0].version} suits the machines, but the resolver could not take it", *notes)
         result = replace(
             choice,
             packages=(torch, *(pinned[name] for name in sorted(pinned))),
-            sources=self._sources,
+            sources=self.sources,
             resolver=self.index.program,
-            notes=(*notes, *self.notes, *left_out, *choice.notes),
-            passed_over=self._best.passed_over,
+            notes=(*notes, *self.notes, *choice.notes),
+            passed_over=best.passed_over,
         )
-        return replace(result, commands=self._commands(result))
+        return replace(result, commands=(self._command(result),))
 
-    def _commands(self, result: Recommendation) -> tuple[str, ...]:
+    def _command(self, result: Recommendation) -> str:
         writer = CommandWriter.of(elsewhere(self.snapshot, result.python, result.platform))
-        extra = dict.fromkeys(f"--extra-index-url {each.index_url}" for each in result.packages if each.index_url)
-        options = [word for line in (*result.sources, *extra) for word in shlex.split(line)]
+        options = [word for line in result.sources for word in shlex.split(line)]
+        options += [word for url in result.indexes for word in ("--extra-index-url", url)]
         options += writer.installer.index_strategy(options)
         pins = (each.requirement for each in result.packages)
-        return (writer.shell.command([*writer.installer.pip("install"), *options, *pins]),)
+        return writer.shell.command([*writer.installer.pip("install"), *options, *pins])

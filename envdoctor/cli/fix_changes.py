@@ -17,7 +17,7 @@ from envdoctor.cli.trials import plans_for
 from envdoctor.diagnosis import Request
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.fixes.commands import CommandWriter
-from envdoctor.fixes.projects.change import ProjectChange
+from envdoctor.fixes.projects import ProjectChange
 from envdoctor.fixes.steps import PackageStep, VariableStep, variable_changes
 from envdoctor.model.finding import Finding
 from envdoctor.model.fix import InstallWithConda, Manual, Patch, Rename, Run, Step

@@ -7,7 +7,7 @@ from functools import cached_property
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.options import Merged, Option
 from envdoctor.fixes.planner import FINDINGS_TRIED, Planner, Solution
-from envdoctor.fixes.projects.uv import pyproject_lines
+from envdoctor.fixes.projects import pyproject_lines
 from envdoctor.fixes.steps import PackageStep, VariableStep, describe_cost, is_automatic, variable_changes
 from envdoctor.fixes.torch_change import Collision
 from envdoctor.model.finding import Finding
@@ -86,7 +86,7 @@ class Advisor:
             own = [step for step in option.fix.steps if isinstance(step, VariableStep)]
             merged = replace(merged, steps=(*merged.move, *own))
         else:
-            merged = self.planner.verifier.with_packages(report, [option])
+            merged = self.planner.with_packages(report, [option])
         summary = _summary(option, merged)
         change = self.writer.project_change(merged.steps)
         if change and not change.has_commands:
@@ -147,17 +147,14 @@ class Advisor:
 
 
 def _summary(option: Option, merged: Merged) -> str:
-    torch = _name_of_torch(merged)
+    build = merged.build
+    if build is None:
+        return option.fix.summary
+    torch = f"torch {build.version}+{build.variant}"
+    if any(isinstance(step, Install) and step.channel == WHEELS for step in merged.move):
+        torch += ", as a wheel, since no build from this environment's conda channel is known to suit"
+    elif build.channel:
+        torch += f" from {build.channel}"
     if option in merged.covered:
         return f"move to {torch}, which the other errors need too"
     return f"{option.fix.summary}: {torch}" if option.torch_changes else option.fix.summary
-
-
-def _name_of_torch(merged: Merged) -> str:
-    build = merged.build
-    if build is None:
-        return ""
-    name = f"torch {build.version}+{build.variant}"
-    if any(isinstance(step, Install) and step.channel == WHEELS for step in merged.move):
-        return f"{name}, as a wheel, since no build from this environment's conda channel is known to suit"
-    return f"{name} from {build.channel}" if build.channel else name

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from envdoctor.fixes.installers import Installer
-from envdoctor.fixes.projects import manager_actions
-from envdoctor.fixes.projects.change import Action, Append, ProjectChange
+from envdoctor.fixes.projects import Append, ProjectChange
 from envdoctor.fixes.shells import Posix, users_shell
 from envdoctor.fixes.steps import PackageStep, is_valid
 from envdoctor.frozen import frozen
@@ -63,12 +62,11 @@ class CommandWriter:
         return ()
 
     def manager_commands(self, change: ProjectChange) -> tuple[str, ...]:
-        return tuple(map(self._action, manager_actions(change))) if change.has_commands else ()
-
-    def _action(self, action: Action) -> str:
-        if isinstance(action, Append):
-            return self.shell.append(action.path, action.lines)
-        return self.shell.command(action)
+        shell, manifest = self.shell, change.project.manifest
+        return tuple(
+            shell.append(manifest, action.lines) if isinstance(action, Append) else shell.command(action)
+            for action in (change.actions() if change.has_commands else ())
+        )
 
     def _directly(self, steps: Sequence[Step]) -> tuple[str, ...]:
         lines = [line for step in steps for line in self._lines(step)]

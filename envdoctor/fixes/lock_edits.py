@@ -7,7 +7,7 @@ from dataclasses import field, replace
 
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.conda import name_in
-from envdoctor.fixes.projects.change import ProjectChange
+from envdoctor.fixes.projects import ProjectChange
 from envdoctor.fixes.steps import VariableStep
 from envdoctor.frozen import frozen
 from envdoctor.locks.lock import Lock, Setting

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import UnionType
 
+from envdoctor.fixes.solver import Selection
 from envdoctor.fixes.steps import COST, VariableStep, cost_of, installed_by, is_automatic, removed_by
-from envdoctor.fixes.torch_change import Collision, TorchMove, match_torch, pins_on, torch_moves
+from envdoctor.fixes.torch_change import Collision, match_torch, pins_on, torch_moves
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.rows import TorchBuild
@@ -73,21 +74,21 @@ def merges(options: Sequence[Option], snapshot: Snapshot, matrix: Matrix) -> Ite
         _respect_pins(steps, snapshot)
         yield Merged(_in_order(steps))
         return
-    for move in torch_moves(changes, snapshot, matrix):
-        covered = tuple(option for option in options if _comes_with_torch(option, move, snapshot))
+    for selection, move in torch_moves(changes, snapshot, matrix):
+        covered = tuple(option for option in options if _comes_with_torch(option, selection, snapshot))
         own = [step for option in options if option not in covered for step in option.fix.steps]
         steps = [step for step in own if not isinstance(step, ChangeTorch | MatchTorch)]
-        yield Merged(_in_order(steps, move.steps), move.selection.build, move.steps, covered)
+        yield Merged(_in_order(steps, move), selection.build, move, covered)
 
 
 def _exact(step: Step, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ...]:
     return match_torch(step.name, snapshot, matrix) if isinstance(step, MatchTorch) else (step,)
 
 
-def _comes_with_torch(option: Option, move: TorchMove, snapshot: Snapshot) -> bool:
+def _comes_with_torch(option: Option, selection: Selection, snapshot: Snapshot) -> bool:
     """Whether the option only sets versions that the new torch, or its installer, chooses anew."""
     torch = snapshot.distribution("torch")
-    chosen = {*move.selection.versions, *(requirement.name for requirement in (torch.requires if torch else ()))}
+    chosen = {*selection.versions, *(requirement.name for requirement in (torch.requires if torch else ()))}
     chosen |= set(TRITON_DISTRIBUTIONS) - {"triton-windows"}
     numpy = snapshot.distribution("numpy")
     if "numpy:round-trip" in option.finding.predicts and numpy and release(numpy.version) >= (2,):
@@ -102,10 +103,9 @@ def _comes_with_torch(option: Option, move: TorchMove, snapshot: Snapshot) -> bo
 
 def _respect_pins(steps: Sequence[Step], snapshot: Snapshot) -> None:
     versions: dict[str, str] = {}
-    for step in steps:
-        for name, version in installed_by([step]).items():
-            if versions.setdefault(name, version) != version:
-                raise Collision(f"one fix needs {name} {versions[name]}, and another {version}")
+    for name, version in (pin for step in steps for pin in installed_by([step]).items()):
+        if versions.setdefault(name, version) != version:
+            raise Collision(f"one fix needs {name} {versions[name]}, and another {version}")
     for pin in pins_on(snapshot, [*versions, *removed_by(steps)]):
         old, new = snapshot.distribution(pin.name), versions.get(pin.name)
         # A pin that is broken already is not broken by us.

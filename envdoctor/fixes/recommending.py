@@ -1,27 +1,35 @@
-"""From a machine and what was asked for to a recommendation: its pins, its commands and what to know of it."""
+"""The newest set of the packages asked for that suits a machine: its commands, and what stood against newer ones."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor import catalogue
 from envdoctor.catalogue import own_index, released_packages
 from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.companions import triton_objection
-from envdoctor.compatibility.drivers import driver_range
+from envdoctor.compatibility.drivers import driver_objection, driver_range
 from envdoctor.compatibility.machine import Machine, machine_of
-from envdoctor.errors import UsageError
+from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.fixes.commands import CommandWriter
-from envdoctor.fixes.newest import NewestSet, Requested, newest_set, parse_requested
-from envdoctor.fixes.solver import Selection
+from envdoctor.fixes.solver import Pin, Selection, Solver
 from envdoctor.fixes.torch_change import has_conda_torch, steps_to, undeclared_needs
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
+from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fact import known
 from envdoctor.model.fix import WHEELS, Install, Step, Uninstall
 from envdoctor.model.python import Interpreter, Packages
-from envdoctor.model.recommendation import Pinned, Recommendation
+from envdoctor.model.recommendation import PassedOver, Pinned, Recommendation
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.variants import BACKENDS
+from envdoctor.model.versions import release, release_order, satisfies
+
+# A specifier, which may be empty, for each package. torch comes first.
+_Wanted = dict[str, str]
+_Outcomes = dict[TorchBuild, Selection | str]
 
 
 @frozen
@@ -36,10 +44,18 @@ class Destination:
     only_pypi: bool = False
 
 
+@frozen
+class _NewestSet:
+    selection: Selection | None = None
+    passed_over: tuple[PassedOver, ...] = ()
+    collision: str | None = None
+
+
 def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destination, matrix: Matrix) -> Recommendation:
     machine = _machine(snapshot, destination)
-    requested = parse_requested([*packages, *map(_with_chip_extras, machine.chip_packages)], machine.platform)
-    if machine.backend == "cpu" and not machine.platform.startswith("macos") and any(map(_needs_cuda, requested)):
+    for_chips = (f"{name}[{','.join(released_packages()[name].chip_extras)}]" for name in machine.chip_packages)
+    wanted, extras = _parse([*packages, *for_chips], machine.platform)
+    if machine.backend == "cpu" and not machine.platform.startswith("macos") and _needs_cuda(wanted):
         machine = replace(machine, backend="cuda")
     snapshot = elsewhere(snapshot, machine.python, machine.platform)
     if destination.is_empty:
@@ -48,14 +64,14 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
     result = Recommendation(machine.python, machine.platform, machine.glibc, gpus, machine.driver)
     if machine.musl:
         return replace(result, collision="torch's wheels need glibc, and this Python is built for musl")
-    alone = newest_set(requested, machine, matrix, destination.only_pypi)
+    alone = _newest_set(wanted, machine, matrix, destination.only_pypi)
     if alone.selection is None:
         notes = (*_chip_notes(machine), *ask_vendors(machine, "last_resorts", matrix))
         return replace(result, passed_over=alone.passed_over, collision=alone.collision, notes=notes)
-    choice, joined, stranded = _with_installed(alone, requested, snapshot, machine, matrix)
+    choice, joined, stranded = _with_installed(alone, wanted, snapshot, machine, matrix)
     selection = choice.selection or alone.selection
     beside = undeclared_needs(selection.build, snapshot, machine, matrix)
-    pinned = (*_pinned(selection, requested), *map(_as_pinned, beside))
+    pinned = (*_pinned(selection, extras), *map(_as_pinned, beside))
     overrides = tuple(ask_vendors(machine, "settings", matrix))
     return replace(
         result,
@@ -67,7 +83,7 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
         notes=(
             *_machine_notes(selection, machine, snapshot, matrix),
             *(f"no wheel has this GPU's own code: keep {step.name} set wherever torch runs" for step in overrides),
-            *_package_notes(selection, [*requested, *map(Requested, joined)]),
+            *_package_notes(selection, [*wanted, *joined], extras),
             *(f"this torch needs {pin}, and does not declare it" for pin in beside),
             *_environment_notes(snapshot),
             *_installed_notes(selection, alone.selection, joined, stranded),
@@ -98,15 +114,15 @@ def _machine(snapshot: Snapshot, destination: Destination) -> Machine:
 
 
 def _with_installed(
-    choice: NewestSet, requested: Sequence[Requested], snapshot: Snapshot, machine: Machine, matrix: Matrix
-) -> tuple[NewestSet, list[str], list[str]]:
+    choice: _NewestSet, wanted: _Wanted, snapshot: Snapshot, machine: Machine, matrix: Matrix
+) -> tuple[_NewestSet, list[str], list[str]]:
     """Installed packages that are made for one torch join the set. Returns it, those, and the ones that cannot."""
     joined: list[str] = []
     stranded: list[str] = []
     for name in matrix.package_names():
-        if name == "triton" or not snapshot.distribution(name) or any(wanted.name == name for wanted in requested):
+        if name == "triton" or not snapshot.distribution(name) or name in wanted:
             continue
-        wider = newest_set([*requested, *map(Requested, (*joined, name))], machine, matrix)
+        wider = _newest_set(wanted | dict.fromkeys([*joined, name], ""), machine, matrix)
         if wider.selection:
             choice = wider
             joined.append(name)
@@ -115,19 +131,14 @@ def _with_installed(
     return choice, joined, stranded
 
 
-def _with_chip_extras(name: str) -> str:
-    return f"{name}[{','.join(released_packages()[name].chip_extras)}]"
-
-
 def _chip_notes(machine: Machine) -> list[str]:
     traits = (released_packages()[name] for name in machine.chip_packages)
     return [each.note for each in traits if each.note and not each.chip_extras]
 
 
-def _needs_cuda(wanted: Requested) -> bool:
-    if wanted.name == "torch":
-        return "+cu" in wanted.specifier
-    return released_packages()[wanted.name].backends == ("cuda",)
+def _needs_cuda(wanted: _Wanted) -> bool:
+    only_for_cuda = (name for name, package in released_packages().items() if package.backends == ("cuda",))
+    return "+cu" in wanted["torch"] or not wanted.keys().isdisjoint(only_for_cuda)
 
 
 def elsewhere(snapshot: Snapshot, python: str | None, platform: str) -> Snapshot:
@@ -140,11 +151,11 @@ def elsewhere(snapshot: Snapshot, python: str | None, platform: str) -> Snapshot
     return replace(empty, system=snapshot.system, pci=snapshot.pci) if platform == here.platform else empty
 
 
-def _pinned(selection: Selection, requested: Sequence[Requested]) -> Iterator[Pinned]:
-    extras = {wanted.name: f"[{','.join(wanted.extras)}]" for wanted in requested if wanted.extras}
+def _pinned(selection: Selection, extras: Mapping[str, set[str]]) -> Iterator[Pinned]:
     for name, version in selection.versions.items():
         index = selection.build.index_url if selection.from_index(name) else own_index(name)
-        yield Pinned(name, version, f"{name}{extras.get(name, '')}=={selection.full_version(name)}", index)
+        own = f"[{','.join(sorted(extras[name]))}]" if extras.get(name) else ""
+        yield Pinned(name, version, f"{name}{own}=={selection.full_version(name)}", index)
     yield from (_as_pinned(pin) for package in selection.packages for pin in package.released_with)
 
 
@@ -192,13 +203,12 @@ def _machine_notes(selection: Selection, machine: Machine, snapshot: Snapshot, m
         yield f"torch.compile will fail as installed, and no other choice avoids it: this torch {objection}"
 
 
-def _package_notes(selection: Selection, requested: Sequence[Requested]) -> Iterator[str]:
-    named = {wanted.name: wanted for wanted in requested}
+def _package_notes(selection: Selection, named: Sequence[str], extras: Mapping[str, set[str]]) -> Iterator[str]:
     if unnamed := [package.name for package in selection.packages if package.name not in named]:
         holders = [package.name for package in selection.packages if package.pins]
         yield f"{' and '.join(holders)} pins {', '.join(unnamed)}"
     for package in selection.packages:
-        is_plain = package.name in named and not named[package.name].extras
+        is_plain = package.name in named and not extras.get(package.name)
         yield from filter(None, (released_packages()[package.name].note if is_plain else None, package.note))
 
 
@@ -219,3 +229,128 @@ def _installed_notes(selection: Selection, alone: Selection, joined: list[str], 
         yield f"without {' and '.join(joined)}, torch {alone.build.version} would suit"
     if stranded:
         yield f"no release of the installed {' or '.join(stranded)} suits this set, so the commands remove it"
+
+
+def _parse(texts: Sequence[str], platform: str) -> tuple[_Wanted, dict[str, set[str]]]:
+    """With each package's extras. What is said of one package twice holds together."""
+    wanted = {"torch": ""}
+    extras: dict[str, set[str]] = {}
+    for text in texts:
+        try:
+            asked = Requirement(text)
+        except InvalidRequirement:
+            examples = "torchvision, 'torch<2.6' or 'torch-xla[tpu]'"
+            raise UsageError(f"{text!r} is not a package, such as {examples}") from None
+        if asked.url or asked.marker or "===" in text:
+            raise UsageError(f"{text!r}: give a name, extras and versions, with no URL, marker or `===`")
+        name = _name_in_matrix(asked.name, platform)
+        wanted[name] = ",".join(filter(None, (wanted.get(name), str(asked.specifier))))
+        extras.setdefault(name, set()).update(asked.extras)
+    return wanted, extras
+
+
+def _name_in_matrix(written: str, platform: str) -> str:
+    names = ("torch", *released_packages())
+    spellings = {"pytorch": "torch", **{name.replace("-", ""): name for name in names}}
+    name = spellings.get(re.sub(r"[-_.]", "", written).lower())
+    if name is None:
+        hint = did_you_mean(written.lower(), names) or f"; it knows {', '.join(names)}"
+        raise UsageError(f"the matrix has no package {written!r}, so leave it to the installer{hint}")
+    if platform.startswith("windows") and name in released_packages():
+        return released_packages()[name].name_on_windows or name
+    return name
+
+
+def _newest_set(wanted: _Wanted, machine: Machine, matrix: Matrix, only_pypi: bool = False) -> _NewestSet:
+    """A working torch.compile counts most, then the newest of an application, then the newest torch."""
+    pins = [Pin(name, specifier, "the command") for name, specifier in wanted.items() if specifier]
+    solver = Solver(matrix, machine, list(wanted)[1:], pins, adds_pinned=True)
+    if collision := driver_objection(machine, matrix) or _never_released(wanted, solver):
+        return _NewestSet(collision=collision)
+    outcomes = {build: solver.broken_pin(build) or solver.attempt(build) for build in solver.candidates()}
+    if only_pypi:
+        elsewhere = (build for build, each in outcomes.items() if isinstance(each, Selection) and not build.on_pypi)
+        outcomes |= dict.fromkeys(elsewhere, "is not on PyPI, and its own index did not serve")
+    working = [outcome for outcome in outcomes.values() if isinstance(outcome, Selection)]
+    if not working:
+        return _collision(wanted, solver, outcomes)
+
+    def merit(selection: Selection) -> tuple[object, ...]:
+        versions = map(release_order, _applications(selection).values())
+        return not triton_objection(selection.build, machine, matrix), *versions
+
+    best = max(working, key=merit)
+    return _NewestSet(best, _grouped(_newer(best, solver, outcomes)))
+
+
+def _applications(selection: Selection) -> dict[str, str]:
+    return {each.name: each.version for each in selection.packages if released_packages()[each.name].application}
+
+
+def _never_released(wanted: _Wanted, solver: Solver) -> str | None:
+    machine, backend = solver.machine, BACKENDS[solver.machine.backend].title
+    for name, specifier in wanted.items():
+        if name == "torch":
+            versions, what = list(map(_name, solver.candidates())), f"{backend} build"
+        elif (backends := released_packages()[name].backends) and machine.backend not in backends:
+            return f"the known wheels of {name} are not for a {backend} build of torch"
+        else:
+            releases = solver.matrix.package_releases(name)
+            versions, what = [each.version for each in releases if machine.platform in each.pythons], "wheel"
+        if not any(satisfies(version, specifier) for version in versions):
+            span = f"; it has {versions[-1]} to {versions[0]}" if versions else ""
+            return f"the matrix knows no {what} of {name}{specifier} for {machine.platform}{span}"
+    return None
+
+
+def _collision(wanted: _Wanted, solver: Solver, outcomes: _Outcomes) -> _NewestSet:
+    """Told on the builds that everything asked for accepts: the others would only be noise."""
+    accepted: dict[str, list[TorchBuild]] = {}
+    if wanted["torch"]:
+        accepted[f"torch{wanted['torch']}"] = [build for build in outcomes if not solver.broken_pin(build)]
+    for name in solver.packages:
+        accepted[name + wanted[name]] = [build for build in outcomes if solver.made_for(name, build, solver.pins)]
+    if shared := [build for build in outcomes if all(build in builds for builds in accepted.values())]:
+        reasons = _grouped((_name(build), str(outcomes[build])) for build in shared)
+        demands = f"both this machine and {', '.join(accepted)}" if accepted else "this machine"
+        return _NewestSet(None, reasons, f"no build of torch suits {demands}")
+    spans = (f"{asked} takes {_span(builds)}" for asked, builds in accepted.items())
+    return _NewestSet(collision=f"no torch is common to what was asked for: {'; '.join(spans)}")
+
+
+def _span(builds: Sequence[TorchBuild]) -> str:
+    ends = dict.fromkeys(build.version for build in (*builds[-1:], *builds[:1]))
+    return f"torch {' to '.join(ends)}" if ends else "no known torch"
+
+
+def _newer(best: Selection, solver: Solver, outcomes: _Outcomes) -> Iterator[tuple[str, str]]:
+    machine, chosen = solver.machine, best.build
+    for torch in solver.matrix.torch_releases():
+        builds = [build for build in outcomes if build.version == torch.version]
+        if torch.version == chosen.version:
+            ahead = builds[: builds.index(chosen)]
+            builds = [build for build in builds if build in ahead or release(build.cuda) > release(chosen.cuda)]
+        elif not builds:
+            yield torch.version, f"has no known {BACKENDS[machine.backend].title} build for {machine.platform}"
+        for build in builds:
+            outcome = outcomes[build]
+            yield _name(build), outcome if isinstance(outcome, str) else _why_second(outcome, best, solver)
+        if torch.version == chosen.version:
+            return
+
+
+def _why_second(selection: Selection, best: Selection, solver: Solver) -> str:
+    older = [name for name, version in _applications(selection).items() if version != best.versions[name]]
+    otherwise = f"takes only an older {older[0]}" if older else "would work too, but is not on PyPI"
+    return triton_objection(selection.build, solver.machine, solver.matrix) or otherwise
+
+
+def _name(build: TorchBuild) -> str:
+    return f"{build.version}+{build.variant}"
+
+
+def _grouped(reasons: Iterable[tuple[str, str]]) -> tuple[PassedOver, ...]:
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons:
+        groups.setdefault(reason, []).append(name)
+    return tuple(PassedOver(tuple(names), reason) for reason, names in groups.items())

@@ -85,18 +85,12 @@ class Solver:
         """Newest first; within a release PyPI's build, then the newest variant."""
         listed = self.matrix.conda_forge_builds() if from_conda_forge else self.matrix.torch_builds()
         builds = builds_for(self.machine, listed)
-        return sorted(builds, key=lambda b: (release(b.version), b.on_pypi, _variant_number(b)), reverse=True)
+        return sorted(builds, key=_newness, reverse=True)
 
     def solutions(self, builds: Sequence[TorchBuild]) -> Iterator[Selection]:
         """The builds that work, in their order, except that those that torch.compile fails with come last."""
-        eager_only = []
-        for build in builds:
-            if isinstance(outcome := self.attempt(build), Selection):
-                if triton_objection(build, self.machine, self.matrix):
-                    eager_only.append(outcome)
-                else:
-                    yield outcome
-        yield from eager_only
+        compiling_first = sorted(builds, key=lambda build: bool(triton_objection(build, self.machine, self.matrix)))
+        return (outcome for outcome in map(self.attempt, compiling_first) if isinstance(outcome, Selection))
 
     def attempt(self, build: TorchBuild) -> Selection | str:
         """The selection with this build, or why there is none, to follow the build's name."""
@@ -173,5 +167,5 @@ class Solver:
         return sorted(suitable, key=lambda package: package.version != self.installed.get(name))
 
 
-def _variant_number(build: TorchBuild) -> tuple[int, ...]:
-    return release(release_of_variant(build.variant, build.backend))
+def _newness(build: TorchBuild) -> tuple[object, ...]:
+    return release(build.version), build.on_pypi, release(release_of_variant(build.variant, build.backend))

@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from typing import get_args
 
 from envdoctor.model.fix import (
-    ChangeTorch,
     Fix,
     Install,
     InstallWithConda,
     Manual,
-    MatchTorch,
     Patch,
     Rebuild,
     Rename,
     Run,
-    Search,
     SetVariable,
     Step,
     Uninstall,
@@ -25,12 +23,8 @@ from envdoctor.model.variants import VARIANT
 PackageStep = Install | Uninstall | Rebuild
 VariableStep = SetVariable | UnsetVariable
 
-# Cheapest first. A fix costs what its most expensive step does. From Manual on, they are never part of a plan.
-_ORDER = (
-    *(UnsetVariable, SetVariable, Rename, Uninstall, Install, MatchTorch, Rebuild, ChangeTorch, Patch, Run),
-    *(Manual, InstallWithConda, Search),
-)
-COST = {kind: cost for cost, kind in enumerate(_ORDER)}
+# A fix costs what its most expensive step does.
+COST = {kind: cost for cost, kind in enumerate(get_args(Step))}
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
 _PIN = rf"{_NAME}==\d[\w.+!]{{0,99}}(\.\*)?"
 _ARCH_LIST = r"(TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH)=[\w.;]{1,200}"

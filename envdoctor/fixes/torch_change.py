@@ -8,7 +8,6 @@ from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.companions import LAST_NUMPY_1, needs_numpy_1
 from envdoctor.compatibility.machine import Machine, machine_of
 from envdoctor.fixes.solver import Pin, Selection, Solver
-from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fact import known
@@ -27,18 +26,14 @@ class Collision(Exception):
     """No versions satisfy everything. The message says which constraints collide."""
 
 
-@frozen
-class TorchMove:
-    selection: Selection
-    steps: tuple[Step, ...]
-
-
-def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matrix) -> Iterator[TorchMove]:
-    """Moves that meet all the changes at once, nearest first. Raises Collision if there is none."""
+def torch_moves(
+    changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matrix
+) -> Iterator[tuple[Selection, tuple[Step, ...]]]:
+    """Those that meet all the changes at once, nearest first, with their steps. Raises Collision if there is none."""
     torch, machine = known(snapshot.torch), machine_of(snapshot)
     solvers = list(_solvers(changes, snapshot, machine, matrix))
     builds = solvers[0].candidates()
-    if _has_conda_forge_torch(snapshot):
+    if has_conda_torch(snapshot, CONDA_FORGE):
         builds += solvers[0].candidates(from_conda_forge=True)
     if not all(change.reinstall for change in changes):
         builds = [build for build in builds if not _is_installed(build, snapshot)]
@@ -52,7 +47,7 @@ def torch_moves(changes: Sequence[ChangeTorch], snapshot: Snapshot, matrix: Matr
         if _meets_pins(beside, snapshot, selection):
             found_any = True
             extra = [Install(beside)] if beside else []
-            yield TorchMove(selection, (*steps_to(selection, snapshot, reinstall), *extra, *settings))
+            yield selection, (*steps_to(selection, snapshot, reinstall), *extra, *settings)
         else:
             refusal = f"torch {selection.build.version} needs {' and '.join(beside)}, which another package rules out"
     if not found_any:
@@ -89,7 +84,7 @@ def match_torch(name: str, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ..
     if torch is None:
         raise Collision(unknown)
     builds = [*matrix.torch_builds(torch.version)]
-    if _has_conda_forge_torch(snapshot):
+    if has_conda_torch(snapshot, CONDA_FORGE):
         builds += matrix.conda_forge_builds()
     ours = [build for build in builds if build.platform == machine.platform and _is_same_build(build, torch)]
     solver, reason = Solver(matrix, machine, [name], pins_on(snapshot, [name])), None
@@ -97,7 +92,7 @@ def match_torch(name: str, snapshot: Snapshot, matrix: Matrix) -> tuple[Step, ..
         selection = solver.select(build)
         if isinstance(selection, Selection):
             if build.channel:
-                return (*_removal(_wheels_among([name], snapshot)), *selection.installs([name]))
+                return (*_removal([name], snapshot, only_wheels=True), *selection.installs([name]))
             return tuple(selection.installs([name], reinstall=_looks_installed(name, selection, snapshot)))
         reason = reason or f"torch {torch.version} {selection}"
     raise Collision(reason or unknown)
@@ -120,18 +115,11 @@ def _meets_pins(pins: Sequence[str], snapshot: Snapshot, selection: Selection) -
     return all(satisfies(versions[pin.name], pin.specifier) is not False for pin in held if pin.name in versions)
 
 
-def _installed(snapshot: Snapshot, names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(filter(snapshot.distribution, names))
-
-
-def has_conda_torch(snapshot: Snapshot) -> bool:
+def has_conda_torch(snapshot: Snapshot, channel: str | None = None) -> bool:
     python, torch = known(snapshot.python), snapshot.distribution("torch")
-    return python is not None and python.kind == "conda" and torch is not None and torch.installer == "conda"
-
-
-def _has_conda_forge_torch(snapshot: Snapshot) -> bool:
-    python = known(snapshot.python)
-    return has_conda_torch(snapshot) and python is not None and python.conda_channel == CONDA_FORGE
+    if python is None or torch is None:
+        return False
+    return python.kind == "conda" and torch.installer == "conda" and channel in (None, python.conda_channel)
 
 
 def _is_installed(build: TorchBuild, snapshot: Snapshot) -> bool:
@@ -146,12 +134,11 @@ def _is_same_build(build: TorchBuild, torch: Torch) -> bool:
     return version == build.version and torch.variant in (build.variant, None)
 
 
-def _wheels_among(names: Iterable[str], snapshot: Snapshot) -> list[str]:
-    return [name for name in names if (found := snapshot.distribution(name)) and found.installer != "conda"]
-
-
-def _removal(names: Sequence[str]) -> list[Uninstall]:
-    return [Uninstall(tuple(dict.fromkeys(names)))] if names else []
+def _removal(names: Iterable[str], snapshot: Snapshot, only_wheels: bool = False) -> list[Uninstall]:
+    """Of those that are installed."""
+    installed = filter(None, map(snapshot.distribution, dict.fromkeys(names)))
+    going = tuple(each.name for each in installed if not (only_wheels and each.installer == "conda"))
+    return [Uninstall(going)] if going else []
 
 
 def _looks_installed(name: str, selection: Selection, snapshot: Snapshot) -> bool:
@@ -173,17 +160,16 @@ def steps_to(selection: Selection, snapshot: Snapshot, reinstall: bool) -> tuple
     torch, names = known(snapshot.torch), list(selection.versions)
     if selection.build.channel:
         again = reinstall and _is_installed(selection.build, snapshot)
-        return (*_removal(_wheels_among(names, snapshot)), *selection.installs(names, again))
+        return (*_removal(names, snapshot, only_wheels=True), *selection.installs(names, again))
     if has_conda_torch(snapshot):
-        going = _installed(snapshot, [*names, "triton"])
-        return (*_removal(going), *selection.installs(names, channel=WHEELS))
+        return (*_removal([*names, "triton"], snapshot), *selection.installs(names, channel=WHEELS))
     same_variant = torch is None or torch.variant in (selection.build.variant, None)
     if same_variant:
         replaced = ["torch"] if reinstall else []
     else:
         replaced = ["torch", *(package.name for package in selection.packages if package.per_variant)]
     return (
-        *_removal(_leftovers(selection.build, snapshot)),
+        *_removal(_leftovers(selection.build, snapshot), snapshot),
         *selection.installs((name for name in replaced if _looks_installed(name, selection, snapshot)), True),
         *selection.installs(names),
     )
@@ -207,11 +193,11 @@ def undeclared_needs(build: TorchBuild, snapshot: Snapshot, machine: Machine, ma
     return tuple(pins)
 
 
-def _leftovers(build: TorchBuild, snapshot: Snapshot) -> tuple[str, ...]:
+def _leftovers(build: TorchBuild, snapshot: Snapshot) -> list[str]:
     """The old torch's wheels that share files with the new one's under another name. They must go first."""
     old, torch = snapshot.distribution("torch"), known(snapshot.torch)
     if old is None or torch is None or build.variant == "cpu":
-        return ()
+        return []
     changes_vendor = (torch.backend == "cuda") != bool(build.cuda)
 
     def collides(name: str) -> bool:
@@ -219,4 +205,4 @@ def _leftovers(build: TorchBuild, snapshot: Snapshot) -> tuple[str, ...]:
             return bool(build.cuda) and (int(major[1]),) != release(build.cuda)[:1]
         return "triton" in name and (changes_vendor or name.startswith("pytorch-"))
 
-    return _installed(snapshot, [requirement.name for requirement in old.requires if collides(requirement.name)])
+    return [requirement.name for requirement in old.requires if collides(requirement.name)]

@@ -142,15 +142,16 @@ class Run:
     command: str
 
 
+# Cheapest first. From Manual on, they are never part of a plan.
 Step: TypeAlias = (
-    SetVariable
-    | UnsetVariable
-    | Install
+    UnsetVariable
+    | SetVariable
+    | Rename
     | Uninstall
-    | ChangeTorch
+    | Install
     | MatchTorch
     | Rebuild
-    | Rename
+    | ChangeTorch
     | Patch
     | Run
     | Manual

@@ -3,7 +3,8 @@
 It may name private indexes and packages, so it is read when fixes are written and is no part of a snapshot.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Literal
 
@@ -19,7 +20,6 @@ class Dependency:
     name: str
     # The manager's options that select this place: `("--group", "dev")`. Empty for the main list.
     section: tuple[str, ...] = ()
-    specifier: str = ""
     extras: tuple[str, ...] = ()
     # A conda package, not a wheel.
     is_conda: bool = False
@@ -35,6 +35,26 @@ class ProjectIndex:
     explicit: bool = False
     # It stands in for PyPI.
     default: bool = False
+
+    @classmethod
+    def at(cls, url: str, variant: str | None) -> "ProjectIndex":
+        """That of a variant of torch, or else a maker's own."""
+        name = f"pytorch-{variant}" if variant else re.sub(r"\W", "-", url.split("/")[2])
+        # ROCm's and Intel's builds need a Triton that only their index has, and a maker's index has dependencies.
+        return cls(name, url, explicit=name.startswith(("pytorch-cpu", "pytorch-cu")))
+
+    @property
+    def uv_table(self) -> tuple[str, ...]:
+        explicit = ["explicit = true"] if self.explicit else []
+        return "", "[[tool.uv.index]]", f'name = "{self.name}"', f'url = "{self.url}"', *explicit
+
+
+def uv_sources(sources: Mapping[str, ProjectIndex], declared: Sequence[ProjectIndex] = ()) -> Iterator[str]:
+    """The lines of a pyproject.toml that tie each package to its index."""
+    if sources:
+        yield from ("", "[tool.uv.sources]")
+    yield from (f'{name} = {{ index = "{index.name}" }}' for name, index in sources.items())
+    yield from (line for index in dict.fromkeys(sources.values()) if index not in declared for line in index.uv_table)
 
 
 @frozen

@@ -41,3 +41,7 @@ class Recommendation:
     # For a whole project: the tool that resolved it, and the index options of its file.
     resolver: str | None = None
     sources: tuple[str, ...] = ()
+
+    @property
+    def indexes(self) -> list[str]:
+        return list(dict.fromkeys(each.index_url for each in self.packages if each.index_url))

@@ -97,7 +97,7 @@ def _requirements(lines: list[Any], section: tuple[str, ...] = (), fixed: bool =
     # A dependency group may include another, as a table.
     for each in (Requirement(line) for line in lines if isinstance(line, str)):
         extras, needs_editing = tuple(sorted(each.extras)), fixed or each.marker is not None
-        yield Dependency(canonical_name(each.name), section, str(each.specifier), extras, needs_editing=needs_editing)
+        yield Dependency(canonical_name(each.name), section, extras, needs_editing=needs_editing)
 
 
 def _standard_dependencies(document: _Table) -> Iterator[Dependency]:
@@ -151,7 +151,7 @@ def _poetry(host: Host, manifest: str, document: _Table) -> Project:
             # Beside `[project]`, an entry here only adds a source to the one there.
             if name != "python" and (is_conditional or name not in standard):
                 extras = tuple(details.get("extras", ()))
-                dependencies.append(Dependency(name, section, "", extras, needs_editing=is_conditional))
+                dependencies.append(Dependency(name, section, extras, needs_editing=is_conditional))
     indexes = tuple(
         ProjectIndex(source["name"], source.get("url", ""), source.get("priority") == "explicit")
         for source in settings.get("source", [])

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.catalogue import released_packages
 from envdoctor.model.fact import Json
+from envdoctor.model.project import ProjectIndex, uv_sources
 from envdoctor.model.recommendation import Pinned, Recommendation
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.model.versions import public
@@ -78,7 +79,7 @@ def recommendation_document(result: Recommendation) -> dict[str, Json]:
 
 
 def requirements_file(result: Recommendation) -> str:
-    indexes = _indexes(result)
+    indexes = result.indexes
     # Beside PyPI, only a tag such as `+cu126` tells an index's wheel from PyPI's wheel of the same version.
     untagged = [each.name for each in result.packages if each.index_url in indexes[:1] and "+" not in each.requirement]
     one_source = len({each.index_url for each in result.packages}) == 1
@@ -110,25 +111,16 @@ def _quoted(word: str) -> str:
 
 def uv_fragment(result: Recommendation) -> str:
     torch_index = result.packages[0].index_url
-    names = {url: f"pytorch-{result.variant}" if url == torch_index else _host(url) for url in _indexes(result)}
+    indexes = {url: ProjectIndex.at(url, result.variant if url == torch_index else None) for url in result.indexes}
     lines = [*_heading(result), "[project]"]
     lines += [f'requires-python = "=={result.python.rstrip("t")}.*"'] if result.python else []
     lines += ["dependencies = [", *(f"    {json.dumps(_untagged(each))}," for each in result.packages), "]"]
     settings = list(_uv_settings(result.sources))
-    if set(names) - {torch_index} or any(line.startswith("--extra-index-url") for line in result.sources):
+    if set(indexes) - {torch_index} or any(line.startswith("--extra-index-url") for line in result.sources):
         settings.append('index-strategy = "unsafe-best-match"')
     if settings:
         lines += ["", "[tool.uv]", *settings]
-    if names:
-        lines += ["", "[tool.uv.sources]"]
-        lines += [
-            f'{each.name} = {{ index = "{names[each.index_url]}" }}' for each in result.packages if each.index_url
-        ]
-    for url, name in names.items():
-        lines += ["", "[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"']
-        # ROCm's Triton and a maker's own dependencies are not on PyPI, so uv must be free to look for them here.
-        if url == torch_index and "rocm" not in name:
-            lines.append("explicit = true")
+    lines += uv_sources({each.name: indexes[each.index_url] for each in result.packages if each.index_url})
     return "\n".join(lines) + "\n"
 
 
@@ -144,14 +136,6 @@ def _uv_settings(sources: Sequence[str]) -> Iterator[str]:
         values.setdefault(option, []).append(url)
     for option, urls in values.items():
         yield f"{option} = {json.dumps({'index-url': urls[-1], 'no-index': True}.get(option, urls))}"
-
-
-def _indexes(result: Recommendation) -> list[str]:
-    return list(dict.fromkeys(each.index_url for each in result.packages if each.index_url))
-
-
-def _host(url: str) -> str:
-    return re.sub(r"\W", "-", url.split("/")[2])
 
 
 def _heading(result: Recommendation) -> list[str]:

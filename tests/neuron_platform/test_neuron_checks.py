@@ -6,8 +6,7 @@ import subprocess
 import pytest
 
 from envdoctor.fixes.conda import Conda
-from envdoctor.fixes.projects.change import ProjectChange
-from envdoctor.fixes.projects.uv import pyproject_lines
+from envdoctor.fixes.projects import ProjectChange, pyproject_lines
 from envdoctor.model.fix import Install
 from envdoctor.model.project import Project
 from envdoctor.repair.changes import Installed, is_installable

@@ -140,3 +140,9 @@ def test_an_old_tritons_undeclared_setuptools_is_installed_where_it_is_absent(tm
     assert not adds_it("recommend", "torch==2.7.1")
     environment.add("setuptools", "80.0.0", files={"setuptools/__init__.py": ""})
     assert not adds_it("recommend", "torch==2.6.0")
+
+
+@pytest.mark.parametrize(("gpu", "explicit"), [("V100", True), ("MI300X", False), ("xe2-hpg", False)])
+def test_uv_may_look_in_torchs_index_for_a_triton_that_pypi_lacks(gpu, explicit):
+    [index] = parse_toml(recommend("--target-gpu", gpu, form="uv").stdout)["tool"]["uv"]["index"]
+    assert index.get("explicit", False) == explicit
