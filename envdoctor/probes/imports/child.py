@@ -25,8 +25,8 @@ _LARGEST_SETTINGS = 1 << 16
 @frozen
 class Attempt:
     wanted: Wanted
-    # What the child said of it. None if it never answered.
-    answer: dict[str, Json] | None
+    # What the child said of it. Empty if it never answered.
+    answer: dict[str, Json]
     process: Completed
     scratch: str
     # The modules that were being imported when the child ended, outermost first.
@@ -35,7 +35,7 @@ class Attempt:
 
     @property
     def used_network(self) -> bool:
-        return os.path.exists(os.path.join(self.scratch, "network")) if self.answer is None else self.answer["network"]
+        return self.answer["network"] if self.answer else os.path.exists(os.path.join(self.scratch, "network"))
 
     @property
     def wrote_settings(self) -> bool:
@@ -45,7 +45,6 @@ class Attempt:
 @dataclass
 class ImportRunner:
     examination: Examination
-    variables: dict[str, str]
     # The modules that crash or hang by themselves, each with the attempt that showed it. Later children keep out.
     fatal: dict[str, Attempt] = field(default_factory=dict)
 
@@ -59,7 +58,7 @@ class ImportRunner:
         seconds_left = self.examination.timeout
         while wanted and seconds_left > 0:
             began = time.monotonic()
-            attempts = self._run(wanted, self._scratch(), seconds_left)
+            attempts = self._run(wanted, seconds_left)
             if not attempts:
                 return
             seconds_left -= time.monotonic() - began - self.stall_seconds * attempts[-1].hung
@@ -68,16 +67,7 @@ class ImportRunner:
 
     def alone(self, wanted: Wanted, earlier: Attempt | None = None) -> Attempt | None:
         """None if time ran out."""
-        scratch = self._scratch()
-        if earlier:
-            self._copy_settings(earlier.scratch, scratch)
-        return next(iter(self._run([wanted], scratch, self.examination.timeout)), None)
-
-    def _scratch(self) -> str:
-        scratch = self.examination.scratch_folder()
-        if isinstance(scratch, Unknown):
-            raise UsageError(scratch.reason)
-        return scratch
+        return next(iter(self._run([wanted], self.examination.timeout, earlier)), None)
 
     def _copy_settings(self, earlier: str, scratch: str) -> None:
         """A package that wrote its defaults into the empty home, as Keras does, gets the user's own this time."""
@@ -92,8 +82,13 @@ class ImportRunner:
                         os.makedirs(os.path.dirname(copy), exist_ok=True)
                         shutil.copyfile(own, copy)
 
-    def _run(self, wanted: Sequence[Wanted], scratch: str, seconds: float) -> list[Attempt]:
+    def _run(self, wanted: Sequence[Wanted], seconds: float, earlier: Attempt | None = None) -> list[Attempt]:
         examination = self.examination
+        scratch = examination.scratch_folder()
+        if isinstance(scratch, Unknown):
+            raise UsageError(scratch.reason)
+        if earlier:
+            self._copy_settings(earlier.scratch, scratch)
         with open(os.path.join(scratch, "items.json"), "w") as file:
             json.dump([vars(each) for each in wanted], file)
         watch = _Watch(examination, wanted, scratch, self.stall_seconds, seconds)
@@ -103,7 +98,8 @@ class ImportRunner:
                 "package_imports",
                 {"scratch": scratch, "contain": "namespace", "fatal": sorted(self.fatal)},
                 timeout=seconds + self.stall_seconds,
-                env={**child_variables(examination, scratch), **self.variables},
+                env=child_variables(examination, scratch)
+                | ({"CUDA_VISIBLE_DEVICES": ""} if examination.target else {}),
                 keep_waiting=watch.keep_waiting,
             )
         finally:
@@ -113,7 +109,7 @@ class ImportRunner:
         ]
         if len(attempts) < len(wanted) and (watch.hung or not answer.process.timed_out):
             stack = tuple(watch.position().split()[1:])
-            attempts.append(Attempt(wanted[len(attempts)], None, answer.process, scratch, stack, watch.hung))
+            attempts.append(Attempt(wanted[len(attempts)], {}, answer.process, scratch, stack, watch.hung))
         return attempts
 
 

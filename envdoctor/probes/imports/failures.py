@@ -42,7 +42,7 @@ class FailureReader:
     def outcomes(self, attempt: Attempt) -> Iterator[ImportFailure | LeftOut]:
         """Nothing for a package that imported whole."""
         wanted, answer = attempt.wanted, attempt.answer
-        if answer is None:
+        if not answer:
             yield self._excused(self._crash(attempt), attempt, attempt.process.failure or "")
             return
         if answer.get("without_torch"):
@@ -97,9 +97,8 @@ class FailureReader:
         blame = self._with_requirement(replace(blame, error=start_of(blame.error, _ERROR_KEPT)), through)
         lines = [line for error in reversed(chain) for line in _traceback_lines(error)]
         output = end_of(attempt.process.output, _OUTPUT_KEPT // 2) + "\n" + end_of("\n".join(lines), _OUTPUT_KEPT)
-        top = wanted.module.partition(".")[0]
         return ImportFailure(
-            top,
+            wanted.module.partition(".")[0],
             wanted.statement,
             wanted.package,
             wanted.reason,

@@ -13,20 +13,30 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.import_statements import lacked_by
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.imports.wanted import Wanted
-from envdoctor.source_files import Parsed, Unparsed, parsed_python
+from envdoctor.source_files import Unparsed, parsed_python
 
 _CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _ONLY_QUIETEN = {"catch_warnings", "redirect_stdout", "redirect_stderr"}
 _EXITS = {"exit", "quit"}
 
 
+class _Import(NamedTuple):
+    """One module in a statement, with the names that are taken from it. A relative one keeps its dots."""
+
+    module: str
+    names: list[str]
+    path: str
+    # The path, with a notebook's cell.
+    place: str
+    line: int
+
+
 class _Script(NamedTuple):
     """All that is kept of a file or cell, since its tree takes a hundred times the memory of its text."""
 
     path: str
-    cell: int
     writes: str
-    imports: list[ast.Import | ast.ImportFrom]
+    imports: list[_Import]
     edits_the_path: bool
 
 
@@ -53,68 +63,72 @@ class ProgramImports:
     def _add_source(self, source: str) -> None:
         is_folder = self.host.is_dir(source)
         top = source if is_folder else os.path.dirname(source)
-        pieces = list(_scripts([source]))
-        parsed = [piece for piece in pieces if isinstance(piece, _Script)]
+        scripts = list(self._scripts([source]))
         # Programs reach their own modules in many ways, so any of their names will do where no package has it.
-        own = (
-            {part for piece in parsed for part in _parts(os.path.relpath(piece.path, top or "."))}
-            if is_folder
-            else set()
-        )
-        own |= {part for piece in parsed for part in _parts(piece.writes)}
-        edits_the_path = any(piece.edits_the_path for piece in parsed)
+        own = {part for script in scripts for part in _parts(script.writes)}
+        if is_folder:
+            own |= {part for script in scripts for part in _parts(os.path.relpath(script.path, top))}
+        edits_the_path = any(script.edits_the_path for script in scripts)
         # The list grows by the program's own modules that it imports.
-        for piece in pieces:
+        for script in scripts:
+            folders = [top or ".", os.path.dirname(script.path) or ".", os.path.join(top, "src"), "."]
+            for asked in script.imports:
+                if local := self._local_files(asked, folders):
+                    scripts += [] if is_folder else self._scripts(self._unseen(local))
+                elif asked.module[:1] != "." and not self._is_own(asked.module, own, folders):
+                    self._want(asked, edits_the_path)
+
+    def _scripts(self, paths: list[str]) -> Iterator[_Script]:
+        for piece in parsed_python(paths):
+            place = f"{piece.path}, cell {piece.cell}" if piece.cell else piece.path
             if isinstance(piece, Unparsed):
-                self.unread.append(f"{_place(piece.path, piece.cell)}: {piece.reason}")
+                self.unread.append(f"{place}: {piece.reason}")
                 continue
             self._seen.add(os.path.abspath(piece.path))
-            folders = [top or ".", os.path.dirname(piece.path) or ".", os.path.join(top, "src"), "."]
-            for node in piece.imports:
-                for module, names in _asked(node):
-                    if local := self._local_files(piece, node, module, names, folders):
-                        pieces += [] if is_folder else _scripts(self._unseen(local))
-                    elif module[:1] != "." and not self._is_own(module, own, folders):
-                        self._want(piece, node, module, names, edits_the_path)
+            imports = [
+                _Import(module, names, piece.path, place, line)
+                for module, names, line in _sure_imports(piece.tree.body)
+            ]
+            yield _Script(piece.path, piece.writes, imports, "sys.path" in piece.text and _edits_the_path(piece.tree))
 
     def _unseen(self, files: list[str]) -> list[str]:
         unseen = [file for file in files if os.path.abspath(file) not in self._seen]
         self._seen.update(map(os.path.abspath, unseen))
         return unseen
 
-    def _local_files(
-        self, piece: _Script, node: ast.stmt, module: str, names: list[str], folders: list[str]
-    ) -> list[str]:
+    def _local_files(self, asked: _Import, folders: list[str]) -> list[str]:
         """The program's own files that this import runs."""
+        module, beside = asked.module, os.path.dirname(asked.path) or "."
         relative = module.lstrip(".")
         if dots := len(module) - len(relative):
-            folders = [os.path.join(os.path.dirname(piece.path), *[os.pardir] * (dots - 1))]
+            folders = [os.path.join(beside, *[os.pardir] * (dots - 1))]
         elif self.providers.owner_of(module) or is_standard(module):
             # Only the folder that Python searches first can hide what is installed, and a package's is not that.
-            beside = os.path.dirname(piece.path) or "."
             folders = [folders[0] if self.host.is_file(os.path.join(beside, "__init__.py")) else beside]
             if self.host.is_file(os.path.join(folders[0], "__init__.py")):
                 return []
-            self._note_shadow(piece, node, module, names, folders[0])
+            self._note_shadow(asked, folders[0])
         parts = relative.split(".") if relative else []
-        steps = [parts[: depth + 1] for depth in range(len(parts))] + [[*parts, name] for name in names]
+        steps = [parts[: depth + 1] for depth in range(len(parts))] + [[*parts, name] for name in asked.names]
         return [file for step in steps if (file := self._find(folders, os.path.join(*step)))]
 
-    def _note_shadow(self, piece: _Script, node: ast.stmt, module: str, names: list[str], folder: str) -> None:
+    def _note_shadow(self, asked: _Import, folder: str) -> None:
         """The program's own module of that name is harmless if it has what the program asks of it."""
-        top, _, inner = module.partition(".")
-        provider, file = self.providers.owner_of(module), self._find([folder], top)
-        if provider is None or file is None or not self.providers.is_elsewhere(module, os.path.abspath(file)):
+        top, _, inner = asked.module.partition(".")
+        base = os.path.abspath(os.path.join(folder, top))
+        provider, file = self.providers.owner_of(asked.module), self._find([""], base)
+        if provider is None or file is None or not self.providers.is_elsewhere(asked.module, file):
             return
-        asked = [inner.partition(".")[0]] if inner else names
-        base = os.path.join(folder, top)
-        is_itself = os.path.abspath(file) == os.path.abspath(piece.path) and not file.endswith("__init__.py")
-        lacking = asked if is_itself else lacked_by(self.host, base, [f"{top}.{name}" for name in asked])
+        names = [inner.partition(".")[0]] if inner else asked.names
+        hider = base if file.endswith("__init__.py") else file
+        is_itself = hider == os.path.abspath(asked.path)
+        lacking = names if is_itself else lacked_by(self.host, base, [f"{top}.{name}" for name in names])
         if lacking or is_itself:
-            hider = os.path.abspath(base if file.endswith("__init__.py") else file)
-            name = lacking[0] if lacking else ""
-            blame = Blame("shadowed", "", None, provider, top, name, _place(piece.path, piece.cell), node.lineno, hider)
-            self.shadowed.setdefault(top, ImportFailure(top, _statement(module, names), provider, "source", blame))
+            blame = Blame(
+                "shadowed", "", None, provider, top, lacking[0] if lacking else "", asked.place, asked.line, hider
+            )
+            statement = _statement(asked.module, asked.names)
+            self.shadowed.setdefault(top, ImportFailure(top, statement, provider, "source", blame))
 
     def _is_own(self, module: str, own: set[str], folders: list[str]) -> bool:
         top = module.partition(".")[0]
@@ -124,13 +138,12 @@ class ProgramImports:
         is_namespace = any(self.host.list_dir(os.path.join(folder, top), "*.py") for folder in folders)
         return is_namespace or (top in own and provider_of(module) is None)
 
-    def _want(self, piece: _Script, node: ast.stmt, module: str, names: list[str], edits_the_path: bool) -> None:
-        package = self.providers.owner_of(module)
+    def _want(self, asked: _Import, edits_the_path: bool) -> None:
+        module, package = asked.module, self.providers.owner_of(asked.module)
         is_stranger = not (package or provider_of(module) or is_standard(module))
         doubt = "the program changes sys.path, and may find it there" if is_stranger and edits_the_path else ""
-        for statement in [_statement(module, [name]) for name in names] or [_statement(module, [])]:
-            place = _place(piece.path, piece.cell)
-            wanted = Wanted(module, statement, "source", package, doubt, touch=False, path=place, line=node.lineno)
+        for statement in [_statement(module, [name]) for name in asked.names] or [_statement(module, [])]:
+            wanted = Wanted(module, statement, "source", package, doubt, path=asked.place, line=asked.line)
             self.wanted.setdefault(statement, wanted)
 
     def _find(self, folders: Iterable[str], module_path: str) -> str | None:
@@ -139,41 +152,22 @@ class ProgramImports:
         return next(filter(self.host.is_file, files), None)
 
 
-def _scripts(paths: list[str]) -> Iterator[_Script | Unparsed]:
-    def kept(piece: Parsed | Unparsed) -> _Script | Unparsed:
-        if isinstance(piece, Unparsed):
-            return piece
-        edits_the_path = "sys.path" in piece.text and _edits_the_path(piece.tree)
-        return _Script(piece.path, piece.cell, piece.writes, list(_sure_imports(piece.tree.body)), edits_the_path)
-
-    return map(kept, parsed_python(paths))
-
-
 def _parts(path: str) -> list[str]:
     return os.path.splitext(path)[0].replace(os.sep, "/").split("/")
-
-
-def _place(path: str, cell: int) -> str:
-    return f"{path}, cell {cell}" if cell else path
 
 
 def _statement(module: str, names: list[str]) -> str:
     return f"from {module} import {', '.join(names)}" if names else f"import {module}"
 
 
-def _asked(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, list[str]]]:
-    """Each module, with the names that are taken from it. A relative one keeps its dots."""
-    if isinstance(node, ast.Import):
-        yield from ((alias.name, []) for alias in node.names)
-    elif node.module != "__future__":
-        yield "." * node.level + (node.module or ""), [alias.name for alias in node.names if alias.name != "*"]
-
-
-def _sure_imports(statements: list[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:
-    """Those that run whenever the file does, and whose failure ends it."""
+def _sure_imports(statements: list[ast.stmt]) -> Iterator[tuple[str, list[str], int]]:
+    """The module, names and line of those that run whenever the file does, and whose failure ends it."""
     for node in statements:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            yield node
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, [], node.lineno) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module != "__future__":
+            names = [alias.name for alias in node.names if alias.name != "*"]
+            yield "." * node.level + (node.module or ""), names, node.lineno
         elif isinstance(node, ast.ClassDef | ast.If | ast.With) and _is_unguarded(node):
             yield from _sure_imports(node.body)
         elif isinstance(node, ast.Try) and not any(map(_survives_a_failed_import, node.handlers)):
@@ -198,7 +192,5 @@ def _words(tree: ast.AST) -> set[str]:
 
 
 def _edits_the_path(tree: ast.Module) -> bool:
-    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
-    return any(
-        node.attr == "path" and isinstance(node.value, ast.Name) and node.value.id == "sys" for node in attributes
-    )
+    owners = (node.value for node in ast.walk(tree) if isinstance(node, ast.Attribute) and node.attr == "path")
+    return any(isinstance(owner, ast.Name) and owner.id == "sys" for owner in owners)

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Manual, check
-from envdoctor.sdk.facts import known
+from envdoctor.sdk.checking import Context, Finding, by_hand, check
 
 _IMPORT_SYSTEM = "https://docs.python.org/3/reference/import.html"
 
 
 def _findings(context: Context) -> list[Finding]:
-    imports, paste = known(context.snapshot.imports), context.snapshot.paste
-    failures = (*(imports.failures if imports else ()), *(paste.failures if paste else ()))
+    paste = context.snapshot.paste
+    failures = (*context.snapshot.known_imports.failures, *(paste.failures if paste else ()))
     if not failures:
         return []
     from envdoctor_checks.imports.checks.findings import findings
@@ -25,9 +24,9 @@ def _findings(context: Context) -> list[Finding]:
     why="A release drops a name or a module, and its users had set no upper limit. Installers and `pip check` see "
     "nothing wrong, and the first import fails.",
     fix="Move the provider back to a release that has what is asked for, or its user forward.",
-    advice=Fix(
+    advice=by_hand(
         "in that environment, search for the versions with which the failing COMMAND succeeds",
-        (Manual('envdoctor fix --until "COMMAND"'),),
+        'envdoctor fix --until "COMMAND"',
     ),
     sources=(_IMPORT_SYSTEM,),
 )

@@ -177,10 +177,20 @@ def _cause_line(snapshot: Snapshot, blame: Blame, subject: str | None) -> str:
         return f"{asker} calls {blame.name} in a way that its installed release does not accept"
     unnamed = "a name" if blame.fault == "name" else blame.module
     wanted = f"{blame.name} from {blame.module}" if blame.name else unnamed
-    if blame.fault == "absent":
-        return _absent(asker, blame)
-    if blame.fault == "python":
-        return _of_python(asker, wanted, python_label(snapshot))
+    python = python_label(snapshot)
+    match blame.fault:
+        case "absent" if not blame.provider:
+            return f"{asker} imports {blame.module}, which no installed distribution provides"
+        case "absent" if canonical_name(blame.module.partition(".")[0]) in ("", blame.provider):
+            return f"{asker} needs {blame.provider}, which is not installed"
+        case "absent":
+            return f"{asker} imports {blame.module}, which comes from {blame.provider}; that is not installed"
+        case "python" if not wanted:
+            return f"{asker} has code that {python} cannot read"
+        case "python" if wanted.startswith("_"):
+            return f"{asker} needs {wanted}, which this build of {python} was compiled without"
+        case "python":
+            return f"{asker} needs {wanted}, which {python} lacks"
     provider = _label(snapshot, blame.provider) if blame.provider else blame.module
     is_own = blame.provider in (None, blame.asker)
     template = (_WITHIN_ONE.get(blame.fault) if is_own else None) or _CAUSES.get(blame.fault, _CAUSES["unknown"])
@@ -194,21 +204,6 @@ def _cause_line(snapshot: Snapshot, blame: Blame, subject: str | None) -> str:
         file=blame.file,
         lacks=f", and has no {blame.name}" if blame.name else "",
     )
-
-
-def _absent(asker: str, blame: Blame) -> str:
-    top = blame.module.partition(".")[0]
-    if not blame.provider:
-        return f"{asker} imports {blame.module}, which no installed distribution provides"
-    if canonical_name(top) in ("", blame.provider):
-        return f"{asker} needs {blame.provider}, which is not installed"
-    return f"{asker} imports {blame.module}, which comes from {blame.provider}; that is not installed"
-
-
-def _of_python(asker: str, wanted: str, python: str) -> str:
-    if wanted.startswith("_"):
-        return f"{asker} needs {wanted}, which this build of {python} was compiled without"
-    return f"{asker} needs {wanted}, which {python} lacks" if wanted else f"{asker} has code that {python} cannot read"
 
 
 def _details(snapshot: Snapshot, failure: ImportFailure) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, Manual, MatchTorch, Rename, Search
+from envdoctor.sdk.checking import ChangeTorch, Context, Fix, Install, MatchTorch, Rename, Search, by_hand
 from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot, Unmet, added_in, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import catalogue, mismatch_of
@@ -140,7 +140,7 @@ def _pins(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
         steps = (Install((f"{provider}=={floor[1]}",)),) if floor else ()
         yield Fix(f"install {provider}{specifier}, as {asker} asks", steps)
     elif blame.fault == "version" and provider == blame.asker:
-        yield Fix(f"upgrade {provider}", (Manual(f"python -m pip install --upgrade {provider}"),))
+        yield by_hand(f"upgrade {provider}", f"python -m pip install --upgrade {provider}")
 
 
 def _search(failure: ImportFailure) -> Fix:
@@ -149,7 +149,7 @@ def _search(failure: ImportFailure) -> Fix:
         return advice_for("package-mismatch")
     # Cut by its length: a pasted name is trusted only if the command is the same once all spaces are replaced.
     command = f"envdoctor fix --trial --import {failure.statement[len('import ') :]}"
-    return Fix("in that environment, search for the versions that work, and prove them", (Manual(command),))
+    return by_hand("in that environment, search for the versions that work, and prove them", command)
 
 
 def _install(snapshot: Snapshot, blame: Blame) -> Fix:
@@ -161,4 +161,4 @@ def _install(snapshot: Snapshot, blame: Blame) -> Fix:
         summary = f"{listed} is listed, so run the program with that Python; if it is the same one, reinstall it"
         return Fix(summary, (Install((f"{listed.name}=={listed.version}",), reinstall=True),))
     installer = "uv pip" if python and python.made_by_uv else "python -m pip"
-    return Fix(f"install {provider}, with the Python that fails", (Manual(f"{installer} install {provider}"),))
+    return by_hand(f"install {provider}, with the Python that fails", f"{installer} install {provider}")

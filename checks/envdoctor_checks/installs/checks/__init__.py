@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, check
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, check, error
 
 _OWN = ("resolution-conflict", "build-failed")
 
@@ -29,15 +29,9 @@ def no_matching_wheel(context: Context) -> Iterator[Finding]:
     yield from (finding for finding in _findings(context) if finding.id not in _OWN)
     lock, torch = context.snapshot.lock, context.snapshot.distribution("torch")
     if lock and torch and lock.lacks_wheel:
-        yield Finding(
-            "no-matching-wheel",
-            "error",
-            "documented",
-            f"{torch} has no wheel for {lock.scope}",
-            fixes=(Fix("take a torch that has one", (ChangeTorch(),)),),
-            blocks=("import", "device"),
-            subjects=("torch",),
-        )
+        title = f"{torch} has no wheel for {lock.scope}"
+        fix = Fix("take a torch that has one", (ChangeTorch(),))
+        yield error(title, (), fix, basis="documented", blocks=("import", "device"), subjects=("torch",))
 
 
 @check(

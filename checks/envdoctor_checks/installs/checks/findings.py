@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Install, Manual
+from envdoctor.sdk.checking import Context, Finding, Fix, Install, by_hand, error, finding_of, warning
 from envdoctor.sdk.facts import InstallFailure, InstallReason, Snapshot, System, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.versions import BACKENDS, Backend, minor, parse_variant, public, release, variant_of
@@ -47,7 +47,8 @@ def findings(context: Context, failures: Sequence[InstallFailure]) -> Iterator[F
         if not is_told(context, failure) and (finding := _finding(context, failure)):
             yield replace(
                 finding,
-                evidence=(*filter(None, finding.evidence), *(f'observed: "{quote}"' for quote in failure.quotes)),
+                basis="observed",
+                evidence=(*finding.evidence, *(f'observed: "{quote}"' for quote in failure.quotes)),
                 blocks=("import",) if finding.severity == "error" else (),
                 subjects=failure.packages,
                 packages=failure.packages,
@@ -77,16 +78,16 @@ def _conflict(failure: InstallFailure) -> Finding:
         fixes.insert(0, Fix(f"{narrow}, so that these packages have a release for it"))
     elif "torch" in failure.packages and (companions := [name for name in failure.packages if name in _TORCHS_SET]):
         command = f"envdoctor recommend {' '.join(companions)}"
-        fixes.insert(0, Fix("install torch and its companions as one set; this gives the pins", (Manual(command),)))
-    return Finding("resolution-conflict", "error", "observed", title, fixes=tuple(fixes))
+        fixes.insert(0, by_hand("install torch and its companions as one set; this gives the pins", command))
+    return error(title, (), *fixes, id="resolution-conflict")
 
 
 def _replacement(snapshot: Snapshot, failure: InstallFailure) -> Finding | None:
     """A torch for one GPU, replaced by a build that cannot use it. That may have been meant."""
-    system, old, new = known(snapshot.system), failure.wanted, failure.offered
+    system, old, new = snapshot.known_system, failure.wanted, failure.offered
     was, now = variant_of(old), variant_of(new)
-    is_jetsons = bool(system and system.jetson and ".nv" in old)
-    on_pypi: Backend = "cuda" if not system or system.platform == "linux-x86_64" else "cpu"
+    is_jetsons = system.jetson and ".nv" in old
+    on_pypi: Backend = "cuda" if system.platform == "linux-x86_64" else "cpu"
     before: Backend = "cuda" if is_jetsons else was.backend if was else "cpu"
     after = now.backend if now else on_pypi
     if before in ("cpu", after) or ("+" in new and not now):
@@ -98,14 +99,9 @@ def _replacement(snapshot: Snapshot, failure: InstallFailure) -> Finding | None:
         fix = Fix("put the earlier torch back, with its companions, and pin it for later installs", steps)
     installed = new if now else f"{new}, which is PyPI's build"
     replacement = "the CPU" if after == "cpu" else BACKENDS[after].title
-    return Finding(
-        "torch-cpu-build" if after == "cpu" else "torch-wrong-vendor",
-        "warning",
-        "observed",
-        f"the install replaced a torch for {BACKENDS[before].title} with one for {replacement}",
-        (f"{failure.tool} removed torch {old} and installed {installed}",),
-        (fix,),
-    )
+    title = f"the install replaced a torch for {BACKENDS[before].title} with one for {replacement}"
+    id = "torch-cpu-build" if after == "cpu" else "torch-wrong-vendor"
+    return warning(title, f"{failure.tool} removed torch {old} and installed {installed}", fix, id=id)
 
 
 def _no_wheel(context: Context, failure: InstallFailure) -> Finding:
@@ -114,12 +110,10 @@ def _no_wheel(context: Context, failure: InstallFailure) -> Finding:
     name, detail = failure.packages[0], failure.detail
     wanted = name + failure.wanted
     if name == "triton" and failure.reason in ("other", "platform") and (not system or system.os != "linux"):
-        title = "PyPI's triton has wheels for Linux only"
-        return Finding("triton-missing", "error", "observed", title, fixes=(advice_for("triton-missing"),))
+        return error("PyPI's triton has wheels for Linux only", (), advice_for("triton-missing"), id="triton-missing")
     if failure.reason == "glibc":
         title = f"the wheels of {wanted} need glibc {detail}, and this system's is older"
-        fix = Fix(f"use a newer system or image, or an older {name}")
-        return Finding("glibc-too-old", "error", "observed", title, fixes=(fix,))
+        return error(title, (), Fix(f"use a newer system or image, or an older {name}"), id="glibc-too-old")
     reasons = {
         "python": f"it is for Python {_pythons(detail)}" if detail else f"{python} is likely newer than that release",
         "platform": f"its wheels are for {detail or 'other systems'}",
@@ -132,14 +126,9 @@ def _no_wheel(context: Context, failure: InstallFailure) -> Finding:
         else f"it is not built for this platform, or is on another channel; to decide, run `conda search {name}`",
     }
     is_torchs_python = failure.reason == "python" and name.startswith("torch") and bool(detail)
-    return Finding(
-        "python-unsupported" if is_torchs_python else "no-matching-wheel",
-        "error",
-        "observed",
-        f"{failure.tool} found no release of {wanted} that it can install here",
-        (reasons[failure.reason],),
-        tuple(_wheel_fixes(context, failure, system)),
-    )
+    title = f"{failure.tool} found no release of {wanted} that it can install here"
+    id = "python-unsupported" if is_torchs_python else "no-matching-wheel"
+    return error(title, reasons[failure.reason], *_wheel_fixes(failure, context.snapshot.known_system), id=id)
 
 
 def _pythons(detail: str) -> str:
@@ -166,20 +155,20 @@ def _with_the_matrix(context: Context, failure: InstallFailure) -> InstallFailur
     row = context.matrix.torch_release(failure.wanted.lstrip("=")) if failure.packages[0] == "torch" else None
     if not row or not failure.wanted.startswith("==") or failure.reason not in ("python", "other", "version", "tag"):
         return failure
-    system, python = known(context.snapshot.system) or System("linux"), known(context.snapshot.python)
+    system, python = context.snapshot.known_system, known(context.snapshot.python)
     pythons = [each for each in row.pythons.get(system.platform, ()) if not each.endswith("t")]
     if pythons and (minor(python.version) not in pythons if python else failure.reason == "python"):
         return replace(failure, reason="python", detail=f"{pythons[0]} to {pythons[-1]}")
     return failure
 
 
-def _wheel_fixes(context: Context, failure: InstallFailure, system: System | None) -> Iterator[Fix]:
+def _wheel_fixes(failure: InstallFailure, system: System) -> Iterator[Fix]:
     name, reason = failure.packages[0], failure.reason
     is_torchs = name in _FROM_TORCHS_INDEX
     if reason == "unreachable":
         yield Fix("check the network, the proxy and the certificates, or name a mirror with --index-url")
         return
-    if is_torchs and system and system.jetson:
+    if is_torchs and system.jetson:
         yield JETPACK
         return
     yield from _from_another_index(failure, system)
@@ -187,7 +176,7 @@ def _wheel_fixes(context: Context, failure: InstallFailure, system: System | Non
         yield Fix(f"use Python {_pythons(failure.detail)}")
     if is_torchs:
         command = "envdoctor recommend" if name == "torch" else f"envdoctor recommend {name}"
-        yield Fix("take a torch that has wheels for this machine; there, this gives the pins", (Manual(command),))
+        yield by_hand("take a torch that has wheels for this machine; there, this gives the pins", command)
     elif failure.offered:
         yield Fix("take the nearest release that is offered", (Install((f"{name}=={failure.offered}",)),))
     elif failure.tool == "conda":
@@ -200,10 +189,10 @@ def _wheel_fixes(context: Context, failure: InstallFailure, system: System | Non
         yield Fix("keep the pin, and use the older Python that the project was made for")
 
 
-def _from_another_index(failure: InstallFailure, system: System | None) -> Iterator[Fix]:
+def _from_another_index(failure: InstallFailure, system: System) -> Iterator[Fix]:
     name, pinned = failure.packages[0], failure.wanted.lstrip("=")
     tag = pinned.partition("+")[2]
-    if tag and system and system.os == "macos":
+    if tag and system.os == "macos":
         yield Fix("leave the tag out: macOS has no such builds", (Install((f"{name}=={public(pinned)}",)),))
     elif failure.reason == "tag" and name in _FROM_TORCHS_INDEX and parse_variant(tag):
         yield Fix("name the index that has this build", (Install((f"{name}=={pinned}",), variant=tag),))
@@ -214,46 +203,35 @@ def _from_another_index(failure: InstallFailure, system: System | None) -> Itera
 def _failed_build(snapshot: Snapshot, failure: InstallFailure) -> Finding:
     name = " and ".join(failure.packages[:3]) or "a package"
     may_be_the_codes_fault = failure.tool == "compiler" and failure.reason in ("other", "unshown")
-    return Finding(
-        "build-failed",
-        "warning" if may_be_the_codes_fault else "error",
-        "observed",
-        f"{name} had to be built, and could not be",
-        (_LACKED[failure.reason].format(detail=failure.detail, python=python_label(snapshot)),),
-        tuple(_build_fixes(snapshot, failure, name)),
-    )
+    title = f"{name} had to be built, and could not be"
+    lacked = _LACKED[failure.reason].format(detail=failure.detail, python=python_label(snapshot))
+    fixes = _build_fixes(snapshot, failure, name)
+    return finding_of("warning" if may_be_the_codes_fault else "error", title, [lacked], *fixes, id="build-failed")
 
 
 def _build_fixes(snapshot: Snapshot, failure: InstallFailure, name: str) -> Iterator[Fix]:
-    system, detail = known(snapshot.system), failure.detail
     match failure.reason:
         case "compiler":
             yield install_hint(snapshot, "c++-compiler")
-        case "python-headers" if system and system.os == "windows":
+        case "python-headers" if snapshot.known_system.os == "windows":
             yield Fix("copy `include` and `libs` from a full Python of this version beside python.exe")
         case "python-headers":
             yield install_hint(snapshot, "python-headers")
         case "isolation":
-            yield from _without_isolation(failure)
+            first = "setuptools 80 or older" if failure.detail == "pkg_resources" else failure.detail
+            summary = f"install {first} first, and then repeat the install with --no-build-isolation"
+            command = f"{'uv pip' if failure.tool == 'uv' else 'python -m pip'} install --no-build-isolation"
+            yield by_hand(summary, f"{command} {failure.packages[0]}") if failure.is_from_an_index else Fix(summary)
             return
         case "python":
             yield Fix(f"take a later release of {name}, or the Python that this one was made for")
             return
         case "sources":
-            yield Fix("fetch it, if it is a submodule", (Manual("git submodule update --init --recursive"),))
+            yield by_hand("fetch it, if it is a submodule", "git submodule update --init --recursive")
             return
         case reason:
-            yield Fix(_SUPPLY[reason].format(detail=detail))
+            yield Fix(_SUPPLY[reason].format(detail=failure.detail))
     if failure.tool != "compiler":
         yield Fix(
             f"avoid the build: take a release of {name} that has a wheel for this Python, or a Python that has one"
         )
-
-
-def _without_isolation(failure: InstallFailure) -> Iterator[Fix]:
-    first = "setuptools 80 or older" if failure.detail == "pkg_resources" else failure.detail
-    installer = "uv pip" if failure.tool == "uv" else "python -m pip"
-    steps = (
-        (Manual(f"{installer} install --no-build-isolation {failure.packages[0]}"),) if failure.is_from_an_index else ()
-    )
-    yield Fix(f"install {first} first, and then repeat the install with --no-build-isolation", steps)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import CAPABILITIES, ChangeTorch, Context, Finding, Fix, NotChecked, check
+from envdoctor.sdk.checking import CAPABILITIES, ChangeTorch, Context, Finding, Fix, NotChecked, check, finding_of, info
 from envdoctor.sdk.facts import SmokeResult, known
 
 _COLLECT_ENV = "https://github.com/pytorch/pytorch/blob/main/torch/utils/collect_env.py"
@@ -40,19 +40,15 @@ def input_contradiction(context: Context) -> Iterator[Finding]:
     if not (paste and paste.contradictions):
         return
     shown = paste.contradictions[:_MOST_CONTRADICTIONS]
-    yield Finding(
-        "input-contradiction",
-        # With a fact left open, a fault may have gone unseen.
-        "warning" if any(each.taken is None and each.subject in ("torch", "the driver") for each in shown) else "info",
-        "inspected",
-        f"the input disagrees with itself about {', '.join(each.subject for each in shown)}",
-        tuple(
-            f"{each.subject}: {' or '.join(f'{said.value} ({said.source})' for said in each.statements)}; "
-            + (f"judged as {each.taken}" if each.taken else "left unknown")
-            for each in shown
-        ),
-        (_ASK,),
+    evidence = (
+        f"{each.subject}: {' or '.join(f'{said.value} ({said.source})' for said in each.statements)}; "
+        + (f"judged as {each.taken}" if each.taken else "left unknown")
+        for each in shown
     )
+    title = f"the input disagrees with itself about {', '.join(each.subject for each in shown)}"
+    # With a fact left open, a fault may have gone unseen.
+    is_open = any(each.taken is None and each.subject in ("torch", "the driver") for each in shown)
+    yield finding_of("warning" if is_open else "info", title, evidence, _ASK)
 
 
 @check(
@@ -74,16 +70,8 @@ def cuda_unavailable(context: Context) -> Iterator[Finding]:
         if snapshot.origin == "live":
             return
         raise NotChecked("the input does not show that torch reaches a GPU")
-    yield Finding(
-        "cuda-unavailable",
-        "info",
-        "observed",
-        "torch sees no GPU",
-        ("the input shows that torch.cuda.is_available() was False",),
-        (_ASK,),
-        blocks=("device",),
-        subjects=("gpu",),
-    )
+    evidence = "the input shows that torch.cuda.is_available() was False"
+    yield info("torch sees no GPU", evidence, _ASK, basis="observed", blocks=("device",), subjects=("gpu",))
 
 
 @check(

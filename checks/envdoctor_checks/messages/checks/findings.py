@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from envdoctor.sdk.checking import ANY_CAUSE, CAPABILITIES, Context, Finding, Severity
-from envdoctor.sdk.facts import ImportFailure, Imports, InstallFailure, Snapshot, known
+from envdoctor.sdk.facts import ImportFailure, InstallFailure, Snapshot
 from envdoctor.sdk.messages import GUESSES, check_named
 from envdoctor_checks.messages.checks.linking import uses_torch, wheel_of
 from envdoctor_checks.messages.checks.narrowing import read
@@ -63,8 +63,7 @@ def _pasted_failures(snapshot: Snapshot) -> tuple[ImportFailure | InstallFailure
 
 def _failed_live(reading: Reading, snapshot: Snapshot) -> bool:
     """The import check met the same error, and knows more about it."""
-    failures = (known(snapshot.imports) or Imports()).failures
-    words = reading.symptom.text[-40:]
+    failures, words = snapshot.known_imports.failures, reading.symptom.text[-40:]
     return not reading.symptom.test and any(words in each.blame.error and not each.test for each in failures)
 
 

@@ -79,9 +79,7 @@ def _is_python(reading: Reading, path: str) -> bool:
 def _built_for_another(reading: Reading, package: str | None, what: str = "torch", *others: str) -> Reading:
     cause = mismatch_of(package) or "extension-abi"
     meaning = f"{package or 'a compiled extension'} was built for another {what} than the installed one"
-    return replace(
-        reading.means(meaning, cause, *others), package=package, built_against=None if what == "torch" else what
-    )
+    return reading.means(meaning, cause, *others, package=package, built_against=None if what == "torch" else what)
 
 
 def _missing_symbol(reading: Reading) -> Reading:
@@ -92,11 +90,11 @@ def _missing_symbol(reading: Reading) -> Reading:
         return _torch_symbol(reading, path, asker)
     if re.match(r"iJIT_|_*(mkl|MKL)_", symbol):
         meaning = "torch was built for an older MKL than the installed one (2024.1 dropped iJIT_NotifyEvent)"
-        return replace(reading.means(meaning, "requirement-unmet", "library-shadowed"), package="mkl")
+        return reading.means(meaning, "requirement-unmet", "library-shadowed", package="mkl")
     if re.match(r"_?Py[A-Z_]", symbol):
         meaning = f"{asker or 'a compiled module'} was built for another version of Python"
         causes = ("python-unsupported", "library-shadowed") if asker == "torch" else ("extension-abi",)
-        return replace(reading.means(meaning, *causes), package=asker, built_against="Python")
+        return reading.means(meaning, *causes, package=asker, built_against="Python")
     if re.match(r"cu[A-Z](?!ile)|nvml[A-Z]", symbol):
         return reading.means(f"the driver's library lacks {symbol}", "driver-too-old", "driver-library-mismatch")
     if _ROCM.match(symbol) or _ROCM.match(_name(path)):
@@ -113,7 +111,7 @@ def _torch_symbol(reading: Reading, path: str, asker: str | None) -> Reading:
     if asker == "torch" and _IN_PACKAGE.search(path):
         meaning = "torch's libraries were loaded together with those of another torch or libtorch"
         causes = ("library-shadowed", "libtorch-mismatch", "install-damaged", "package-conflict")
-        return replace(reading.means(meaning, *causes, decide=_PATH_DECIDES), package="torch")
+        return reading.means(meaning, *causes, decide=_PATH_DECIDES, package="torch")
     if asker == "torch" or (path and not asker and not _is_python(reading, path)):
         meaning = "the program was built with another libtorch than the one that is loaded"
         return reading.means(meaning, "libtorch-mismatch", "extension-abi", "library-shadowed")
@@ -188,7 +186,7 @@ def _missing_library(reading: Reading) -> Reading:
     if framework and _CUDA_LIBRARY.match(library):
         package = "ctranslate2" if framework[0] == "faster-whisper" else asker or framework[0]
         meaning = f"{package} was built for a CUDA or cuDNN that is not here: {lacks}"
-        return replace(reading.means(meaning, "framework-cuda-mismatch", "library-missing"), package=package)
+        return reading.means(meaning, "framework-cuda-mismatch", "library-missing", package=package)
     # torch's wheels bring their own ROCm, so what torch itself lacks is not of another release.
     is_bundled = "sysdeps" in library or (reading.value("frame") == "torch" and not asker)
     if _ROCM.match(library) and not is_bundled and (asker or library[-1].isdigit()):
@@ -200,9 +198,7 @@ def _missing_library(reading: Reading) -> Reading:
 
 def _torch_library(reading: Reading, library: str, asker: str | None) -> Reading:
     if "global_deps" in library or (reading.value("frame") == "torch" and not asker):
-        return replace(
-            reading.means(f"torch's own {library} is gone", "install-damaged", "library-missing"), package="torch"
-        )
+        return reading.means(f"torch's own {library} is gone", "install-damaged", "library-missing", package="torch")
     if reading.value("asker"):
         return reading.means(f"the program does not find libtorch's {library}", "libtorch-mismatch", "library-missing")
     if re.search("cuda|hip", library) or mismatch_of(asker):

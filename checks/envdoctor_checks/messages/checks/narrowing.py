@@ -44,15 +44,16 @@ _BUILT = re.compile(r"(?:built|compiled) (?:with|for|against)", re.IGNORECASE)
 
 
 def read(symptom: Symptom, snapshot: Snapshot, matrix: Matrix) -> Reading:
-    reading = Reading.of(symptom)
+    package = symptom.values.get("package", "").lower().replace("_", "-")
+    reading = Reading(symptom, symptom.causes, symptom.meaning, symptom.decide, package or None)
     if reading.signature is None and symptom.weight != "failure":
         # From a stored report. Without the code that weighed it, it would be a false alarm as often as not.
         return reading.dismissed()
     if reader := (linking.READERS | from_packs("READERS")).get(symptom.signature):
         reading = reader(reading)
-    reading = _by_author(_by_signature(reading, snapshot, matrix))
+    reading = _by_author(_by_caller(_by_signature(reading, snapshot, matrix)))
     if reading.causes:
-        reading = _by_vendor(_by_caller(reading), snapshot)
+        reading = _by_vendor(reading, snapshot)
     for part in catalogue.parts("messages"):
         reading = part.narrow(reading, snapshot, matrix) if reading.causes else reading
     # nvidia-smi works without nvidia_uvm, so a driver's version says nothing of that module.
@@ -76,16 +77,15 @@ def _ruled_out(cause: str, snapshot: Snapshot) -> bool:
 def _by_signature(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
     """Messages whose cause depends on a value in them, or on the compilers and the GPU."""
     match reading.symptom.signature:
-        case "standard-module":
-            return _standard_module(reading)
-        case "consider-renaming":
-            return _renaming(reading)
         case "failed-build":
             return _failed_build(reading, snapshot, matrix)
         case "releases-differ":
             return _releases_differ(reading)
-        case "pip-conflict" | "pip-check":
-            return _unmet_pin(reading)
+        case "pip-conflict" | "pip-check" if (reading.package, reading.value("needed")) == ("torch", "triton"):
+            return reading.preferring("triton-torch-mismatch")
+        case "pip-conflict" | "pip-check" if reading.value("needed") == "torch":
+            mismatch = mismatch_of(reading.package)
+            return reading.preferring(mismatch) if mismatch else reading
         case "macos-library" if saw(snapshot, "macos-architecture"):
             # It is there, and "not loaded" because it is for another processor.
             return replace(reading, symptom=replace(reading.symptom, weight="follow-on"))
@@ -100,6 +100,14 @@ def _by_signature(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Readi
 def _by_caller(reading: Reading) -> Reading:
     text, frame = reading.symptom.text, reading.value("frame")
     match reading.symptom.signature:
+        case "standard-module" if "has no attribute" in text and not reading.value("partial"):
+            # A path that is not the standard library's settles it. A missing attribute may be the program's own slip.
+            by_library = reading.value("standard") or (frame and not reading.is_programs)
+            return reading if by_library else reading.dismissed()
+        case "consider-renaming":
+            # Python gives this advice for any module beside the script.
+            name = re.split(r"[/\\]", reading.value("file"))[-1].removesuffix(".py")
+            return reading if name in STANDARD_MODULES or in_stack(canonical_name(name)) else reading.dismissed()
         case "generation-wanted" if frame == "triton" or "triton" in text.lower():
             return reading.preferring("triton-gpu-too-old")
         case "ptxas-arch" | "ptx-version":
@@ -114,16 +122,8 @@ def _by_caller(reading: Reading) -> Reading:
     return reading
 
 
-def _unmet_pin(reading: Reading) -> Reading:
-    pair = reading.package, reading.value("needed")
-    if pair == ("torch", "triton"):
-        return reading.preferring("triton-torch-mismatch")
-    mismatch = mismatch_of(reading.package)
-    return reading.preferring(mismatch) if mismatch and pair[1] == "torch" else reading
-
-
 def _by_vendor(reading: Reading, snapshot: Snapshot) -> Reading:
-    built_for, makers, system = backend(snapshot), vendors(snapshot), known(snapshot.system)
+    built_for, makers, system = backend(snapshot), vendors(snapshot), snapshot.known_system
     causes, signature = reading.causes, reading.symptom.signature
     if signature == "no-smi" and (built_for not in (None, "cuda") or makers == {"amd"}):
         return reading.dismissed()
@@ -136,7 +136,7 @@ def _by_vendor(reading: Reading, snapshot: Snapshot) -> Reading:
     foreign = makers == {"amd"} if wants_nvidia else built_for == "rocm" and makers == {"nvidia"}
     if foreign and {"torch-wrong-vendor", "driver-missing"}.intersection(causes):
         return reading.means("this torch was built for another vendor's GPUs", "torch-wrong-vendor")
-    in_container = reading.value("container") or (causes[0] == "driver-missing" and system and system.container)
+    in_container = reading.value("container") or (causes[0] == "driver-missing" and system.container)
     if "gpu-not-exposed" in causes and in_container and built_for != "cpu":
         return reading.preferring("gpu-not-exposed")
     return reading
@@ -144,13 +144,13 @@ def _by_vendor(reading: Reading, snapshot: Snapshot) -> Reading:
 
 def _sees_none(reading: Reading, snapshot: Snapshot) -> Reading:
     """That torch sees no GPU is a fault only where the same text shows one."""
-    built_for, makers, system = backend(snapshot), vendors(snapshot), known(snapshot.system)
+    built_for, makers, system = backend(snapshot), vendors(snapshot), snapshot.known_system
     if snapshot.target or not (snapshot.paste and snapshot.paste.cuda_available is False):
         return reading.dismissed()
     if built_for in ("rocm", None) and makers == {"amd"}:
         if built_for is None:
             reading = replace(reading, causes=(*reading.causes, "torch-wrong-vendor", "torch-cpu-build"))
-        return reading.preferring("rocm-version-mismatch") if system and system.wsl else reading
+        return reading.preferring("rocm-version-mismatch") if system.wsl else reading
     if built_for not in ("cuda", None) or "nvidia" not in makers or snapshot.variable("CUDA_VISIBLE_DEVICES") == "":
         return reading.dismissed()
     causes = ("gpu-not-exposed", "driver-too-old", "driver-library-mismatch", "fabric-manager", "torch-cpu-build")
@@ -167,20 +167,6 @@ def _by_author(reading: Reading) -> Reading:
     if misspelt == "case" or (misspelt and (is_programs or not reading.value("frame"))):
         return reading.dismissed()
     return reading.doubted() if is_programs else reading
-
-
-def _standard_module(reading: Reading) -> Reading:
-    """A path that is not the standard library's settles it. A missing attribute may be the program's own slip."""
-    if "has no attribute" not in reading.symptom.text or reading.value("partial"):
-        return reading
-    by_library = reading.value("standard") or (reading.value("frame") and not reading.is_programs)
-    return reading if by_library else reading.dismissed()
-
-
-def _renaming(reading: Reading) -> Reading:
-    """Python gives this advice for any module beside the script."""
-    name = re.split(r"[/\\]", reading.value("file"))[-1].removesuffix(".py")
-    return reading if name in STANDARD_MODULES or in_stack(canonical_name(name)) else reading.dismissed()
 
 
 def _failed_build(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:

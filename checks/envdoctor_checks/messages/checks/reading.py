@@ -25,11 +25,6 @@ class Reading:
     is_doubtful: bool = False
 
     @classmethod
-    def of(cls, symptom: Symptom) -> "Reading":
-        package = symptom.values.get("package", "").lower().replace("_", "-")
-        return cls(symptom, symptom.causes, symptom.meaning, symptom.decide, package or None)
-
-    @classmethod
     def about(cls, cause: str, package: str | None) -> "Reading":
         """For a cause that no known message gave, to have its advice."""
         return cls(Symptom("", ""), (cause,), "", package=package)
@@ -47,8 +42,8 @@ class Reading:
     def value(self, name: str) -> str:
         return self.symptom.values.get(name, "")
 
-    def means(self, meaning: str, *causes: str, decide: str = "") -> "Reading":
-        return replace(self, meaning=meaning, causes=causes, decide=decide)
+    def means(self, meaning: str, *causes: str, decide: str = "", **changes: Any) -> "Reading":
+        return replace(self, meaning=meaning, causes=causes, decide=decide, **changes)
 
     def preferring(self, cause: str) -> "Reading":
         return replace(self, causes=tuple(dict.fromkeys((cause, *self.causes))))
@@ -58,9 +53,8 @@ class Reading:
         return replace(self, causes=tuple(other for other in self.causes if other != cause) or self.causes)
 
     def doubted(self) -> "Reading":
-        return replace(
-            self, is_doubtful=True, decide="the name's spelling, and the release that the code was written for"
-        )
+        decide = "the name's spelling, and the release that the code was written for"
+        return replace(self, is_doubtful=True, decide=decide)
 
     def dismissed(self) -> "Reading":
         return replace(self, causes=())

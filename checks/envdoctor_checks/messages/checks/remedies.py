@@ -13,12 +13,13 @@ from envdoctor.sdk.checking import (
     MatchTorch,
     Rebuild,
     SetVariable,
+    by_hand,
 )
 from envdoctor.sdk.facts import Snapshot, known, setuptools_pin
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import LAST_NUMPY_1, catalogue
 from envdoctor.sdk.versions import public, release
-from envdoctor_checks.common.system_packages import debian_package_of, install_hint, library_hint
+from envdoctor_checks.common.system_packages import install_hint, library_hint
 from envdoctor_checks.messages.checks.linking import is_cuda_library, uses_torch, wheel_of
 from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, values, vendors
 
@@ -57,9 +58,7 @@ _VARIABLES_OF_LINUX = ("LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES")
 Remedy = Callable[[Context, Reading], Iterator[Fix]]
 # Messages that call for other steps than their cause usually does.
 _BY_SIGNATURE = {
-    "jax-on-cpu": (
-        Fix("install JAX with its CUDA plugin", (Manual('python -m pip install --upgrade "jax[cuda12]"'),)),
-    ),
+    "jax-on-cpu": (by_hand("install JAX with its CUDA plugin", 'python -m pip install --upgrade "jax[cuda12]"'),),
     "old-protobuf-code": (Fix("return to the last protobuf that runs such code", (Install(("protobuf==3.20.3",)),)),),
 }
 
@@ -67,15 +66,15 @@ _BY_SIGNATURE = {
 def remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
     """The usual advice is for torch on Linux with an NVIDIA GPU. Elsewhere it is replaced, or left out."""
     snapshot, fixes = context.snapshot, _usual_remedies(context, reading)
-    id, system = reading.causes[0], known(snapshot.system)
-    if system and system.jetson and (id in _BY_JETPACK or is_cuda_library(reading.library or "")):
+    id, system = reading.causes[0], snapshot.known_system
+    if system.jetson and (id in _BY_JETPACK or is_cuda_library(reading.library or "")):
         return (JETPACK, _JETSON_CONTAINER) if id != "torch-companion-mismatch" else (JETPACK,)
-    if system and system.jetson and id == "gpu-not-exposed":
+    if system.jetson and id == "gpu-not-exposed":
         return _JETSON_CONTAINER, JETPACK
     is_amd = backend(snapshot) == "rocm" or vendors(snapshot) == {"amd"} or _OF_AMD.search(reading.symptom.text)
     if is_amd and id in _ON_AMD and "nvidia" not in vendors(snapshot):
         fixes = _without(fixes, r"NVIDIA|nvidia|CUDA|cuda|ptxas", _ON_AMD[id])
-    if system and system.os == "windows" and id in _ON_WINDOWS:
+    if system.os == "windows" and id in _ON_WINDOWS:
         linux = "|".join((r"\.so\b", "sudo", "kernel", "[Cc]ontainer", *_VARIABLES_OF_LINUX))
         fixes = _without(fixes, linux, _ON_WINDOWS[id])
     if reading.package and not uses_torch(reading) and id in _WITHOUT_TORCH:
@@ -97,16 +96,13 @@ def _usual_remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
         steps = _BY_SIGNATURE | from_packs("FIXES")
         if own := (Fix(signature.fix),) if signature.fix else steps.get(signature.id):
             return own
-    usual = _REMEDIES.get(id, _matching_package if _is_a_companions(id) else None)
+    # PyPI or PyTorch's index has these packages for each torch.
+    of_companions = {package.mismatch for package in catalogue.packages().values() if not package.index_url}
+    usual = _REMEDIES.get(id, _matching_package if id in of_companions else None)
     for remedy in filter(None, (from_packs("REMEDIES").get(id), usual)):
         if fixes := tuple(remedy(context, reading)):
             return fixes
     return (advice_for(id),)
-
-
-def _is_a_companions(id: str) -> bool:
-    """Whether the id is that of a package which PyPI or PyTorch's index has for each torch."""
-    return any(package.mismatch == id and not package.index_url for package in catalogue.packages().values())
 
 
 def _reinstall_torch(context: Context, summary: str, id: str) -> Iterator[Fix]:
@@ -116,8 +112,7 @@ def _reinstall_torch(context: Context, summary: str, id: str) -> Iterator[Fix]:
 
 def _suitable_torch(context: Context, reading: Reading) -> Iterator[Fix]:
     snapshot, id = context.snapshot, reading.causes[0]
-    system = known(snapshot.system)
-    if system and system.os == "macos":
+    if snapshot.known_system.os == "macos":
         yield Fix('macOS has no CUDA: use the device "mps" or "cpu"')
     elif reading.symptom.signature == "unknown-arch" and reading.value("capability"):
         yield Fix(f"take {reading.value('capability')} out of TORCH_CUDA_ARCH_LIST, or install a torch that knows it")
@@ -128,33 +123,30 @@ def _suitable_torch(context: Context, reading: Reading) -> Iterator[Fix]:
         yield Fix("install a build of torch that supports this GPU", (ChangeTorch(),), otherwise=advice_for(id).summary)
     elif archs := values(snapshot, "sm") + [f"sm_{cc.replace('.', '')}" for cc in values(snapshot, "capability")]:
         arch = re.sub(r"\W", "", archs[0])
-        yield Fix("get the pinned set for this GPU", (Manual(f"envdoctor recommend --target-gpu {arch}"),))
+        yield by_hand("get the pinned set for this GPU", f"envdoctor recommend --target-gpu {arch}")
 
 
 def _matching_package(context: Context, reading: Reading) -> Iterator[Fix]:
     snapshot, name = context.snapshot, reading.package
     if not name:
         return
-    if reading.built_against and name not in context.matrix.package_names():
-        yield _for_this_system(name, reading.built_against)
-        return
-    torch, installed = known(snapshot.torch), snapshot.distribution(name)
-    by_hand = f"reinstall {name} from a wheel made for this torch, CUDA and Python, or build it against them"
-    if torch and name in context.matrix.package_names():
-        yield Fix(f"install the {name} that is made for this torch", (MatchTorch(name),), otherwise=by_hand)
+    installed, is_listed = snapshot.distribution(name), name in context.matrix.package_names()
+    in_words = f"reinstall {name} from a wheel made for this torch, CUDA and Python, or build it against them"
+    if reading.built_against in ("CUDA", "Python") and not is_listed:
+        yield Fix(f"install the build of {name} that is made for this {reading.built_against}")
+    elif reading.built_against and not is_listed:
+        yield Fix(
+            f"reinstall {name} without the installer's cache, and see that no other copy of its libraries is loaded"
+        )
+    elif known(snapshot.torch) and is_listed:
+        yield Fix(f"install the {name} that is made for this torch", (MatchTorch(name),), otherwise=in_words)
     elif reading.causes[0] != "extension-abi":
         summary = f"install torch and {name} together, from one index; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend {name}"),) if name in context.matrix.package_names() else ())
+        yield Fix(summary, (Manual(f"envdoctor recommend {name}"),) if is_listed else ())
     elif installed:
         yield Fix(f"build {name} against the installed torch", (Rebuild(name, public(installed.version)),))
     else:
-        yield Fix(f"{by_hand} (pip's --no-build-isolation and --no-cache-dir)")
-
-
-def _for_this_system(name: str, built_against: str) -> Fix:
-    if built_against in ("CUDA", "Python"):
-        return Fix(f"install the build of {name} that is made for this {built_against}")
-    return Fix(f"reinstall {name} without the installer's cache, and see that no other copy of its libraries is loaded")
+        yield Fix(f"{in_words} (pip's --no-build-isolation and --no-cache-dir)")
 
 
 def _numpy(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -176,7 +168,7 @@ def _newer(context: Context, reading: Reading) -> Iterator[Fix]:
         yield advice_for("package-mismatch")
     elif reading.package:
         summary = f"upgrade {reading.package}, if the model's page names no release"
-        yield Fix(summary, (Manual(f"python -m pip install --upgrade {reading.package}"),))
+        yield by_hand(summary, f"python -m pip install --upgrade {reading.package}")
 
 
 def _framework(_context: Context, reading: Reading) -> Iterator[Fix]:
@@ -207,11 +199,12 @@ def _requirement(context: Context, reading: Reading) -> Iterator[Fix]:
 
 def _library(context: Context, reading: Reading) -> Iterator[Fix]:
     library = reading.library or ""
-    if reading.symptom.signature == "torchcodec" or debian_package_of(library):
+    listed = catalogue.library_of_file(library)
+    if reading.symptom.signature == "torchcodec" or (listed and listed.system_package):
         yield library_hint(context.snapshot, "libavutil" if reading.symptom.signature == "torchcodec" else library)
     elif reading.value("frame") == "torch":
         yield from _reinstall_torch(context, "reinstall torch with its libraries", "library-missing")
-    elif (made_for := re.fullmatch(r"lib\w+\.so\.(\d+)[.\d]*", library)) and (product := _product_of(library)):
+    elif listed and (product := listed.title) and (made_for := re.fullmatch(r"lib\w+\.so\.(\d+)[.\d]*", library)):
         yield Fix(f"put {product} {made_for[1]} on the loader's path, or install a build for the {product} at hand")
         yield from _nvidias_wheel(library)
     elif library:
@@ -220,18 +213,11 @@ def _library(context: Context, reading: Reading) -> Iterator[Fix]:
         )
 
 
-def _product_of(library: str) -> str | None:
-    """The product whose major release the library's name gives."""
-    listed = catalogue.library_of_file(library)
-    return listed.title if listed and not listed.system_package else None
-
-
 def _damage(context: Context, reading: Reading) -> Iterator[Fix]:
     installed = context.snapshot.distribution(reading.package or "torch")
     if installed and installed.name != "torch":
-        yield Fix(
-            f"reinstall {installed.name}", (Install((f"{installed.name}=={installed.version}",), reinstall=True),)
-        )
+        pin = f"{installed.name}=={installed.version}"
+        yield Fix(f"reinstall {installed.name}", (Install((pin,), reinstall=True),))
     elif reading.package in (None, "torch"):
         yield from _reinstall_torch(context, "reinstall torch", "install-damaged")
 
