@@ -34,9 +34,9 @@ def gate_report(
     request: Request | None = None,
     configuration: str | None = None,
 ) -> Report:
-    targets = targets or snapshot.targets
+    targets = tuple(targets or snapshot.targets)
     if len(targets) > 1:
-        whole = _for_each(doctor, snapshot, targets)
+        whole = without_advice(doctor, replace(snapshot, targets=targets))
         return replace(_advised(doctor, whole, request), configuration=configuration)
     if targets and (snapshot.targets or targets[0] != snapshot.target):
         snapshot = _narrowed(snapshot, targets[0])
@@ -46,12 +46,8 @@ def gate_report(
 def without_advice(doctor: Doctor, snapshot: Snapshot) -> Report:
     """The findings of `gate_report` for the snapshot's own targets, with their fixes still as the checks gave them."""
     if len(snapshot.targets) > 1:
-        return _for_each(doctor, snapshot, snapshot.targets)
+        return merged([without_advice(doctor, _narrowed(snapshot, target)) for target in snapshot.targets])
     return _with_unproven(doctor.judge(snapshot))
-
-
-def _for_each(doctor: Doctor, snapshot: Snapshot, targets: Sequence[Target]) -> Report:
-    return merged([_with_unproven(doctor.judge(_narrowed(snapshot, target))) for target in targets])
 
 
 def _advised(doctor: Doctor, whole: Report, request: Request | None) -> Report:

@@ -8,7 +8,7 @@ from envdoctor.sdk.facts import Unknown
 from envdoctor.sdk.loading import Binder, Copies, FoundLibrary, Process, probe_gpu_code, probe_process
 from envdoctor.sdk.probing import ElfFile, Examination, Record, probe_records
 from envdoctor.sdk.tables import words
-from envdoctor.sdk.versions import release
+from envdoctor.sdk.versions import major
 from envdoctor_checks.frameworks.facts import CudaLibrary, Framework, Frameworks, Kind, Reach, kind_of
 
 _NVIDIAS = re.compile(r"lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|nvrtc)\w*\.so\.[\d.]+")
@@ -20,16 +20,11 @@ _LOWER_BOUND = re.compile(r"[>=~]= ?(\d+\.\d+)")
 
 
 def describe(examination: Examination) -> Frameworks | Unknown:
-    records, torch = examination.result(probe_records), examination.result(probe_process)
-    if isinstance(records, Unknown):
-        return records
-    if isinstance(gpu_code := examination.result(probe_gpu_code), Unknown):
-        return gpu_code
-    if isinstance(torch, Unknown):
-        return torch
+    records = examination.need(probe_records)
+    cudas = {code.name: code.cuda for code in examination.need(probe_gpu_code)}
+    torch = examination.need(probe_process)
     if torch.torch_fails:
         return Unknown("torch does not load, so it is not known which libraries it brings")
-    cudas = {code.name: code.cuda for code in gpu_code}
     installed = []
     for record in records.all:
         name = record.distribution.name
@@ -39,27 +34,16 @@ def describe(examination: Examination) -> Frameworks | Unknown:
         file = next((file for file in map(torch.process.read, paths) if isinstance(file, ElfFile)), None)
         if file and (cuda := cudas.get(name)):
             asker = FoundLibrary(file.path, file.path, file)
-            installed.append(_gpu_build(examination, torch.process, kind, record, asker, cuda.partition(".")[0]))
+            asked = (each.specifier for each in record.about.declared if each.name.startswith("nvidia-cudnn"))
+            cudnn = next((bound[1] for bound in map(_LOWER_BOUND.search, asked) if bound), None)
+            needs = tuple(dict.fromkeys(_needs(kind, file, major(cuda), cudnn)))
+            floor, symbols = cudnn if kind.has_cudnn_floor else None, _missing_symbols(torch.process, asker)
+            libraries = _located(examination, torch.process, kind, record, asker, needs)
+            installed.append(Framework(name, record.distribution.version, needs, floor, symbols, libraries))
         elif name == kind.cpu_build and name not in cudas:
             libraries = _located(examination, torch.process, kind, record, torch.process.search.program, ())
             installed.append(Framework(name, record.distribution.version, libraries=libraries))
     return Frameworks(tuple(installed))
-
-
-def _gpu_build(
-    examination: Examination, process: Process, kind: Kind, record: Record, asker: FoundLibrary, cuda: str
-) -> Framework:
-    asked = (each.specifier for each in record.about.declared if each.name.startswith("nvidia-cudnn"))
-    cudnn = next((bound[1] for bound in map(_LOWER_BOUND.search, asked) if bound), None)
-    needs = tuple(dict.fromkeys(_needs(kind, asker.file, cuda, cudnn)))
-    return Framework(
-        record.distribution.name,
-        record.distribution.version,
-        needs,
-        cudnn if kind.has_cudnn_floor else None,
-        _missing_symbols(process, asker),
-        _located(examination, process, kind, record, asker, needs),
-    )
 
 
 def _needs(kind: Kind, file: ElfFile, cuda: str, cudnn: str | None) -> Iterator[str]:
@@ -69,7 +53,7 @@ def _needs(kind: Kind, file: ElfFile, cuda: str, cudnn: str | None) -> Iterator[
     for bundled in filter(None, map(_BUNDLED_CUDNN.match, file.needed)):
         yield from (f"libcudnn_{part}.so.{bundled[1]}" for part in _CUDNN_PARTS.get(bundled[1], ()))
     if cudnn:
-        yield f"libcudnn.so.{release(cudnn)[0]}"
+        yield f"libcudnn.so.{major(cudnn)}"
 
 
 def _located(

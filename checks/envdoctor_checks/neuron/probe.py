@@ -43,6 +43,8 @@ def describe(examination: Examination) -> Neuron:
     indexes = sorted(numbers) or range(len(bus_archs) or bool(model and on_bus))
     driver_loaded = has_driver or bool(nodes or in_sysfs)
     driver = _line(host, "/sys/module/neuron/version")
+    folders = (host.system_path("/opt/aws/neuron/lib"), *library_path(host))
+    runtimes = (os.path.join(folder, name) for folder in folders for name in host.list_dir(folder, "libnrt.so*"))
     return Neuron(
         gpus=tuple(
             Gpu(
@@ -60,7 +62,7 @@ def describe(examination: Examination) -> Neuron:
         denied=tuple(file.path for file in files if file.is_closed),
         refusals=tuple(file for file in files if file.is_closed),
         system_packages=_system_packages(host),
-        runtime_library=_runtime_library(host),
+        runtime_library=next(runtimes, None),
     )
 
 
@@ -75,9 +77,3 @@ def _system_packages(host: Host) -> dict[str, str] | None:
         listing = host.ask([rpm, "-qa", "--qf", "%{NAME} %{VERSION}\\n", "aws-neuron*"])
         return None if listing.failure else dict(_RPM.findall(listing.output))
     return None
-
-
-def _runtime_library(host: Host) -> str | None:
-    folders = [host.system_path("/opt/aws/neuron/lib"), *library_path(host)]
-    found = (os.path.join(folder, name) for folder in folders for name in host.list_dir(folder, "libnrt.so*"))
-    return next(found, None)

@@ -26,17 +26,12 @@ _CHIPS = {"inf1": "Inferentia", "inf2": "Inferentia2", "trn1": "Trainium", "trn2
 
 
 def read(text: str, notes: Notes) -> None:
-    _read_packages(text, notes)
+    if "aws-neuronx-" in text:
+        rows = [row for pattern in (*_INSTALLED, _REPORT_ROW) for row in re.findall(pattern, text, re.MULTILINE)]
+        rows += [("aws-neuronx-dkms", version) for version in re.findall(_DRIVER_ROW, text, re.MULTILINE)]
+        for name, version in rows:
+            notes.package(name, version, "a list of Neuron's packages", Authority.LISTING)
     _read_neuron_ls(text, notes)
-
-
-def _read_packages(text: str, notes: Notes) -> None:
-    if "aws-neuronx-" not in text:
-        return
-    rows = [row for pattern in (*_INSTALLED, _REPORT_ROW) for row in re.findall(pattern, text, re.MULTILINE)]
-    rows += [("aws-neuronx-dkms", version) for version in re.findall(_DRIVER_ROW, text, re.MULTILINE)]
-    for name, version in rows:
-        notes.package(name, version, "a list of Neuron's packages", Authority.LISTING)
 
 
 def _read_neuron_ls(text: str, notes: Notes) -> None:

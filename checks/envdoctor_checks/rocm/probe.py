@@ -48,11 +48,7 @@ def _read_topology(host: Host, folder: str) -> tuple[list[_Node], int]:
         if not properties:
             withheld += 1
         elif properties.get("simd_count"):
-            render = f"renderD{properties.get('drm_render_minor', 0)}"
-            unique = properties.get("unique_id")
-            gpu = _gpu(host, properties, os.path.join(folder, name), render)
-            uuid = f"GPU-{unique:016x}" if unique else None
-            nodes.append(_Node(gpu, device_file(host, f"/dev/dri/{render}"), uuid, processors))
+            nodes.append(_gpu_node(host, properties, os.path.join(folder, name), processors))
         else:
             processors += 1
     return nodes, withheld
@@ -63,21 +59,24 @@ def _properties(host: Host, folder: str) -> dict[str, int]:
     return {name: int(value) for name, value in _PROPERTY.findall(text)}
 
 
-def _gpu(host: Host, properties: dict[str, int], folder: str, render: str) -> Gpu:
+def _gpu_node(host: Host, properties: dict[str, int], folder: str, processors_before: int) -> _Node:
+    render, unique = f"renderD{properties.get('drm_render_minor', 0)}", properties.get("unique_id")
     # Older kernels do not give it.
     version = properties.get("gfx_target_version")
     arch = target_name(version // 10000 % 100, version // 100 % 100, version % 100) if version else None
     product = host.read_text(host.system_path(f"/sys/class/drm/{render}/device/product_name"), 100) or ""
     memory = _properties(host, os.path.join(folder, "mem_banks", "0")).get("size_in_bytes")
     name = " ".join(product.split())
-    return Gpu(name if name and name.isascii() and name.isprintable() else "AMD GPU", "amd", arch, memory=memory)
+    gpu = Gpu(name if name and name.isascii() and name.isprintable() else "AMD GPU", "amd", arch, memory=memory)
+    uuid = f"GPU-{unique:016x}" if unique else None
+    return _Node(gpu, device_file(host, f"/dev/dri/{render}"), uuid, processors_before)
 
 
 def describe(examination: Examination) -> Rocm:
     host, torch = examination.host, known(examination.result(probe_torch))
     torch = torch if torch and torch.backend == "rocm" else None
     on_bus = [device for device in known(examination.result(probe_pci)) or () if device.vendor == PCI_VENDOR]
-    rocm = _devices(examination, next(filter(host.is_dir, map(host.system_path, TOPOLOGY)), None))
+    rocm = _devices(host)
     if not rocm.gpus:
         # The bus does not tell a card from a processor's graphics, so only a ROCm torch makes a display device count.
         wanted = [device for device in on_bus if torch or device.device_class >> 16 != DISPLAY_CLASS]
@@ -87,8 +86,8 @@ def describe(examination: Examination) -> Rocm:
     return _with_libraries(examination, rocm, torch) if torch else rocm
 
 
-def _devices(examination: Examination, topology: str | None) -> Rocm:
-    host = examination.host
+def _devices(host: Host) -> Rocm:
+    topology = next(filter(host.is_dir, map(host.system_path, TOPOLOGY)), None)
     found, withheld = _read_topology(host, topology) if topology else ([], 0)
     # The runtime passes over a GPU whose render node it cannot open, and numbers the rest.
     nodes = [node for node in found if node.render.state == "usable"] or found
@@ -147,7 +146,8 @@ def _with_libraries(examination: Examination, rocm: Rocm, torch: Torch) -> Rocm:
     root = host.environ.get("ROCM_PATH") or host.environ.get("ROCM_HOME") or host.system_path("/opt/rocm")
     release = re.match(r"\d+\.\d+(\.\d+)?", host.read_text(os.path.join(root, ".info", "version"), 40) or "")
     under_wsl = rocm.kfd.state == "missing" and host.exists(host.system_path("/dev/dxg"))
-    uses_rocdxg = under_wsl and rocm_release(torch) >= _LOADS_ROCDXG_FROM and _has_rocdxg(host, root)
+    rocdxg = (host.list_dir(each, "librocdxg.so*") for each in (f"{root}/lib", host.system_path("/usr/lib")))
+    uses_rocdxg = under_wsl and rocm_release(torch) >= _LOADS_ROCDXG_FROM and any(rocdxg)
     return replace(
         rocm,
         blas_targets=_blas_targets(host, folder),
@@ -176,11 +176,6 @@ def _device_packages(examination: Examination) -> dict[str, tuple[str, ...]]:
     for name, target in dict.fromkeys(_DEVICE_PACKAGE.findall((metadata or "").replace("_", "-"))):
         by_target[target] = (*by_target.get(target, ()), name)
     return by_target
-
-
-def _has_rocdxg(host: Host, root: str) -> bool:
-    folders = (os.path.join(root, "lib"), host.system_path("/usr/lib"))
-    return any(host.list_dir(folder, "librocdxg.so*") for folder in folders)
 
 
 def _wsl_runtimes(host: Host, torch_folder: str, root: str) -> dict[str, str]:

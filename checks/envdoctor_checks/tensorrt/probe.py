@@ -28,8 +28,7 @@ def torch_tensorrt(examination: Examination) -> Distribution | None:
 
 
 def _system_copies(host: Host) -> Iterator[SystemTensorRt]:
-    folders = (*library_path(host), *map(host.system_path, _SYSTEM_FOLDERS))
-    for folder in folders:
+    for folder in (*library_path(host), *map(host.system_path, _SYSTEM_FOLDERS)):
         for name in host.list_dir(folder, f"{_LIBRARY}[0-9]*"):
             path = host.real_path(os.path.join(folder, name))
             version = os.path.basename(path).removeprefix(_LIBRARY)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Mapping
 
 from envdoctor.sdk.facts import DeviceFile, Gpu, PciDevice, known
@@ -18,13 +17,14 @@ def describe(examination: Examination) -> Xla | None:
         return None
     files = _nodes(host, list(tpus)) if tpus else []
     nodes = tuple(file.path for file in files)
+    pids = filter(str.isdecimal, host.list_dir(host.system_path("/proc"))) if nodes else ()
     named, bundled = host.environ.get("TPU_LIBRARY_PATH"), folder and os.path.join(folder, "lib", "libtpu.so")
     return Xla(
         gpus=tuple(Gpu(f"TPU {chip}", "google", f"tpu-{chip}", index) for index, chip in enumerate(tpus.values())),
         nodes=nodes,
         closed_nodes=tuple(file.path for file in files if file.is_closed),
         refusals=tuple(file for file in files if file.is_closed),
-        holders=tuple(pid for pid in _processes(host) if _holds(host, pid, nodes)) if nodes else (),
+        holders=tuple(int(pid) for pid in pids if _holds(host, pid, nodes)),
         own_libtpu=named or (bundled if bundled and host.is_file(bundled) else None),
         # A bare name is left to the loader's search.
         own_libtpu_exists=not named or "/" not in named or host.is_file(named),
@@ -54,11 +54,7 @@ def _nodes(host: Host, tpus: list[PciDevice]) -> list[DeviceFile]:
     return [*existing_nodes(host, "/dev", "accel[0-9]*"), *vfio]
 
 
-def _processes(host: Host) -> list[int]:
-    return [int(name) for name in host.list_dir(host.system_path("/proc")) if re.fullmatch("[0-9]+", name)]
-
-
-def _holds(host: Host, pid: int, nodes: tuple[str, ...]) -> bool:
+def _holds(host: Host, pid: str, nodes: tuple[str, ...]) -> bool:
     folder = host.system_path(f"/proc/{pid}/fd")
     for descriptor in host.list_dir(folder):
         with contextlib.suppress(OSError):

@@ -31,10 +31,12 @@ def describe(examination: Examination) -> Xpu | Unknown | None:
     for card in known(bus) or ():
         if (card.vendor, card.device_class >> 16) != (INTEL, DISPLAY_CLASS):
             continue
-        if (family := _family(examination, card)) is None:
+        rows = examination.matrix.rows("intel-gpus")
+        families = [name for name, row in rows.items() if f"{card.device:04x}".startswith(words(row["pci"]))]
+        if not families:
             unlisted.append(card.device)
             continue
-        row, device = examination.matrix.rows("intel-gpus")[family], _device(host, card, f"Intel {family}")
+        row, device = rows[families[0]], _device(host, card, f"Intel {families[0]}")
         # A container sees every card of its host on the bus, also those that it was not given.
         if wanted or (device.node and not row.get("integrated")):
             gpus.append(Gpu(device.name, "intel", row["arch"], len(gpus)))
@@ -42,11 +44,6 @@ def describe(examination: Examination) -> Xpu | Unknown | None:
     if not (wanted or gpus):
         return None
     return Xpu(tuple(gpus), tuple(devices), tuple(unlisted), _missing_libraries(examination))
-
-
-def _family(examination: Examination, card: PciDevice) -> str | None:
-    rows = examination.matrix.rows("intel-gpus").items()
-    return next((name for name, row in rows if f"{card.device:04x}".startswith(words(row["pci"]))), None)
 
 
 def _device(host: Host, card: PciDevice, name: str) -> IntelGpu:
