@@ -4,22 +4,29 @@ from dataclasses import field
 from typing import Literal
 
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, FilePath, Unknown
+from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, FilePath, Unknown, known
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.system import DeviceFile
+from envdoctor.model.system import DeviceFile, PciDevice
 
 PCI_VENDOR = 0x10DE
-
-NVML_NO_PERMISSION = 4
-NVML_DRIVER_NOT_LOADED = 9
-NVML_LIBRARY_NOT_FOUND = 12
-NVML_GPU_IS_LOST = 15
-NVML_RESET_REQUIRED = 16
-NVML_BLOCKED_BY_SYSTEM = 17
-NVML_VERSION_MISMATCH = 18
-NVML_UNKNOWN_ERROR = 999
-
+_DISPLAY_CLASS = 0x03
 NvidiaSource = Literal["nvml", "nvidia-smi", "procfs", "sysfs", "pci", "device-tree"]
+ComputeMode = Literal["default", "exclusive", "prohibited"]
+
+
+class Nvml:
+    """Its error codes."""
+
+    NO_PERMISSION = 4
+    DRIVER_NOT_LOADED = 9
+    LIBRARY_NOT_FOUND = 12
+    GPU_IS_LOST = 15
+    RESET_REQUIRED = 16
+    BLOCKED_BY_SYSTEM = 17
+    VERSION_MISMATCH = 18
+    UNKNOWN_ERROR = 999
+    LOSSES = (GPU_IS_LOST, RESET_REQUIRED)
+    REFUSALS = (NO_PERMISSION, BLOCKED_BY_SYSTEM, UNKNOWN_ERROR)
 
 
 @frozen
@@ -58,7 +65,7 @@ class GpuState:
     error: int | None = None
     # The number of MIG instances; None when MIG is off.
     mig_instances: int | None = None
-    compute_mode: Literal["default", "exclusive", "prohibited"] | None = None
+    compute_mode: ComputeMode | None = None
     # Its registration with an NVSwitch fabric; None when it reports none.
     fabric: Literal["pending", "ready", "failed"] | None = None
 
@@ -100,3 +107,15 @@ class Nvidia:
     def lists_gpus(self) -> bool:
         """Whether the driver itself named the GPUs, which proves that this process can reach it."""
         return self.gpus_source in ("nvml", "nvidia-smi")
+
+    @property
+    def visible_gpus(self) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in self.gpus if gpu.visible)
+
+    @property
+    def visible_states(self) -> list[GpuState]:
+        return [state for state in self.states if any(gpu.index == state.index for gpu in self.visible_gpus)]
+
+
+def gpus_on_bus(pci: tuple[PciDevice, ...] | Unknown) -> list[PciDevice]:
+    return [each for each in known(pci) or () if (each.vendor, each.device_class >> 16) == (PCI_VENDOR, _DISPLAY_CLASS)]

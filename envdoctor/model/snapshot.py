@@ -205,6 +205,11 @@ class Snapshot:
         return known(self.python) or Interpreter("")
 
     @property
+    def known_nvidia(self) -> Nvidia:
+        """Empty where the input does not say."""
+        return known(self.nvidia) or Nvidia()
+
+    @property
     def known_imports(self) -> Imports:
         """Empty where nothing was imported."""
         return known(self.imports) or Imports()

@@ -37,6 +37,10 @@ class PtxasTrial:
     # What ptxas or Triton says when it refuses.
     message: str = field(default="", metadata=INCIDENTAL)
 
+    @property
+    def gets_wrong_ptx(self) -> bool:
+        return self.verdict in ("ptx-rejected", "unmapped")
+
 
 @frozen
 class PtxasRoute:
@@ -54,6 +58,11 @@ class PtxasRoute:
     fallback: PtxasTrial | None = field(default=None, metadata=INCIDENTAL)
     # Those that the variable could name.
     others: tuple[PtxasTrial, ...] = field(default=(), metadata=INCIDENTAL)
+
+    @property
+    def lost_its_own(self) -> bool:
+        """Triton finds no ptxas, or cannot run the one in its own folder."""
+        return self.used is None or (self.used.origin, self.used.verdict) == ("bundled", "unrunnable")
 
 
 @frozen

@@ -1,7 +1,6 @@
 """The snapshot and the facts in it."""
 
 from envdoctor.frozen import frozen
-from envdoctor.model import nvidia
 from envdoctor.model.dated_names import added_in
 from envdoctor.model.extensions import (
     AbiDifference,
@@ -19,16 +18,7 @@ from envdoctor.model.gpu import Gpu, Target, source_build, without_spare_integra
 from envdoctor.model.imports import Blame, ImportFailure, Imports, Unmet
 from envdoctor.model.integrity import BadMetadata, Claimant, Copy, Damage, DamagedFile, Overlap, Shadow
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading
-from envdoctor.model.nvidia import (
-    NVML_VERSION_MISMATCH,
-    PCI_VENDOR,
-    DeviceNode,
-    GpuState,
-    KernelModule,
-    Libcuda,
-    Nvidia,
-    NvidiaSource,
-)
+from envdoctor.model.nvidia import ComputeMode, DeviceNode, GpuState, KernelModule, Libcuda, Nvidia, Nvml, gpus_on_bus
 from envdoctor.model.paste import InstallFailure, InstallReason, Paste, Symptom
 from envdoctor.model.python import STANDARD_MODULES, Distribution, Interpreter, Packages, Requirement
 from envdoctor.model.runtime import GpuCode, Runtime, Torch, in_order

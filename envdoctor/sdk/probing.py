@@ -8,7 +8,6 @@ from envdoctor.binaries.reading import BinaryError
 from envdoctor.binaries.search import Files, LdCache
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import known
-from envdoctor.model.gpu import Gpu
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.python import Packages
 from envdoctor.plugin import Probe, probe
@@ -42,10 +41,7 @@ def nvidia_here(examination: Examination) -> Nvidia:
     return known(examination.result(probe_nvidia)) or Nvidia()
 
 
-def visible_nvidia_gpus(examination: Examination) -> tuple[Gpu, ...]:
-    return tuple(gpu for gpu in nvidia_here(examination).gpus if gpu.visible)
-
-
 def may_use_nvidia_gpu(examination: Examination) -> bool:
     """Whether a smoke test has one to run on."""
-    return not (examination.target or nvidia_here(examination).hung) and bool(visible_nvidia_gpus(examination))
+    nvidia = nvidia_here(examination)
+    return bool(nvidia.visible_gpus) and not (examination.target or nvidia.hung)

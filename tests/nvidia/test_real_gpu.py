@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 
 import pytest
 
@@ -28,7 +27,7 @@ def test_nvml_and_libcuda_agree_with_nvidia_smi():
 
 
 def test_the_nvidia_smi_fallback_finds_the_same_gpus():
-    fallback = [device.gpu for device in read_smi(Host(), time.monotonic() + 60).devices]
+    fallback = [device.gpu for device in read_smi(Host())[1]]
     gpus = run_probe(probe_nvidia, os.environ).gpus
     assert [(gpu.name, gpu.arch) for gpu in fallback] == [(gpu.name, gpu.arch) for gpu in gpus]
 

@@ -1,13 +1,13 @@
 """Findings on the GPU code of packages other than torch, whatever the vendor."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, MatchTorch, Rebuild, UnsetVariable
+from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, MatchTorch, Rebuild, UnsetVariable, warning
 from envdoctor.sdk.facts import Gpu, GpuCode, Snapshot, known
 from envdoctor.sdk.tables import catalogue, groups_lacking, is_specialised
-from envdoctor.sdk.versions import Backend, parse_sm, public
+from envdoctor.sdk.versions import Backend, parse_sm, public, sm_number
 
 # PyPI has no source of their current releases, so pip cannot rebuild them.
 NO_SOURCE = ("torchao", "torchdata", "fbgemm-gpu", "pytorch3d", "kaolin", "sgl-kernel", "detectron2")
@@ -74,31 +74,35 @@ def partly_lacking(context: Context, id: str, code: GpuCode, gpus: Sequence[Gpu]
         forgotten = [group for group in lacking if not is_specialised(group, code, arch)]
         if forgotten and len(lacking) < len(code.groups) and code.use == "needed":
             total = sum(group.count for group in code.groups)
-            yield Finding(
-                id,
-                "warning",
-                "inspected",
-                f"some of {code.name}'s kernels will not run on {next(gpu for gpu in gpus if gpu.arch == arch)}",
-                tuple(f"{each.count} of its {total} source files: only {' '.join(each.archs)}" for each in forgotten),
-                tuple(_builds(context, code, id)),
-                subjects=(code.name,),
-                explains=(f"op:{code.name}",),
-            )
+            title = f"some of {code.name}'s kernels will not run on {next(gpu for gpu in gpus if gpu.arch == arch)}"
+            evidence = (f"{each.count} of its {total} source files: only {' '.join(each.archs)}" for each in forgotten)
+            fixes = _builds(context, code, id)
+            yield warning(title, evidence, *fixes, id=id, subjects=(code.name,), explains=(f"op:{code.name}",))
+
+
+def cuda_arch_list(gpus: Iterable[Gpu]) -> str:
+    """The value of TORCH_CUDA_ARCH_LIST for these."""
+    numbers = sorted({number for gpu in gpus if (number := sm_number(gpu.arch))})
+    return ";".join(f"{number // 10}.{number % 10}" for number in numbers)
 
 
 def _builds(context: Context, code: GpuCode, id: str) -> Iterator[Fix]:
-    name, archs = code.name, sorted({gpu.arch for gpu in known(context.snapshot.gpus) or () if gpu.arch})
-    sms = sorted(filter(None, map(parse_sm, archs)))
+    name, gpus = code.name, known(context.snapshot.gpus) or ()
+    archs = sorted({gpu.arch for gpu in gpus if gpu.arch})
     if code.backend == "rocm":
         variable, value = "PYTORCH_ROCM_ARCH", ";".join(arch for arch in archs if arch.startswith("gfx"))
     else:
-        variable, value = "TORCH_CUDA_ARCH_LIST", ";".join(f"{sm.major}.{sm.minor}" for sm in sms)
+        variable, value = "TORCH_CUDA_ARCH_LIST", cuda_arch_list(gpus)
     if not code.from_index and name in context.matrix.package_names():
         yield Fix(f"install the {name} that its makers built for this torch", (MatchTorch(name),))
     if id == "driver-too-old":
         yield Fix(f"install or compile a build of {name} for an older CUDA")
     elif not code.follows_torch or (name in _WHEELS_ONLY and code.from_index):
-        wanted = " and ".join(sm.name for sm in sms) if code.backend == "cuda" else value
+        wanted = (
+            " and ".join(sm.name for sm in sorted(filter(None, map(parse_sm, archs))))
+            if code.backend == "cuda"
+            else value
+        )
         yield Fix(f"install a build of {name} for {wanted}, or compile it for that")
     elif code.from_index:
         rebuild = Rebuild(name, public(code.version), f"{variable}={value}")

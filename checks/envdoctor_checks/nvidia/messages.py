@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Fix, Manual, SetVariable
+from envdoctor.sdk.checking import Context, Fix, SetVariable, by_hand
 from envdoctor.sdk.facts import Snapshot, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import Matrix, machine_of
 from envdoctor.sdk.versions import is_older, release
 from envdoctor_checks.messages.checks.reading import Reading
-from envdoctor_checks.nvidia.checks.common import driver_floor
-from envdoctor_checks.nvidia.checks.drivers import install_driver
+from envdoctor_checks.nvidia.checks.drivers import driver_floor, install_driver
 
 # cudaError and CUresult agree on these numbers.
 _CUDA_STATUS = {
@@ -22,15 +21,11 @@ _CUDA_STATUS = {
     "803": ("the loaded libcuda does not belong to the kernel's driver", "driver-library-mismatch"),
     "804": ("a newer libcuda than the kernel's driver was loaded", "driver-library-mismatch"),
 }
-_RELOAD = Fix(
+_RELOAD = by_hand(
     "reload the driver's nvidia_uvm module; a container needs /dev/nvidia-uvm too",
-    (Manual("sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"),),
+    "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm",
 )
 _PASS_THE_GPU_IN = advice_for("gpu-not-exposed")
-
-
-def _cuda_status(reading: Reading) -> Reading:
-    return reading.means(*_CUDA_STATUS[reading.value("status")])
 
 
 def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
@@ -53,7 +48,7 @@ def _newer_driver(context: Context, reading: Reading) -> Iterator[Fix]:
         yield fix
     if reading.causes[0] == "driver-too-old" and (branch := _branch_at_hand(context, reading)):
         summary = f"update the driver, or install a torch that runs on driver {branch}; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend --target-driver {branch}"),))
+        yield by_hand(summary, f"envdoctor recommend --target-driver {branch}")
 
 
 def _branch_at_hand(context: Context, reading: Reading) -> int | None:
@@ -64,7 +59,7 @@ def _branch_at_hand(context: Context, reading: Reading) -> int | None:
     return min((row.branch for row in context.matrix.driver_branches() if release(row.cuda) == cuda), default=None)
 
 
-READERS = {"cuda-status": _cuda_status}
+READERS = {"cuda-status": lambda reading: reading.means(*_CUDA_STATUS[reading.value("status")])}
 REMEDIES = {"driver-too-old": _newer_driver, "driver-ptx-too-new": _newer_driver}
 FIXES = {
     **dict.fromkeys(("unknown-error", "unknown-status", "init-error"), (_RELOAD, _PASS_THE_GPU_IN)),
@@ -74,9 +69,10 @@ FIXES = {
         Fix("do without NVLink SHARP", (SetVariable("NCCL_NVLS_ENABLE", "0"),), gives_something_up=True),
     ),
     "no-runtime": (
-        Fix(
+        by_hand(
             "install the NVIDIA Container Toolkit, and then tell Docker of it",
-            (Manual("sudo nvidia-ctk runtime configure --runtime=docker"), Manual("sudo systemctl restart docker")),
+            "sudo nvidia-ctk runtime configure --runtime=docker",
+            "sudo systemctl restart docker",
         ),
     ),
 }

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.sdk.checking import Context, Fix, Manual, MatchTorch
-from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, Snapshot, known
+from envdoctor.sdk.checking import Context, Fix, MatchTorch, by_hand
+from envdoctor.sdk.facts import TRITON_DISTRIBUTIONS, Snapshot
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import release
@@ -12,13 +12,6 @@ from envdoctor_checks.messages.checks.reading import Reading, backend, oldest_gp
 from envdoctor_checks.triton.checks.ptxas import OWN_PTXAS, PATCH
 
 _AMPERE = 80
-
-
-def _triton_pass(reading: Reading, snapshot: Snapshot) -> Reading:
-    """On a newer GPU it is a fault of the kernel, or of Triton."""
-    oldest = oldest_gpu(snapshot)
-    is_likely = "map::at" in reading.symptom.text if oldest is None else oldest < _AMPERE
-    return reading if is_likely else reading.dismissed()
 
 
 def _triton_api(reading: Reading) -> Reading:
@@ -33,7 +26,10 @@ def _triton_api(reading: Reading) -> Reading:
 def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
     match reading.symptom.signature:
         case "triton-pass":
-            return _triton_pass(reading, snapshot)
+            # On a newer GPU it is a fault of the kernel, or of Triton.
+            oldest = oldest_gpu(snapshot)
+            is_likely = "map::at" in reading.symptom.text if oldest is None else oldest < _AMPERE
+            return reading if is_likely else reading.dismissed()
         case "no-working-triton" if snapshot.distribution("triton"):
             return replace(reading, causes=reading.causes[1:], decide="")
         case "hollow-triton" if any(map(snapshot.distribution, TRITON_DISTRIBUTIONS)):
@@ -61,12 +57,11 @@ def _ptxas_arch(context: Context, reading: Reading) -> Iterator[Fix]:
         yield Fix(f"name a ptxas that knows {arch} (CUDA {span}) in TRITON_PTXAS_PATH")
     if knowing:
         summary = "install a torch whose Triton knows this GPU; this gives the pins"
-        yield Fix(summary, (Manual(f"envdoctor recommend --target-gpu {arch}"),))
+        yield by_hand(summary, f"envdoctor recommend --target-gpu {arch}")
 
 
 def _triton(context: Context, reading: Reading) -> Iterator[Fix]:
-    system = known(context.snapshot.system)
-    name = "triton-windows" if system and system.os == "windows" else "triton"
+    name = "triton-windows" if context.snapshot.known_system.os == "windows" else "triton"
     if backend(context.snapshot) == "cuda":
         yield Fix(
             f"install the {name} that is made for this torch",

@@ -10,7 +10,7 @@ from envdoctor.sdk.facts import Gpu, PtxasRoute, PtxasTrial, Target, Unknown, fr
 from envdoctor.sdk.patching import Correction, Request, StepFailed, examination_of
 from envdoctor.sdk.probing import Examination, smoke_probe
 from envdoctor.sdk.tables import Matrix
-from envdoctor_checks.triton.probe import probe_triton
+from envdoctor_checks.triton.probe import probed_routes
 from envdoctor_checks.triton.probe.source import Answers, evaluate_mapping, read_backend
 
 _BODY = """\
@@ -82,13 +82,13 @@ class TritonPatch:
 
     def _cases(self, target: Target | None) -> list[Case]:
         with self._examination(self.request, target) as examination:
-            routes = _routes(examination)
+            routes = probed_routes(examination)
         return [
             (route, ptxas)
             for route in routes
             for ptxas in (route.used, route.fallback, *route.others)
             if ptxas and route.generates is not False
-            if ptxas.verdict in ("ptx-rejected", "unmapped") or (ptxas is route.used and ptxas.verdict == "accepted")
+            if ptxas.gets_wrong_ptx or (ptxas is route.used and ptxas.verdict == "accepted")
         ]
 
     def _prove(self, route: PtxasRoute, ptxas: PtxasTrial) -> str:
@@ -100,18 +100,13 @@ class TritonPatch:
                 raise StepFailed(f"the test kernel {subject} did not compile: {failed.detail}")
             if any(result.test == "triton-compile" and result.outcome == "passed" for result in results):
                 return f"compiled a test kernel {subject}"
-            if not any(each.used and each.used.verdict == "accepted" for each in _routes(examination)):
+            if not any(each.used and each.used.verdict == "accepted" for each in probed_routes(examination)):
                 raise StepFailed(f"the PTX header {subject} is still refused")
         reason = results[-1].detail if results else "Triton could not be started"
         return f"the PTX header is accepted {subject}; no kernel was compiled: {reason}"
 
     def _examination(self, request: Request, target: Target | None = None) -> contextlib.closing[Examination]:
         return contextlib.closing(examination_of(replace(request, target=target, depth="default"), self.matrix))
-
-
-def _routes(examination: Examination) -> tuple[PtxasRoute, ...]:
-    triton = known(examination.result(probe_triton))
-    return (known(triton.routes) if triton else None) or ()
 
 
 def _target(arch: str) -> Target:

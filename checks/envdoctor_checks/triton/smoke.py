@@ -1,7 +1,7 @@
 """A test kernel: run where there is a GPU, compiled ahead of time where there is none."""
 
 from envdoctor.sdk.facts import OLDEST_CAPABILITY, SmokeResult, known
-from envdoctor.sdk.probing import Examination, facts_probe, nvidia_here, probe_torch, visible_nvidia_gpus
+from envdoctor.sdk.probing import Examination, facts_probe, nvidia_here, probe_torch
 from envdoctor.sdk.running import run_smoke_tests
 from envdoctor_checks.triton import PACK
 from envdoctor_checks.triton.probe import as_if_activated, declared_version, judged_architectures, triton_distributions
@@ -31,4 +31,4 @@ def _may_run(examination: Examination) -> bool:
         behind_wsl = examination.host.exists(examination.host.system_path("/dev/dxg"))
         return behind_wsl or bool(rocm and rocm.offers_a_gpu)
     nvidia = nvidia_here(examination)
-    return torch.backend == "cuda" and not nvidia.hung and bool(visible_nvidia_gpus(examination) or nvidia.failure)
+    return torch.backend == "cuda" and not nvidia.hung and bool(nvidia.visible_gpus or nvidia.failure)

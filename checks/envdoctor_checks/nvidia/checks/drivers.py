@@ -1,26 +1,59 @@
-"""Which drivers suit which GPUs, and the advice to install one."""
+"""The GPUs that are judged, the drivers that suit them, and the finding that all the NVIDIA checks share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from envdoctor.sdk.checking import Context, Fix, Manual
-from envdoctor.sdk.facts import PCI_VENDOR, Gpu, PciDevice, Snapshot, known
-from envdoctor.sdk.tables import Matrix, first_driver, last_branch, machine_of
-from envdoctor.sdk.versions import is_older, release, sm_number
-from envdoctor_checks.common.devices import system_of
-from envdoctor_checks.nvidia.checks.common import judged_gpus
+from envdoctor.sdk.checking import Basis, Context, Finding, Fix, Severity, by_hand, finding_of
+from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, Unknown, gpus_on_bus, known
+from envdoctor.sdk.tables import Matrix, driver_for_cuda, first_driver, has_dropped, last_branch, machine_of
+from envdoctor.sdk.versions import is_older, is_other_vendors, release, sm_number
+from envdoctor_checks.common.devices import failing_gpu_tests, first_on_path, gpus_of, known_runtimes, names
 
+FORWARD_COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/forward-compatibility.html"
 KEPLER, MAXWELL, TURING, BLACKWELL = 35, 50, 75, 100
-REBOOT = Manual("sudo reboot")
+REBOOT = "sudo reboot"
 # Supported until June 2028, and the only branch that drives everything from Maxwell to Blackwell.
 _LONG_TERM_BRANCH = 580
 # In pciutils' pci.ids, the GPUs on either side of these ids do not mix.
 _FIRST_MAXWELL_PCI_ID, _FIRST_TURING_PCI_ID = 0x1340, 0x1E00
-_DISPLAY_CLASS = 0x03
 
 
-def bus_gpus(snapshot: Snapshot) -> list[PciDevice]:
-    pci = known(snapshot.pci) or ()
-    return [device for device in pci if device.vendor == PCI_VENDOR and device.device_class >> 16 == _DISPLAY_CLASS]
+def device_fault(
+    snapshot: Snapshot,
+    id: str,
+    title: str,
+    evidence: str | Iterable[str | None],
+    *fixes: Fix | None,
+    basis: Basis = "inspected",
+) -> Finding:
+    """A fault that keeps a runtime from the GPU: an error, unless none would have used the GPU anyway."""
+    unused = all(isinstance(runtime, Runtime) and runtime.backend == "cpu" for runtime in snapshot.runtimes)
+    severity: Severity = "warning" if unused or hidden_on_purpose(snapshot) else "error"
+    finding = finding_of(severity, title, evidence, *fixes, id=id, basis=basis, blocks=("device",))
+    return failing_gpu_tests(snapshot, finding)
+
+
+def hidden_on_purpose(snapshot: Snapshot) -> bool:
+    value = snapshot.variable("CUDA_VISIBLE_DEVICES")
+    return not snapshot.target and value is not None and value.strip().lower() in ("", "-1", "none", "nodevfiles")
+
+
+def for_another_vendor(snapshot: Snapshot) -> bool:
+    """Whether NVIDIA's stack is beside the point: the runtimes, or the whole target, are another vendor's."""
+    target, backends = snapshot.target, [runtime.backend for runtime in known_runtimes(snapshot)]
+    if target and target.gpus and all(gpu.vendor != "nvidia" for gpu in target.gpus):
+        return True
+    return "cuda" not in backends and any(map(is_other_vendors, backends))
+
+
+def judged_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
+    return gpus_of(snapshot, "nvidia")
+
+
+def has_no_gpu(snapshot: Snapshot) -> bool:
+    """Known to have none. Pasted text may give a driver and omit its GPUs."""
+    if isinstance(snapshot.gpus, Unknown) or judged_gpus(snapshot):
+        return False
+    return not (snapshot.origin == "pasted" and isinstance(snapshot.driver, str) and not snapshot.host_gpus)
 
 
 def generations(snapshot: Snapshot) -> list[int]:
@@ -29,8 +62,44 @@ def generations(snapshot: Snapshot) -> list[int]:
     numbers = [number for gpu in gpus if (number := sm_number(gpu.arch))]
     if snapshot.target or len(numbers) == len(gpus):
         return numbers
-    old = [device.device for device in bus_gpus(snapshot) if device.device < _FIRST_TURING_PCI_ID]
+    old = [device.device for device in gpus_on_bus(snapshot.pci) if device.device < _FIRST_TURING_PCI_ID]
     return numbers + [KEPLER if device < _FIRST_MAXWELL_PCI_ID else MAXWELL for device in old]
+
+
+def dropped_by_driver(context: Context) -> Finding | None:
+    snapshot = context.snapshot
+    driver, numbers = _unproven_driver(snapshot), generations(snapshot)
+    generation = min(numbers, default=0) if snapshot.target else max(numbers, default=0)
+    if not (driver and generation and has_dropped(context.matrix, driver, generation)):
+        return None
+    last = last_branch(context.matrix, generation)
+    gpus = names(gpu for gpu in judged_gpus(snapshot) if (sm_number(gpu.arch) or 0) <= generation)
+    evidence = [f"the last driver branch for {gpus} is {last}"] if last else []
+    fix = install_driver(context) or Fix("give this GPU a machine of its own, with an older driver")
+    title = f"driver {driver} no longer supports this GPU"
+    return device_fault(snapshot, "gpu-arch-unsupported", title, evidence, fix, basis="documented")
+
+
+def newer_than_driver(context: Context, gpus: Iterable[Gpu]) -> Finding | None:
+    driver = _unproven_driver(context.snapshot) or ""
+    floors = {str(gpu): first_driver(context.matrix, gpu) or "" for gpu in gpus}
+    evidence = [f"{gpu} needs driver {floor} or newer" for gpu, floor in floors.items() if is_older(driver, floor)]
+    if not evidence:
+        return None
+    fix = install_driver(context) or Fix("no one driver runs all these GPUs: put them in separate machines")
+    title = f"driver {driver} is older than the GPU, and cannot run it"
+    return device_fault(context.snapshot, "driver-too-old", title, evidence, fix, basis="documented")
+
+
+def _unproven_driver(snapshot: Snapshot) -> str | None:
+    """The driver, if something else named the GPUs; one that lists a GPU supports it."""
+    is_unproven = snapshot.target or snapshot.known_nvidia.gpus_source in ("procfs", "pci")
+    return known(snapshot.driver) if is_unproven else None
+
+
+def driver_floor(context: Context, cuda: str | None) -> str | None:
+    """The oldest driver that runs this CUDA on the judged machine."""
+    return driver_for_cuda(cuda, machine_of(context.snapshot), context.matrix)
 
 
 def first_branch_with(matrix: Matrix, cuda: str) -> str | None:
@@ -77,14 +146,17 @@ def install_driver(context: Context, at_least: str | None = None) -> Fix | None:
         return None
     branch = ceiling or max(floor, _LONG_TERM_BRANCH)
     summary = f"install NVIDIA driver {branch}" + (", the last branch for this GPU," if ceiling else "")
-    system, needs_open = system_of(snapshot), any(number >= BLACKWELL for number in numbers)
+    system, needs_open = snapshot.known_system, any(number >= BLACKWELL for number in numbers)
     machine = machine_of(snapshot)
     if machine.has_windows_driver:
         return Fix(f"{summary} in Windows, never inside WSL" if machine.wsl else f"{summary} in Windows")
-    modules = ""
     if needs_open or ceiling:
-        modules = f" with the {'open' if needs_open else 'proprietary'} kernel modules"
+        summary += f" with the {'open' if needs_open else 'proprietary'} kernel modules"
     if snapshot.target or system.container:
-        return Fix(f"{summary}{modules} on the {'target machine' if snapshot.target else 'host of this container'}")
-    package = Manual(f"sudo apt install nvidia-driver-{branch}{'-open' if needs_open else ''}")
-    return Fix(f"{summary}{modules} and reboot", (package, REBOOT) if "ubuntu" in system.family else ())
+        return Fix(f"{summary} on the {'target machine' if snapshot.target else 'host of this container'}")
+    commands = (f"sudo apt install nvidia-driver-{branch}{'-open' if needs_open else ''}", REBOOT)
+    return by_hand(f"{summary} and reboot", *(commands if "ubuntu" in system.family else ()))
+
+
+def put_on_path(snapshot: Snapshot, folder: str) -> Fix:
+    return Fix(f"put {folder} first on the loader's path", (first_on_path(snapshot, folder),))

@@ -7,11 +7,11 @@ import operator
 import re
 from collections.abc import Iterator, Mapping
 
-from envdoctor.sdk.facts import Gpu, Snapshot
+from envdoctor.sdk.checking import Context, Finding, Fix
+from envdoctor.sdk.facts import Gpu
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import parse_sm, release
-from envdoctor_checks.nvidia.checks.common import judged_gpus
-from envdoctor_checks.nvidia.checks.drivers import allows_compat
+from envdoctor_checks.nvidia.checks import drivers
 
 _VARIABLES = ("NVIDIA_REQUIRE_CUDA", "NVIDIA_REQUIRE_DRIVER", "NVIDIA_REQUIRE_ARCH", "NVIDIA_REQUIRE_BRAND")
 _CONDITION = re.compile(r"([a-z]+)(!=|[<>]=?|=)(.+)")
@@ -28,25 +28,36 @@ _COMPARISONS = {
 Possible = Mapping[str, tuple[str, ...]]
 
 
-def unmet_requirements(snapshot: Snapshot, matrix: Matrix, driver: str) -> Iterator[tuple[str, str]]:
-    """Each variable that the target is sure to fail, with its value."""
-    if (snapshot.variable("NVIDIA_DISABLE_REQUIRE") or "").lower() in ("1", "t", "true"):
+def unmet_by_target(context: Context, driver: str) -> Iterator[Finding]:
+    """Each variable that the target is sure to fail. Without a target, the container has evidently started."""
+    snapshot, matrix = context.snapshot, context.matrix
+    if not snapshot.target or (snapshot.variable("NVIDIA_DISABLE_REQUIRE") or "").lower() in ("1", "t", "true"):
         return
     branch = matrix.driver_branch(driver)
     machine: dict[str, tuple[str, ...]] = {
         "driver": (driver,) if "." in driver else (f"{driver}.0.1", f"{driver}.999"),
         "cuda": (branch.cuda,) if branch else (),
     }
-    devices = [{**machine, **_of_gpu(matrix, gpu)} for gpu in judged_gpus(snapshot)] or [machine]
+    devices = [{**machine, **_of_gpu(matrix, gpu)} for gpu in drivers.judged_gpus(snapshot)] or [machine]
     for name in _VARIABLES:
-        value = (snapshot.variable(name) or "").strip()
-        if value and not all(may_hold(value, possible) for possible in devices):
-            yield name, value
+        alternatives = (snapshot.variable(name) or "").split()
+        if not alternatives or all(_any_may_hold(alternatives, possible) for possible in devices):
+            continue
+        first, *others = alternatives
+        cuda = re.match(r"cuda>=([0-9.]+)", first)
+        yield drivers.device_fault(
+            snapshot,
+            "driver-too-old",
+            f"the container will not start on driver {driver}",
+            f"the target fails {name}={first}" + (f" and its {len(others)} alternatives" if others else ""),
+            Fix(f"build on a base image for CUDA {branch.cuda} or older") if branch and cuda else None,
+            drivers.install_driver(context, drivers.first_branch_with(matrix, cuda[1])) if cuda else None,
+            Fix(f'if nothing in the image needs it, end the Dockerfile with ENV {name}=""'),
+        )
 
 
-def may_hold(expression: str, possible: Possible) -> bool:
-    alternatives = expression.lower().split()
-    return any(all(_may_hold(condition, possible) for condition in each.split(",")) for each in alternatives)
+def _any_may_hold(alternatives: list[str], possible: Possible) -> bool:
+    return any(all(_may_hold(condition, possible) for condition in each.lower().split(",")) for each in alternatives)
 
 
 def _may_hold(condition: str, possible: Possible) -> bool:
@@ -72,6 +83,6 @@ def _of_gpu(matrix: Matrix, gpu: Gpu) -> Possible:
         True: ("tesla", "nvidia", "grid", "vapps", "vpc", "vcs", "vws", "cloudgaming"),
         False: ("titan", "titanrtx") if "titan" in gpu.name.lower() else ("geforce", "geforcertx"),
         None: (),
-    }[allows_compat(matrix, [gpu])]
+    }[drivers.allows_compat(matrix, [gpu])]
     sm = parse_sm(gpu.arch or "")
     return {"brand": brands, "arch": (f"{sm.major}.{sm.minor}",) if sm else ()}

@@ -4,42 +4,11 @@ import os
 import re
 from dataclasses import replace
 
-from envdoctor.sdk.facts import (
-    NOT_PROBED,
-    NVML_VERSION_MISMATCH,
-    PCI_VENDOR,
-    DeviceNode,
-    Gpu,
-    KernelModule,
-    Libcuda,
-    Nvidia,
-    NvidiaSource,
-    PciDevice,
-    Unknown,
-    known,
-)
-from envdoctor.sdk.probing import (
-    DISPLAY_CLASS,
-    OTHER_BRIDGE_CLASS,
-    Examination,
-    Hindrances,
-    Host,
-    existing_nodes,
-    probe,
-    probe_pci,
-)
-from envdoctor.sdk.tables import Matrix
+from envdoctor.sdk.facts import DeviceNode, Gpu, KernelModule, Libcuda, Nvidia, Nvml, Unknown, gpus_on_bus, known
+from envdoctor.sdk.probing import OTHER_BRIDGE_CLASS, Examination, Hindrances, Host, existing_nodes, probe, probe_pci
 from envdoctor_checks.nvidia import PACK
-from envdoctor_checks.nvidia.probe.listing import (
-    DRIVER_VERSION,
-    UNNAMED,
-    Device,
-    Listing,
-    ask_driver,
-    cuda_version,
-    library_version,
-    with_visibility,
-)
+from envdoctor_checks.nvidia.probe import listing
+from envdoctor_checks.nvidia.probe.listing import DRIVER_VERSION, UNNAMED, Device, cuda_version, library_version
 
 _NODE = re.compile(r"/dev/nvidia(ctl|-uvm|\d+)")
 # From rbonghi/jetson_stats, jtop/core/jetson_variables.py.
@@ -56,30 +25,19 @@ _STUB_LIBRARY = 34
 def describe(examination: Examination) -> Nvidia:
     host = examination.host
     examination.start(probe_libcuda)
-    answer = ask_driver(host)
-    pci = [device for device in known(examination.result(probe_pci)) or () if device.vendor == PCI_VENDOR]
-    module, module_source = _read_module(host)
-    listing = answer if answer.devices else _without_driver(host, pci, examination.matrix)
-    devices = [_with_arch(device, examination.matrix) for device in listing.devices]
-    nvswitches = sum(device.device_class >> 8 == OTHER_BRIDGE_CLASS for device in pci)
-    files = [file for file in existing_nodes(host, "/dev", "nvidia*") if _NODE.fullmatch(file.path)] if module else []
-    nodes = tuple(DeviceNode(file.path.removeprefix("/dev/"), not file.is_closed) for file in files)
-    return Nvidia(
-        driver=answer.driver or (module.version if module else None),
-        gpus=with_visibility(devices, host.environ),
-        hung=answer.timed_out,
-        failure=answer.failure,
-        timed_out=answer.timed_out,
-        driver_source=answer.source if answer.driver else module_source,
-        gpus_source=listing.source if devices else None,
-        cuda=answer.cuda,
-        nvml_error=answer.error,
-        nvml_version=answer.library_version,
-        states=tuple(device.state for device in devices if device.state),
-        module=module,
-        nodes=nodes if module else NOT_PROBED,
-        refusals=tuple(file for file in files if file.is_closed),
-        module_on_disk=_module_on_disk(host) if answer.error == NVML_VERSION_MISMATCH else None,
+    nvidia, devices = listing.ask_driver(host)
+    if not devices:
+        nvidia, devices = _without_driver(examination, nvidia)
+    devices = [_with_arch(device, examination) for device in devices]
+    # The PCI probe lists no other bridges than NVSwitches.
+    nvswitches = sum(
+        each.device_class >> 8 == OTHER_BRIDGE_CLASS for each in known(examination.result(probe_pci)) or ()
+    )
+    return replace(
+        _with_module(nvidia, host),
+        gpus=listing.with_visibility(devices, host.environ),
+        hung=nvidia.timed_out,
+        module_on_disk=_module_on_disk(host) if nvidia.nvml_error == Nvml.VERSION_MISMATCH else None,
         libcuda=examination.result(probe_libcuda),
         compat=_find_compat(examination),
         nvswitches=nvswitches,
@@ -87,42 +45,51 @@ def describe(examination: Examination) -> Nvidia:
     )
 
 
-def _without_driver(host: Host, pci: list[PciDevice], matrix: Matrix) -> Listing:
-    for reading in (_read_device_tree(host), _read_procfs(host)):
-        if reading.devices:
-            return reading
-    archs = (matrix.arch_of_pci_device(each.device) for each in pci if each.device_class >> 16 == DISPLAY_CLASS)
-    return Listing("pci", devices=tuple(Device(Gpu(UNNAMED, arch=arch, index=at)) for at, arch in enumerate(archs)))
+def _without_driver(examination: Examination, nvidia: Nvidia) -> tuple[Nvidia, list[Device]]:
+    if gpus := _in_device_tree(examination.host):
+        nvidia = replace(nvidia, gpus_source="device-tree")
+    elif gpus := _in_procfs(examination.host):
+        nvidia = replace(nvidia, gpus_source="procfs")
+    elif on_bus := gpus_on_bus(examination.result(probe_pci)):
+        gpus = [Gpu(UNNAMED, arch=examination.matrix.arch_of_pci_device(each.device)) for each in on_bus]
+        nvidia = replace(nvidia, gpus_source="pci")
+    return nvidia, [Device(replace(gpu, index=index)) for index, gpu in enumerate(gpus)]
 
 
-def _with_arch(device: Device, matrix: Matrix) -> Device:
-    archs = set() if device.gpu.arch else {model.arch for model in matrix.find_gpus(device.gpu.name)}
+def _in_device_tree(host: Host) -> list[Gpu]:
+    """Jetsons before JetPack 6 have no NVML, and none has its GPU on the PCI bus."""
+    compatible = host.read_text(host.system_path("/proc/device-tree/compatible"), 4096) or ""
+    return [Gpu(name, arch=arch) for chip, (name, arch) in _TEGRA_CHIPS.items() if f"nvidia,{chip}" in compatible]
+
+
+def _in_procfs(host: Host) -> list[Gpu]:
+    folder = host.system_path("/proc/driver/nvidia/gpus")
+    texts = (host.read_text(f"{folder}/{address}/information", 4096) or "" for address in host.list_dir(folder))
+    models = (re.search(r"Model:[ \t]*(?!Unknown)(\S.{0,95})", text) for text in texts)
+    return [Gpu(model[1].strip() if model else UNNAMED) for model in models]
+
+
+def _with_arch(device: Device, examination: Examination) -> Device:
+    archs = set() if device.gpu.arch else {model.arch for model in examination.matrix.find_gpus(device.gpu.name)}
     return replace(device, gpu=replace(device.gpu, arch=archs.pop())) if len(archs) == 1 else device
 
 
-def _read_module(host: Host) -> tuple[KernelModule, NvidiaSource] | tuple[None, None]:
+def _with_module(nvidia: Nvidia, host: Host) -> Nvidia:
+    """With the kernel module and its device nodes, if it is loaded."""
     banner = (host.read_text(host.system_path("/proc/driver/nvidia/version"), 4096) or "").partition("\n")[0]
-    if version := next(filter(DRIVER_VERSION.fullmatch, banner.split()), None):
-        return KernelModule(version, "Open Kernel Module" in banner), "procfs"
-    version = (host.read_text(host.system_path("/sys/module/nvidia/version"), 64) or "").strip()
-    return (KernelModule(version), "sysfs") if DRIVER_VERSION.fullmatch(version) else (None, None)
-
-
-def _read_procfs(host: Host) -> Listing:
-    folder = host.system_path("/proc/driver/nvidia/gpus")
-    devices = []
-    for index, address in enumerate(host.list_dir(folder)):
-        model = re.search(r"Model:[ \t]*(\S.{0,95})", host.read_text(f"{folder}/{address}/information", 4096) or "")
-        name = model[1].strip() if model else "Unknown"
-        devices.append(Device(Gpu(UNNAMED if name == "Unknown" else name, index=index)))
-    return Listing("procfs", devices=tuple(devices))
-
-
-def _read_device_tree(host: Host) -> Listing:
-    """Jetsons before JetPack 6 have no NVML, and none has its GPU on the PCI bus."""
-    compatible = host.read_text(host.system_path("/proc/device-tree/compatible"), 4096) or ""
-    chips = (chip for name, chip in _TEGRA_CHIPS.items() if f"nvidia,{name}" in compatible)
-    return Listing("device-tree", devices=tuple(Device(Gpu(name, arch=arch, index=0)) for name, arch in chips))
+    in_procfs = next(filter(DRIVER_VERSION.fullmatch, banner.split()), None)
+    version = in_procfs or (host.read_text(host.system_path("/sys/module/nvidia/version"), 64) or "").strip()
+    if not DRIVER_VERSION.fullmatch(version):
+        return nvidia
+    files = [file for file in existing_nodes(host, "/dev", "nvidia*") if _NODE.fullmatch(file.path)]
+    return replace(
+        nvidia,
+        driver=nvidia.driver or version,
+        driver_source=nvidia.driver_source or ("procfs" if in_procfs else "sysfs"),
+        module=KernelModule(version, "Open Kernel Module" in banner if in_procfs else None),
+        nodes=tuple(DeviceNode(file.path.removeprefix("/dev/"), not file.is_closed) for file in files),
+        refusals=tuple(file for file in files if file.is_closed),
+    )
 
 
 def _module_on_disk(host: Host) -> str | None:

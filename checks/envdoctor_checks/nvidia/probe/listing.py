@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from envdoctor.sdk.facts import Gpu, GpuState, Json, NvidiaSource, frozen, nvidia
-from envdoctor.sdk.probing import Completed, Hindrances, Host
+from envdoctor.sdk.facts import ComputeMode, Gpu, GpuState, Json, Nvidia, Nvml, frozen
+from envdoctor.sdk.probing import Hindrances, Host
 from envdoctor.sdk.versions import release
 from envdoctor_checks.nvidia import PACK
 
@@ -21,27 +21,22 @@ DRIVER_VERSION = re.compile(r"\d{2,4}\.\d{1,3}(?:\.\d{1,3})?")
 _LIBRARY_VERSION = re.compile(r"\.so\.(\d{3,4}\.\d{1,3}(?:\.\d{1,3})?)$")
 # CUDA reads an index as strtoul does, so `1x` is 1.
 _INDEX = re.compile(r"\+?(\d{1,9})")
-_COMPUTE_MODES: dict[int, Literal["default", "exclusive", "prohibited"]] = {
-    0: "default",
-    1: "exclusive",
-    2: "prohibited",
-    3: "exclusive",
-}
-_NO_ANSWER = (None, nvidia.NVML_LIBRARY_NOT_FOUND)
+_COMPUTE_MODES: dict[int, ComputeMode] = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+_NO_ANSWER = (None, Nvml.LIBRARY_NOT_FOUND)
 _MOST_DEVICES = 256
 _FABRIC_NOT_STARTED, _FABRIC_IN_PROGRESS, _FABRIC_COMPLETED = 1, 2, 3
 _FIELDS = ("driver_version", "uuid", "name", "memory.total", "memory.free", "compute_cap")
 _MIB = 1024 * 1024
 # From users' transcripts of nvidia-smi, and nvidia-ml-py's error strings. The first match counts.
 _ERRORS = {
-    "version mismatch": nvidia.NVML_VERSION_MISMATCH,
-    "couldn't communicate with the nvidia driver": nvidia.NVML_DRIVER_NOT_LOADED,
-    "driver not loaded": nvidia.NVML_DRIVER_NOT_LOADED,
-    "couldn't find libnvidia-ml": nvidia.NVML_LIBRARY_NOT_FOUND,
-    "insufficient permissions": nvidia.NVML_NO_PERMISSION,
-    "blocked by the operating system": nvidia.NVML_BLOCKED_BY_SYSTEM,
-    "unable to determine the device handle": nvidia.NVML_GPU_IS_LOST,
-    "failed to initialize nvml": nvidia.NVML_UNKNOWN_ERROR,
+    "version mismatch": Nvml.VERSION_MISMATCH,
+    "couldn't communicate with the nvidia driver": Nvml.DRIVER_NOT_LOADED,
+    "driver not loaded": Nvml.DRIVER_NOT_LOADED,
+    "couldn't find libnvidia-ml": Nvml.LIBRARY_NOT_FOUND,
+    "insufficient permissions": Nvml.NO_PERMISSION,
+    "blocked by the operating system": Nvml.BLOCKED_BY_SYSTEM,
+    "unable to determine the device handle": Nvml.GPU_IS_LOST,
+    "failed to initialize nvml": Nvml.UNKNOWN_ERROR,
     "no devices were found": None,
 }
 
@@ -49,24 +44,13 @@ _ERRORS = {
 @frozen
 class Device:
     gpu: Gpu
-    state: GpuState | None = None
     uuid: str | None = None
     # None when the source does not list MIG instances.
     mig_uuids: tuple[str, ...] | None = None
 
 
-@frozen
-class Listing:
-    source: NvidiaSource
-    driver: str | None = None
-    cuda: str | None = None
-    devices: tuple[Device, ...] = ()
-    # NVML's code for why it could not start.
-    error: int | None = None
-    library_version: str | None = None
-    # Set when it hung, crashed or answered nonsense.
-    failure: str | None = None
-    timed_out: bool = False
+# What the driver says, but for the GPUs, and then those.
+Listing = tuple[Nvidia, list[Device]]
 
 
 def cuda_version(number: int | None) -> str | None:
@@ -125,19 +109,18 @@ def _has_id(device: Device, entry: str) -> bool:
 def ask_driver(host: Host) -> Listing:
     # Its silence is a fact of its own, which does not count for a target.
     host = replace(host, hindrances=Hindrances())
-    nvml = _read_nvml(host)
+    nvml, devices = _read_nvml(host)
     # nvidia-smi is a client of NVML, and would only repeat its answer or its hang.
-    if nvml.driver or nvml.devices or nvml.timed_out or nvml.error not in _NO_ANSWER:
-        return nvml
-    smi = read_smi(host)
-    return smi if smi.driver or smi.failure or smi.error not in _NO_ANSWER else nvml
+    if not (nvml.driver or devices or nvml.timed_out or nvml.nvml_error not in _NO_ANSWER):
+        smi, listed = read_smi(host)
+        if smi.driver or smi.failure or smi.nvml_error not in _NO_ANSWER:
+            return smi, listed
+    return nvml, devices
 
 
 def _read_nvml(host: Host) -> Listing:
     binding = next(filter(host.is_file, (os.path.join(folder, "pynvml.py") for folder in sys.path if folder)), None)
-    if binding is None:
-        return Listing("nvml")
-    said, failure, timed_out = _ask_for_everything(host, binding)
+    said, failure, timed_out = _ask_for_everything(host, binding) if binding else ({}, None, False)
     driver, count = said.get("driver"), said.get("count") or 0
     if driver is not None and not DRIVER_VERSION.fullmatch(driver):
         failure = failure or f"NVML gave {driver[:40]!a} as the driver's version"
@@ -148,9 +131,18 @@ def _read_nvml(host: Host) -> Listing:
     error = said.get("start:error") or _loss(said, "count")
     if "count:error" in said and not error:
         failure = failure or f"NVML could not count the GPUs (error {said['count:error']})"
-    devices = tuple(_device(said, index) for index in range(count))
-    cuda, library = cuda_version(said.get("cuda")), library_version(said.get("library"))
-    return Listing("nvml", driver, cuda, devices, error, library, failure, timed_out)
+    nvidia = Nvidia(
+        driver,
+        failure=failure,
+        timed_out=timed_out,
+        driver_source="nvml" if driver else None,
+        gpus_source="nvml" if count else None,
+        cuda=cuda_version(said.get("cuda")),
+        nvml_error=error,
+        nvml_version=library_version(said.get("library")),
+        states=tuple(_state(said, index) for index in range(count)),
+    )
+    return nvidia, [_device(said, index) for index in range(count)]
 
 
 def _ask_for_everything(host: Host, binding: str) -> tuple[dict[str, Json], str | None, bool]:
@@ -178,28 +170,26 @@ def _ask_for_everything(host: Host, binding: str) -> tuple[dict[str, Json], str 
 def _loss(said: dict[str, Json], prefix: str) -> int | None:
     """Any other error of a query costs only that query's fact."""
     errors = (code for name, code in said.items() if name.startswith(prefix) and name.endswith(":error"))
-    return next((code for code in errors if code in (nvidia.NVML_GPU_IS_LOST, nvidia.NVML_RESET_REQUIRED)), None)
+    return next((code for code in errors if code in Nvml.LOSSES), None)
 
 
 def _device(said: dict[str, Json], index: int) -> Device:
-    def fact(name: str) -> Json:
-        return said.get(f"{index}:{name}")
-
-    major, minor = fact("capability") or (0, 0)
+    major, minor = said.get(f"{index}:capability") or (0, 0)
     arch = f"sm_{major}{minor}" if 0 < major < 100 and 0 <= minor < 10 else None
-    memory, memory_free = fact("memory") or (None, None)
-    mig = fact("mig")
-    return Device(
-        Gpu(fact("name") or UNNAMED, "nvidia", arch, index, memory, memory_free),
-        GpuState(
-            index,
-            fact("handle:error") or _loss(said, f"{index}:"),
-            len(mig) if isinstance(mig, list) else None,
-            _COMPUTE_MODES.get(fact("compute_mode")),
-            _fabric(*fact("fabric") or (0, 0)),
-        ),
-        fact("uuid"),
-        None if mig is None else tuple(mig or ()),
+    memory, memory_free = said.get(f"{index}:memory") or (None, None)
+    mig = said.get(f"{index}:mig")
+    gpu = Gpu(said.get(f"{index}:name") or UNNAMED, "nvidia", arch, index, memory, memory_free)
+    return Device(gpu, said.get(f"{index}:uuid"), None if mig is None else tuple(mig or ()))
+
+
+def _state(said: dict[str, Json], index: int) -> GpuState:
+    mig = said.get(f"{index}:mig")
+    return GpuState(
+        index,
+        said.get(f"{index}:handle:error") or _loss(said, f"{index}:"),
+        len(mig) if isinstance(mig, list) else None,
+        _COMPUTE_MODES.get(said.get(f"{index}:compute_mode", -1)),
+        _fabric(*said.get(f"{index}:fabric") or (0, 0)),
     )
 
 
@@ -212,25 +202,23 @@ def _fabric(state: int, status: int) -> Literal["pending", "ready", "failed"] | 
 def read_smi(host: Host) -> Listing:
     program = host.which("nvidia-smi") or host.system_path("/usr/lib/wsl/lib/nvidia-smi")
     if not host.is_file(program):
-        return Listing("nvidia-smi")
-    done = _query(host, program, _FIELDS)
-    if "not a valid field" in done.output:  # Older drivers lack compute_cap.
-        done = _query(host, program, _FIELDS[:-1])
+        return Nvidia(), []
+    # Older drivers lack compute_cap.
+    for fields in (_FIELDS, _FIELDS[:-1]):
+        done = host.ask([program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"])
+        if "not a valid field" not in done.output:
+            break
     if done.timed_out:
-        return Listing("nvidia-smi", failure=f"nvidia-smi {done.failure}", timed_out=True)
+        return Nvidia(failure=f"nvidia-smi {done.failure}", timed_out=True), []
     lines = ([cell.strip() for cell in line.split(",")] for line in done.stdout.splitlines())
     rows = [row for row in lines if len(row) in (len(_FIELDS) - 1, len(_FIELDS)) and DRIVER_VERSION.fullmatch(row[0])]
     if rows:
-        devices = tuple(_device_in_row(index, *row[1:]) for index, row in enumerate(rows))
-        return Listing("nvidia-smi", rows[0][0], devices=devices)
+        devices = [_device_in_row(index, *row[1:]) for index, row in enumerate(rows)]
+        return Nvidia(rows[0][0], driver_source="nvidia-smi", gpus_source="nvidia-smi"), devices
     for words, error in _ERRORS.items():
         if words in done.output.lower():
-            return Listing("nvidia-smi", error=error)
-    return Listing("nvidia-smi", failure=f"nvidia-smi {done.failure or 'gave an answer that cannot be read'}")
-
-
-def _query(host: Host, program: str, fields: tuple[str, ...]) -> Completed:
-    return host.ask([program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"])
+            return Nvidia(nvml_error=error), []
+    return Nvidia(failure=f"nvidia-smi {done.failure or 'gave an answer that cannot be read'}"), []
 
 
 def _device_in_row(index: int, uuid: str, name: str, memory: str, free: str, capability: str = "") -> Device:

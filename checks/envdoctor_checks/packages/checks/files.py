@@ -31,7 +31,6 @@ from envdoctor_checks.packages.checks.common import (
     tests_of,
     torch_import_faults,
 )
-from envdoctor_checks.triton.checks.common import lost_its_own
 
 _SHOWN = 4
 _TESTED_IMPORTS = ("torch", "triton", "torchvision")
@@ -277,7 +276,7 @@ def _matters(snapshot: Snapshot, file: DamagedFile) -> bool:
         return False
     triton, program = known(snapshot.triton), file.path.rpartition("/bin/")[2]
     if triton and program.startswith("ptxas"):
-        return any(route.program == program and lost_its_own(route) for route in known(triton.routes) or ())
+        return any(route.program == program and route.lost_its_own for route in known(triton.routes) or ())
     return file.needed_for is not None and file.harm != "shortened"
 
 

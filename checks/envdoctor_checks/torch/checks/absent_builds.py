@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Context, Finding, Fix, InstallWithConda, Manual, SetVariable, UnsetVariable, check
+from envdoctor.sdk.checking import (
+    Context,
+    Finding,
+    Fix,
+    InstallWithConda,
+    SetVariable,
+    Step,
+    UnsetVariable,
+    check,
+    finding_of,
+)
 from envdoctor.sdk.facts import AbsentBinary, AbsentFfmpeg, Snapshot, known
 from envdoctor.sdk.versions import release
 from envdoctor_checks.common.system_packages import as_root
@@ -30,27 +40,20 @@ def absent_variant(context: Context) -> Iterator[Finding]:
 
 
 def _no_ffmpeg(ffmpeg: AbsentFfmpeg, snapshot: Snapshot) -> Finding:
-    python, system = known(snapshot.python), known(snapshot.system)
-    package, newest = snapshot.distribution("torchcodec"), ffmpeg.releases[-1]
-    steps: tuple[Manual | InstallWithConda, ...] = ()
+    python, system, newest = known(snapshot.python), snapshot.known_system, ffmpeg.releases[-1]
+    steps: tuple[Step, ...] = ()
     if python and python.kind == "conda":
         steps = (InstallWithConda((f"ffmpeg={int(newest)}",)),)
-    elif system and "debian" in system.family:
+    elif "debian" in system.family:
         steps = (as_root(system, "apt-get install ffmpeg"),)
-    variable = "PATH" if system and system.os == "windows" else "LD_LIBRARY_PATH"
-    return Finding(
-        "library-missing",
+    consequence = "be imported" if ffmpeg.needed_to_import else "decode video or sound"
+    shipped = f"it has a library for each of FFmpeg {', '.join(ffmpeg.releases)}, and none can be loaded"
+    return finding_of(
         "error" if ffmpeg.needed_to_import else "warning",
-        "inspected",
-        f"{package} cannot {'be imported' if ffmpeg.needed_to_import else 'decode video or sound'}: it finds no FFmpeg",
-        (
-            f"it has a library for each of FFmpeg {', '.join(ffmpeg.releases)}, and none can be loaded",
-            f"the one for FFmpeg {newest} needs {ffmpeg.missing}",
-        ),
-        (
-            Fix(f"install the shared libraries of FFmpeg {ffmpeg.releases[0]} to {newest}", steps),
-            Fix(f"if they are installed, add their folder to {variable}"),
-        ),
+        f"{snapshot.distribution('torchcodec')} cannot {consequence}: it finds no FFmpeg",
+        (shipped, f"the one for FFmpeg {newest} needs {ffmpeg.missing}"),
+        Fix(f"install the shared libraries of FFmpeg {ffmpeg.releases[0]} to {newest}", steps),
+        Fix(f"if they are installed, add their folder to {'PATH' if system.os == 'windows' else 'LD_LIBRARY_PATH'}"),
         blocks=("import",) if ffmpeg.needed_to_import else (),
         subjects=("ffmpeg",),
         predicts=("import:torchcodec" if ffmpeg.needed_to_import else "op:torchcodec",),
@@ -71,16 +74,13 @@ def _no_binary(binary: AbsentBinary, snapshot: Snapshot) -> Finding:
         fixes.append(Fix(f"use its binary for CUDA {nearest[:2]}.{nearest[2:]}", (SetVariable(_OVERRIDE, nearest),)))
     if nearest != own and (upgrade := bitsandbytes_upgrade(snapshot)):
         fixes.append(Fix("install a bitsandbytes that has a binary for this CUDA", (*unset, upgrade)))
-    system = known(snapshot.system)
-    suffix = "dll" if system and system.os == "windows" else "so"
+    suffix = "dll" if snapshot.known_system.os == "windows" else "so"
     why = f"{_OVERRIDE}={override}" if override else f"torch's CUDA {cuda}"
-    return Finding(
-        "library-missing",
+    return finding_of(
         "error" if known(snapshot.gpus) else "warning",
-        "inspected",
         f"{package} will not work on a GPU: it has no binary for {why}",
-        (f"it will ask for libbitsandbytes_cuda{binary.wanted}.{suffix}, and has only {', '.join(binary.shipped)}",),
-        tuple(fixes) or (Fix(f"build bitsandbytes from source with CUDA {cuda}"),),
+        f"it will ask for libbitsandbytes_cuda{binary.wanted}.{suffix}, and has only {', '.join(binary.shipped)}",
+        *fixes or [Fix(f"build bitsandbytes from source with CUDA {cuda}")],
         subjects=("bitsandbytes",),
         predicts=("op:bitsandbytes",),
         explains=("import:bitsandbytes",),

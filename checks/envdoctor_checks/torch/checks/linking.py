@@ -1,7 +1,7 @@
 """Packages that were compiled against another torch than the installed one."""
 
 from collections.abc import Iterator
-from typing import Literal
+from dataclasses import replace
 
 from envdoctor.sdk.checking import (
     Basis,
@@ -9,20 +9,19 @@ from envdoctor.sdk.checking import (
     Context,
     Finding,
     Fix,
-    Manual,
     MatchTorch,
     NotChecked,
     Rebuild,
     Severity,
     Uninstall,
+    by_hand,
     check,
+    finding_of,
 )
 from envdoctor.sdk.facts import (
-    AbiDifference,
     BuiltFor,
     Distribution,
     Extension,
-    Snapshot,
     Torch,
     Unknown,
     exact_pin,
@@ -31,7 +30,6 @@ from envdoctor.sdk.facts import (
     tagged_build,
     tagged_torch,
 )
-from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import BACKENDS, Backend, is_official, is_other_vendors, minor, public, release, satisfies
 from envdoctor_checks.common.gpu_code import NO_SOURCE
 from envdoctor_checks.loader.checks.demands import Demand
@@ -43,19 +41,14 @@ _COMPANIONS = ("torchvision", "torchaudio", "torchcodec", "torchtext")
 # The matrix lists them, so their versions alone show a mismatch.
 _LISTED = (*_COMPANIONS, "xformers", "vllm")
 _ENDED = ("torchtext",)
-_CONSEQUENCES = {"load": "will not load", "use": "will not work", "gpu": "will fail on the GPU"}
-
-
-@frozen
-class Mismatch:
-    difference: AbiDifference
-    # Completes "it is built for ...".
-    built_for: str
-    evidence: tuple[str, ...]
-    # What fails: loading its library, using it anywhere, or using it on the GPU.
-    fails: Literal["load", "use", "gpu"]
-    severity: Severity = "error"
-    basis: Basis = "inspected"
+# What follows from a mismatch: how grave it is, in which words, and the smoke tests that will fail.
+# Some packages only warn when their library fails, so a passing import proves nothing.
+_Consequence = tuple[Severity, str, tuple[str, ...]]
+_LOAD: _Consequence = ("error", "will not load", ("op", "load"))
+_NO_KERNELS: _Consequence = ("warning", "will lack its compiled kernels", ("op", "load"))
+_USE: _Consequence = ("error", "will not work", ("op",))
+_RISK: _Consequence = ("warning", "may misbehave", ("op",))
+_ON_THE_GPU: _Consequence = ("error", "will fail on the GPU", ())
 
 
 @frozen
@@ -65,10 +58,9 @@ class Pair:
     package: Distribution
     files: Extension | None
     torch: Torch
-    snapshot: Snapshot
-    matrix: Matrix
+    context: Context
 
-    def mismatch(self) -> Mismatch | None:
+    def mismatch(self) -> Finding | None:
         """The surest of the ways in which they disagree."""
         return self._unlinkable() or self._refused_cuda() or self._other_minor() or self._other_backend()
 
@@ -93,25 +85,25 @@ class Pair:
             return None
         if not (is_official(package.version) and is_official(self.torch.version)):
             return None
-        is_pasted = self.snapshot.origin == "pasted"
+        is_pasted = self.context.snapshot.origin == "pasted"
         if is_pasted and is_other_vendors(self.torch.backend) and not package.name.startswith("torch"):
             return None
-        row = self.matrix.package_release(package.name, package.version)
+        row = self.context.matrix.package_release(package.name, package.version)
         return row.torch if row and not (row.declared and package.metadata) else None
 
     def _listed(self) -> BuiltFor | None:
         return exact_pin(self._listed_requirement() or "", "the compatibility table")
 
-    def _unlinkable(self) -> Mismatch | None:
+    def _unlinkable(self) -> Finding | None:
         if not (self.files and (fault := self.files.unlinkable)):
             return None
         library = fault.library.replace("\\", "/").rpartition("-packages/")[2]
         more = f" and {fault.more_missing} more" if fault.more_missing else ""
         evidence = [f"{library} needs {fault.missing}{more}, which this torch does not provide"]
-        stated = self.built_for
-        if fault.difference == "variant":
+        stated, is_variant = self.built_for, fault.difference == "variant"
+        if is_variant:
             built_for = _build(self.files.backend, self.files.cuda)
-            evidence.append(f"torch {self.torch.version} is built for {self._torch_build}")
+            evidence.append(self._torch_build)
         elif fault.difference == "cxx11-abi":
             built_for = f"torch {stated.torch}" if stated else "the other C++ ABI"
             theirs = int("cxx11" in fault.missing)
@@ -120,19 +112,19 @@ class Pair:
             built_for = f"torch {stated.torch}" if stated else "another torch"
         if stated:
             evidence.append(self._says(stated))
-        severity = self._severity(certain=True)
-        if self.files.optional:
-            evidence.append("the package can be imported without that library")
-            # GPU kernels would be of no use to this torch anyway.
-            severity = "info" if fault.difference == "variant" and self.torch.backend == "cpu" else severity
-        return Mismatch(fault.difference, built_for, tuple(evidence), "load", severity)
+        if not self.files.optional:
+            return self._finding(_LOAD, built_for, evidence, is_variant=is_variant)
+        evidence.append("the package can be imported without that library")
+        finding = self._finding(_NO_KERNELS, built_for, evidence, is_variant=is_variant)
+        # GPU kernels would be of no use to this torch anyway.
+        return replace(finding, severity="info", fixes=()) if is_variant and self.torch.backend == "cpu" else finding
 
-    def _refused_cuda(self) -> Mismatch | None:
+    def _refused_cuda(self) -> Finding | None:
         files, theirs = self.files, self._own_build[1]
         if files:
             compared = files.cuda_check
         elif self.package.name in ("torchvision", "torchaudio"):
-            row = self.matrix.package_release(self.package.name, self.package.version)
+            row = self.context.matrix.package_release(self.package.name, self.package.version)
             compared = "minor" if row and row.exact_cuda else "major"
         else:
             return None
@@ -144,9 +136,9 @@ class Pair:
         if stated := self.built_for:
             evidence.append(self._says(stated))
             built_for = f"torch {stated.torch} and {built_for}"
-        return Mismatch("variant", built_for, tuple(evidence), "load", basis=self._basis)
+        return self._finding(_LOAD, built_for, evidence, self._basis, is_variant=True)
 
-    def _other_minor(self) -> Mismatch | None:
+    def _other_minor(self) -> Finding | None:
         files = self.files
         if stated := self.built_for:
             evidence = [self._says(stated)]
@@ -156,27 +148,26 @@ class Pair:
             elif files:
                 evidence.append("every symbol resolves, but torch keeps its C++ interface only within a minor release")
             basis: Basis = "documented" if stated == self._listed() else self._basis
-            severity = self._severity(files is None or shifted)
-            return Mismatch("version", f"torch {stated.torch}", tuple(evidence), "use", severity, basis)
+            is_certain = files is None or (shifted and not files.optional)
+            return self._finding(_USE if is_certain else _RISK, f"torch {stated.torch}", evidence, basis)
         # A violated requirement that the package declares itself has a check of its own.
         floor = self._listed_requirement() or ""
         if floor.startswith(">=") and satisfies(public(self.torch.version), floor) is False:
             line = f"{self.package} needs torch{floor}, but torch is {self.torch.version}"
-            return Mismatch("version", f"torch{floor}", (line,), "use", self._severity(files is None), "documented")
+            return self._finding(_RISK if files else _USE, f"torch{floor}", [line], "documented")
         return None
 
-    def _other_backend(self) -> Mismatch | None:
+    def _other_backend(self) -> Finding | None:
         (backend, cuda), ours = self._own_build, known(self.torch.backend)
         if not (backend and ours) or backend == ours:
             return None
-        evidence = (f"torch {self.torch.version} is built for {self._torch_build}",)
         # Where the files were read, the loader's verdict stands.
         if backend != "cpu" and not self.files:
-            return Mismatch("variant", _build(backend, cuda), evidence, "load", basis=self._basis)
+            return self._finding(_LOAD, _build(backend, cuda), [self._torch_build], self._basis, is_variant=True)
         runs_on_gpus = self.package.name not in ("torchaudio", "torchcodec") and ours in ("cuda", "rocm")
-        if backend != "cpu" or not runs_on_gpus or not known(self.snapshot.gpus):
+        if backend != "cpu" or not runs_on_gpus or not known(self.context.snapshot.gpus):
             return None
-        return Mismatch("variant", _build("cpu", None), evidence, "gpu", basis=self._basis)
+        return self._finding(_ON_THE_GPU, _build("cpu", None), [self._torch_build], self._basis)
 
     @property
     def _own_build(self) -> tuple[Backend | None, str | None]:
@@ -184,21 +175,56 @@ class Pair:
 
     @property
     def _torch_build(self) -> str:
-        return _build(known(self.torch.backend), self.torch.cuda)
+        return f"torch {self.torch.version} is built for {_build(known(self.torch.backend), self.torch.cuda)}"
 
     @property
     def _basis(self) -> Basis:
         return "inspected" if self.package.metadata else "documented"
 
-    def _severity(self, certain: bool) -> Severity:
-        return "error" if certain and not (self.files and self.files.optional) else "warning"
-
     def _says(self, stated: BuiltFor) -> str:
-        requirement, torch = self.package.requirement_on("torch"), self.snapshot.distribution("torch")
+        requirement, torch = self.package.requirement_on("torch"), self.context.snapshot.distribution("torch")
         if requirement and torch and stated == self._pinned():
             # Worded as the violated requirement is, so that the two lines fold into one.
             return str(Demand(self.package, requirement, torch))
         return f"{self.package} is for torch {stated.torch}, says {stated.source}, but torch is {self.torch.version}"
+
+    def _finding(
+        self, what: _Consequence, built: str, evidence: list[str], basis: Basis = "inspected", is_variant: bool = False
+    ) -> Finding:
+        name, (severity, words, tests) = self.package.name, what
+        fixes = [self._other_build()]
+        if stated := self.built_for:
+            move = ChangeTorch(within=f"=={minor(stated.torch)}.*")
+            fixes.append(Fix(f"move to the torch that {name} is built for", (move,)))
+        elif is_variant:
+            fixes.append(Fix(f"install a torch that is built for {built}, as {name} is"))
+        if name in _ENDED and not requirers(self.context.snapshot, name):
+            summary = f"if you do not use {name}, remove it: it is no longer developed"
+            fixes.append(Fix(summary, (Uninstall((name,)),), gives_something_up=True))
+        return finding_of(
+            severity,
+            f"{self.package} {words}: it is built for {built}",
+            evidence,
+            *fixes,
+            basis=basis,
+            blocks=() if self.files and self.files.optional else ("import",),
+            subjects=(name,),
+            predicts=tuple(f"{test}:{name}" for test in tests),
+            explains=(f"import:{name}", f"op:{name}", f"load:{name}"),
+        )
+
+    def _other_build(self) -> Fix:
+        name, torch = self.package.name, self.torch.version
+        if name in _LISTED:
+            advice = f"get a build of {name} for torch {torch} from where torch came from, or build it yourself"
+            return Fix(f"install the {name} that is made for torch {torch}", (MatchTorch(name),), otherwise=advice)
+        if self.package.installer == "conda":
+            return Fix(f"install {name} and torch from the same conda channel, in one command")
+        if self.package.editable:
+            return Fix(f"delete the build folder in {name}'s checkout, and install it again with --no-build-isolation")
+        if name in NO_SOURCE:
+            return Fix(f"install the {name} that its makers list for torch {torch}, or build it from its repository")
+        return Fix(f"rebuild {name} against torch {torch}", (Rebuild(name, public(self.package.version)),))
 
 
 def _same_keys(*versions: str) -> bool:
@@ -218,9 +244,8 @@ def _build(backend: Backend | None, cuda: str | None) -> str:
     what="torchvision, torchaudio, torchcodec or torchtext was built for another torch version, variant or C++ ABI.",
     why="It fails to import, as in `operator torchvision::nms does not exist`, or runs the wrong kernels.",
     fix="Install the release that is made for this torch, from the same index.",
-    advice=Fix(
-        "install torch and its companions together, from one index",
-        (Manual("envdoctor recommend torchvision torchaudio"),),
+    advice=by_hand(
+        "install torch and its companions together, from one index", "envdoctor recommend torchvision torchaudio"
     ),
     sources=(
         "https://github.com/pytorch/vision#installation",
@@ -230,7 +255,7 @@ def _build(backend: Backend | None, cuda: str | None) -> str:
     outranks=("extension-abi", "requirement-unmet", "library-missing"),
 )
 def companion_mismatch(context: Context) -> Iterator[Finding]:
-    return _findings(context, "torch-companion-mismatch", companions=True)
+    return _findings(context, companions=True)
 
 
 @check(
@@ -244,71 +269,20 @@ def companion_mismatch(context: Context) -> Iterator[Finding]:
     outranks=("requirement-unmet", "library-missing"),
 )
 def extension_abi(context: Context) -> Iterator[Finding]:
-    return _findings(context, "extension-abi", companions=False)
+    return _findings(context, companions=False)
 
 
-def _findings(context: Context, finding_id: str, *, companions: bool) -> Iterator[Finding]:
+def _findings(context: Context, *, companions: bool) -> Iterator[Finding]:
     snapshot = context.snapshot
     torch = context.need(snapshot.torch)
     if torch is None:
         return
     packages, extensions = context.need(snapshot.packages), known(snapshot.extensions)
     read = {files.name: files for files in extensions.packages} if extensions else {}
-    tagged = [] if extensions else [found.name for found in packages.distributions if _names_its_torch(found)]
+    tagged = [] if extensions else [found.name for found in packages.distributions if tagged_torch(found.version, "")]
     for name in dict.fromkeys((*_LISTED, *read, *tagged)):
-        if (name in _COMPANIONS) == companions and (package := packages.get(name)):
-            pair = Pair(package, read.get(name), torch, snapshot, context.matrix)
-            if mismatch := pair.mismatch():
-                yield _finding(finding_id, pair, mismatch)
+        package = packages.get(name) if (name in _COMPANIONS) == companions else None
+        if package and (mismatch := Pair(package, read.get(name), torch, context).mismatch()):
+            yield mismatch
     if isinstance(snapshot.extensions, Unknown) and not companions:
         raise NotChecked(f"only versions were compared: {snapshot.extensions.reason}", essential=False)
-
-
-def _names_its_torch(package: Distribution) -> bool:
-    return "+" in package.version and tagged_torch(package.version, "") is not None
-
-
-def _finding(finding_id: str, pair: Pair, mismatch: Mismatch) -> Finding:
-    name, certain = pair.package.name, mismatch.severity == "error"
-    consequence = _CONSEQUENCES[mismatch.fails]
-    if not certain:
-        consequence = "will lack its compiled kernels" if mismatch.fails == "load" else "may misbehave"
-    # Some packages only warn when their library fails, so a passing import proves nothing.
-    predicts = {"load": ("op", "load"), "use": ("op",), "gpu": ()}[mismatch.fails]
-    return Finding(
-        finding_id,
-        mismatch.severity,
-        mismatch.basis,
-        f"{pair.package} {consequence}: it is built for {mismatch.built_for}",
-        mismatch.evidence,
-        () if mismatch.severity == "info" else tuple(_fixes(pair, mismatch)),
-        blocks=() if pair.files and pair.files.optional else ("import",),
-        subjects=(name,),
-        predicts=tuple(f"{test}:{name}" for test in predicts),
-        explains=(f"import:{name}", f"op:{name}", f"load:{name}"),
-    )
-
-
-def _fixes(pair: Pair, mismatch: Mismatch) -> Iterator[Fix]:
-    name, torch = pair.package.name, pair.torch.version
-    if name in _LISTED:
-        yield Fix(
-            f"install the {name} that is made for torch {torch}",
-            (MatchTorch(name),),
-            otherwise=f"get a build of {name} for torch {torch} from where torch came from, or build it yourself",
-        )
-    elif pair.package.installer == "conda":
-        yield Fix(f"install {name} and torch from the same conda channel, in one command")
-    elif pair.package.editable:
-        yield Fix(f"delete the build folder in {name}'s checkout, and install it again with --no-build-isolation")
-    elif name in NO_SOURCE:
-        yield Fix(f"install the {name} that its makers list for torch {torch}, or build it from its repository")
-    else:
-        yield Fix(f"rebuild {name} against torch {torch}", (Rebuild(name, public(pair.package.version)),))
-    if stated := pair.built_for:
-        yield Fix(f"move to the torch that {name} is built for", (ChangeTorch(within=f"=={minor(stated.torch)}.*"),))
-    elif mismatch.difference == "variant" and mismatch.fails == "load":
-        yield Fix(f"install a torch that is built for {mismatch.built_for}, as {name} is")
-    if name in _ENDED and not requirers(pair.snapshot, name):
-        summary = f"if you do not use {name}, remove it: it is no longer developed"
-        yield Fix(summary, (Uninstall((name,)),), gives_something_up=True)

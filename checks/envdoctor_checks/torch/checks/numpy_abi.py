@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envdoctor.sdk.checking import Basis, ChangeTorch, Context, Finding, Fix, Install, check
+from envdoctor.sdk.checking import Basis, ChangeTorch, Context, Finding, Fix, Install, check, error
 from envdoctor.sdk.facts import Distribution, Snapshot, known
 from envdoctor.sdk.tables import LAST_NUMPY_1, machine_of, needs_numpy_1
 from envdoctor.sdk.versions import release, satisfies
@@ -46,13 +46,11 @@ def numpy_abi(context: Context) -> Iterator[Finding]:
     labels = [
         f"torch {torch.version}" if name == "torch" and torch else str(snapshot.distribution(name)) for name in names
     ]
-    yield Finding(
-        "numpy-abi",
-        "error",
-        basis,
+    yield error(
         f"{labels[0]} {consequence} NumPy {numpy.version}",
-        tuple(f"{label} was compiled against NumPy 1, whose C interface NumPy 2 does not keep" for label in labels),
-        tuple(numpy_fixes(names, snapshot)),
+        (f"{label} was compiled against NumPy 1, whose C interface NumPy 2 does not keep" for label in labels),
+        *numpy_fixes(names, snapshot),
+        basis=basis,
         blocks=("import",),
         subjects=("numpy",),
         predicts=(_ROUND_TRIP,) if names == ["torch"] else (),
@@ -61,19 +59,18 @@ def numpy_abi(context: Context) -> Iterator[Finding]:
 
 
 def numpy_fixes(names: list[str], snapshot: Snapshot) -> list[Fix]:
-    python, packages, system = known(snapshot.python), known(snapshot.packages), known(snapshot.system)
+    python, torch = known(snapshot.python), known(snapshot.torch)
     if names != ["torch"]:
         upgrade = Fix(f"install a release of {' and '.join(names)} built for NumPy 2")
     else:
-        first = "2.4.1" if system and system.os == "windows" else "2.3.0"
-        torch = known(snapshot.torch)
+        first = "2.4.1" if snapshot.known_system.os == "windows" else "2.3.0"
         own_build = torch is not None and release(torch.version) >= release(first)
         upgrade = Fix("move to a torch that is built for NumPy 2", (ChangeTorch(at_least=first, reinstall=own_build),))
     if python and not _ITS_PYTHONS[0] <= release(python.version)[:2] <= _ITS_PYTHONS[1]:
         return [upgrade]
     objectors = [
         str(package)
-        for package in (packages.distributions if packages else ())
+        for package in snapshot.distributions
         if (wish := package.requirement_on("numpy")) and satisfies(LAST_NUMPY_1, wish.specifier) is False
     ]
     against = f", though {objectors[0]} asks for another" if objectors else ""
@@ -88,17 +85,10 @@ def _too_old(numpy: Distribution, snapshot: Snapshot) -> Iterator[Finding]:
         return
     python = known(snapshot.python)
     newest = "1.24.4" if python and release(python.version) < _ITS_PYTHONS[0] else LAST_NUMPY_1
-    yield Finding(
-        "numpy-abi",
-        "error",
-        "observed",
-        f"NumPy {numpy.version} is too old for torch",
-        ("torch was compiled against a later version of NumPy's C interface",),
-        (Fix("install the last NumPy 1", (Install((f"numpy=={newest}",)),)),),
-        blocks=("import",),
-        subjects=("numpy",),
-        predicts=failures,
-    )
+    title = f"NumPy {numpy.version} is too old for torch"
+    evidence = "torch was compiled against a later version of NumPy's C interface"
+    fix = Fix("install the last NumPy 1", (Install((f"numpy=={newest}",)),))
+    yield error(title, evidence, fix, basis="observed", blocks=("import",), subjects=("numpy",), predicts=failures)
 
 
 def _failures_that_say(snapshot: Snapshot, *phrases: str) -> tuple[str, ...]:

@@ -13,35 +13,33 @@ from envdoctor.sdk.checking import (
     NotChecked,
     Patch,
     SetVariable,
-    Step,
     UnsetVariable,
     check,
+    info,
 )
 from envdoctor.sdk.facts import OLDEST_CAPABILITY, PtxasRoute, PtxasTrial, Triton, Unknown, known
 from envdoctor.sdk.tables import CudaRelease, Matrix, TritonRelease
 from envdoctor.sdk.versions import is_older, minor, release, sm_number
-from envdoctor_checks.nvidia.checks.common import driver_floor
-from envdoctor_checks.triton.checks.common import (
+from envdoctor_checks.nvidia.checks.drivers import driver_floor
+from envdoctor_checks.triton.checks.installation import (
     compile_fault,
     gpu_torch,
     has_wheel,
     installed_triton,
-    lost_its_own,
     on_windows,
 )
 
-_ARCH = "triton-ptxas-arch"
-_PTX = "triton-ptx-version"
-PATCH = Fix("patch ptx_get_version (can be undone)", (Patch(_PTX),))
+PATCH = Fix("patch ptx_get_version (can be undone)", (Patch("triton-ptx-version"),))
 OWN_PTXAS = Fix("use the ptxas that ships with Triton", (UnsetVariable("TRITON_PTXAS_PATH"),))
 _WILL_NOT_COMPILE = "torch.compile and Triton kernels will fail to compile"
 # The first ptxas with which each of PyPI's wheels fails to compile a kernel.
 _FIRST_FAILING = {"2.3": "13.0", "3.0": "12.6", "3.1": "12.6", "3.2": "12.8", "3.3": "13.0", "3.4": "13.0"}
+_UNUSABLE = ("arch-rejected", "unrunnable")
 _WHERE = {"bundled": "that ships with Triton", "torch": "that ships with torch", "path": "on PATH"}
 
 
 @check(
-    _ARCH,
+    "triton-ptxas-arch",
     what="Triton finds a ptxas, and both know the GPU's architecture.",
     why="Triton 3.2 and older cannot generate code for Blackwell, the ptxas in Triton 3.4 and 3.5 does not know "
     "sm_121, CUDA 13's ptxas has dropped sm_70, and conda-forge's Triton brings no ptxas.",
@@ -57,40 +55,33 @@ def ptxas_arch(context: Context) -> Iterator[Finding]:
     routes = known(triton.routes) or ()
     if unknown_to_triton := [route for route in routes if route.generates is False]:
         yield _triton_too_old(context, triton, unknown_to_triton)
-    for group in _by_ptxas(route for route in routes if route.generates is not False and _lacks_ptxas(route)):
+    lacking = (each for each in _generated(triton) if not each.used or each.used.verdict in _UNUSABLE)
+    for group in _by_ptxas(lacking):
         if not _is_damage(context, group[0]):
             yield _wrong_ptxas(context, triton, group)
     probed = {route.arch for route in routes}
-    unprobed = [arch for arch in _nvidia_archs(context) if arch not in probed]
+    archs = dict.fromkeys(gpu.arch or "" for gpu in known(context.snapshot.gpus) or ())
+    unprobed = [arch for arch in archs if (sm_number(arch) or 0) >= OLDEST_CAPABILITY and arch not in probed]
     if isinstance(triton.routes, Unknown) or (routes and unprobed):
         yield from _archs_by_version(context, triton, unprobed)
         context.need(triton.routes)
         raise NotChecked(f"Triton's ptxas was not tried for {', '.join(unprobed)}")
 
 
-def _nvidia_archs(context: Context) -> list[str]:
-    archs = dict.fromkeys(gpu.arch or "" for gpu in known(context.snapshot.gpus) or ())
-    return [arch for arch in archs if (sm_number(arch) or 0) >= OLDEST_CAPABILITY]
-
-
-def _lacks_ptxas(route: PtxasRoute) -> bool:
-    return route.used is None or route.used.verdict in ("arch-rejected", "unrunnable")
-
-
 def _is_damage(context: Context, route: PtxasRoute) -> bool:
     """Then `install-damaged` names the cause."""
     integrity = known(context.snapshot.integrity)
     files = (file for damage in (integrity.damage if integrity else ()) for file in damage.files)
-    return lost_its_own(route) and any(file.path.endswith(f"/bin/{route.program}") for file in files)
+    return route.lost_its_own and any(file.path.endswith(f"/bin/{route.program}") for file in files)
 
 
 def _names(routes: Sequence[PtxasRoute]) -> str:
     return ", ".join(route.arch for route in routes)
 
 
-def _error(id: str, title: str, routes: Sequence[PtxasRoute], evidence: Sequence[str], *fixes: Fix) -> Finding:
+def _error(title: str, routes: Sequence[PtxasRoute], evidence: str | Sequence[str], *fixes: Fix | None) -> Finding:
     tests = (*(f"triton-compile:{route.arch}" for route in routes), "triton-run:*")
-    return replace(compile_fault(id, "error", title, evidence, *fixes), predicts=tests)
+    return compile_fault("error", title, evidence, *fixes, predicts=tests)
 
 
 def _provenance(route: PtxasRoute, ptxas: PtxasTrial) -> str:
@@ -110,17 +101,22 @@ def _by_ptxas(routes: Iterable[PtxasRoute]) -> list[list[PtxasRoute]]:
     return list(groups.values())
 
 
+def _generated(triton: Triton) -> list[PtxasRoute]:
+    """The routes of the GPUs that Triton knows. For the others, no ptxas and no PTX version helps."""
+    return [route for route in known(triton.routes) or () if route.generates is not False]
+
+
 def _triton_too_old(context: Context, triton: Triton, routes: Sequence[PtxasRoute]) -> Finding:
-    evidence = [f"Triton {triton.version} cannot generate code for {_names(routes)}, whichever ptxas it is given"]
-    fixes = _newer_triton(context, triton, routes) or (Fix(f"use a Triton that supports {_names(routes)}"),)
-    finding = _error(_ARCH, f"{_WILL_NOT_COMPILE} for {_names(routes)}", routes, evidence, *fixes)
+    evidence = f"Triton {triton.version} cannot generate code for {_names(routes)}, whichever ptxas it is given"
+    fix = _newer_triton(context, triton, routes) or Fix(f"use a Triton that supports {_names(routes)}")
+    finding = _error(f"{_WILL_NOT_COMPILE} for {_names(routes)}", routes, evidence, fix)
     # torch pins its Triton, so a torch that is itself too old for the GPU is the same cause.
     return replace(finding, subjects=("triton", "torch")) if gpu_torch(context.snapshot) else finding
 
 
 def _wrong_ptxas(context: Context, triton: Triton, routes: Sequence[PtxasRoute]) -> Finding:
     route, title = routes[0], _WILL_NOT_COMPILE
-    fixes = _other_ptxas_fixes(context, triton, route)
+    other, newer = _other_ptxas(context, triton, route), None
     if route.used is None:
         evidence = [f"Triton {triton.version} cannot find {route.program}, which it needs for {_names(routes)}"]
     elif route.used.verdict == "unrunnable":
@@ -132,9 +128,9 @@ def _wrong_ptxas(context: Context, triton: Triton, routes: Sequence[PtxasRoute])
         unknown = asked[0] if asked else _names(routes)
         evidence = [f"ptxas {route.used.release} does not know {unknown}", _provenance(route, route.used)]
         if route.used.origin == "bundled":
-            fixes += _newer_triton(context, triton, routes)
-    last_resort = Fix(f"set {route.variable} to a ptxas that knows {_names(routes)}")
-    return _error(_ARCH, title, routes, evidence, *fixes or (last_resort,))
+            newer = _newer_triton(context, triton, routes)
+    fixes = (other, newer) if other or newer else (Fix(f"set {route.variable} to a ptxas that knows {_names(routes)}"),)
+    return _error(title, routes, evidence, *fixes)
 
 
 def _generates(documented: TritonRelease, arch: str) -> bool:
@@ -146,34 +142,32 @@ def _assembles(matrix: Matrix, documented: TritonRelease, arch: str) -> bool:
     return any(arch in cuda.archs for cuda in map(matrix.cuda_release, documented.ptxas) if cuda)
 
 
-def _works_as_shipped(matrix: Matrix, version: str, archs: Sequence[str]) -> bool:
-    documented = matrix.triton_release(version)
-    return bool(documented and all(_generates(documented, a) and _assembles(matrix, documented, a) for a in archs))
-
-
-def _newer_triton(context: Context, triton: Triton, routes: Sequence[PtxasRoute]) -> tuple[Fix, ...]:
+def _newer_triton(context: Context, triton: Triton, routes: Sequence[PtxasRoute]) -> Fix | None:
     """To the oldest Triton that needs no other ptxas for these GPUs."""
     matrix, archs = context.matrix, [route.arch for route in routes]
 
     def suits(version: str) -> bool:
-        return release(version)[:2] > release(triton.version)[:2] and _works_as_shipped(matrix, version, archs)
+        documented = matrix.triton_release(version)
+        if documented is None or release(version)[:2] <= release(triton.version)[:2]:
+            return False
+        return all(_generates(documented, arch) and _assembles(matrix, documented, arch) for arch in archs)
 
     overrides = dict.fromkeys(route.variable for route in routes if route.used and route.used.origin == "variable")
-    unset: list[Step] = [UnsetVariable(variable) for variable in overrides]
+    unset = [UnsetVariable(variable) for variable in overrides]
     if gpu_torch(context.snapshot):
         for torch in reversed(matrix.torch_releases()):
             if suits((torch.triton or "").lstrip("=~>")):
                 summary = f"move to torch {minor(torch.version)} or later, whose Triton supports {_names(routes)}"
-                return (Fix(summary, (ChangeTorch(torch.version), *unset)),)
-        return ()
+                return Fix(summary, (ChangeTorch(torch.version), *unset))
+        return None
     releases = matrix.package_releases("triton-windows" if on_windows(context.snapshot) else "triton")
     suitable = [found for found in releases if suits(found.version) and has_wheel(context.snapshot, found)]
     # Releases come newest first, so this is the last patch of the oldest minor.
     chosen = min(suitable, key=lambda found: release(found.version)[:2], default=None)
     if chosen is None:
-        return ()
+        return None
     install = Install((f"{chosen.name}=={chosen.version}",))
-    return (Fix(f"install Triton {chosen.version}, which supports {_names(routes)}", (install, *unset)),)
+    return Fix(f"install Triton {chosen.version}, which supports {_names(routes)}", (install, *unset))
 
 
 def _archs_by_version(context: Context, triton: Triton, archs: Sequence[str]) -> Iterator[Finding]:
@@ -190,13 +184,13 @@ def _archs_by_version(context: Context, triton: Triton, archs: Sequence[str]) ->
     if routes and documented.ptxas and not context.snapshot.variable("TRITON_PTXAS_PATH"):
         names = _names(routes)
         evidence = [f"Triton {triton.version} ships ptxas {documented.ptxas[-1]}, which does not know {names}"]
-        fixes = [Fix(f"set TRITON_PTXAS_PATH to a ptxas that knows {names}"), *_newer_triton(context, triton, routes)]
-        finding = _error(_ARCH, f"Triton cannot compile for {names} with its own ptxas", routes, evidence, *fixes)
+        fixes = [Fix(f"set TRITON_PTXAS_PATH to a ptxas that knows {names}"), _newer_triton(context, triton, routes)]
+        finding = _error(f"Triton cannot compile for {names} with its own ptxas", routes, evidence, *fixes)
         yield replace(finding, severity="warning", basis="documented", blocks=())
 
 
 @check(
-    _PTX,
+    "triton-ptx-version",
     what="Triton asks its ptxas for a PTX version that this ptxas accepts.",
     why="Triton derives the PTX version from ptxas's CUDA release. Triton 3.0 and 3.1 derive 8.6 from CUDA 12.6, "
     "whose ptxas stops at 8.5, and later ones raise for releases newer than they know. It matters only when Triton "
@@ -211,23 +205,19 @@ def ptx_version(context: Context) -> Iterator[Finding]:
         return
     if isinstance(triton.routes, Unknown) and triton.folder is None:
         yield from _ptx_by_version(context, triton)
-    # Where Triton does not know the GPU, no PTX version helps.
-    routes = [route for route in context.need(triton.routes) if route.generates is not False]
-    failing = [route for route in routes if route.used and _is_faulty(route.used)]
+    context.need(triton.routes)
+    routes = _generated(triton)
+    failing = [route for route in routes if route.used and route.used.gets_wrong_ptx]
     for group in _by_ptxas(failing):
         route = group[0]
         assert route.used is not None
         evidence = _refusal(triton, route.used), _provenance(route, route.used)
-        yield _error(_PTX, _WILL_NOT_COMPILE, group, evidence, *_other_ptxas_fixes(context, triton, route), PATCH)
+        yield _error(_WILL_NOT_COMPILE, group, evidence, _other_ptxas(context, triton, route), PATCH)
     if not failing:
         yield from _latent(triton, routes)
     for route in routes:
         if route.used:
             context.need(route.used.verdict)
-
-
-def _is_faulty(ptxas: PtxasTrial) -> bool:
-    return ptxas.verdict in ("ptx-rejected", "unmapped")
 
 
 def _refusal(triton: Triton, ptxas: PtxasTrial) -> str:
@@ -239,14 +229,12 @@ def _refusal(triton: Triton, ptxas: PtxasTrial) -> str:
 
 def _latent(triton: Triton, routes: list[PtxasRoute]) -> Iterator[Finding]:
     for route in routes:
-        dormant = next(filter(_is_faulty, route.others), None)
+        dormant = next((ptxas for ptxas in route.others if ptxas.gets_wrong_ptx), None)
         if dormant and route.used and route.used.verdict == "accepted":
             title = f"latent: Triton would fail if {route.variable} named CUDA {dormant.release}'s ptxas"
             unused = f"that ptxas is {dormant.path}; Triton uses ptxas {route.used.release} instead"
-            fixes = Fix(f"nothing to do, unless another shell or job sets {route.variable}"), PATCH
-            yield Finding(
-                _PTX, "info", "inspected", title, (_refusal(triton, dormant), unused), fixes, subjects=("triton",)
-            )
+            leave = Fix(f"nothing to do, unless another shell or job sets {route.variable}")
+            yield info(title, (_refusal(triton, dormant), unused), leave, PATCH, subjects=("triton",))
             return
 
 
@@ -258,36 +246,30 @@ def _ptx_by_version(context: Context, triton: Triton) -> Iterator[Finding]:
     if not first or release(toolkit) < release(first):
         return
     chosen = context.snapshot.variable("TRITON_PTXAS_PATH")
-    yield Finding(
-        _PTX,
-        "warning" if chosen else "info",
-        "documented",
-        f"Triton {triton.version} fails to compile if it is given CUDA {minor(toolkit)}'s ptxas",
-        evidence=(
-            f"PyPI's Triton {minor(triton.version)} has no valid PTX version for ptxas {first} or later",
-            f"TRITON_PTXAS_PATH={chosen}" if chosen else "it uses its own ptxas unless TRITON_PTXAS_PATH is set",
-        ),
-        fixes=(OWN_PTXAS, PATCH),
-        subjects=("triton",),
+    title = f"Triton {triton.version} fails to compile if it is given CUDA {minor(toolkit)}'s ptxas"
+    evidence = (
+        f"PyPI's Triton {minor(triton.version)} has no valid PTX version for ptxas {first} or later",
+        f"TRITON_PTXAS_PATH={chosen}" if chosen else "it uses its own ptxas unless TRITON_PTXAS_PATH is set",
     )
+    finding = info(title, evidence, OWN_PTXAS, PATCH, basis="documented", subjects=("triton",))
+    yield replace(finding, severity="warning") if chosen else finding
 
 
-def _other_ptxas_fixes(context: Context, triton: Triton, failing: PtxasRoute) -> tuple[Fix, ...]:
+def _other_ptxas(context: Context, triton: Triton, failing: PtxasRoute) -> Fix | None:
     """The cheapest that is known to work: unsetting the variable, setting it, or installing a wheel and setting it.
 
     It must suit every GPU that the same variable serves.
     """
     variable = failing.variable
-    routes = [route for route in known(triton.routes) or () if route.variable == variable]
-    routes = [route for route in routes if route.generates is not False]
+    routes = [route for route in _generated(triton) if route.variable == variable]
     if failing.fallback and all(route.fallback and route.fallback.verdict == "accepted" for route in routes):
-        return (Fix(_use(failing.fallback), (UnsetVariable(variable),)),)
+        return Fix(_use(failing.fallback), (UnsetVariable(variable),))
     # No shell can set Triton 3.3's TRITON_PTXAS-BLACKWELL_PATH.
     if "-" in variable:
-        return ()
+        return None
     for ptxas in failing.others:
         if all(_accepts(route, ptxas.path) for route in routes) and _driver_loads(context, ptxas.release):
-            return (Fix(_use(ptxas), (SetVariable(variable, ptxas.path),)),)
+            return Fix(_use(ptxas), (SetVariable(variable, ptxas.path),))
     return _from_wheel(context, triton, routes)
 
 
@@ -307,11 +289,11 @@ def _driver_loads(context: Context, cuda: str | None) -> bool:
     return not (torch and torch.cuda) or release(cuda)[:1] <= max(release(torch.cuda)[:1], (12,))
 
 
-def _from_wheel(context: Context, triton: Triton, routes: list[PtxasRoute]) -> tuple[Fix, ...]:
+def _from_wheel(context: Context, triton: Triton, routes: list[PtxasRoute]) -> Fix | None:
     python, documented = known(context.snapshot.python), context.matrix.triton_release(triton.version)
     answers = known(triton.mapping.answers) if triton.mapping else None
     if not (python and python.site_packages and answers):
-        return ()
+        return None
 
     def suits(cuda: CudaRelease) -> bool:
         return answers.get(cuda.version) == cuda.ptx and all(route.arch in cuda.archs for route in routes)
@@ -325,5 +307,5 @@ def _from_wheel(context: Context, triton: Triton, routes: list[PtxasRoute]) -> t
             path = f"{python.site_packages}/{cuda.ptxas_path}"
             path = path.replace("/", "\\") + ".exe" if on_windows(context.snapshot) else path
             steps = (Install((cuda.ptxas_wheel,)), SetVariable(routes[0].variable, path))
-            return (Fix(f"install ptxas {cuda.version} and point Triton at it", steps),)
-    return ()
+            return Fix(f"install ptxas {cuda.version} and point Triton at it", steps)
+    return None

@@ -9,25 +9,17 @@ from envdoctor.sdk.facts import (
     TRITON_DISTRIBUTIONS,
     LauncherTools,
     LibcudaLink,
+    PtxasRoute,
     Triton,
     Unknown,
     known,
     without_spare_integrated,
 )
-from envdoctor.sdk.probing import (
-    Examination,
-    Host,
-    Probe,
-    facts_probe,
-    installed_packages,
-    probe_torch,
-    visible_nvidia_gpus,
-)
+from envdoctor.sdk.probing import Examination, Host, facts_probe, installed_packages, nvidia_here, probe_torch
 from envdoctor.sdk.versions import BACKENDS, sm_number
 from envdoctor_checks.triton.probe.routes import find_routes, ptxas_after_activation
 from envdoctor_checks.triton.probe.source import read_backend
 
-probe_triton: Probe[Triton | None] = facts_probe("triton")
 # With no GPU to judge for: one that every Triton and every ptxas of its kind supports.
 _REPRESENTATIVES = {"cuda": ("sm_80",), "rocm": ("gfx942",)}
 _BUILD_FILES = ("runtime/build.py", "common/build.py", "compiler.py")
@@ -59,10 +51,14 @@ def describe(examination: Examination) -> Triton | None:
     return replace(triton, mapping=mapping, routes=routes)
 
 
+def probed_routes(examination: Examination) -> tuple[PtxasRoute, ...]:
+    triton = known(examination.result(facts_probe("triton")))
+    return (known(triton.routes) if triton else None) or ()
+
+
 def as_if_activated(examination: Examination) -> dict[str, str]:
     """The variables that give a test kernel the ptxas that was judged, where that is not on PATH yet."""
-    triton = known(examination.result(probe_triton)) if ptxas_after_activation(examination) else None
-    routes = (known(triton.routes) if triton else None) or ()
+    routes = probed_routes(examination) if ptxas_after_activation(examination) else ()
     return {route.variable: route.used.path for route in routes if route.used and route.used.origin == "activation"}
 
 
@@ -77,7 +73,7 @@ def declared_version(examination: Examination) -> str | None:
 def judged_architectures(examination: Examination) -> tuple[str, ...]:
     """Those of the target, or else of the visible GPUs, or else a representative. Not those that torch refuses."""
     platform = _platform(examination)
-    gpus = examination.target.gpus if examination.target else visible_nvidia_gpus(examination)
+    gpus = examination.target.gpus if examination.target else nvidia_here(examination).visible_gpus
     if platform == "rocm" and not examination.target:
         rocm = known(examination.result(facts_probe("rocm")))
         gpus = without_spare_integrated(gpu for gpu in (rocm.gpus if rocm else ()) if gpu.visible)
@@ -116,7 +112,7 @@ def _launcher_tools(examination: Examination, folder: str) -> LauncherTools:
     build = next((text for text in texts if text), "")
     imports_setuptools = re.search(r"^(import|from) setuptools\b", build, re.MULTILINE) is not None
     # A target's driver is put there by its container runtime.
-    has_driver = not examination.target and _platform(examination) == "cuda" and visible_nvidia_gpus(examination)
+    has_driver = not examination.target and _platform(examination) == "cuda" and nvidia_here(examination).visible_gpus
     return LauncherTools(
         lacks_setuptools=imports_setuptools and "setuptools" not in examination.python.modules,
         missing_compilers=_missing_compilers(host, build),

@@ -2,21 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from envdoctor.sdk.facts import (
-    PtxasOrigin,
-    PtxasRoute,
-    PtxasTrial,
-    PtxasVerdict,
-    PtxMapping,
-    Toolchain,
-    Unknown,
-    frozen,
-    known,
-)
-from envdoctor.sdk.probing import Examination, Host, probe_toolchain
+from envdoctor.sdk.facts import PtxasOrigin, PtxasRoute, PtxasTrial, PtxasVerdict, PtxMapping, Toolchain, Unknown, known
+from envdoctor.sdk.probing import Completed, Examination, Host, probe_toolchain
 from envdoctor_checks.triton.probe.source import UNFAMILIAR_SEARCH, Answers, NvidiaBackend, evaluate_mapping
 
 # No ptxas has this version, so it answers with its newest.
@@ -28,16 +18,6 @@ _RELEASES = tuple(f"{major}.{minor}" for major in range(9, 17) for minor in rang
 _MOST_OTHERS = 6
 # LLVM's processor names lie within the first 100 MB of libtriton; debug information fills the rest.
 _SCANNED_BYTES = 160 << 20
-
-
-@frozen
-class Ptxas:
-    path: str
-    origin: PtxasOrigin
-    # None when it could not be run; `failure` then says why.
-    release: str | None
-    failure: str | None = None
-    timed_out: bool = False
 
 
 def inductor_ptxas(examination: Examination) -> str | None:
@@ -77,33 +57,23 @@ class _Search:
     folder: str
     backend: NvidiaBackend
     answers: Answers | Unknown
-    _identified: dict[tuple[str, PtxasOrigin], Ptxas] = field(default_factory=dict)
+    # What each ptxas answered to --version.
+    _banners: dict[str, Completed] = field(default_factory=dict)
 
     def route(self, capability: int) -> PtxasRoute | Unknown:
         program = self.backend.program(capability)
         if isinstance(program, Unknown):
             return program
         variable = self.backend.variable(program, _EXTENSION)
-        used = self._first(program, variable, self.host.environ.get(variable))
+        used = self._first(capability, program, variable, self.host.environ.get(variable))
         if isinstance(used, Unknown):
             return used
-        fallback = known(self._first(program, variable, None)) if used and used.origin == "variable" else None
-        trial = self._try(used, capability) if used else None
-        if self._path_lets_down(trial) and (own := ptxas_after_activation(self.examination, program)):
-            used = self._identify(own, "activation")
-            trial = self._try(used, capability)
-        # Beside a ptxas that works, the others matter only as latent faults, and only toolkits get named by mistake.
-        works = trial is not None and trial.verdict == "accepted"
-        others = self._others([ptxas for ptxas in (used, fallback) if ptxas], with_bundled=not works)
-        return PtxasRoute(
-            f"sm_{capability}",
-            program,
-            variable,
-            self._generates(capability),
-            trial,
-            self._try(fallback, capability) if fallback else None,
-            tuple(self._try(ptxas, capability) for ptxas in others),
-        )
+        is_overridden = used and used.origin == "variable"
+        fallback = known(self._first(capability, program, variable, None)) if is_overridden else None
+        if self._path_lets_down(used) and (own := ptxas_after_activation(self.examination, program)):
+            used = self._try(own, "activation", capability)
+        others = self._others(capability, used, fallback)
+        return PtxasRoute(f"sm_{capability}", program, variable, self._generates(capability), used, fallback, others)
 
     def _path_lets_down(self, trial: PtxasTrial | None) -> bool:
         """Whether Triton's search comes to PATH, and finds nothing there that works."""
@@ -111,93 +81,73 @@ class _Search:
             return "path" in self.backend.places()
         return trial.origin == "path" and known(trial.verdict) not in (None, "accepted")
 
-    def _first(self, program: str, variable: str, value: str | None) -> Ptxas | Unknown | None:
+    def _first(self, capability: int, program: str, variable: str, value: str | None) -> PtxasTrial | Unknown | None:
         """The candidate at which Triton's search ends, by taking it or by raising."""
-        for candidate in self._candidates(program, variable, value):
-            if isinstance(candidate, Unknown):
-                return candidate
-            path, origin = candidate
-            if self.host.exists(path or os.curdir):
-                ptxas = self._identify(path, origin)
-                if (
-                    ptxas.release
-                    or ptxas.timed_out
-                    or (ptxas.failure and not self.backend.passes_over(self.host, path))
-                ):
-                    return ptxas
-        return None
-
-    def _candidates(
-        self, program: str, variable: str, value: str | None
-    ) -> Iterator[tuple[str, PtxasOrigin] | Unknown]:
         for place in self.backend.places():
             if place == "unfamiliar":
-                yield UNFAMILIAR_SEARCH
-            elif place == "bundled":
-                yield os.path.join(self.backend.bundled_folder, program + _EXTENSION), "bundled"
-            elif place == "path":
-                if found := self.host.which(program):
-                    yield found, "path"
-            elif value is not None:
-                # Triton 2 lets options follow the path.
-                yield value.split(" ")[0] if 'split(" ")' in self.backend.search else value, "variable"
-            elif variable == "TRITON_PTXAS_PATH" and (own := inductor_ptxas(self.examination)):
-                yield own, "torch"
+                return UNFAMILIAR_SEARCH
+            path, origin = self._candidate(place, program, variable, value)
+            if path is not None and self.host.exists(path or os.curdir):
+                trial = self._try(path, origin, capability)
+                if trial.verdict != "unrunnable" or (trial.message and not self.backend.passes_over(self.host, path)):
+                    return trial
+        return None
 
-    def _others(self, taken: list[Ptxas], *, with_bundled: bool) -> list[Ptxas]:
+    def _candidate(self, place: str, program: str, variable: str, value: str | None) -> tuple[str | None, PtxasOrigin]:
+        if place == "bundled":
+            return os.path.join(self.backend.bundled_folder, program + _EXTENSION), "bundled"
+        if place == "path":
+            return self.host.which(program), "path"
+        if value is not None:
+            # Triton 2 lets options follow the path.
+            return value.split(" ")[0] if 'split(" ")' in self.backend.search else value, "variable"
+        return inductor_ptxas(self.examination) if variable == "TRITON_PTXAS_PATH" else None, "torch"
+
+    def _others(self, capability: int, used: PtxasTrial | None, fallback: PtxasTrial | None) -> tuple[PtxasTrial, ...]:
         """Those that the variable could name, each file once."""
         host, folder = self.host, self.backend.bundled_folder
         toolchain = known(self.examination.result(probe_toolchain)) or Toolchain()
-        bundled = [os.path.join(folder, name) for name in host.list_dir(folder, "ptxas*")] if with_bundled else []
+        # Beside a ptxas that works, the others matter only as latent faults, and only toolkits get named by mistake.
+        works = used and used.verdict == "accepted"
+        bundled = [] if works else [os.path.join(folder, name) for name in host.list_dir(folder, "ptxas*")]
         toolkits = [toolkit.ptxas for toolkit in (toolchain.toolkit, *toolchain.other_toolkits) if toolkit]
-        seen, found = {host.real_path(ptxas.path) for ptxas in taken}, list[Ptxas]()
+        seen, found = {host.real_path(ptxas.path) for ptxas in (used, fallback) if ptxas}, list[PtxasTrial]()
         for path in filter(None, (*bundled, *toolkits, host.which("ptxas"))):
             if len(found) < _MOST_OTHERS and host.is_file(path) and host.real_path(path) not in seen:
                 seen.add(host.real_path(path))
-                found.append(self._identify(path, "bundled" if path in bundled else "toolkit"))
-        return [ptxas for ptxas in found if ptxas.release]
+                found.append(self._try(path, "bundled" if path in bundled else "toolkit", capability))
+        return tuple(ptxas for ptxas in found if ptxas.release)
 
-    def _identify(self, path: str, origin: PtxasOrigin) -> Ptxas:
-        if (path, origin) not in self._identified:
-            done = self.host.ask([path, "--version"])
-            found = None if done.failure else re.search(r"release (\d+\.\d+)", done.output)
-            release = found[1] if found else None
-            self._identified[path, origin] = Ptxas(path, origin, release, done.failure, done.timed_out)
-        return self._identified[path, origin]
-
-    def _try(self, ptxas: Ptxas, capability: int) -> PtxasTrial:
+    def _try(self, path: str, origin: PtxasOrigin, capability: int) -> PtxasTrial:
         """Hand ptxas the header that Triton would write."""
-        if ptxas.release is None:
-            unusable: PtxasVerdict | Unknown = Unknown(f"ptxas {ptxas.failure}") if ptxas.timed_out else "unrunnable"
-            return PtxasTrial(ptxas.path, ptxas.origin, unusable, message=ptxas.failure or "")
-        answers, gpu_name = self.answers, self.backend.gpu_name(capability)
-        asked = (
-            answers.versions.get(ptxas.release)
-            if isinstance(answers, Answers) and self.backend.writes_version
-            else None
-        )
+        banner = self._banners[path] = self._banners.get(path) or self.host.ask([path, "--version"])
+        verdict: PtxasVerdict | Unknown
+        if banner.failure or not (found := re.search(r"release (\d+\.\d+)", banner.output)):
+            verdict = Unknown(f"ptxas {banner.failure}") if banner.timed_out else "unrunnable"
+            return PtxasTrial(path, origin, verdict, message=banner.failure or "")
+        release, answers, gpu_name = found[1], self.answers, self.backend.gpu_name(capability)
+        asked = answers.versions.get(release) if isinstance(answers, Answers) and self.backend.writes_version else None
         # The stray directive stops ptxas once it has judged the header, before it would write an output file.
         header = f".version {asked or _IMPOSSIBLE_VERSION} .target {gpu_name} .entry empty() {{ ret; }} .end"
-        done = self.host.ask([ptxas.path, f"--gpu-name={gpu_name}", "--input-as-string", header])
+        done = self.host.ask([path, f"--gpu-name={gpu_name}", "--input-as-string", header])
         refusal = _REFUSAL.search(done.output)
         message = refusal[1].strip()[:200] if refusal else ""
         limit = re.search(r"current version is '(\d+\.\d+)'", message)
-        verdict: PtxasVerdict | Unknown
         if done.timed_out:
             verdict = Unknown(f"ptxas {done.failure}")
         elif "'gpu-name'" in message:
             verdict = "arch-rejected"
         elif isinstance(answers, Unknown):
             verdict, message = answers, ""
-        elif ptxas.release in answers.errors:
-            verdict, message = "unmapped", answers.errors[ptxas.release]
+        elif release in answers.errors:
+            verdict, message = "unmapped", answers.errors[release]
         elif asked and refusal:
             verdict = "ptx-rejected"
         elif refusal or "'.end'" in done.output:
             verdict, message = "accepted", ""
         else:
-            verdict = Unknown(f"ptxas {ptxas.release} gave an unfamiliar answer")
-        return PtxasTrial(ptxas.path, ptxas.origin, verdict, ptxas.release, asked, limit[1] if limit else None, message)
+            verdict = Unknown(f"ptxas {release} gave an unfamiliar answer")
+        return PtxasTrial(path, origin, verdict, release, asked, limit[1] if limit else None, message)
 
     def _generates(self, capability: int) -> bool | None:
         """Whether the LLVM inside Triton has the architecture among its processors."""

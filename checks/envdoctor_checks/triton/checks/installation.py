@@ -1,14 +1,45 @@
-"""Whether torch has the Triton that it was made for, and a GPU on which it uses one."""
+"""Whether torch has the Triton that it was made for and a GPU on which it uses one, and Triton its build tools."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from envdoctor.sdk.checking import Context, Finding, Fix, Install, Manual, NotChecked, SetVariable, Uninstall, check
-from envdoctor.sdk.facts import OLDEST_CAPABILITY, TRITON_DISTRIBUTIONS, Requirement, Torch, Triton, known
+from envdoctor.sdk.checking import (
+    Context,
+    Finding,
+    Fix,
+    Install,
+    NotChecked,
+    SetVariable,
+    Uninstall,
+    UnsetVariable,
+    by_hand,
+    check,
+    finding_of,
+)
+from envdoctor.sdk.facts import (
+    OLDEST_CAPABILITY,
+    TRITON_DISTRIBUTIONS,
+    Requirement,
+    Snapshot,
+    Torch,
+    Triton,
+    Unknown,
+    known,
+    setuptools_pin,
+)
+from envdoctor.sdk.tables import PackageRelease
 from envdoctor.sdk.versions import minor, public, release, satisfies, sm_number
-from envdoctor_checks.triton.checks.common import compile_fault, gpu_torch, has_wheel, installed_triton, on_windows
+from envdoctor_checks.common import is_absent
+from envdoctor_checks.common.system_packages import as_root, install_hint
+
+# A finding that keeps Triton's kernels from the GPU.
+compile_fault = partial(
+    finding_of, blocks=("compile",), subjects=("triton",), explains=("triton-run:*", "torch-compile:cuda*")
+)
 
 
 class _Break(NamedTuple):
@@ -34,13 +65,45 @@ _BREAKS = (
 _EXACT = re.compile(r"(?:==|~=)(\d+(?:\.\d+){1,3}(?:\.post\d+)?(?:\+[a-z0-9.]+)?)")
 
 
+def installed_triton(context: Context) -> Triton | None:
+    """The probed Triton or, failing that, what a list of packages says of it."""
+    snapshot = context.snapshot
+    if isinstance(snapshot.triton, Unknown):
+        listed = [found for name in TRITON_DISTRIBUTIONS if (found := snapshot.distribution(name))]
+        if listed:
+            return Triton(listed[0].version, distributions=tuple(found.name for found in listed))
+        if is_absent(snapshot, *TRITON_DISTRIBUTIONS):
+            return None
+    return context.need(snapshot.triton)
+
+
+def gpu_torch(snapshot: Snapshot) -> Torch | None:
+    """torch, if it is a build that compiles through Triton."""
+    torch = known(snapshot.torch)
+    return torch if torch and torch.backend in ("cuda", "rocm") else None
+
+
+def on_windows(snapshot: Snapshot) -> bool:
+    system = known(snapshot.system)
+    return system.os == "windows" if system else snapshot.distribution("triton-windows") is not None
+
+
+def has_wheel(snapshot: Snapshot, release: PackageRelease) -> bool:
+    """Whether it can be installed here, as far as "here" is known."""
+    python, system = known(snapshot.python), known(snapshot.system)
+    if python is None:
+        return True
+    usual = "windows-x86_64" if release.name == "triton-windows" else "linux-x86_64"
+    return release.supports(python.tag, system.platform if system else usual, system.glibc if system else None)
+
+
 @check(
     "triton-torch-mismatch",
     what="The installed Triton is one that this torch can use.",
     why="torch.compile uses Triton's internals, which change with most minor releases. `pip install -U triton`, or a "
     "package that asks for a newer one, breaks torch's pin.",
     fix="Install the Triton that torch pins.",
-    advice=Fix("install the Triton that this torch pins", (Manual("envdoctor matrix torch"),)),
+    advice=by_hand("install the Triton that this torch pins", "envdoctor matrix torch"),
     sources=("https://github.com/pytorch/pytorch/blob/v2.6.0/torch/_inductor/runtime/hints.py",),
     guards=("compile",),
     outranks=("requirement-unmet",),
@@ -65,13 +128,12 @@ def torch_mismatch(context: Context) -> Iterator[Finding]:
     if known_break:
         evidence.append(f"torch {minor(torch.version)} {known_break.reason}")
     at_import = ("torch-compile:*", "import:torchvision") if known_break and known_break.at_import else ()
-    yield Finding(
-        "triton-torch-mismatch",
+    yield finding_of(
         "error" if known_break else "warning",
-        "documented",
         f"torch.compile {'will' if known_break else 'may'} fail with Triton {triton.version}",
-        tuple(evidence),
-        (_install(context, torch, wanted, triton),),
+        evidence,
+        _install(context, torch, wanted, triton.distributions),
+        basis="documented",
         blocks=("compile",) if known_break else (),
         subjects=("triton", wanted.name),
         explains=("torch-compile:cuda*", *at_import),
@@ -123,30 +185,27 @@ def _known_break(torch: Torch, triton: Triton) -> _Break | None:
     return next((b for b in _BREAKS if within(torch.version, b.torch) and within(triton.version, b.triton)), None)
 
 
-def _is_on_index(context: Context, torch: Torch, wanted: Requirement) -> bool:
-    """Whether the variant's index has it. AMD's own builds name Tritons that are only on AMD's."""
-    if torch.backend == "rocm":
-        return wanted.name != "triton" and "+" not in wanted.specifier
-    return wanted == _declared(context)
-
-
-def _install(context: Context, torch: Torch, wanted: Requirement, present: Triton | None = None) -> Fix:
-    on_pypi = wanted.name in context.matrix.package_names()
+def _pin(context: Context, torch: Torch, wanted: Requirement) -> Install | None:
     exact = _EXACT.fullmatch(wanted.specifier)
-    if on_pypi and torch.backend != "rocm":
+    if wanted.name in context.matrix.package_names() and torch.backend != "rocm":
         releases = context.matrix.package_releases(wanted.name)
         matching = [found for found in releases if satisfies(found.version, wanted.specifier)]
         version = next((found.version for found in matching if has_wheel(context.snapshot, found)), None)
         # A release newer than the matrix exists if torch's own metadata names it.
         version = version or (exact[1] if exact and not matching and "+" not in exact[1] else None)
-        install = Install((f"{wanted.name}=={version}",)) if version else None
-    elif exact and _is_release(torch) and torch.variant and _is_on_index(context, torch, wanted):
-        install = Install((f"{wanted.name}=={exact[1]}",), torch.variant)
-    else:
-        install = None
-    if install is None:
+        return Install((f"{wanted.name}=={version}",)) if version else None
+    # AMD's own builds name Tritons that are only on AMD's index.
+    is_amds = wanted.name == "triton" or "+" in wanted.specifier
+    is_on_index = not is_amds if torch.backend == "rocm" else wanted == _declared(context)
+    if exact and _is_release(torch) and torch.variant and is_on_index:
+        return Install((f"{wanted.name}=={exact[1]}",), torch.variant)
+    return None
+
+
+def _install(context: Context, torch: Torch, wanted: Requirement, present: tuple[str, ...] = ()) -> Fix:
+    if (install := _pin(context, torch, wanted)) is None:
         return Fix(f"install {wanted} from where this torch came from")
-    rivals = tuple(name for name in present.distributions if name != wanted.name) if present else ()
+    rivals = tuple(name for name in present if name != wanted.name)
     # Removing a rival deletes files that both own.
     steps = (Uninstall(rivals), replace(install, reinstall=True)) if rivals else (install,)
     return Fix("install the Triton that this torch is made for", steps)
@@ -170,9 +229,8 @@ def missing(context: Context) -> Iterator[Finding]:
     wanted = _wanted(context, torch)
     fix = _install(context, torch, wanted) if wanted else Fix("install a Triton built for this torch, or run eagerly")
     title = "torch.compile will not work on the GPU: Triton is not installed"
-    evidence = [f"torch {torch.version} generates its GPU code with Triton; eager mode does not need it"]
-    finding = compile_fault("triton-missing", "warning", title, evidence, fix)
-    yield replace(finding, subjects=("triton", wanted.name)) if wanted else finding
+    evidence = f"torch {torch.version} generates its GPU code with Triton; eager mode does not need it"
+    yield compile_fault("warning", title, evidence, fix, subjects=("triton", wanted.name) if wanted else ("triton",))
 
 
 @check(
@@ -197,6 +255,82 @@ def gpu_too_old(context: Context) -> Iterator[Finding]:
     old = dict.fromkeys(str(gpu) for gpu in gpus if 0 < (sm_number(gpu.arch) or 0) < OLDEST_CAPABILITY)
     if old:
         title = f"torch.compile and Triton kernels do not work on {', '.join(old)}"
-        evidence = ["they need compute capability 7.0 or later; eager mode does not"]
+        evidence = "they need compute capability 7.0 or later; eager mode does not"
         fix = Fix("run eagerly: TORCHDYNAMO_DISABLE=1 makes torch.compile do nothing")
-        yield compile_fault("triton-gpu-too-old", "warning", title, evidence, fix, basis="documented")
+        yield compile_fault("warning", title, evidence, fix, basis="documented")
+
+
+@check(
+    "triton-build-tools",
+    what="Triton has setuptools, a C compiler, Python.h, a libcuda to link with, and its environment's ptxas on PATH.",
+    why="Triton builds a small C module before it runs its first kernel, and slim images lack the tools. Up to 3.2 it "
+    "also imports setuptools without declaring it. conda-forge's build takes its ptxas from PATH.",
+    fix="Give Triton what it builds with: a C compiler, Python's headers, libcuda.so and ptxas.",
+    sources=("https://github.com/triton-lang/triton/blob/v3.1.0/python/triton/runtime/build.py",),
+    guards=("compile",),
+)
+def build_tools(context: Context) -> Iterator[Finding]:
+    snapshot, triton = context.snapshot, installed_triton(context)
+    if triton is None:
+        return
+    tools, python, torch = context.need(triton.tools), known(snapshot.python), known(snapshot.torch)
+    if tools.lacks_setuptools:
+        yield compile_fault(
+            "error",
+            "Triton cannot be imported, so torch.compile will fail on the GPU",
+            f"Triton {triton.version} imports setuptools without declaring it, and it is not installed",
+            Fix("install setuptools", (Install((setuptools_pin(python.version if python else None),)),)),
+            subjects=("triton", "setuptools"),
+            predicts=("import:triton",),
+            explains=("torch-compile:*",),
+        )
+    if torch and torch.backend == "cpu":
+        return
+    if tools.missing_compilers:
+        yield _no_compiler(snapshot, tools.missing_compilers)
+    if python and python.has_headers is False:
+        evidence = f"Triton compiles its launcher against Python.h, which is not in {python.include_dir}"
+        yield _no_launcher("Python's headers are missing", evidence, install_hint(snapshot, "python-headers"))
+    if tools.libcuda:
+        yield _no_libcuda(snapshot, tools.libcuda.folder, tools.libcuda.lacks)
+    yield from _not_activated(triton)
+
+
+def _no_launcher(lack: str, evidence: str, fix: Fix) -> Finding:
+    return compile_fault("warning", f"torch.compile and Triton kernels will not run: {lack}", evidence, fix)
+
+
+def _no_compiler(snapshot: Snapshot, wanted: tuple[str, ...]) -> Finding:
+    chosen, toolchain = snapshot.variable("CC"), known(snapshot.toolchain)
+    evidence = f"Triton compiles its launcher with CC={chosen}, which is not a program"
+    fix = install_hint(snapshot, "c-compiler")
+    if chosen is None:
+        evidence = f"Triton compiles its launcher with {' or '.join(wanted)}, and finds none on PATH"
+    elif toolchain and toolchain.c_compiler:
+        fix = Fix("let Triton use the compiler on PATH", (UnsetVariable("CC"),))
+    else:
+        fix = Fix(f"{fix.summary}, and unset CC", (*fix.steps, UnsetVariable("CC")))
+    return _no_launcher("there is no C compiler", evidence, fix)
+
+
+def _no_libcuda(snapshot: Snapshot, folder: str, lacks: str) -> Finding:
+    if lacks == "folder":
+        evidence = f"libcuda.so.1 is in {folder}, where Triton does not look"
+        fix = Fix("tell Triton where the driver is", (SetVariable("TRITON_LIBCUDA_PATH", folder),))
+    else:
+        evidence = f"this Triton links with -lcuda, but {folder} has libcuda.so.1 and no libcuda.so"
+        link = as_root(snapshot.known_system, f"ln -s libcuda.so.1 {shlex.quote(f'{folder}/libcuda.so')}")
+        fix = Fix("give the driver its link name", (link,))
+    return _no_launcher("Triton cannot link with the driver", evidence, fix)
+
+
+def _not_activated(triton: Triton) -> Iterator[Finding]:
+    """No error, since whoever names an environment with --python may well activate it for the real work."""
+    for route in known(triton.routes) or ():
+        if route.used and route.used.origin == "activation":
+            title = "torch.compile and Triton kernels will compile only once the environment is activated"
+            evidence = ["this Triton takes its ptxas from PATH, where there is none that it can use"]
+            evidence.append(f"the environment's own is {route.used.path}")
+            fix = Fix("activate the environment, or name its ptxas", (SetVariable(route.variable, route.used.path),))
+            yield compile_fault("warning", title, evidence, fix, subjects=("triton", "ptxas"), explains=())
+            return
