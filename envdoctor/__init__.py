@@ -34,21 +34,12 @@ __all__ = [
     "run_check",
 ]
 
-# Imported on first use, so that the command starts quickly.
-_HOMES = {
-    "api": ("Diagnosis", "diagnose", "read_report", "run_check"),
-    "errors": ("UsageError",),
-    "model.fact": ("Unknown",),
-    "model.finding": ("Finding",),
-    "model.fix": ("Fix", "Install"),
-    "pack": ("Pack", "When"),
-    "plugin": ("Context", "NotChecked", "Plugin", "check", "probe"),
-    "probes.examination": ("Examination",),
-}
+# Imported on first use and cheapest first, so that the command starts quickly.
+_HOMES = ("errors", "pack", "model.fact", "model.fix", "model.finding", "plugin", "probes.examination", "api")
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    homes = (importlib.import_module(f"{__name__}.{home}") for home in _HOMES)
+    return next(getattr(home, name) for home in homes if hasattr(home, name))

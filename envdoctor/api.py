@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from envdoctor.configuration import Configuration, TargetSpec
 from envdoctor.diagnosis import Doctor, Request, probe_only, program_of
@@ -20,11 +20,11 @@ from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Check, Context, Probe
 from envdoctor.probes.host import DEFAULT_TIMEOUT
 from envdoctor.render.json_form import gate_document
-from envdoctor.render.lines import plain
-from envdoctor.render.notebook import as_html
+from envdoctor.render.lines import as_html, plain
 from envdoctor.render.reply import reply_lines
 from envdoctor.targets import chosen_targets, combined
 
+T = TypeVar("T", bound=str)
 _CELL_WIDTH = 100
 
 
@@ -77,7 +77,7 @@ def diagnose(
 ) -> Diagnosis:
     """Do what `envdoctor check --no-config` does. Raises UsageError where that would exit with 2."""
     _among("depth", [depth], get_args(Depth))
-    doctor = Doctor(discover(), load_matrix(), Policy(_capabilities(require)))
+    doctor = Doctor(discover(), load_matrix(), Policy(_among("require", require, CAPABILITIES)))
     drivers = () if target_driver is None else _listed(target_driver)
     targets = chosen_targets(Configuration(), (), TargetSpec(_listed(target_gpus), drivers), doctor.matrix)
     program = program_of(_listed(imports), _listed(sources))
@@ -114,7 +114,7 @@ def run_check(
         raise UsageError(str(error)) from error
     if probes:
         facts = replace(facts, plugins={**facts.plugins, **probe_only(probes, Request(as_a_library=True), matrix)})
-    return list(check.findings(Context(facts, matrix, _capabilities(require))))
+    return list(check.findings(Context(facts, matrix, _among("require", require, CAPABILITIES))))
 
 
 def _listed(words: Sequence[str]) -> tuple[str, ...]:
@@ -122,12 +122,9 @@ def _listed(words: Sequence[str]) -> tuple[str, ...]:
     return (words,) if isinstance(words, str) else tuple(words)
 
 
-def _capabilities(require: Sequence[str]) -> tuple[Capability, ...]:
-    _among("require", _listed(require), CAPABILITIES)
-    return tuple(capability for capability in CAPABILITIES if capability in _listed(require))
-
-
-def _among(argument: str, given: Sequence[str], choices: Sequence[str]) -> None:
-    for word in given:
+def _among(argument: str, given: Sequence[str], choices: Sequence[T]) -> tuple[T, ...]:
+    """The choices that were given."""
+    for word in _listed(given):
         if word not in choices:
             raise UsageError(f"{argument}: {word!r} is none of {', '.join(choices)}")
+    return tuple(choice for choice in choices if choice in _listed(given))

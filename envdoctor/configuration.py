@@ -140,11 +140,8 @@ def _configuration(path: str, table: _Table, found: bool) -> Configuration:
 def _target(name: str, table: _Table, folder: str, found: bool) -> TargetSpec:
     if table.get("driver") == []:
         raise UsageError(f"targets.{name}.driver is an empty list")
-    spec = TargetSpec(
-        gpus=items(table, "gpu"),
-        drivers=items(table, "driver"),
-        files=tuple(_file(file, folder, found) for file in items(table, "from")),
-    )
+    files = tuple(_file(file, folder, found) for file in items(table, "from"))
+    spec = TargetSpec(items(table, "gpu"), items(table, "driver"), files)
     if spec == TargetSpec():
         raise UsageError(f"targets.{name} needs one of {', '.join(_TARGET)}")
     return spec

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -34,7 +35,7 @@ def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str]) 
     )
 
 
-def emit(args: argparse.Namespace, text: Callable[[int], Iterable[Line]], **formats: Callable[[], Json]) -> None:
+def emit(args: argparse.Namespace, text: Callable[[int], Iterable[Line]], /, **formats: Callable[[], Json]) -> None:
     """`text` makes the text form for a width. `json` makes a document, and each other format a string."""
 
     def formatted() -> str:
@@ -56,14 +57,12 @@ def require_writable_output(args: argparse.Namespace) -> None:
     if path is None:
         return
     try:
-        descriptor = _own_descriptor(path)
-        if descriptor is not None:
-            os.write(descriptor, b"")
+        stream = _stream(path)
+        if isinstance(stream, int):
+            os.write(stream, b"")
         elif os.path.isdir(path) or not os.path.basename(path):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        elif not _is_stream(path):
-            import tempfile
-
+        elif stream is None:
             folder = os.path.dirname(os.path.realpath(path))
             while not os.path.lexists(folder) and folder != os.path.dirname(folder):
                 folder = os.path.dirname(folder)
@@ -74,27 +73,22 @@ def require_writable_output(args: argparse.Namespace) -> None:
 
 def emit_report(args: argparse.Namespace, report: Report) -> int:
     """Write a report in any of REPORT_FORMATS. Returns its exit code."""
-    emit(
-        args,
-        partial(report_lines, report, verbose=args.verbose),
-        json=lambda: gate_document(report),
-        markdown=lambda: _markdown(report, args.verbose),
-        junit=lambda: _junit(report, args.verbose),
-        github=lambda: _github(report, args.verbose),
-    )
+    text = partial(report_lines, report, verbose=args.verbose)
+    emit(args, text, **{args.format: partial(_report_as, args.format, report, args.verbose)})
     return report.exit_code
 
 
-def _markdown(report: Report, verbose: bool) -> str:
-    from envdoctor.render.markdown import report_markdown
+def _report_as(form: str, report: Report, verbose: bool) -> Json:
+    """A renderer is imported only when it is asked for, for the sake of start-up time."""
+    if form == "markdown":
+        from envdoctor.render.markdown import report_markdown
 
-    return report_markdown(report, verbose)
+        return report_markdown(report, verbose)
+    if form == "junit":
+        from envdoctor.render.junit import junit_document
 
-
-def _junit(report: Report, verbose: bool) -> str:
-    from envdoctor.render.junit import junit_document
-
-    return junit_document(report, verbose)
+        return junit_document(report, verbose)
+    return _github(report, verbose) if form == "github" else gate_document(report)
 
 
 def _github(report: Report, verbose: bool) -> str:
@@ -142,33 +136,25 @@ def _output_file(args: argparse.Namespace) -> str | None:
         import socket
 
         path = path.replace("{host}", socket.gethostname().replace(os.sep, "_"))
-    return None if _own_descriptor(path) == 1 else path
+    return None if _stream(path) == 1 else path
 
 
 def save(path: str, content: str) -> None:
     """A file is replaced whole. A stream is added to, since it may lead to a log that others write too."""
     data = content.encode("utf-8", "backslashreplace")
     try:
-        descriptor = _own_descriptor(path)
-        if descriptor is not None:
-            with open(descriptor, "wb", closefd=False) as stream:
-                stream.write(data)
-        elif _is_stream(path):
-            with open(path, "ab") as stream:
-                stream.write(data)
-        else:
+        if (stream := _stream(path)) is None:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             write_atomically(os.path.realpath(path), data)
+        else:
+            with open(stream, "ab", closefd=isinstance(stream, str)) as file:
+                file.write(data)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _is_stream(path: str) -> bool:
-    return _descriptor_path(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
-
-
-def _own_descriptor(path: str) -> int | None:
-    """The descriptor of this process that the path names, or stdout or stderr if it is redirected to that file."""
+def _stream(path: str) -> int | str | None:
+    """Our own descriptor that the path leads to, or else the path if it is any other stream. None for a file."""
     named = _descriptor_path(path)
     if named and named["process"] in (None, os.path.basename(os.path.realpath("/proc/self"))):
         return int(named["number"])
@@ -176,7 +162,7 @@ def _own_descriptor(path: str) -> int | None:
         with contextlib.suppress(OSError):
             if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
                 return descriptor
-    return None
+    return path if named or (os.path.exists(path) and not os.path.isfile(path)) else None
 
 
 def _descriptor_path(path: str) -> re.Match[str] | None:

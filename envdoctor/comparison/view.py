@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from envdoctor import catalogue
 from envdoctor.frozen import frozen
-from envdoctor.model.codec import hints_of
+from envdoctor.model.codec import hints_of, kind_of, part_hint
 from envdoctor.model.fact import NOT_PROBED, Drift, TextKind, Unknown, known
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.snapshot import Snapshot, has_typed_facts
-from envdoctor.model.texts import kind_of, part_hint
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.shapes import PLACEHOLDER
 from envdoctor.redaction.vocabulary import is_public_package

@@ -8,11 +8,11 @@ from functools import cache
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.steps import VariableStep, is_valid
 from envdoctor.frozen import frozen
+from envdoctor.model.codec import rewrite_texts
 from envdoctor.model.fact import TextKind
 from envdoctor.model.fix import Fix, Manual, Rename, Run, SetVariable, Step
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.texts import rewrite_texts
 from envdoctor.probes.system import is_allowed
 
 _PLACEHOLDER = "<the right value on that machine>"

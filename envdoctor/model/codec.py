@@ -1,4 +1,4 @@
-"""The JSON form of the model's dataclasses, derived from their annotations.
+"""What is derived from the annotations of the model's dataclasses: their JSON form, and the texts that they hold.
 
 Fields at their default are left out, and unknown keys are ignored. So a stored report stays readable as long as every
 new field has a default, and no field's name or default ever changes.
@@ -6,16 +6,18 @@ new field has a default, and no field's name or default ever changes.
 
 import types
 import typing
-from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, Field, fields, is_dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
-from envdoctor.model.fact import NOT_PROBED, Json, Unknown
+from envdoctor.model.fact import NOT_PROBED, Json, TextKind, Unknown
 
 T = TypeVar("T")
 # Marks a mapping whose items are stored beside its record's fields. It names the function that gives their types.
 INLINE = "inline"
+# Given the text, its kind (None for free text) and the field or dictionary key that it stands under.
+Rewrite = Callable[[str, TextKind | None, str], str]
 
 
 class DecodeError(ValueError):
@@ -36,7 +38,7 @@ def encode(value: object) -> Json:
 
 
 def decode(cls: type[T], data: Json) -> T:
-    return typing.cast(T, _decode(cls, data, cls.__name__.lower()))
+    return cast(T, _decode(cls, data, cls.__name__.lower()))
 
 
 def _items_of(record: Any) -> Iterator[tuple[str, Any, object]]:
@@ -89,14 +91,13 @@ def _decode_union(options: tuple[Any, ...], data: Json, where: str) -> Any:
         return Unknown(_decode(str, data["unknown"], where))
     if data is None and type(None) in options:
         return None
-    problem = None
-    for option in options:
-        if option is not Unknown:
-            try:
-                return _decode(option, data, where)
-            except DecodeError as error:
-                problem = problem or error
-    raise problem or DecodeError(f"{where} has an unexpected value")
+    problems = []
+    for option in (option for option in options if option is not Unknown):
+        try:
+            return _decode(option, data, where)
+        except DecodeError as error:
+            problems.append(error)
+    raise problems[0]
 
 
 def _decode_record(cls: type, data: dict[str, Json], where: str) -> Any:
@@ -112,3 +113,48 @@ def _decode_record(cls: type, data: dict[str, Json], where: str) -> Any:
         elif default_of(field) is MISSING:
             raise DecodeError(f"{where} lacks {field.name}")
     return cls(**values)
+
+
+def rewrite_texts(record: T, rewrite: Rewrite) -> T:
+    """Every string, found by the annotations, and dictionary keys too. Literals are our own words, and stay."""
+    return cast(T, _rewritten(record, Any, "", rewrite))
+
+
+def texts_of(record: object) -> list[tuple[str, TextKind | None, str]]:
+    found = []
+
+    def note(text: str, kind: TextKind | None, key: str) -> str:
+        found.append((text, kind, key))
+        return text
+
+    rewrite_texts(record, note)
+    return found
+
+
+def kind_of(hint: Any) -> TextKind | None:
+    return next((get_args(option)[1] for option in _options(hint) if get_origin(option) is Annotated), None)
+
+
+def part_hint(hint: Any, container: type, position: int) -> Any:
+    """The type of a tuple's items, or of a mapping's keys or values."""
+    return next((get_args(option)[position] for option in _options(hint) if get_origin(option) is container), Any)
+
+
+def _options(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if is_union(hint) else (hint,)
+
+
+def _rewritten(value: Any, hint: Any, key: str, rewrite: Rewrite) -> Any:
+    if isinstance(value, str):
+        is_literal = any(get_origin(option) is Literal and value in get_args(option) for option in _options(hint))
+        return value if is_literal else rewrite(value, kind_of(hint), key)
+    if is_dataclass(value) and not isinstance(value, type):
+        hints = hints_of(type(value))
+        return replace(value, **{name: _rewritten(getattr(value, name), hints[name], name, rewrite) for name in hints})
+    if isinstance(value, Mapping):
+        keys, values = part_hint(hint, Mapping, 0), part_hint(hint, Mapping, 1)
+        return {_rewritten(k, keys, "", rewrite): _rewritten(v, values, str(k), rewrite) for k, v in value.items()}
+    if isinstance(value, tuple | list):
+        items = [_rewritten(item, part_hint(hint, tuple, 0), key, rewrite) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value

@@ -34,22 +34,20 @@ class Names:
 
     def find(self, text: str) -> Iterator[Hit]:
         """The longest at each place."""
-        parts = list(_PART.finditer(text))
-        end = 0
+        parts, end = list(_PART.finditer(text)), 0
         for first, part in enumerate(parts):
-            if part.start() >= end and (hit := self._longest(parts, first)):
-                yield hit
-                end = hit.end
+            if part.start() >= end and (hits := list(self._beginning_at(parts, first))):
+                yield hits[-1]
+                end = hits[-1].end
 
-    def _longest(self, parts: list[re.Match[str]], first: int) -> Hit | None:
-        longest, key = None, ""
+    def _beginning_at(self, parts: list[re.Match[str]], first: int) -> Iterator[Hit]:
+        key = ""
         for position in range(first, len(parts)):
             key += _normalised(parts[position][0])
             if key not in self._beginnings:
-                break
+                return
             if key in self._labels:
-                longest = Hit(parts[first].start(), parts[position].end(), self._labels[key])
-        return longest
+                yield Hit(parts[first].start(), parts[position].end(), self._labels[key])
 
 
 def _normalised(part: str) -> str:

@@ -16,8 +16,7 @@ from envdoctor.model.loading import Loading
 from envdoctor.model.python import STANDARD_MODULES
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
-from envdoctor.redaction.labels import local_labels
-from envdoctor.redaction.vocabulary import is_public_package
+from envdoctor.redaction.vocabulary import is_public_package, local_labels
 
 _INSTALLED_MODULE = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
 

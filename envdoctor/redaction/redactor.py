@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from envdoctor.model.codec import texts_of
 from envdoctor.model.fact import TextKind
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.texts import texts_of
 from envdoctor.probes.system import is_allowed
 from envdoctor.redaction import code, paths
 from envdoctor.redaction.hosts import is_host_key, is_public_page, is_public_site

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from envdoctor.redaction import Hit, hosts, labels, secrets
+from envdoctor.redaction import Hit, hosts, secrets, vocabulary
 
 # No installer takes one for a package, and no path has one by chance.
 PLACEHOLDER = re.compile(r"(<(?:user|host|package|name|secret|email|uuid|instance|address)-\d+>)")
@@ -22,7 +22,7 @@ def pieces(text: str, versions: frozenset[str], is_module: Callable[[str], bool]
         _matches(secrets.KEY_BLOCK, "secret"),
         _matches(secrets.LOGIN, "secret"),
         secrets.keyed_values,
-        labels.local_labels,
+        vocabulary.local_labels,
         _matches(secrets.SYMBOL),
         hosts.accounts,
         hosts.ipv6,

@@ -7,13 +7,13 @@ from functools import partial
 from typing import TypeVar
 
 from envdoctor.engine.judge import unread_symptoms
+from envdoctor.model.codec import rewrite_texts, texts_of
 from envdoctor.model.fact import TextKind, known
 from envdoctor.model.paste import Symptom
 from envdoctor.model.python import Distribution
 from envdoctor.model.report import Report
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.model.texts import rewrite_texts, texts_of
 from envdoctor.model.versions import canonical_name
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.vocabulary import is_public_package

@@ -1,5 +1,6 @@
 """The checks' own descriptions, for `envdoctor checks` and for the docs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -41,15 +42,11 @@ def catalogue_markdown(checks: Sequence[Check]) -> str:
 def description_markdown(checks: Sequence[Check]) -> str:
     parts = []
     for check in _by_id(checks):
-        sources = ", ".join(f"<{source}>" if _is_link(source) else source for source in check.sources)
+        sources = ", ".join(re.sub(r"^https://[^ ]*$", r"<\g<0>>", source) for source in check.sources)
         facts = {"Why": check.why, "Fix": check.fix, "Guards": ", ".join(check.guards), "Sources": sources}
         items = "\n".join(f"- **{label}:** {text}" for label, text in facts.items() if text)
         parts += [f"## {check.id}", check.what, items]
     return "\n\n".join(parts) + "\n"
-
-
-def _is_link(source: str) -> bool:
-    return source.startswith("https://") and " " not in source
 
 
 def _by_id(checks: Sequence[Check]) -> list[Check]:

@@ -11,7 +11,7 @@ from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, prose, table
 from envdoctor.render.summary import tally
-from envdoctor.render.text import finding_lines
+from envdoctor.render.text import finding_lines, section
 
 _MOST_SHOWN = 60
 _WIDEST_LABEL = 48
@@ -21,11 +21,10 @@ def comparison_lines(comparison: Comparison, width: int) -> Iterator[Line]:
     for side in _sides(comparison):
         yield from wrapped([], side, width, hang=3)
     for heading, differences in _groups(comparison):
-        yield from ([], [Span(f"{heading}:", "bold")])
-        yield from _difference_lines(differences, width)
+        yield from section(heading, _difference_lines(differences, width))
     for unshared in comparison.findings:
-        yield from ([], [Span(f"{_only(unshared)}:", "bold")])
-        yield from finding_lines(unshared.finding, width, with_fixes=unshared.finding.severity != "info")
+        finding = unshared.finding
+        yield from section(_only(unshared), finding_lines(finding, width, with_fixes=finding.severity != "info"))
     for note in _notes(comparison):
         yield []
         yield from wrapped([], note, width)

@@ -18,11 +18,11 @@ def junit_document(report: Report, verbose: bool = False) -> str:
     root = ElementTree.Element("testsuites", name="envdoctor")
     for each in report.by_target or (report,):
         target = each.snapshot.target
-        name = _text(f"envdoctor.{target.name}" if target and target.name else "envdoctor")
+        name = one_line(f"envdoctor.{target.name}" if target and target.name else "envdoctor")
         suite = ElementTree.SubElement(root, "testsuite", name=name)
         properties = ElementTree.SubElement(suite, "properties")
         for label, value in headline_facts(each.snapshot):
-            ElementTree.SubElement(properties, "property", name=label, value=_text(value))
+            ElementTree.SubElement(properties, "property", name=label, value=one_line(value))
         seen: list[str] = []
         for case in _cases(each, verbose):
             # Readers keep one case of a name.
@@ -68,16 +68,7 @@ def _outcome(verdict: Verdict, report: Report) -> str | None:
 
 
 def _case(name: str, outcome: str | None, message: str, finding: Finding | None = None) -> ElementTree.Element:
-    case = ElementTree.Element("testcase", name=_text(name))
-    note = ElementTree.SubElement(case, outcome or "system-out", {"message": _text(message)} if outcome else {})
-    note.text = _legal(plain(finding_lines(finding, UNWRAPPED))) if finding else _text(message)
+    case = ElementTree.Element("testcase", name=one_line(name))
+    note = ElementTree.SubElement(case, outcome or "system-out", {"message": one_line(message)} if outcome else {})
+    note.text = plain(finding_lines(finding, UNWRAPPED)) if finding else one_line(message)
     return case
-
-
-def _text(text: str) -> str:
-    return _legal(one_line(text))
-
-
-def _legal(text: str) -> str:
-    """The two characters beyond the unprintable ones that XML forbids."""
-    return text.replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

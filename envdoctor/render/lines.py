@@ -1,4 +1,4 @@
-"""Styled lines, the material of all text output, and how they reach a stream."""
+"""Styled lines, the material of all text output, and how they reach a stream or a notebook's cell."""
 
 import os
 import re
@@ -9,10 +9,20 @@ from typing import NamedTuple, TextIO
 # Also the width of a log, which has no terminal to ask.
 WIDEST = 120
 UNWRAPPED = 10_000
-# Controls, line separators, bidirectional overrides, and the surrogates that stand for undecodable bytes.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Controls, line separators, bidirectional overrides, the surrogates of undecodable bytes, and what XML forbids.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _WORKFLOW_COMMAND = re.compile(r"^(\s*):(?=:)|#(?=#(?:vso)?\[)")
 ASCII_MARKS = str.maketrans({"✓": "+", "✗": "x"})
+# For a notebook. Each can be read on a light and on a dark theme.
+_CSS = {
+    "bold": "font-weight:bold",
+    "dim": "opacity:.75",
+    "red": "color:#e5484d",
+    "green": "color:#2f9e44",
+    "yellow": "color:#c77c02",
+    "blue": "color:#3b82f6",
+    "cyan": "color:#0e9aa7",
+}
 
 
 class Span(NamedTuple):
@@ -110,3 +120,15 @@ def _draw_styled(lines: Iterable[Line], stream: TextIO) -> None:
     with console.capture() as drawn:
         print_lines()
     stream.write(drawn.get())
+
+
+def as_html(lines: Iterable[Line]) -> str:
+    body = "\n".join("".join(map(_html_span, line)) for line in lines)
+    return f'<pre style="white-space:pre;overflow-x:auto;line-height:1.3">{body}</pre>'
+
+
+def _html_span(span: Span) -> str:
+    from html import escape
+
+    text, style = escape(printable(span.text)), ";".join(_CSS[word] for word in span.style.split() if word in _CSS)
+    return f'<span style="{style}">{text}</span>' if style else text

@@ -52,17 +52,17 @@ def overview_lines(report: Report, width: int, verbose: bool = False) -> Iterato
     for verdict in report.capabilities:
         yield from _verdict(verdict, report, width)
     if verbose:
-        yield from _section("GPU code", _gpu_code(report, width))
-        yield from _section("smoke tests", smoke_lines(report.snapshot.smoke, width))
-        yield from _section("imports", import_lines(report.snapshot.known_imports, width))
+        yield from section("GPU code", _gpu_code(report, width))
+        yield from section("smoke tests", smoke_lines(report.snapshot.smoke, width))
+        yield from section("imports", import_lines(report.snapshot.known_imports, width))
     for finding in shown_findings(report, verbose):
         if finding.severity == "info":
             yield []
             yield from finding_lines(finding, width, with_fixes=verbose)
     crashes, gaps, ignored = omissions_of(report, verbose)
-    yield from _section("envdoctor itself failed", _items(crashes, width))
-    yield from _section("not checked", _items(gaps, width))
-    yield from _section("ignored", _items(ignored + unused_ignores_of(report), width))
+    yield from section("envdoctor itself failed", _items(crashes, width))
+    yield from section("not checked", _items(gaps, width))
+    yield from section("ignored", _items(ignored + unused_ignores_of(report), width))
 
 
 def problem_lines(report: Report, width: int) -> Iterator[Line]:
@@ -132,7 +132,7 @@ def _run(outcome: str, what: str, output: str, width: int) -> Iterator[Line]:
     yield from ([Span(f"          | {line}", "dim")] for line in output.splitlines())
 
 
-def _section(heading: str, lines: Iterable[Line]) -> list[Line]:
+def section(heading: str, lines: Iterable[Line]) -> list[Line]:
     body = list(lines)
     return [[], [Span(f"{heading}:", "bold")], *body] if body else []
 
