@@ -3,21 +3,20 @@
 https://pip.pypa.io/en/stable/reference/requirements-file-format/
 """
 
+import getopt
 import json
-import optparse
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Literal, NoReturn
+from dataclasses import replace
+from typing import Literal
 from urllib.parse import unquote
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
-from packaging.version import Version
 
 from envdoctor.errors import UsageError
 from envdoctor.frozen import frozen
@@ -37,26 +36,22 @@ _NAMED_URL = re.compile(r"[A-Za-z0-9][^@/\\]*@")
 _PATH = re.compile(r"^\.|[/\\]|\.(?:whl|zip|tar|tgz|tbz|txz|tlz|tar\.(?:gz|bz2|xz|lz|lzma))$", re.IGNORECASE)
 _EXTRAS = re.compile(r"\s?\[[^\[\]]+\]$")
 _EGG = re.compile(r"[#&]egg=([\w.-]+)")
-_OPTIONS_WITH_A_VALUE = (
-    ("-r", "--requirement"),
-    ("-c", "--constraint"),
-    ("-e", "--editable"),
-    ("-i", "--index-url", "--pypi-url"),
-    ("--extra-index-url",),
-    ("-f", "--find-links"),
-    ("--hash",),
-    ("-C", "--config-settings"),
-    ("--no-binary",),
-    ("--only-binary",),
-    ("--all-releases",),
-    ("--only-final",),
-    ("--trusted-host",),
-    ("--use-feature",),
-    # Only older releases of pip take these two.
-    ("--global-option",),
-    ("--install-option",),
-)
-_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
+_PIPE = "standard input"
+# Each of pip's options, so that abbreviations mean the same. Those with `=` take a value.
+_FILE_OPTIONS = ("requirement=", "constraint=", "editable=", "hash=")
+_SOURCE_OPTIONS = ("index-url=", "pypi-url=", "extra-index-url=", "find-links=", "no-index", "trusted-host=")
+_RELEASE_OPTIONS = ("no-binary=", "only-binary=", "prefer-binary", "pre", "all-releases=", "only-final=")
+_INSTALL_OPTIONS = ("config-settings=", "use-feature=", "require-hashes", "no-require-hashes")
+_OLD_OPTIONS = ("global-option=", "install-option=")
+_OPTIONS = [*_FILE_OPTIONS, *_SOURCE_OPTIONS, *_RELEASE_OPTIONS, *_INSTALL_OPTIONS, *_OLD_OPTIONS]
+_SYNONYMS = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-f": "--find-links",
+    "-i": "--index-url",
+    "--pypi-url": "--index-url",
+}
 
 
 @frozen
@@ -94,7 +89,7 @@ class Entry:
     @property
     def wheel(self) -> str | None:
         """The name of the wheel file that it is installed from."""
-        return _wheel_name(self.location or "")
+        return wheel_name(self.location or "")
 
 
 @frozen
@@ -124,16 +119,6 @@ class Include:
 Item = Entry | Source | UnreadLine | Include
 
 
-@dataclass
-class Requirements:
-    """A file and all that it includes."""
-
-    entries: list[Entry] = field(default_factory=list)
-    # Those in force at the end. With no `--index-url` or `--no-index` among them, PyPI is one more.
-    sources: list[Source] = field(default_factory=list)
-    problems: list[UnreadLine] = field(default_factory=list)
-
-
 def refuse_unread(problems: Sequence[UnreadLine]) -> None:
     if problems:
         raise UsageError(f"{problems[0].place}: {problems[0].reason}")
@@ -143,70 +128,44 @@ def has_usual_name(path: str) -> bool:
     return _USUAL_NAME.search(path.replace(os.sep, "/").lower()) is not None
 
 
-def read_requirements(data: bytes, path: str | None, variables: Mapping[str, str]) -> Requirements:
-    """`data` is what the file holds. Without a `path`, as from a pipe, its includes cannot be found."""
-    reader = _Reader(variables)
-    if path is None:
-        reader.add(data, "standard input", (), constraint=False)
-    else:
-        reader.add(data, path, (os.path.realpath(path),), constraint=False)
-    return reader.found
+class Requirements:
+    """What a file holds, with all that it includes."""
 
-
-def read_lines(lines: Iterable[tuple[FileLine, str]]) -> Requirements:
-    """Requirements that stand inside a file of another format."""
-    reader = _Reader({})
-    for place, line in lines:
-        items = (replace(item, place=place) for item in parse_requirements(line, place.file, {}))
-        reader.take(items, (os.path.realpath(place.file),), constraint=False)
-    return reader.found
-
-
-def locked_entry(
-    place: FileLine, name: str, version: str | None, index: str | None, location: str | None, files: Iterable[str]
-) -> Entry:
-    """A package as a resolver recorded it. What is built from source may be anything, whatever its version."""
-    is_built = location is not None and _wheel_name(location) is None
-    specifier = "" if is_built or version is None else f"=={Version(version)}"
-    names = [_wheel_name(file) for file in files]
-    wheels = tuple(filter(None, names)) if all(names) else ()
-    return Entry(place, canonical_name(name), specifier, location=location, index=index, wheels=wheels)
-
-
-class _Reader:
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self.found = Requirements()
+        self.entries: list[Entry] = []
+        # Those in force at the end. With no `--index-url` or `--no-index` among them, PyPI is one more.
+        self.sources: list[Source] = []
+        self.problems: list[UnreadLine] = []
         self._variables = variables
         self._files = 0
 
-    def add(self, data: bytes, path: str, ancestors: tuple[str, ...], *, constraint: bool) -> None:
+    def read(self, data: bytes, path: str, ancestors: tuple[str, ...] = (), constraint: bool = False) -> None:
         text = data.decode(json.detect_encoding(data), "replace")
-        self.take(parse_requirements(text, path, self._variables), ancestors, constraint=constraint)
+        self.take(parse_requirements(text, path, self._variables), ancestors, constraint)
 
-    def take(self, items: Iterable[Item], ancestors: tuple[str, ...], *, constraint: bool) -> None:
+    def take(self, items: Iterable[Item], ancestors: tuple[str, ...] = (), constraint: bool = False) -> None:
         for item in items:
             if isinstance(item, Entry):
-                self.found.entries.append(replace(item, constraint=constraint))
+                self.entries.append(replace(item, constraint=constraint))
             elif isinstance(item, Source):
                 self._add_source(item)
             elif isinstance(item, UnreadLine):
-                self.found.problems.append(item)
+                self.problems.append(item)
             else:
-                self._follow(item, ancestors)
+                self._follow(item, (*ancestors, os.path.realpath(item.place.file)))
 
     def _add_source(self, source: Source) -> None:
-        sources = self.found.sources
-        if source.option != "--find-links" and any(each.option == "--no-index" for each in sources):
+        if source.option != "--find-links" and any(each.option == "--no-index" for each in self.sources):
             return
         # pip forgets the indexes above it, the extra ones too.
         if source.option in ("--index-url", "--no-index"):
-            sources[:] = [each for each in sources if each.option == "--find-links"]
-        sources.append(source)
+            self.sources = [each for each in self.sources if each.option == "--find-links"]
+        self.sources.append(source)
 
     def _follow(self, include: Include, ancestors: tuple[str, ...]) -> None:
         path = os.path.join(os.path.dirname(include.place.file), re.sub("^file://", "", include.path))
         try:
-            if not ancestors:
+            if include.place.file == _PIPE:
                 raise ValueError("name the file itself, in place of a pipe")
             if _URL.match(include.path) and not include.path.startswith("file://"):
                 raise ValueError("it is a URL, and nothing is fetched")
@@ -215,9 +174,9 @@ class _Reader:
             data = self._contents(path)
         except (OSError, ValueError) as error:
             why = f"{os.path.basename(path)}: {error.strerror}" if isinstance(error, OSError) else error
-            self.found.problems.append(UnreadLine(include.place, f"the file that it includes cannot be read: {why}"))
+            self.problems.append(UnreadLine(include.place, f"the file that it includes cannot be read: {why}"))
         else:
-            self.add(data, os.path.normpath(path), (*ancestors, os.path.realpath(path)), constraint=include.constraint)
+            self.read(data, os.path.normpath(path), ancestors, include.constraint)
 
     def _contents(self, path: str) -> bytes:
         self._files += 1
@@ -231,6 +190,13 @@ class _Reader:
             return file.read()
 
 
+def read_requirements(data: bytes, path: str | None, variables: Mapping[str, str]) -> Requirements:
+    """`data` is what the file holds. Without a `path`, as from a pipe, its includes cannot be found."""
+    found = Requirements(variables)
+    found.read(data, path or _PIPE)
+    return found
+
+
 def parse_requirements(text: str, file: str, variables: Mapping[str, str]) -> Iterator[Item]:
     """What one text holds, in order. Includes are not followed."""
     for number, written in _logical_lines(text):
@@ -238,7 +204,7 @@ def parse_requirements(text: str, file: str, variables: Mapping[str, str]) -> It
         place = FileLine(file, number)
         try:
             yield from _parse_line(line, place)
-        except optparse.OptParseError:
+        except getopt.GetoptError:
             yield UnreadLine(place, "pip has no such option, or its value is missing")
         # packaging's errors are all ValueErrors.
         except (ValueError, RecursionError):
@@ -265,45 +231,27 @@ def _parse_line(line: str, place: FileLine) -> Iterator[Item]:
     if len(line) > _LONGEST_LINE:
         raise InvalidRequirement("too long")
     requirement, *rest = _FIRST_OPTION.split(line, maxsplit=1)
-    options = _options(rest[0]) if rest else {}
+    options = _options("".join(rest))
     if requirement:
-        yield replace(parse_entry(requirement, place), hashes=tuple(options.get("hash", ())))
-    elif "editable" in options:
-        entry = parse_entry(options["editable"][0], place, is_editable=True)
-        yield replace(entry, editable=True)
-    elif "requirement" in options:
-        yield Include(place, options["requirement"][0], constraint=False)
-    elif "constraint" in options:
-        yield Include(place, options["constraint"][0], constraint=True)
+        yield replace(parse_entry(requirement, place), hashes=tuple(options["--hash"]))
+    elif editable := options["--editable"]:
+        yield replace(parse_entry(editable[0], place, is_editable=True), editable=True)
+    elif included := options["--requirement"] or options["--constraint"]:
+        yield Include(place, included[0], constraint=not options["--requirement"])
     else:
-        if "no_index" in options:
-            yield Source(place, "--no-index")
-        yield from (Source(place, "--index-url", url) for url in options.get("index_url", [])[-1:])
-        yield from (Source(place, "--extra-index-url", url) for url in options.get("extra_index_url", []))
-        yield from (Source(place, "--find-links", url) for url in options.get("find_links", [])[:1])
+        yield from (Source(place, "--no-index") for _ in options["--no-index"])
+        yield from (Source(place, "--index-url", url) for url in options["--index-url"][-1:])
+        yield from (Source(place, "--extra-index-url", url) for url in options["--extra-index-url"])
+        yield from (Source(place, "--find-links", url) for url in options["--find-links"][:1])
 
 
-class _OptionParser(optparse.OptionParser):
-    def error(self, msg: str) -> NoReturn:
-        raise optparse.OptParseError(msg)
-
-
-@cache
-def _option_parser() -> _OptionParser:
-    """optparse, as in pip, so that abbreviations and `-rFILE` mean the same."""
-    parser = _OptionParser(add_help_option=False)
-    for spellings in _OPTIONS_WITH_A_VALUE:
-        parser.add_option(*spellings, action="append")
-    for switch in _SWITCHES:
-        parser.add_option(switch, action="append_const", const=switch)
-    return parser
-
-
-def _options(text: str) -> dict[str, list[str]]:
+def _options(text: str) -> defaultdict[str, list[str]]:
     # shlex is slow, and a lock file has thousands of hashes.
     words = shlex.split(text) if re.search(r"""["'\\]""", text) else text.split()
-    values, _ = _option_parser().parse_args(words)
-    return {name: value for name, value in vars(values).items() if value}
+    values = defaultdict(list)
+    for option, value in getopt.gnu_getopt(words, "r:c:e:f:i:C:", _OPTIONS)[0]:
+        values[_SYNONYMS.get(option, option)].append(value)
+    return values
 
 
 def parse_entry(text: str, place: FileLine, *, is_editable: bool = False) -> Entry:
@@ -334,6 +282,6 @@ def _is_path(text: str) -> bool:
     return _PATH.search(text) is not None and not re.search(r"[<>=!~]=|[<>]|^[^/\\]*\s", text)
 
 
-def _wheel_name(location: str) -> str | None:
+def wheel_name(location: str) -> str | None:
     name = unquote(re.split(r"[/\\]", re.split("[#?]", location)[0])[-1])
     return name if name.endswith(".whl") else None

@@ -3,7 +3,6 @@
 import argparse
 
 from envdoctor.cli import options
-from envdoctor.cli.locks import add_lock_options, lock_report, wants_lock
 from envdoctor.cli.output import REPORT_FORMATS, add_output_options, emit_report
 from envdoctor.cli.progress import progress_display
 
@@ -20,7 +19,7 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="also show the notes, and each test's output")
     options.add_environment_options(parser)
-    add_lock_options(parser)
+    options.add_lock_options(parser)
     options.add_target_options(parser)
     options.add_policy_options(parser)
     add_output_options(parser, REPORT_FORMATS)
@@ -28,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     doctor = options.doctor_from(args)
-    if wants_lock(args):
+    if options.wants_lock(args):
+        from envdoctor.cli.locks import lock_report
+
         return emit_report(args, lock_report(args, doctor, args.lock))
     request = options.request_from(args, doctor.matrix)
     with progress_display(wanted=not args.quick) as progress:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from envdoctor.cli import options
-from envdoctor.cli.locks import add_lock_options, lock_plans, wants_lock
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import progress_display
 from envdoctor.cli.trials import add_trial_options, check_trial_options, plans_for
@@ -44,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     instead.add_argument("--undo", action="store_true", help="take back the latest --apply")
     add_trial_options(parser)
     options.add_environment_options(parser)
-    add_lock_options(parser)
+    options.add_lock_options(parser)
     options.add_target_options(parser)
     options.add_policy_options(parser)
     add_output_options(parser, ("text", "json", "sh", "powershell", "dockerfile", "constraints"))
@@ -52,7 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_trial_options(args)
-    if wants_lock(args):
+    if options.wants_lock(args):
+        from envdoctor.cli.locks import lock_plans
+
         return _show(args, *lock_plans(args, options.doctor_from(args)))
     try:
         if args.apply or args.undo or args.patch is not None:

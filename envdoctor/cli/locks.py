@@ -1,58 +1,33 @@
-"""The options of `--lock`, and the report and the plans for such a file."""
+"""The report and the plans for the file of `--lock`."""
 
 import argparse
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from envdoctor.cli import options
 from envdoctor.cli.progress import announce_wait
+from envdoctor.cli.trials import kept
 from envdoctor.diagnosis import Doctor, Request, markers_of, survey
 from envdoctor.errors import UsageError
+from envdoctor.fixes.commands import CommandWriter
+from envdoctor.fixes.lock_edits import lock_writer
 from envdoctor.gate import gate_report
+from envdoctor.lock_gate import LockChoice, deciding_choice
+from envdoctor.locks.formats import parse_lock
+from envdoctor.locks.lock import Lock
 from envdoctor.model.fact import known
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import Report
+from envdoctor.pasted.decoding import read_bytes
 from envdoctor.probes.host import Host
-
-if TYPE_CHECKING:
-    from envdoctor.fixes.commands import CommandWriter
-    from envdoctor.lock_gate import LockChoice
-    from envdoctor.locks.lock import Lock
+from envdoctor.render.summary import tally
 
 _LARGEST_LOCK = 64 << 20
-_NEED_AN_ENVIRONMENT = {
-    "modules": "--import",
-    "sources": "--source",
-    **{name: f"--{name}" for name in ("libtorch", "deep", "apply", "undo", "patch", "trial", "until")},
-}
 
 
-def add_lock_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("a lock file, in place of an environment")
-    group.add_argument(
-        "--lock",
-        metavar="FILE",
-        help="uv.lock, pylock.toml, poetry.lock, pixi.lock, environment.yml, pyproject.toml or requirements",
-    )
-    options.add_destination_options(group)
-
-
-def wants_lock(args: argparse.Namespace) -> bool:
-    if args.lock is None and (args.python_version or args.target_platform or args.lock_options):
-        raise UsageError("--python-version, --target-platform and --extra choose a file's entries: add --lock FILE")
-    for name, flag in _NEED_AN_ENVIRONMENT.items():
-        if args.lock is not None and getattr(args, name, None):
-            raise UsageError(f"{flag} needs an installed environment, so it cannot go with --lock")
-    return args.lock is not None
-
-
-def read_lock(path: str, variables: Mapping[str, str]) -> "Lock":
-    from envdoctor.locks.formats import parse_lock
-    from envdoctor.pasted.decoding import read_bytes
-
+def read_lock(path: str, variables: Mapping[str, str]) -> Lock:
     data = bytearray()
     for chunk in read_bytes(path):
         data += chunk
@@ -63,16 +38,12 @@ def read_lock(path: str, variables: Mapping[str, str]) -> "Lock":
 
 def lock_report(args: argparse.Namespace, doctor: Doctor, path: str) -> Report:
     choice = _choice(args, doctor, path)
-    if any(fix.steps for finding in choice.report.findings for fix in finding.fixes):
-        doctor = replace(doctor, writer=_writer(choice))
+    doctor = replace(doctor, writer=_writer(choice))
     return gate_report(doctor, choice.snapshot, choice.targets, None, options.configuration_from(args).path)
 
 
-def lock_plans(args: argparse.Namespace, doctor: Doctor) -> tuple[Report, Sequence[Plan], "CommandWriter"]:
+def lock_plans(args: argparse.Namespace, doctor: Doctor) -> tuple[Report, Sequence[Plan], CommandWriter]:
     """What may fail is planned for as if it did. What could not be judged is noted, lest it seem to be sound."""
-    from envdoctor.cli.trials import kept
-    from envdoctor.render.summary import tally
-
     choice = _choice(args, doctor, args.lock)
     report, writer = doctor.judge(replace(choice, doubt=None).snapshot), _writer(choice)
     best, *others = replace(doctor, writer=writer).advisor(report, keep=kept(args, report)).plans()
@@ -81,9 +52,7 @@ def lock_plans(args: argparse.Namespace, doctor: Doctor) -> tuple[Report, Sequen
     return choice.report, [best, *others], writer
 
 
-def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> "LockChoice":
-    from envdoctor.lock_gate import deciding_choice
-
+def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> LockChoice:
     lock = read_lock(path, os.environ)
     request = Request(args.python, "quick", args.timeout, host=Host(on_slow=announce_wait))
     targets, platform = options.targets_from(args, doctor.matrix), args.target_platform
@@ -99,7 +68,5 @@ def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> "LockChoice"
     return replace(choice, remarks=(*choice.remarks, "No GPU was judged: name one with --target-gpu and its driver."))
 
 
-def _writer(choice: "LockChoice") -> "CommandWriter":
-    from envdoctor.fixes.lock_edits import lock_writer
-
+def _writer(choice: LockChoice) -> CommandWriter:
     return lock_writer(choice.reading.lock, choice.reading.setting(), choice.snapshot, Host())

@@ -21,6 +21,11 @@ from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
 from envdoctor.targets import chosen_targets, combined
 
 _LONGEST_TIMEOUT = 7 * 24 * 3600
+_NEED_AN_ENVIRONMENT = {
+    "modules": "--import",
+    "sources": "--source",
+    **{name: f"--{name}" for name in ("libtorch", "deep", "apply", "undo", "patch", "trial", "until")},
+}
 
 
 def add_environment_options(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +66,25 @@ def add_destination_options(group: "argparse._ActionsContainer") -> None:
     group.add_argument("--target-platform", metavar="P", choices=PLATFORMS, help=", ".join(PLATFORMS))
     purpose = "the file's extra, dependency group or pixi environment"
     add_repeatable(group, "--extra --group --environment", "NAME", purpose, dest="lock_options")
+
+
+def add_lock_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("a lock file, in place of an environment")
+    group.add_argument(
+        "--lock",
+        metavar="FILE",
+        help="uv.lock, pylock.toml, poetry.lock, pixi.lock, environment.yml, pyproject.toml or requirements",
+    )
+    add_destination_options(group)
+
+
+def wants_lock(args: argparse.Namespace) -> bool:
+    if args.lock is None and (args.python_version or args.target_platform or args.lock_options):
+        raise UsageError("--python-version, --target-platform and --extra choose a file's entries: add --lock FILE")
+    for name, flag in _NEED_AN_ENVIRONMENT.items():
+        if args.lock is not None and getattr(args, name, None):
+            raise UsageError(f"{flag} needs an installed environment, so it cannot go with --lock")
+    return args.lock is not None
 
 
 def add_configuration_options(parser: argparse.ArgumentParser) -> None:

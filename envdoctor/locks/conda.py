@@ -15,7 +15,15 @@ from envdoctor.locks.lock import Lock, Setting, by_markers
 from envdoctor.model.fix import CONDA_FORGE
 from envdoctor.model.lock import CONDA_PLATFORMS, FileLine
 from envdoctor.model.versions import canonical_name
-from envdoctor.requirements import CondaBuild, Entry, UnreadLine, parse_entry, read_lines, refuse_unread
+from envdoctor.requirements import (
+    CondaBuild,
+    Entry,
+    Requirements,
+    UnreadLine,
+    parse_entry,
+    parse_requirements,
+    refuse_unread,
+)
 
 _DISTRIBUTIONS = {"pytorch": "torch", "torchtriton": "triton"}
 _ARCHIVE = re.compile(r"(?P<channel>.*)/[^/]+/(?P<name>[^/]+)-(?P<version>[^/-]+)-(?P<build>[^/-]+)\.(conda|tar\.bz2)")
@@ -40,35 +48,30 @@ class _Spec(NamedTuple):
 
 def read_pixi_lock(document: YamlNode) -> Lock:
     """The address of a package says all that is needed of it."""
-    subdirs = {
-        label.text(): (each.get("subdir") or label).text()
-        for each in _elements(document.get("platforms"))
-        if (label := each.get("name"))
-    }
+    subdirs = {each.get("name").text(): each.get("subdir").text() for each in document.get("platforms").elements()}
     listed: dict[tuple[str, str], list[Entry]] = {}
-    environments = _items(document.get("environments"))
+    environments = document.get("environments").items()
     for name, environment in environments.items():
-        for platform, packages in _items(environment.get("packages")).items():
-            key = (canonical_name(name), subdirs.get(platform, platform))
+        for platform, packages in environment.get("packages").items().items():
+            key = (canonical_name(name), subdirs.get(platform) or platform)
             listed.setdefault(key, []).extend(map(_locked, packages.elements()))
 
     def select(setting: Setting) -> list[Entry]:
         names, subdir = setting.options or {"default"}, CONDA_PLATFORMS.get(setting.platform, setting.platform)
         return [entry for name in names for entry in listed.get((name, subdir), [])]
 
-    if document.get("packages") is None:
+    if "packages" not in document.items():
         raise UsageError(f"{document.path}:{document.node.end_mark.line}: the file ends before its list of packages")
     entries = tuple(entry for each in listed.values() for entry in each)
     return Lock("pixi.lock", document.path, select, entries, options=tuple(map(canonical_name, environments)))
 
 
 def _locked(package: YamlNode) -> Entry:
-    conda, pypi = package.get("conda"), package.get("pypi")
-    if found := _ARCHIVE.fullmatch(unquote(conda.text()) if conda else ""):
+    if found := _ARCHIVE.fullmatch(unquote(package.get("conda").text())):
         name = _DISTRIBUTIONS.get(found["name"], canonical_name(found["name"]))
         build = _build(found["channel"], found["build"])
         return Entry(package.place, name, _specifier(f"=={found['version']}") or "", conda=build)
-    address = pypi.text().removeprefix("direct+") if pypi else ""
+    address = package.get("pypi").text().removeprefix("direct+")
     if not address.partition("#")[0].endswith(".whl"):
         return Entry(package.place, None, location=address)
     try:
@@ -79,14 +82,14 @@ def _locked(package: YamlNode) -> Entry:
 
 
 def read_environment(document: YamlNode) -> Lock:
-    channels = [each.text() for each in _elements(document.get("channels"))]
-    specs, lines = [], []
-    for dependency in _elements(document.get("dependencies")):
+    channels = [each.text() for each in document.get("channels").elements()]
+    specs, pip = [], Requirements({})
+    for dependency in document.get("dependencies").elements():
         if dependency.is_mapping:
-            lines += [(each.place, each.text()) for each in _elements(dependency.get("pip"))]
+            for line in dependency.get("pip").elements():
+                pip.take(replace(item, place=line.place) for item in parse_requirements(line.text(), line.path, {}))
         else:
             specs.append(_spec(dependency))
-    pip = read_lines(lines)
     refuse_unread(pip.problems)
     by_name = {spec.name: spec for spec in specs}
     # pip runs last, and replaces what conda installed if its own pin says so.
@@ -155,11 +158,3 @@ def _selected(build: CondaBuild, specs: Mapping[str, _Spec]) -> CondaBuild:
         if pin := re.fullmatch(r"==(\d+\.\d+)[\d.*]*", specs[name].specifier or ""):
             return replace(build, cuda=pin[1], may_be_older=build.channel == CONDA_FORGE)
     return build
-
-
-def _elements(node: YamlNode | None) -> list[YamlNode]:
-    return node.elements() if node else []
-
-
-def _items(node: YamlNode | None) -> dict[str, YamlNode]:
-    return node.items() if node else {}

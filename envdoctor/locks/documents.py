@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from envdoctor.errors import UsageError
@@ -32,9 +31,10 @@ class TomlFile:
 
     def tables(self, key: str) -> Iterator[tuple[dict[str, Any], FileLine]]:
         """Those of an array of tables, each with the line that gives its `name`."""
+        names = ((found[1], number) for number, found in enumerate(map(_NAME.match, self._lines), 1) if found)
         for table in self.document.get(key, []):
-            lines = self._lines_of_names.get(table["name"])
-            self.latest = FileLine(self.path, lines.pop(0)) if lines else self.latest
+            line = next((number for name, number in names if name == table["name"]), self.latest.line)
+            self.latest = FileLine(self.path, line)
             yield table, self.latest
 
     def place(self, *words: str) -> FileLine:
@@ -47,14 +47,6 @@ class TomlFile:
             at = next((number for number in range(at, len(self._lines)) if pattern.match(self._lines[number])), at)
         self.latest = FileLine(self.path, at + 1)
         return self.latest
-
-    @cached_property
-    def _lines_of_names(self) -> dict[str, list[int]]:
-        lines: dict[str, list[int]] = {}
-        for number, line in enumerate(self._lines, 1):
-            if found := _NAME.match(line):
-                lines.setdefault(found[1], []).append(number)
-        return lines
 
 
 @frozen
@@ -79,10 +71,13 @@ class YamlNode:
     def items(self) -> dict[str, "YamlNode"]:
         return {YamlNode(self.path, key).text(): YamlNode(self.path, value) for key, value in self._value("mapping")}
 
-    def get(self, key: str) -> "YamlNode | None":
-        return self.items().get(key)
+    def get(self, key: str) -> "YamlNode":
+        """What is absent reads as empty."""
+        return self.items().get(key, YamlNode(self.path, None))
 
     def _value(self, kind: str) -> Any:
+        if self.node is None:
+            return ""
         # A key with nothing after it is an empty scalar.
         if self.node.id != kind and self.node.value != "":
             raise UsageError(f"{self.place}: a {kind} belongs here, and not a {self.node.id}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from envdoctor.errors import UsageError
-from envdoctor.locks import conda, poetry, pylock, pyproject, uv
+from envdoctor.locks import conda, pyproject, resolved
 from envdoctor.locks.documents import TomlFile, parse_yaml
 from envdoctor.locks.lock import Lock, lock_of_requirements
 from envdoctor.requirements import read_requirements, refuse_unread
@@ -44,11 +44,11 @@ def _from_toml(path: str, text: str) -> Lock:
 
 def _toml_reader(path: str, document: Mapping[str, Any]) -> Callable[[TomlFile], Lock]:
     if "lock-version" in document:
-        return pylock.read
+        return resolved.read_pylock
     if "content-hash" in document.get("metadata", {}):
-        return poetry.read
+        return resolved.read_poetry_lock
     if "version" in document and "requires-python" in document:
-        return uv.read
+        return resolved.read_uv_lock
     if {"project", "tool", "dependency-groups"} & document.keys():
         return pyproject.read
     raise _unknown(path)
@@ -56,9 +56,9 @@ def _toml_reader(path: str, document: Mapping[str, Any]) -> Callable[[TomlFile],
 
 def _from_yaml(path: str, text: str) -> Lock:
     document = parse_yaml(path, text)
-    if document.get("environments"):
+    if "environments" in document.items():
         return conda.read_pixi_lock(document)
-    if document.get("dependencies"):
+    if "dependencies" in document.items():
         return conda.read_environment(document)
     raise _unknown(path)
 

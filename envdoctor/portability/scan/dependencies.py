@@ -67,12 +67,9 @@ def read_environment(path: str, source: str, backend: BackendProfile) -> Iterato
         raise ValueError(str(error).replace(f"{path}:", "line ", 1)) from error
 
 
-def _packages_in(dependencies: YamlNode | None) -> Iterator[YamlNode]:
-    for each in dependencies.elements() if dependencies else ():
-        if not each.is_mapping:
-            yield each
-        elif pip := each.get("pip"):
-            yield from pip.elements()
+def _packages_in(dependencies: YamlNode) -> Iterator[YamlNode]:
+    for each in dependencies.elements():
+        yield from each.get("pip").elements() if each.is_mapping else [each]
 
 
 def _refuse_too_many(source: str) -> None:
