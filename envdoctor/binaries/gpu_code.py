@@ -192,13 +192,26 @@ def _bundle_table(head: bytes) -> tuple[Unit, int]:
 
 
 def _first_page(method: int, packed: bytes) -> bytes:
-    if method != _ZLIB:
-        from envdoctor.binaries.zstd import start_of
-
-        if (page := start_of(packed, _PAGE)) is None:
-            raise UnreadableCode("has GPU code that is compressed with zstd, and there is no libzstd.so.1")
-        return page
     try:
-        return zlib.decompressobj().decompress(packed, _PAGE)
+        return zlib.decompressobj().decompress(packed, _PAGE) if method == _ZLIB else _first_page_of_zstd(packed)
     except zlib.error as error:
         raise UnreadableCode("has GPU code that cannot be unpacked") from error
+
+
+def _first_page_of_zstd(packed: bytes) -> bytes:
+    """Through the system's libzstd, since Python has none before 3.14. A damaged stream gives fewer bytes."""
+    import ctypes
+
+    try:
+        library = ctypes.CDLL("libzstd.so.1")
+    except OSError as error:
+        raise UnreadableCode("has GPU code that is compressed with zstd, and there is no libzstd.so.1") from error
+    library.ZSTD_createDStream.restype = ctypes.c_void_p
+    source, page = ctypes.create_string_buffer(packed), ctypes.create_string_buffer(_PAGE)
+    # Its buffers are an address, a size and a position.
+    buffer = ctypes.c_size_t * 3
+    taken, given = buffer(ctypes.addressof(source), len(packed)), buffer(ctypes.addressof(page), _PAGE)
+    if stream := ctypes.c_void_p(library.ZSTD_createDStream()):
+        library.ZSTD_decompressStream(stream, given, taken)
+        library.ZSTD_freeDStream(stream)
+    return page.raw[: given[2]]

@@ -1,13 +1,15 @@
-"""Finds the uv, Poetry or pixi project that owns an environment, and reads what its files ask for."""
+"""What a project's files ask for, and which uv, Poetry or pixi project owns an environment."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from envdoctor.errors import UsageError
 from envdoctor.model.fact import known
 from envdoctor.model.lock import CONDA_PLATFORMS
 from envdoctor.model.project import Dependency, Project, ProjectIndex
@@ -20,6 +22,48 @@ from envdoctor.toml import parse_toml
 
 _Table = Mapping[str, Any]
 _LOCKED = re.compile(r'^\[\[package\]\]\r?\nname = "(.+)"\r?\nversion = "(.+)"', re.MULTILINE)
+
+
+class Stated(NamedTuple):
+    name: str
+    specifier: str
+    file: str
+    # False where it may be listed only as another's dependency: in a constraint, or in a file that pins everything.
+    is_used: bool = True
+
+
+def stated_requirements(host: Host) -> list[Stated]:
+    """From the nearest folder that has a pyproject.toml or a requirements.txt. What is not valid states nothing."""
+    for folder in host.working_folders():
+        pyproject, requirements = (os.path.join(folder, name) for name in ("pyproject.toml", "requirements.txt"))
+        if host.is_file(pyproject) or host.is_file(requirements):
+            return [*_in_pyproject(host, pyproject), *_in_requirements(host, requirements)]
+    return []
+
+
+def _in_pyproject(host: Host, path: str) -> Iterator[Stated]:
+    if not (text := host.read_text(path)):
+        return
+    from envdoctor.locks import pyproject
+    from envdoctor.locks.documents import TomlFile
+    from envdoctor.locks.lock import PYTHON
+
+    with contextlib.suppress(UsageError, ValueError, TypeError, AttributeError, LookupError, RecursionError):
+        for entry in pyproject.read(TomlFile(path, text)).entries:
+            if entry.name and entry.name != PYTHON:
+                yield Stated(entry.name, entry.specifier, path, not entry.constraint)
+
+
+def _in_requirements(host: Host, path: str) -> Iterator[Stated]:
+    if (data := host.read_bytes(path)) is None:
+        return
+    from envdoctor.requirements import read_requirements
+
+    entries = read_requirements(data, path, host.environ).entries
+    is_frozen = all(entry.specifier.startswith("==") or entry.location for entry in entries)
+    for entry in entries:
+        if entry.name:
+            yield Stated(entry.name, entry.specifier, entry.place.file, not (is_frozen or entry.constraint))
 
 
 def conda_records(host: Host, python: Interpreter) -> dict[str, tuple[str, str]]:
@@ -170,10 +214,9 @@ def _pixi(host: Host, found: Project, document: _Table, platform: str) -> Projec
     features |= {("--feature", name): settings.get("feature", {}).get(name, {}) for name in environment["features"]}
     dependencies = list(_requirements(document.get("project", {}).get("dependencies", []))) if is_pyproject else []
     for section, feature in features.items():
+        for_platform = feature.get("target", {}).get(platform, {})
         dependencies += _pixi_dependencies(feature, section)
-        dependencies += _pixi_dependencies(
-            feature.get("target", {}).get(platform, {}), (*section, "--platform", platform)
-        )
+        dependencies += _pixi_dependencies(for_platform, (*section, "--platform", platform))
     # A build for this platform may not exist for the workspace's others.
     platforms = settings.get("workspace", settings.get("project", {})).get("platforms", [])
     only_here = ("--platform", platform) if len(platforms) > 1 else ()
@@ -193,6 +236,5 @@ def _pixi_dependencies(table: _Table, section: tuple[str, ...]) -> Iterator[Depe
     for name in table.get("dependencies", {}):
         yield Dependency(name, section, is_conda=True)
     for name, value in table.get("pypi-dependencies", {}).items():
-        yield Dependency(
-            canonical_name(name), section, extras=tuple(value.get("extras", ())) if isinstance(value, dict) else ()
-        )
+        extras = value.get("extras", ()) if isinstance(value, dict) else ()
+        yield Dependency(canonical_name(name), section, extras=tuple(extras))

@@ -52,11 +52,7 @@ class Record:
             return ""
         if len(data) == TEXT_LIMIT:
             data = data[: data.rfind(b"\n") + 1]
-        text = data.decode("utf-8", "surrogateescape")
-        if "\r" in text:
-            text = text.replace("\r", "")
-        if "\\" in text:
-            text = text.replace("\\", "/")
+        text = data.decode("utf-8", "surrogateescape").replace("\r", "").replace("\\", "/")
         if not is_wheel:
             # An egg lists bare paths, relative to its own folder.
             text = "\n".join(f"{line.removeprefix('../')},," for line in text.split("\n"))

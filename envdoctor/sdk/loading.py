@@ -6,7 +6,6 @@ from envdoctor.binaries.process import Binder, Process
 from envdoctor.binaries.reading import BinaryError, ForeignBinary
 from envdoctor.binaries.search import FoundLibrary
 from envdoctor.probes.gpu_code import probe_gpu_code
-from envdoctor.probes.loading.copies import Copies
-from envdoctor.probes.loading.explanation import fault_facts
+from envdoctor.probes.loading.explanation import Copies, fault_facts
 from envdoctor.probes.loading.glibc import probe_process
 from envdoctor.probes.loading.linking import TORCH_LIBRARY, LinkVerdict, Provider, unlinkable

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from envdoctor.model.versions import satisfies
+from envdoctor.probes.project import Stated
 from envdoctor.probes.records import Record
-from envdoctor.probes.stated import Stated
 from envdoctor.search.index import Index
 from envdoctor.search.releases import Releases
 

@@ -15,8 +15,8 @@ from envdoctor.model.plan import Plan, Repair
 from envdoctor.model.report import Report
 from envdoctor.phrases import counted
 from envdoctor.probes.examination import Progress
+from envdoctor.probes.project import stated_requirements
 from envdoctor.probes.records import probe_records
-from envdoctor.probes.stated import stated_requirements
 from envdoctor.search import wording
 from envdoctor.search.constraints import Changes, Constraints, removed_in
 from envdoctor.search.experiment import Experiment, SearchOptions, steps_for

@@ -8,8 +8,8 @@ from envdoctor.frozen import frozen
 from envdoctor.model.imports import Reason
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.imports.providers import Providers, lists_its_files
+from envdoctor.probes.project import stated_requirements
 from envdoctor.probes.records import Record
-from envdoctor.probes.stated import stated_requirements
 
 # Catalogues of models, of which these names stand for the rest. Whatever uses the library needs the first.
 _CORE_NAMES = {

@@ -9,18 +9,16 @@ from functools import partial
 from envdoctor.binaries.elf import ElfFile
 from envdoctor.binaries.process import Binder, LoadOutcome, Process
 from envdoctor.binaries.search import Files, FoundLibrary
-from envdoctor.model.fact import Unknown, known
+from envdoctor.model.fact import Unknown
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading, Stage, VariableChange
 from envdoctor.model.runtime import Torch
 from envdoctor.model.versions import release
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.loading.copies import Copies
-from envdoctor.probes.loading.explanation import candidate_changes, explain_faults
+from envdoctor.probes.loading.explanation import Copies, Explainer, candidate_changes
 from envdoctor.probes.loading.linking import TORCH_CXX_SYMBOL, TORCH_LIBRARY, LinkVerdict, Provider, unlinkable
 from envdoctor.probes.loading.torch_import import Emulator, cudnn_of, is_part_of_torch
 from envdoctor.probes.packages import read_version_file
-from envdoctor.probes.packs import probe_torch
 
 _NOTABLE = re.compile(
     r"lib(cu(?!rl|dnn_)|nv|nccl|amd|hip|hsa|roc|rccl|MIOpen|sycl|stdc\+\+|mkl_(core|rt)|openblas|[gi]?omp\d?[.-])"
@@ -46,7 +44,7 @@ class GlibcLoader:
     """`process` is the examined interpreter after `import torch`. Any thread may branch from it with `load`."""
 
     def __init__(self, examination: Examination, emulator: Emulator) -> None:
-        self._examination, self._emulator, self._copies = examination, emulator, Copies(examination)
+        self._host, self._emulator, self._copies = examination.host, emulator, Copies(examination)
         self._import = emulator.import_torch()
         self.process, self.torch_fails = self._import.process, bool(self._import.faults)
         self.torch_imports = bool(emulator.module) and not self.torch_fails
@@ -60,7 +58,7 @@ class GlibcLoader:
         faults = faults or [
             replace(fault, stage=stage)
             for stage, outcome in stages.items()
-            for fault in explain_faults(self._examination, outcome, partial(self._retry, stage), "torch")
+            for fault in Explainer(self._host, self._copies, outcome, partial(self._retry, stage)).explain("torch")
         ]
         if self.torch_imports and not any(fault.stage == "cudnn" for fault in faults):
             faults += self._mixed_cudnn(stages["cudnn"])
@@ -87,7 +85,7 @@ class GlibcLoader:
             return again if again.faults else without_driver(again.process.load(path))
 
         outcome = without_driver(outcome)
-        return LinkVerdict(path, outcome.faults, partial(explain_faults, self._examination, outcome, retry))
+        return LinkVerdict(path, outcome.faults, Explainer(self._host, self._copies, outcome, retry).explain)
 
     def _retry(self, stage: Stage, change: VariableChange) -> LoadOutcome:
         again = self._emulator.import_torch(change)
@@ -95,7 +93,7 @@ class GlibcLoader:
 
     def _mixed_torch(self) -> Iterator[LoadFault]:
         """A part of another release that loads without complaint, under the front of the installed one."""
-        host, installed = self._examination.host, known(self._examination.result(probe_torch))
+        host, installed = self._host, self._emulator.torch
         if installed and (stray := self._stray("import", self._import)):
             # A wheel states its version in one file, and a LibTorch archive in another.
             root = os.path.dirname(os.path.dirname(os.path.abspath(stray[0].path)))
@@ -117,7 +115,7 @@ class GlibcLoader:
             return not again.faults and not self._stray(stage, self._emulator.first_use(stage, again.process))
 
         good = self._copies.at(displaced)
-        changes = tuple(filter(cures, candidate_changes(self._examination.host, winner, good)))
+        changes = tuple(filter(cures, candidate_changes(self._host, winner, good)))
         return LoadFault(
             "mixed", "torch", winner.name, front, winner=winner, good_copy=good, changes=changes, stage=stage
         )

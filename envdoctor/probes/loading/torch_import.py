@@ -40,7 +40,7 @@ class Emulator:
     def __init__(self, examination: Examination, files: Files, program: ElfFile) -> None:
         self._host = host = examination.host
         self._sys_path = examination.python.sys_path
-        torch = known(examination.result(probe_torch))
+        self.torch = torch = known(examination.result(probe_torch))
         self.folder = (torch and torch.folder) or ""
         tag = examination.python.tag.replace(".", "")
         patterns = (f"_C.cpython-{tag}-*.so", "_C.abi3.so", "_C.so") if self.folder else ()
