@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from envdoctor.model.fact import Unknown
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
 from envdoctor.probes.host import Host
-from envdoctor.probes.integrity import probe_integrity
-from envdoctor.probes.integrity.damage import harm_to
+from envdoctor.probes.integrity import harm_to, probe_integrity
 from envdoctor.probes.packages import probe_packages
 from envdoctor.probes.records import Records
 from support.cli import check_quickly

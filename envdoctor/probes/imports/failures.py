@@ -14,7 +14,7 @@ from envdoctor.probes.host import Host
 from envdoctor.probes.import_statements import module_name
 from envdoctor.probes.imports.child import Attempt
 from envdoctor.probes.imports.providers import Providers
-from envdoctor.probes.integrity.damage import harm_to
+from envdoctor.probes.integrity import harm_to
 
 _OUTPUT_KEPT = 1500
 _ERROR_KEPT = 400
