@@ -4,7 +4,7 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from envdoctor import __version__
@@ -20,7 +20,6 @@ SHORT_HEADING = "Short report from envdoctor: "
 _ADVICE = "ask for the whole output of `envdoctor report`"
 _LONGEST_PREFIX = 300
 _MOST_PREFIX_WORDS = 20
-_ESCAPE = re.compile(r"\\.")
 _KEY_WITH_A_SPACE = re.compile(r'"(\w{0,40}) +(\w{0,40})":')
 
 
@@ -233,36 +232,23 @@ def _document_of(lines: Sequence[str], pieces: Sequence[str]) -> tuple[Json, int
     ends = list(accumulate(map(len, trimmed)))
     count = bisect_left(ends, end) + 1
     unused = ends[count - 1] - end
-    breaks = list(_breaks_in_strings(pieces[:count]))
     # The line in Markdown is written without spaces, so that none can be lost.
-    if not breaks or " " not in "".join(trimmed)[:end]:
+    if count == 1 or " " not in "".join(trimmed)[:end]:
         return document, count, unused
-    for parts in (_with_lost_spaces(lines, pieces[:count], breaks), pieces[:count]):
+    for parts in (_with_lost_spaces(lines, pieces[:count]), pieces[:count]):
         joined = "".join(parts)
         if not _has_split_keys(joined):
             return _decode(joined)[0], count, unused
     return document, count, unused
 
 
-def _breaks_in_strings(pieces: Sequence[str]) -> Iterator[int]:
-    """The numbers of the lines that end inside a string."""
-    inside, open_escape = False, ""
-    for number, piece in enumerate(pieces[:-1]):
-        plain = _ESCAPE.sub("", open_escape + piece)
-        open_escape = "\\" if plain.endswith("\\") else ""
-        inside ^= plain.count('"') % 2 == 1
-        if inside and piece:
-            yield number
-
-
-def _with_lost_spaces(lines: Sequence[str], pieces: Sequence[str], breaks: Sequence[int]) -> list[str]:
+def _with_lost_spaces(lines: Sequence[str], pieces: Sequence[str]) -> list[str]:
     """A line that falls short of the edge was broken at a space, or after a hyphen."""
-    widths = {number: len(lines[number].expandtabs()) for number in breaks}
-    edge, room = max(widths.values()), max(len(pieces[number]) for number in breaks)
+    widths = [len(line.expandtabs()) for line in lines[: len(pieces) - 1]]
+    edge, room = max(widths), max(map(len, pieces[:-1]))
     short, full_at_a_short_word = [], []
-    for number in breaks:
-        piece, following = pieces[number], pieces[number + 1]
-        if piece.endswith(" ") or following.startswith(" ") or re.search(r"\w-$", piece[-2:]):
+    for number, (piece, following) in enumerate(pairwise(pieces)):
+        if not piece or piece.endswith(" ") or following.startswith(" ") or re.search(r"\w-$", piece[-2:]):
             continue
         if widths[number] < edge and len(piece) < room:
             short.append(number)

@@ -23,17 +23,16 @@ _WHICH_BUILD = Unknown("the input does not say which build of torch it is")
 
 
 def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
-    system = _system(notes)
-    torch = _torch(notes, known(system), matrix)
+    torch = _torch(notes, matrix)
     gpus, gpus_disputed = gpus_of(notes, matrix)
     others = tuple(gpu for gpu in gpus or () if gpu.vendor != "nvidia")
     available = notes.value("CUDA available")
     return Snapshot(
         origin="pasted",
         python=_python(notes),
-        system=system,
+        system=_system(notes),
         variables=notes.variables or NOT_PROBED,
-        packages=_packages(notes, known(torch), known(system), matrix),
+        packages=_packages(notes, known(torch), matrix),
         torch=torch,
         triton=_triton(notes),
         nvidia=nvidia_of(notes, gpus or (), known(torch)),
@@ -55,7 +54,7 @@ def open_builds(notes: Notes, matrix: Matrix) -> Iterator[str]:
 
     Their makers publish other builds under the same version, so a listing cannot show that they load.
     """
-    torch = known(_torch(notes, known(_system(notes)), matrix))
+    torch = known(_torch(notes, matrix))
     if not (torch and torch.cuda):
         return
     other_cudas = {major(cuda) for cuda in notes.cuda_runtimes() if cuda} - {major(torch.cuda)}
@@ -102,11 +101,12 @@ def _toolchain(notes: Notes) -> Toolchain | Unknown:
     return Toolchain(Toolkit(nvcc), c_compiler=Compiler("gcc", gcc) if gcc else None) if nvcc else NOT_PROBED
 
 
-def _torch(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unknown:
+def _torch(notes: Notes, matrix: Matrix) -> Torch | Unknown:
     version = notes.value("torch")
     if version is None:
         return Unknown("the input names more than one torch") if "torch" in notes.claims else NOT_PROBED
-    builds = builds_of(version, (system or System("linux")).platform, matrix)
+    system = known(_system(notes)) or System("linux")
+    builds = builds_of(version, system.platform, matrix)
     wheel = parse_variant(_wheel_variant(notes, version, builds))
     cuda, hip = notes.value("torch's CUDA"), notes.value("torch's HIP")
     if hip or (wheel and wheel.backend == "rocm"):
@@ -117,7 +117,7 @@ def _torch(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unkno
         torch = Torch(version, "cuda", wheel.release)
     elif cuda and cuda[0].isdigit():
         torch = Torch(version, "cuda", cuda)
-    elif wheel or cuda or (system and system.os == "macos"):
+    elif wheel or cuda or system.os == "macos":
         return Torch(version, "cpu", archs=())
     else:
         return Torch(version, _WHICH_BUILD)
@@ -128,12 +128,12 @@ def _torch(notes: Notes, system: System | None, matrix: Matrix) -> Torch | Unkno
     return Torch(version, torch.backend, torch.cuda, torch.hip, stated or documented or NOT_PROBED)
 
 
-def _packages(notes: Notes, torch: Torch | None, system: System | None, matrix: Matrix) -> Packages | Unknown:
+def _packages(notes: Notes, torch: Torch | None, matrix: Matrix) -> Packages | Unknown:
     """Never complete: people filter and trim their lists."""
     distributions = []
     for name, version in notes.versions().items():
         if name == "torch" and torch:
-            requires = _torch_requires(notes, torch, system, matrix)
+            requires = _torch_requires(notes, torch, matrix)
         else:
             requires = _requires(name, version, torch, matrix)
         distributions.append(Distribution(name, version, requires=requires))
@@ -175,8 +175,8 @@ def _requires(name: str, version: str, torch: Torch | None, matrix: Matrix) -> t
     return tuple(Requirement(*pin) for pin in pins.items())
 
 
-def _torch_requires(notes: Notes, torch: Torch, system: System | None, matrix: Matrix) -> tuple[Requirement, ...]:
-    row = matrix.torch_release(torch.version)
+def _torch_requires(notes: Notes, torch: Torch, matrix: Matrix) -> tuple[Requirement, ...]:
+    row, system = matrix.torch_release(torch.version), known(_system(notes))
     is_release = row and row.version == public(torch.version) and release(torch.version) >= (2,)
     if not (row and is_release and torch.backend == "cuda") or (system and system.platform != "linux-x86_64"):
         return ()

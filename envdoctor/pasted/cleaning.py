@@ -65,6 +65,8 @@ _LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*[{"]|")')
 _LISTED_LINE = re.compile(r'\s+"([^"\\]*)",?\s*')
 _MESSAGE_KEY = re.compile(r'"(?:log|msg|message|MESSAGE|text\w{0,20})" ?: ?(?=")')
 ESCAPED_REPORT = re.compile(r'_version\\+(?:"|u0022)|\\n\{"schema_version|\\n {1,9}"envdoctor_version')
+
+# For unwrapping.
 _NARROWEST, _WIDEST = 30, 1000
 _TRACEBACK_WORDS = "traceback most recent call last file line module site dist packages python user warning exception"
 _MESSAGE = re.compile(r"(?i)error|warning|exception|fatal|installed")

@@ -123,17 +123,9 @@ def read_failures(text: str, listed: Versions, symptoms: Sequence[Symptom]) -> F
     # Prose often quotes an error that somebody else had.
     last = next((each for each in reversed(ends) if each.traceback.chain[0].frames), ends[-1])
     violated = [Unmet(canonical_name(a), canonical_name(b), c) for a, b, c in _VIOLATED.findall(text)]
-    blamed = tuple(
-        _failure(each, violated, went_on=each.traceback.end < last.traceback.end and not _is_alike(each, last))
-        for each in judged
-        if each.verdict.author == "environment"
-    )
+    blamed = tuple(_failure(each, last, violated) for each in judged if each.verdict.author == "environment")
     words = quoted(last.blame.error)
     return Failures(blamed, slip=words) if last.verdict == PROGRAM else Failures(blamed, last=words)
-
-
-def _is_alike(one: _Judged, other: _Judged) -> bool:
-    return other.verdict.author == "environment" and one.blame.provider == other.blame.provider
 
 
 def _distinct(found: Iterator[Traceback]) -> list[Traceback]:
@@ -262,8 +254,10 @@ def _by_its_file(blame: Blame, listed: Collection[str]) -> tuple[Blame, Authorsh
     return replace(blame, fault="shadowed", module=top, file=file), ENVIRONMENT
 
 
-def _failure(judged: _Judged, violated: Sequence[Unmet], *, went_on: bool) -> ImportFailure:
+def _failure(judged: _Judged, last: _Judged, violated: Sequence[Unmet]) -> ImportFailure:
     chain, blame = judged.traceback.chain, judged.blame
+    is_alike = last.verdict.author == "environment" and last.blame.provider == blame.provider
+    went_on = judged.traceback.end < last.traceback.end and not is_alike
     through = packages_in(chain)
     unmet = next((each for each in violated if each.name == blame.provider and each.holder in through), None)
     package = next(filter(None, map(_importing, chain)), None)

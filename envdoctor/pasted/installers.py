@@ -37,6 +37,8 @@ _CHANGES: dict[Tool, tuple[re.Pattern[str], re.Pattern[str]]] = {
         re.compile(rf" torch \(\S{{1,80}} -> ({VERSION})"),
     ),
 }
+
+# No release fits.
 _CONTEXT = 20_000
 _PIP_FOUND_NONE = re.compile(
     rf"(?:satisfies\s+the\s+requirement|No\s+matching\s+distribution\s+found\s+for)\s+'?({_NAME}){_EXTRAS}({_SPECIFIER})?"
@@ -56,7 +58,7 @@ _FOUND_NONE: tuple[tuple[Tool, InstallReason, str], ...] = (
         "other",
         rf"istribution `?(?P<name>{_NAME})(?P<wanted>==[\w.+]{{1,60}}) @ \S{{1,300}}\s+can't\s+be\s+installed",
     ),
-    ("poetry", "other", rf"Unable to find installation candidates for (?P<name>{_NAME}) \((?P<pin>[\w.+]+)\)"),
+    ("poetry", "other", rf"Unable to find installation candidates for (?P<name>{_NAME}) \((?P<wanted>[\w.+]+)\)"),
     (
         "conda",
         "other",
@@ -69,6 +71,8 @@ _HINTS: tuple[tuple[InstallReason, re.Pattern[str]], ...] = (
     ("platform", re.compile(r"following platforms?: ((?:`\w{2,60}`(?:, )?){1,40})")),
 )
 _OWN_GLIBC = re.compile(r"(?:You're on \w{1,9} \(|e\.g\., )`manylinux_2_(\d\d)_(\w{1,12})`")
+
+# A solver's account of why it gave up: requirements that exclude each other, or one that nothing meets.
 _ACCOUNT, _MOST_NAMED, _MOST_QUOTED = 3000, 8, 4
 # The words that show each solver's failure, and how much of its account stands before them.
 _GAVE_UP: tuple[tuple[Tool, re.Pattern[str], int], ...] = (
@@ -87,7 +91,7 @@ _NOTHING_MEETS: tuple[tuple[InstallReason, str], ...] = (
     ("other", rf"{_PIN} (?:ha(?:s|ve) no (?:usable|available) (?:wheels|source)|was not found in the)"),
     ("version", rf"there (?:is|are) no versions? of {_PIN}"),
     ("version", rf"Because only (?P<name>{_NAME})\S{{1,80}} is available and (?:you require|your project depends)"),
-    ("version", rf"depends on (?P<name>{_NAME}) \((?P<pin>[^()]{{1,60}})\) which doesn't match any versions"),
+    ("version", rf"depends on (?P<name>{_NAME}) \((?P<wanted>[^()]{{1,60}})\) which doesn't match any versions"),
     ("version", rf"(?:nothing provides requested|\u2514- ?) ?{_CONDA_PIN}(?:does not exist \(perhaps a typo|- |$)"),
 )
 _REQUIREMENT = re.compile(
@@ -100,6 +104,8 @@ _END_OF_ACCOUNT = re.compile(
 _REASONING = re.compile(
     r"depends on|user requested|you require|requires|conflicts with|incompatible with|provides|not exist"
 )
+
+# A failed build is read by its first real error. What the installer says after it is the same for every cause.
 _OUTPUT = 200_000
 _BUILD_FAILED: tuple[tuple[Tool, str], ...] = (
     ("uv", rf"Failed to (?:download and )?build:? (?:`({_NAME})[`=@ ]|({_NAME})(?: @ |==))"),
@@ -173,10 +179,6 @@ _BOILERPLATE = re.compile(
 )
 
 
-def _first_few(pattern: re.Pattern[str] | str, text: str) -> Iterator[re.Match[str]]:
-    return islice(re.finditer(pattern, text), _MOST_MATCHES)
-
-
 def read_installs(text: str) -> tuple[InstallFailure, ...]:
     """A package that was installed further down is no failure any more."""
     installed_at = {canonical_name(name): position for position, name, _ in sorted(installed_in(text))}
@@ -207,6 +209,10 @@ def _replacements(text: str) -> Iterator[InstallFailure]:
             yield InstallFailure("replaced", tool, ("torch",), wanted=old[1], offered=new[-1])
 
 
+def _first_few(pattern: re.Pattern[str] | str, text: str) -> Iterator[re.Match[str]]:
+    return islice(re.finditer(pattern, text), _MOST_MATCHES)
+
+
 def _no_wheels(text: str) -> Iterator[tuple[int, InstallFailure]]:
     for found in _first_few(_PIP_FOUND_NONE, text):
         yield found.start(), _of_pip(found, text)
@@ -215,23 +221,23 @@ def _no_wheels(text: str) -> Iterator[tuple[int, InstallFailure]]:
         yield found.start(), InstallFailure("no-wheel", "pip", (found[1],), "other", file, quotes=(quoted(found[0]),))
     for tool, reason, pattern in _FOUND_NONE:
         for found in _first_few(pattern, text):
-            parts = found.groupdict("")
-            wanted = f"=={parts['pin']}" if "pin" in parts else parts.get("wanted", "")
             words = quoted(found[0] if tool == "conda" else line_at(text, found.start()))
-            failure = InstallFailure("no-wheel", tool, (parts["name"],), reason, parts.get("detail", ""), wanted)
-            yield found.start(), _with_hint(replace(failure, quotes=(words,)), text[found.end() : found.end() + 2000])
+            yield found.start(), _no_wheel(tool, reason, found, words, text[found.end() : found.end() + 2000])
 
 
-def _with_hint(failure: InstallFailure, text: str) -> InstallFailure:
-    """uv goes on to say which wheels there are."""
-    text = " ".join(text.split())
-    for reason, pattern in _HINTS:
-        if hint := pattern.search(text):
-            own = _OWN_GLIBC.search(text)
+def _no_wheel(tool: Tool, reason: InstallReason, found: re.Match[str], words: str, rest: str) -> InstallFailure:
+    """In `rest`, uv goes on to say which wheels there are."""
+    parts, rest = found.groupdict(""), " ".join(rest.split())
+    wanted, detail = re.sub(r"^(?=\d)", "==", parts.get("wanted", "")), parts.get("detail", "")
+    reason = "tag" if reason == "version" and "+" in wanted else reason
+    failure = InstallFailure("no-wheel", tool, (parts["name"],), reason, detail, wanted, quotes=(words,))
+    for hinted, pattern in _HINTS:
+        if hint := pattern.search(rest):
+            own = _OWN_GLIBC.search(rest)
             floors = re.findall(rf"manylinux_2_(\d\d)_{own[2]}`", hint[1]) if own else []
             if own and floors and min(floors) > own[1]:
                 return replace(failure, reason="glibc", detail=f"2.{min(floors)}")
-            return replace(failure, reason=reason, detail=hint[1].replace("`", "").strip(", "))
+            return replace(failure, reason=hinted, detail=hint[1].replace("`", "").strip(", "))
     return failure
 
 
@@ -297,11 +303,7 @@ def _of_solver(tool: Tool, account: str) -> InstallFailure:
     signatures = tuple(each.signature for each in scan(account))
     for reason, pattern in _NOTHING_MEETS:
         if found := re.search(rf"(?<![\w.-]){pattern}", flat):
-            parts = found.groupdict("")
-            wanted = re.sub(r"^(?=\d)", "==", parts.get("pin") or parts.get("wanted", ""))
-            reason = "tag" if reason == "version" and "+" in wanted else reason
-            failure = InstallFailure("no-wheel", tool, (parts["name"],), reason, parts.get("detail", ""), wanted)
-            return _with_hint(replace(failure, quotes=quotes[:1], signatures=signatures), flat)
+            return replace(_no_wheel(tool, reason, found, quotes[0], flat), signatures=signatures)
     names = [name for name in dict.fromkeys(_REQUIREMENT.findall(flat)) if name.lower() not in _NO_PACKAGES]
     is_python = any(name.lower() == "python" for name in names)
     packages = tuple(name for name in names if not re.match(r"(?i)python(?:_abi)?$|pypy", name))[:_MOST_NAMED]

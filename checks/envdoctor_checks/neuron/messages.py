@@ -18,7 +18,8 @@ def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
         reading = reading.preferring("neuron-version-mismatch")
     elif "neuron-wrong-chip" in reading.causes and _is_for_another_chip(reading, snapshot):
         return reading.means("the Neuron package is for another chip than this instance's", "neuron-wrong-chip")
-    return reading.without("neuron-version-mismatch") if snapshot.distribution("libtpu") else reading
+    others = tuple(cause for cause in reading.causes if cause != "neuron-version-mismatch")
+    return replace(reading, causes=others) if others and snapshot.distribution("libtpu") else reading
 
 
 def _is_for_another_chip(reading: Reading, snapshot: Snapshot) -> bool:

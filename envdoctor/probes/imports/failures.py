@@ -147,7 +147,7 @@ class FailureReader:
         for holder in filter(None, holders):
             for declared in installed[holder].about.requirements(self.markers):
                 found = installed.get(declared.name)
-                is_met = found and satisfies(found.distribution.version, re.sub(r"\+[^,]*", "", declared.specifier))
+                is_met = found and satisfies(found.version, re.sub(r"\+[^,]*", "", declared.specifier))
                 is_suspect = declared.name in names or (is_open and holder == blame.asker and found is not None)
                 if is_suspect and is_met in (None, False) and (found is None) == (blame.fault == "absent"):
                     return replace(
@@ -200,7 +200,7 @@ class FailureReader:
         if not top or asker is None:
             return False
         groups = re.findall(r"^\[([A-Za-z_]+)", asker.about.file("entry_points.txt"), re.MULTILINE)
-        names = (asker.distribution.name, *map(canonical_name, groups))
+        names = (asker.name, *map(canonical_name, groups))
         return _HOST.fullmatch(top) is not None or any(f"-{canonical_name(top)}-" in f"-{name}-" for name in names)
 
     def _extra_with(self, blame: Blame) -> str | None:

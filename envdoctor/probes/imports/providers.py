@@ -24,7 +24,7 @@ class Providers:
     def __init__(self, records: Records) -> None:
         self.records = records
         # The first on the path of each name.
-        self.by_name = {record.distribution.name: record for record in reversed(records.all)}
+        self.by_name = {record.name: record for record in reversed(records.all)}
         self.installed = PackageOwners(self.by_name, self.owner_of)
 
     @cached_property
@@ -76,7 +76,7 @@ def lists_its_files(record: Record) -> bool:
 def _modules_of(record: Record) -> set[str]:
     if not lists_its_files(record):
         listed = record.about.file("top_level.txt").split() or record.packages_on_its_paths()
-        return set(filter(str.isidentifier, listed or [record.distribution.name.replace("-", "_")]))
+        return set(filter(str.isidentifier, listed or [record.name.replace("-", "_")]))
     return set(_modules_under(record, "", record.top_level))
 
 

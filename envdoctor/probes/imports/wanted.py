@@ -89,7 +89,10 @@ def _asked_for(examination: Examination, providers: Providers) -> set[str]:
     required = {name for needed in needs.values() for name in needed}
     roots = installed.keys() - required
     # Of packages that only require one another, nobody can tell which was asked for.
-    roots |= installed.keys() - _reached_from(roots, needs)
+    reached = set(roots)
+    while further := {name for each in reached for name in needs[each]} - reached:
+        reached |= further
+    roots |= installed.keys() - reached
     roots = {name for name in roots if not _came_unasked(installed[name], providers)}
     # An editable distribution is the user's own project.
     named = {name for root in roots if installed[root].about.is_editable for name in needs[root]}
@@ -112,15 +115,6 @@ def _needs(installed: Mapping[str, Record], markers: Mapping[str, str]) -> dict[
                 seen |= further
                 waiting += further
     return needs
-
-
-def _reached_from(roots: set[str], needs: Mapping[str, set[str]]) -> set[str]:
-    reached, waiting = set(roots), list(roots)
-    while waiting:
-        further = needs[waiting.pop()] - reached
-        reached |= further
-        waiting += further
-    return reached
 
 
 def _came_unasked(record: Record, providers: Providers) -> bool:

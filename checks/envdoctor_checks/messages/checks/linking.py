@@ -240,8 +240,7 @@ def _with_its_owner(reading: Reading) -> Reading:
 
 
 def _missing_operator(reading: Reading) -> Reading:
-    namespace = reading.value("namespace")
-    return _built_for_another(reading, owner_of_binary(namespace) or _importer(reading))
+    return _built_for_another(reading, owner_of_binary(reading.value("namespace")) or _importer(reading))
 
 
 READERS: dict[str, Callable[[Reading], Reading]] = {

@@ -48,10 +48,6 @@ class Reading:
     def preferring(self, cause: str) -> "Reading":
         return replace(self, causes=tuple(dict.fromkeys((cause, *self.causes))))
 
-    def without(self, cause: str) -> "Reading":
-        """Unless no other cause would be left."""
-        return replace(self, causes=tuple(other for other in self.causes if other != cause) or self.causes)
-
     def doubted(self) -> "Reading":
         decide = "the name's spelling, and the release that the code was written for"
         return replace(self, is_doubtful=True, decide=decide)
