@@ -106,6 +106,8 @@ def run_tests(send: Send, tests: Iterable[Test], done: dict[str, str]) -> None:
             result = attempt(function)
             flush_output()
             send({**name, **result})
+            # Later tests may depend on it, whether it ran in this process or in one that crashed.
+            done[f"{test}:{subject}"] = result["outcome"]
             if position == 0 and result["outcome"] != "passed":
                 break
     send({"finished": True})

@@ -4,17 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from envdoctor.sdk.checking import Context, Finding, Fix, NotChecked, SetVariable
-from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, System, known
+from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, known
 from envdoctor.sdk.tables import Build, Objection, ObjectionKind, catalogue, machine_of, objections
 from envdoctor.sdk.versions import Backend
 from envdoctor_checks.common.gpu_code import about_package, judged_code
 
 _EAGER_TESTS = ("matmul:cuda:*", "convolution:cuda:*", "backward:cuda:*")
 _COMPILED_TESTS = ("triton-run:cuda*", "torch-compile:cuda*")
-
-
-def system_of(snapshot: Snapshot) -> System:
-    return known(snapshot.system) or System("linux")
 
 
 def gpus_of(snapshot: Snapshot, vendor: str) -> tuple[Gpu, ...]:

@@ -30,7 +30,7 @@ def tests(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str, Callable[[
         return
     opened: list[Any] = []
     yield "devices", "neuron", "device", partial(open_device, arguments["stack"], opened)
-    if arguments["done"].get("devices:neuron") == "passed":
+    if not opened and arguments["done"].get("devices:neuron") == "passed":
         open_device(arguments["stack"], opened)
     for device in opened:
         yield "matmul", "neuron", "device", partial(compare, matmul, device, arguments)

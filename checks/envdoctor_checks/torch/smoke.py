@@ -32,7 +32,7 @@ def tests(examination: Examination) -> tuple[SmokeResult, ...]:
         return ()
     nvidia = nvidia_here(examination)
     arguments = {
-        "nvidia_gpus": sum(gpu.visible for gpu in nvidia.gpus),
+        "nvidia_gpus": len(nvidia.visible_gpus),
         "has_amd_gpu": bool((rocm := known(examination.result(facts_probe("rocm")))) and rocm.offers_a_gpu),
         "cpu_only": "the target is another machine" if examination.target else _HUNG if nvidia.hung else None,
         "avoid_driver": _avoids_driver(examination),
@@ -74,8 +74,7 @@ def smoke_compile(examination: Examination) -> tuple[SmokeResult, ...]:
     device = working_device(examination)
     if device is None:
         return ()
-    toolchain = examination.result(probe_toolchain)
-    obstacle = _obstacle(examination, toolchain, needs_cxx=device == "cpu")
+    obstacle = _obstacle(examination, needs_cxx=device == "cpu")
     # One compile thread starts no pool of workers.
     env = {"TORCHINDUCTOR_COMPILE_THREADS": "1"} | as_if_activated(examination)
     return _run_slow(examination, ("torch-compile", device, "compile"), device, obstacle, env)
@@ -86,9 +85,8 @@ def smoke_extension(examination: Examination) -> tuple[SmokeResult, ...]:
     device = working_device(examination)
     if device is None:
         return ()
-    found = examination.result(probe_toolchain)
-    toolchain, torch = known(found) or Toolchain(), known(examination.result(probe_torch))
-    obstacle = _obstacle(examination, found, needs_cxx=True) or (None if toolchain.ninja else "ninja is not installed")
+    toolchain, torch = known(examination.result(probe_toolchain)) or Toolchain(), known(examination.result(probe_torch))
+    obstacle = _obstacle(examination, needs_cxx=True) or (None if toolchain.ninja else "ninja is not installed")
     # ninja may lie beside the interpreter, in an environment that is not activated.
     folders = (examination.host.environ.get("PATH", os.defpath), os.path.dirname(toolchain.ninja or ""))
     env = {"PATH": os.pathsep.join(folders)}
@@ -104,14 +102,15 @@ def _avoids_driver(examination: Examination) -> bool:
     return nvidia.hung or bool(examination.target and nvidia.driver)
 
 
-def _obstacle(examination: Examination, toolchain: Toolchain | Unknown, *, needs_cxx: bool) -> str | None:
+def _obstacle(examination: Examination, *, needs_cxx: bool) -> str | None:
     """Why compiling is not worth trying. Absent tooling is the checks' to report, at their own severity."""
     if nvidia_here(examination).hung:
         return _HUNG
-    for fact in (toolchain, examination.scratch_folder()):
-        if isinstance(fact, Unknown):
-            return fact.reason
-    tools = known(toolchain) or Toolchain()
+    tools = examination.result(probe_toolchain)
+    if isinstance(tools, Unknown):
+        return tools.reason
+    if isinstance(scratch := examination.scratch_folder(), Unknown):
+        return scratch.reason
     if not (tools.cxx_compiler if needs_cxx else tools.c_compiler):
         return f"there is no {'C++' if needs_cxx else 'C'} compiler"
     return "Python.h is not installed" if examination.python.has_headers is False else None

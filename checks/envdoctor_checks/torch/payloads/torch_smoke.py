@@ -13,17 +13,16 @@ import importlib.util
 import os
 import warnings
 from functools import partial
+from typing import Any, Callable, Iterator, Tuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator, Tuple
-
-    Test = Tuple[str, str, str, Callable[[], str]]
+Test = Tuple[str, str, str, Callable[[], str]]
 
 # Of the largest value. TF32 and bfloat16 fast paths stay within a third of this; a broken kernel is far outside it.
 TOLERANCE = 1e-2
 NEARLY_FULL = 256 * 1024 * 1024
 NEVER_FOR_WANT_OF_MEMORY = ("no kernel image", "invalid device function", "PTX", "undefined symbol", "incompatib")
+# Importing it is the first test.
+torch: Any = None
 
 
 class SkipTest(Exception):
@@ -31,20 +30,10 @@ class SkipTest(Exception):
 
 
 def tests(arguments: dict[str, Any]) -> Iterator[Test]:
-    done = arguments["done"]
-    for test, subject, capability, function in all_tests(arguments):
-        yield test, subject, capability, partial(note_if_passed, function, f"{test}:{subject}", done)
-
-
-def note_if_passed(function: Callable[[], str], key: str, done: dict[str, str]) -> str:
-    """Later tests depend on earlier ones, whether those ran in this process or in one that crashed."""
-    detail = function()
-    done[key] = "passed"
-    return detail
-
-
-def all_tests(arguments: dict[str, Any]) -> Iterator[Test]:
     yield "import", "torch", "import", import_torch
+    if torch is None:
+        # This process resumes after a test that ended the previous one.
+        import_torch()
     if "libraries" in arguments:
         yield from (("load", name, "import", partial(load, path)) for name, path in arguments["libraries"].items())
         return
@@ -58,6 +47,7 @@ def all_tests(arguments: dict[str, Any]) -> Iterator[Test]:
 
 
 def import_torch() -> str:
+    global torch
     import torch
 
     torch.ones(1).add(1)
@@ -67,7 +57,6 @@ def import_torch() -> str:
 def load(path: str) -> str:
     import ctypes
 
-    import_torch()
     try:
         ctypes.CDLL(path)
     except OSError as error:
@@ -81,7 +70,6 @@ def numpy_round_trip() -> str:
     if importlib.util.find_spec("numpy") is None:
         raise SkipTest("NumPy is not installed")
     import numpy
-    import torch
 
     expect((torch.from_numpy(numpy.arange(3.0)) * 2).numpy().tolist(), [0, 2, 4], "twice [0, 1, 2]")
     return f"NumPy {numpy.__version__} to torch and back"
@@ -99,7 +87,6 @@ def distributed_backends() -> str:
 
 def device_tests(arguments: dict[str, Any], devices: list[str]) -> Iterator[Test]:
     kind = accelerator_kind()
-    why_cpu = arguments["cpu_only"] or "torch has no accelerator to use"
     if kind and not arguments["cpu_only"]:
         discover = partial(initialise, kind, arguments, devices)
         # Its outcome in a process that has since crashed. The runner will not run it again.
@@ -109,11 +96,10 @@ def device_tests(arguments: dict[str, Any], devices: list[str]) -> Iterator[Test
             discover()
         elif earlier == "failed":
             arguments["avoid_driver"] = True
+    note = "" if devices else f"on the CPU, as {arguments['cpu_only'] or 'torch has no accelerator to use'}; "
     for device in devices or ["cpu"]:
         for name, operation in (("matmul", matmul), ("convolution", convolution), ("backward", backward)):
-            test: Callable[[], str] = partial(
-                compare, operation, device, "" if devices else f"on the CPU, as {why_cpu}; "
-            )
+            test: Callable[[], str] = partial(compare, operation, device, note)
             if operation is backward and kind and arguments["avoid_driver"]:
                 test = partial(skip, "autograd would start the GPU driver, even for the CPU")
             yield name, device, "device", test
@@ -128,8 +114,6 @@ def skip(reason: str) -> str:
 
 
 def accelerator_kind() -> str | None:
-    import torch
-
     version = getattr(torch, "version", None)
     if getattr(version, "cuda", None) or getattr(version, "hip", None):
         return "cuda"
@@ -141,8 +125,6 @@ def accelerator_kind() -> str | None:
 
 def initialise(kind: str, arguments: dict[str, Any], devices: list[str]) -> str:
     """Add the usable devices to `devices`."""
-    import torch
-
     if kind == "mps":
         if not torch.backends.mps.is_available():
             raise SkipTest("Metal is not available")
@@ -169,8 +151,6 @@ def initialise(kind: str, arguments: dict[str, Any], devices: list[str]) -> str:
 
 
 def compare(operation: Callable[[Callable[..., Any]], Any], device: str, note: str) -> str:
-    import torch
-
     def run(where: str, dtype: Any) -> Any:
         generator = torch.Generator().manual_seed(0)
         result = operation(lambda *shape: torch.randn(*shape, generator=generator).to(where, dtype))
@@ -192,8 +172,6 @@ def compare(operation: Callable[[Callable[..., Any]], Any], device: str, note: s
 
 
 def is_nearly_full(device: str) -> bool:
-    import torch
-
     kind, _, index = device.partition(":")
     if not index:
         return False
@@ -208,14 +186,10 @@ def matmul(random: Callable[..., Any]) -> Any:
 
 
 def convolution(random: Callable[..., Any]) -> Any:
-    import torch
-
     return torch.nn.functional.conv2d(random(2, 8, 16, 16), random(8, 8, 3, 3), padding=1)
 
 
 def backward(random: Callable[..., Any]) -> Any:
-    import torch
-
     weight = random(8, 8, 3, 3).requires_grad_()
     features = torch.nn.functional.conv2d(random(2, 8, 16, 16), weight).flatten(1)
     (features @ random(features.shape[1], 8)).square().mean().backward()
@@ -245,14 +219,11 @@ def import_package(module: str, lacks_its_gpu: bool) -> str:
     try:
         package = importlib.import_module(module)
     except Exception as error:
-        if lacks_its_gpu and not is_fault_anywhere(error):
+        is_fault_anywhere = isinstance(error, ModuleNotFoundError) or "undefined symbol" in str(error)
+        if lacks_its_gpu and not is_fault_anywhere:
             raise SkipTest(f"it may need a GPU to import ({type(error).__name__}: {error})") from error
         raise
     return f"{module} {getattr(package, '__version__', '')}".strip()
-
-
-def is_fault_anywhere(error: Exception) -> bool:
-    return isinstance(error, ModuleNotFoundError) or "undefined symbol" in str(error)
 
 
 def run_operation(operation: Callable[[Any, str | None], str], module: str, gpu: str | None) -> str:
@@ -265,8 +236,6 @@ def expect(actual: Any, expected: Any, what: str) -> None:
 
 
 def need_gpu(gpu: str | None, capability: tuple[int, int]) -> None:
-    import torch
-
     if gpu is None or not gpu.startswith("cuda"):
         raise SkipTest("its kernels need a GPU")
     if torch.version.cuda and torch.cuda.get_device_capability(gpu) < capability:
@@ -274,8 +243,6 @@ def need_gpu(gpu: str | None, capability: tuple[int, int]) -> None:
 
 
 def nms(torchvision: Any, gpu: str | None) -> str:
-    import torch
-
     boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]])
     scores = torch.tensor([0.9, 0.8, 0.7])
     devices = ["cpu", gpu] if gpu and gpu.startswith("cuda") else ["cpu"]
@@ -285,8 +252,6 @@ def nms(torchvision: Any, gpu: str | None) -> str:
 
 
 def lfilter(torchaudio: Any, _gpu: str | None) -> str:
-    import torch
-
     impulse, feedback, forward = torch.tensor([1.0, 0, 0]), torch.tensor([1, -0.5]), torch.tensor([1.0, 0])
     expect(torchaudio.functional.lfilter(impulse, feedback, forward).tolist(), [1, 0.5, 0.25], "lfilter")
     return "lfilter on cpu"
@@ -312,8 +277,6 @@ def decode(torchcodec: Any, _gpu: str | None) -> str:
 
 def registered_kernels(xformers: Any, _gpu: str | None) -> str:
     """A plain import only warns when the library fails, and says nothing when its kernels land on the wrong keys."""
-    import torch
-
     library = importlib.util.find_spec("xformers._C")
     if library is None:
         raise SkipTest("this xformers has no compiled library")
@@ -330,8 +293,6 @@ def registered_kernels(xformers: Any, _gpu: str | None) -> str:
 
 
 def attention(flash_attn: Any, gpu: str | None) -> str:
-    import torch
-
     need_gpu(gpu, (8, 0))
     ones = torch.ones(1, 8, 1, 64, dtype=torch.float16, device=gpu)
     expect(round(flash_attn.flash_attn_func(ones, ones, ones).mean().item(), 2), 1, "attention")
@@ -339,8 +300,6 @@ def attention(flash_attn: Any, gpu: str | None) -> str:
 
 
 def quantize(bitsandbytes: Any, gpu: str | None) -> str:
-    import torch
-
     need_gpu(gpu, (6, 0))
     if torch.version.hip:
         raise SkipTest("only some of its releases support ROCm")
@@ -350,8 +309,6 @@ def quantize(bitsandbytes: Any, gpu: str | None) -> str:
 
 
 def scatter(torch_scatter: Any, _gpu: str | None) -> str:
-    import torch
-
     largest, _ = torch_scatter.scatter_max(torch.tensor([1.0, 3, 2]), torch.tensor([0, 0, 1]))
     expect(largest.tolist(), [3, 2], "scatter_max")
     return "scatter_max on cpu"
