@@ -22,14 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    matrix = matrix_from(args)
+    tables = {table.name: table for table in matrix_from(args).tables()}
     if args.name is None:
-        tables = [table for name in matrix.table_names() if (table := matrix.table(name))]
-        index = partial(definition_lines, {table.name: table.description for table in tables})
-        emit(args, index, json=lambda: {"tables": [table._asdict() for table in tables]})
+        index = partial(definition_lines, {name: table.description for name, table in tables.items()})
+        emit(args, index, json=lambda: {"tables": [table._asdict() for table in tables.values()]})
         return 0
-    chosen = matrix.table(args.name.lower())
+    chosen = tables.get(args.name.lower())
     if chosen is None:
-        raise UsageError(f"no table is named {args.name!r}{hint_among(args.name, matrix.table_names())}")
+        raise UsageError(f"no table is named {args.name!r}{hint_among(args.name, tables)}")
     emit(args, partial(table_lines, chosen), json=chosen._asdict)
     return 0

@@ -43,8 +43,6 @@ def judge(snapshot: Snapshot, registry: Registry, matrix: Matrix, policy: Policy
         except (Exception, SystemExit) as error:
             crashes.append(Crash(f"check {check.id}", f"{type(error).__name__}: {error}"))
             gaps.append(Gap(check.id, "the check crashed", check.guards))
-    if not checks:
-        gaps.append(Gap("all", "no checks were loaded", CAPABILITIES))
     ignored_ids = {ignore.id for ignore in policy.ignore}
     folded = [_with_packages(each, snapshot) for each in fold(found, snapshot.smoke, checks)]
     if snapshot.lock:

@@ -139,11 +139,10 @@ def test_odd_text_gives_a_row_of_the_tables_or_nothing(text):
 
 
 def test_tables_are_json():
-    for name in MATRIX.table_names():
-        table = MATRIX.table(name)
+    for table in MATRIX.tables():
         assert table.description
         assert json.loads(json.dumps(table.rows)) == table.rows
-    assert MATRIX.table("nonesuch") is None
+    assert not MATRIX.rows("nonesuch")
 
 
 def test_threads_get_the_same_answer():

@@ -12,6 +12,7 @@ from envdoctor.matrix.store import Store
 from envdoctor.model.versions import base_version, major, minor, release, release_satisfies
 
 MATRIX = load_matrix()
+TABLES = {table.name: table for table in MATRIX.tables()}
 
 
 @pytest.mark.parametrize("name", table_specs())
@@ -20,7 +21,7 @@ def test_a_table_is_a_valid_overlay_and_every_row_has_a_source(name):
     for file in read_table(name):
         file.pop("schema", None)
         Store().add_tables(file, default_source="")
-    rows = MATRIX.table(name).rows
+    rows = TABLES[name].rows
     assert rows
     assert all(row["source"] and set(table_specs()[name].required) <= set(row) for row in rows)
 
@@ -63,7 +64,7 @@ def test_pypi_has_one_verified_build_on_each_platform():
 
 
 def test_each_variant_belongs_to_a_release():
-    assert all(MATRIX.torch_release(row["build"]) for row in MATRIX.table("builds").rows)
+    assert all(MATRIX.torch_release(row["build"]) for row in TABLES["builds"].rows)
 
 
 def test_each_torch_has_its_triton_torchvision_and_torchaudio():
@@ -83,17 +84,17 @@ def test_companions_need_a_torch_that_exists(name):
 
 
 def test_hand_kept_rules_are_for_releases_that_exist():
-    for row in MATRIX.table("companions").rows:
+    for row in TABLES["companions"].rows:
         name, version = row["release"].split()
         assert any(version in (base_version(r.version), minor(r.version)) for r in MATRIX.package_releases(name)), row
 
 
 def test_tritons_bundle_known_toolkits():
-    for row in MATRIX.table("triton-targets").rows:
+    for row in TABLES["triton-targets"].rows:
         assert all(map(MATRIX.cuda_release, MATRIX.triton_release(row["version"]).ptxas))
 
 
 def test_every_nvidia_gpu_is_known_to_some_toolkit():
     known = {arch for cuda in MATRIX.cuda_releases() for arch in cuda.archs}
     assert {gpu.arch for gpu in MATRIX.gpus() if gpu.vendor == "nvidia"} <= known
-    assert {row["arch"] for row in MATRIX.table("architectures").rows} == {a for a in known if a[-1].isdigit()}
+    assert {row["arch"] for row in TABLES["architectures"].rows} == {a for a in known if a[-1].isdigit()}
