@@ -85,8 +85,7 @@ class Doctor:
         return Advisor(planner, self.writer or self._writer_for(report.snapshot, request))
 
     def _writer_for(self, snapshot: Snapshot, request: Request | None) -> "CommandWriter":
-        from envdoctor.fixes.commands import CommandWriter
-        from envdoctor.fixes.untrusted import untrusted_writer
+        from envdoctor.fixes.commands import CommandWriter, untrusted_writer
 
         if request:
             return _writer_here(snapshot, request)

@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from envdoctor import catalogue
-from envdoctor.compatibility.drivers import driver_for_cuda
-from envdoctor.compatibility.machine import Machine
+from envdoctor.compatibility.machine import Machine, driver_for_cuda
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.archs import how_it_runs
 from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.gpu import Gpu
-from envdoctor.model.runtime import Runtime
 from envdoctor.model.versions import is_older, release
 
 ObjectionKind = Literal["python", "libc", "macos", "driver", "unknown-code", "no-code", "only-ptx", "dropped"]
@@ -37,10 +35,6 @@ class Build:
     @classmethod
     def listed(cls, row: TorchBuild) -> "Build":
         return cls(row.version, row.variant, row.cuda, row.archs, row.pythons, row.glibc)
-
-    @classmethod
-    def installed(cls, runtime: Runtime, archs: tuple[str, ...] = ()) -> "Build":
-        return cls(runtime.version, runtime.variant, runtime.cuda, archs)
 
 
 @frozen

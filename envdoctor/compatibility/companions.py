@@ -1,11 +1,12 @@
-"""What stands against the packages that go with a build of torch: its companions, its Triton and NumPy."""
+"""What stands against the packages beside torch: its companions, its Triton, NumPy, and any with GPU code."""
 
 from envdoctor import catalogue
 from envdoctor.catalogue import released_packages
 from envdoctor.compatibility.machine import Machine
 from envdoctor.matrix import Matrix
-from envdoctor.matrix.archs import parse_sm
+from envdoctor.matrix.archs import how_it_runs, parse_sm
 from envdoctor.matrix.rows import PackageRelease, TorchBuild
+from envdoctor.model.runtime import GpuCode, KernelGroup
 from envdoctor.model.versions import minor, release
 
 LAST_NUMPY_1 = "1.26.4"
@@ -79,3 +80,18 @@ def needs_numpy_1(torch_version: str, machine: Machine, matrix: Matrix) -> bool:
     # pytorch/pytorch#107302 and #132179
     numpy_2_from = (2, 4, 1) if machine.platform.startswith("windows") else (2, 3)
     return () < release(row.version if row else torch_version) < numpy_2_from
+
+
+def groups_lacking(code: GpuCode, arch: str) -> list[KernelGroup]:
+    return [group for group in code.groups if not how_it_runs(group.archs, arch, code.cuda)]
+
+
+def is_specialised(group: KernelGroup, code: GpuCode, arch: str) -> bool:
+    """Whether these kernels seem to be meant for other GPUs, so that the package would not launch them on this one.
+
+    Such are those that use one generation's own instructions, and a few that need a newer GPU than the rest.
+    """
+    built, gpu = [sm for sm in map(parse_sm, group.archs) if sm], parse_sm(arch)
+    is_for_newer = bool(gpu and all(sm.number > gpu.number for sm in built))
+    is_minority = 2 * group.count < sum(each.count for each in code.groups)
+    return any(sm.suffix for sm in built) or (is_minority and (is_for_newer or gpu is None))

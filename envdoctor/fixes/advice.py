@@ -39,34 +39,15 @@ class Advisor:
         return {option.key for option in self._best.options}
 
     def _all_advised(self, findings: Sequence[Finding], report: Report) -> tuple[Finding, ...]:
-        tried = (self._advised(finding, report) for finding in findings[:FINDINGS_TRIED])
-        return (*tried, *map(self._untried, findings[FINDINGS_TRIED:]))
+        return tuple(self._advised(finding, report, place < FINDINGS_TRIED) for place, finding in enumerate(findings))
 
-    def _untried(self, finding: Finding) -> Finding:
-        """Changes of packages are given in words alone, since no command is printed that was not judged."""
-
-        def advised(option: Option) -> Fix:
-            planned = ", as `envdoctor fix` plans" if option.key in self._planned else ""
-            return self._as_given(option) or Fix(option.fix.summary + planned)
-
-        return replace(finding, fixes=tuple(advised(Option(finding, fix)) for fix in finding.fixes))
-
-    def _as_given(self, option: Option) -> Fix | None:
-        """None for a fix that has to be judged first."""
-        fix = option.fix
-        if not self.writer.accepts(fix):
-            return Fix(fix.summary)
-        if is_automatic(fix) and not option.only_variables:
-            return None
-        return replace(fix, commands=fix.commands + self.writer.write(fix.steps))
-
-    def _advised(self, finding: Finding, report: Report) -> Finding:
+    def _advised(self, finding: Finding, report: Report, may_try: bool) -> Finding:
         options = [Option(finding, fix) for fix in finding.fixes]
         options.sort(key=lambda option: option.key not in self._planned)
         fixes, collisions = [], []
         for option in options:
             try:
-                fixes.append(self._fix(option, report))
+                fixes.append(self._fix(option, report, may_try))
             except Collision as collision:
                 collisions.append(Fix(f"cannot {option.fix.summary}: {collision}"))
                 fixes += [Fix(option.fix.otherwise)] if option.fix.otherwise else []
@@ -75,15 +56,20 @@ class Advisor:
             fixes += collisions[:1]
         return replace(finding, fixes=tuple(dict.fromkeys(fixes)))
 
-    def _fix(self, option: Option, report: Report) -> Fix:
-        if option.key in self.planner.objections and self.writer.accepts(option.fix):
-            raise Collision(self.planner.objections[option.key])
-        if as_given := self._as_given(option):
-            return as_given
-        merged = self._best.merged
-        if option.key in self._planned and (option.torch_changes or option in merged.covered):
+    def _fix(self, option: Option, report: Report, may_try: bool) -> Fix:
+        fix, merged, is_planned = option.fix, self._best.merged, option.key in self._planned
+        if not self.writer.accepts(fix):
+            return Fix(fix.summary)
+        if objection := self.planner.objections.get(option.key):
+            raise Collision(objection)
+        if option.only_variables or not is_automatic(fix):
+            return replace(fix, commands=fix.commands + self.writer.write(fix.steps))
+        if not may_try:
+            # No command that changes packages is printed unless it was judged.
+            return Fix(f"{fix.summary}, as `envdoctor fix` plans" if is_planned else fix.summary)
+        if is_planned and (option.torch_changes or option in merged.covered):
             # The one torch that suits every finding, and not the nearest that suits this one.
-            own = [step for step in option.fix.steps if isinstance(step, VariableStep)]
+            own = [step for step in fix.steps if isinstance(step, VariableStep)]
             merged = replace(merged, steps=(*merged.move, *own))
         else:
             merged = self.planner.with_packages(report, [option])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
 
 from envdoctor.fixes.commands import CommandWriter
-from envdoctor.fixes.conda import name_in
+from envdoctor.fixes.installers import name_in
 from envdoctor.fixes.projects import ProjectChange
 from envdoctor.fixes.steps import VariableStep
 from envdoctor.frozen import frozen
@@ -44,7 +44,8 @@ class LockWriter(CommandWriter):
             return ()
         if self.lock.is_resolved:
             origin = self.project.manifest if self.project else f"the file that {self.lock.path} is made from"
-            return (*(f"{origin}: ask for {self._wanted(step)}" for step in installs), "then lock again")
+            wanted = (", ".join(self._pins(step)) + (f" from {step.index}" if step.index else "") for step in installs)
+            return (*(f"{origin}: ask for {pins}" for pins in wanted), "then lock again")
         lines = [edit for step in installs for edit in self._changed_lines(step)]
         if torch := next((step for step in installs if "torch" in step.versions), None):
             lines += self._after_torch(torch)
@@ -54,9 +55,6 @@ class LockWriter(CommandWriter):
         conda = self.installer.conda
         wheels = [f"{name}=={version}" for name, version in step.versions.items() if not conda.installs(name, step)]
         return [*conda.specs(step), *wheels]
-
-    def _wanted(self, step: Install) -> str:
-        return ", ".join(self._pins(step)) + (f" from {step.index}" if step.index else "")
 
     def _changed_lines(self, step: Install) -> Iterator[str]:
         for pin in self._pins(step):

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from envdoctor.catalogue import own_index
-from envdoctor.fixes.conda import Conda, name_in
-from envdoctor.fixes.installers import Command, with_cuda_override
+from envdoctor.fixes.installers import Command, Conda, name_in, with_cuda_override
 from envdoctor.fixes.steps import installed_by, removed_by
 from envdoctor.frozen import frozen
 from envdoctor.model.fix import CONDA_FORGE, Install, InstallWithConda, Step, Uninstall

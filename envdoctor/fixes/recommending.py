@@ -10,8 +10,7 @@ from envdoctor import catalogue
 from envdoctor.catalogue import own_index, released_packages
 from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.companions import triton_objection
-from envdoctor.compatibility.drivers import driver_objection, driver_range
-from envdoctor.compatibility.machine import Machine, machine_of
+from envdoctor.compatibility.machine import Machine, driver_objection, driver_range, machine_of
 from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.solver import Pin, Selection, Solver

@@ -3,8 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from envdoctor.errors import UsageError
 from envdoctor.locks import conda, pyproject, resolved
@@ -36,21 +35,18 @@ def parse_lock(data: bytes, path: str, variables: Mapping[str, str]) -> Lock:
 
 def _from_toml(path: str, text: str) -> Lock:
     file = TomlFile(path, text)
+    document = file.document
     try:
-        return _toml_reader(path, file.document)(file)
+        if "lock-version" in document:
+            return resolved.read_pylock(file)
+        if "content-hash" in document.get("metadata", {}):
+            return resolved.read_poetry_lock(file)
+        if "version" in document and "requires-python" in document:
+            return resolved.read_uv_lock(file)
+        if {"project", "tool", "dependency-groups"} & document.keys():
+            return pyproject.read(file)
     except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
         raise UsageError(f"{file.latest}: this entry is not as its tool writes it") from error
-
-
-def _toml_reader(path: str, document: Mapping[str, Any]) -> Callable[[TomlFile], Lock]:
-    if "lock-version" in document:
-        return resolved.read_pylock
-    if "content-hash" in document.get("metadata", {}):
-        return resolved.read_poetry_lock
-    if "version" in document and "requires-python" in document:
-        return resolved.read_uv_lock
-    if {"project", "tool", "dependency-groups"} & document.keys():
-        return pyproject.read
     raise _unknown(path)
 
 

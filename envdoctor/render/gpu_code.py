@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envdoctor import catalogue
-from envdoctor.compatibility.gpu_code import groups_lacking
+from envdoctor.compatibility.companions import groups_lacking
 from envdoctor.matrix.archs import how_it_runs
 from envdoctor.model.fact import known
 from envdoctor.model.gpu import Gpu

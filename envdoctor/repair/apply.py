@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, Protocol
 
 from envdoctor.errors import UsageError
-from envdoctor.fixes.conda import Conda
+from envdoctor.fixes.installers import Conda
 from envdoctor.fixes.steps import PackageStep, installed_by, is_valid, removed_by
 from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step
 from envdoctor.model.plan import Outcome

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from envdoctor.fixes.conda import Conda
-from envdoctor.fixes.installers import Command, Installer, with_cuda_override
+from envdoctor.fixes.installers import Command, Conda, Installer, with_cuda_override
 from envdoctor.frozen import frozen
 from envdoctor.model.fix import WHEELS, Install, Uninstall
 from envdoctor.repair.changes import (

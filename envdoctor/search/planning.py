@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from envdoctor.diagnosis import Doctor, Request, markers_of, probe_only
 from envdoctor.fixes.advice import Advisor
-from envdoctor.fixes.conda import Conda
+from envdoctor.fixes.installers import Conda
 from envdoctor.fixes.steps import VariableStep, installed_by, removed_by, variable_changes
 from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from envdoctor.fixes.conda import Conda
+from envdoctor.fixes.installers import Conda
 from envdoctor.fixes.projects import ProjectChange, pyproject_lines
 from envdoctor.model.fix import Install
 from envdoctor.model.project import Project

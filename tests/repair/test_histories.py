@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from envdoctor.fixes.conda import Conda
+from envdoctor.fixes.installers import Conda
 from envdoctor.model.fix import Install, Rename, Uninstall
 from envdoctor.model.plan import Outcome
 from envdoctor.probes.host import Host

@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from envdoctor.fixes.conda import Conda
-from envdoctor.fixes.installers import Installer, with_cuda_override
+from envdoctor.fixes.installers import Conda, Installer, with_cuda_override
 from envdoctor.model.fix import Install, Uninstall
 from envdoctor.model.python import Interpreter
 from envdoctor.probes.host import Host

@@ -53,7 +53,7 @@ def objections_to(
     context: Context, runtime: Runtime, kind: ObjectionKind, archs: tuple[str, ...] = ()
 ) -> list[Objection]:
     machine = machine_of(context.snapshot, known(runtime.backend))
-    found = objections(Build.installed(runtime, archs), machine, context.matrix)
+    found = objections(Build(runtime.version, runtime.variant, runtime.cuda, archs), machine, context.matrix)
     return [objection for objection in found if objection.kind == kind]
 
 
