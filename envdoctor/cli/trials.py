@@ -12,7 +12,6 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import Report
 from envdoctor.model.versions import canonical_name
-from envdoctor.probes import scratch
 
 _MOST_TRIALS, _MOST_SECONDS = 30, 900.0
 
@@ -61,7 +60,7 @@ def plans_for(
     from envdoctor.search.experiment import SearchOptions
     from envdoctor.search.planning import TrialPlanner
 
-    search_options = SearchOptions(args.until, keep, args.allow_builds, args.max_trials, args.max_seconds)
     with progress_display() as progress:
-        planner = TrialPlanner(doctor, request, report, search_options, scratch.create(), progress, say)
+        wishes = SearchOptions(args.until, keep, args.allow_builds, args.max_trials, args.max_seconds, progress, say)
+        planner = TrialPlanner(doctor, request, report, wishes)
         return [planner.plan()], planner.failing_command

@@ -1,36 +1,27 @@
 """What a search may move, and what else has to move with it."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 
+from envdoctor.diagnosis import markers_of
 from envdoctor.model.versions import satisfies
-from envdoctor.probes.project import Stated
-from envdoctor.probes.records import Record
-from envdoctor.search.index import Index
-from envdoctor.search.releases import Releases
+from envdoctor.probes.project import Stated, stated_requirements
+from envdoctor.search.experiment import Changes, Experiment, removed_in
 
-# The new version of each distribution that changes. None removes it.
-Changes = Mapping[str, str | None]
 _TORCHS_BUILD = re.compile(r"torch|(pytorch-)?triton.*|nvidia-(?!ml-py|dali|modelopt).*|cuda-toolkit|rocm.*")
 
 
-def removed_in(changes: Changes) -> set[str]:
-    return {name for name, version in changes.items() if version is None}
-
-
-@dataclass
 class Constraints:
-    installed: Mapping[str, Record]
-    markers: Mapping[str, str]
-    # The folder whose packages the scratch copy has.
-    site: str
-    keep: Collection[str]
-    stated: list[Stated]
-    # The packages that are released for one torch each.
-    companions: Collection[str]
-    index: Index
+    """Those of the scratch copy, once the ordinary plan's steps are made in it."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.index, self._keep, self._site = experiment.index, experiment.options.keep, experiment.copy.site
+        self.installed = experiment.providers().by_name
+        self.markers = markers_of(experiment.request)
+        self.stated = stated_requirements(experiment.index.host)
+        # The packages that are released for one torch each.
+        self._companions = experiment.doctor.matrix.package_names()
 
     def version(self, name: str) -> str | None:
         return self.installed[name].distribution.version if name in self.installed else None
@@ -38,9 +29,9 @@ class Constraints:
     def why_held(self, name: str) -> str | None:
         """Completes "NAME stays, since ..."."""
         record = self.installed.get(name)
-        if name in self.keep:
+        if name in self._keep:
             return "you keep it"
-        if _TORCHS_BUILD.fullmatch(name) or (record and name in self.companions):
+        if _TORCHS_BUILD.fullmatch(name) or (record and name in self._companions):
             return "it is torch's build, or is made for that"
         if record is None:
             return None
@@ -50,15 +41,12 @@ class Constraints:
             return "it was installed from a URL or a folder"
         if record.about.installer == "conda":
             return "conda installed it"
-        if record.root != self.site:
+        if record.root != self._site:
             return "it lies outside this environment"
         pin = next((each for each in self._stated(name) if re.fullmatch(r"===?[^*,]+", each.specifier)), None)
         return f"{pin.file} pins it" if pin else None
 
-    def releases(self, name: str) -> Releases:
-        return Releases(self.index, name, self._limits_on(name))
-
-    def _limits_on(self, name: str) -> str:
+    def limits_on(self, name: str) -> str:
         """What the project, and the packages that stay, ask of it."""
         limits = [each.specifier for each in self._stated(name)]
         limits += [specifier for holder, specifier in self.requirers(name).items() if self.why_held(holder)]
@@ -91,15 +79,18 @@ class Constraints:
             if any(map(_TORCHS_BUILD.fullmatch, changes)) or removed & changes.keys():
                 return None
             if not (more := set(self._conflicting_with(changes)) - conflicting - removed):
-                removals: Changes = dict.fromkeys(sorted(removed | (leftovers - changes.keys())))
-                return self._most_telling_first({**changes, **removals}, moves)
+                break
             conflicting |= more
+        # What was chosen, then what has to move for it, then what is new.
+        names = [*changes, *sorted(removed | (leftovers - changes.keys()))]
+        names.sort(key=lambda name: (name not in moves, name not in self.installed))
+        return {name: changes.get(name) for name in names}
 
     def newest_that_fits(self, name: str, specifier: str, moves: Changes) -> str | None:
         """The newest such release for which nothing else has to move."""
         versions = {**{each: self.version(each) for each in self.installed}, **moves}
         others = [f"{each}=={version}" for each, version in versions.items() if version and each != name]
-        limits = [name + wanted for wanted in (*self.requirers(name).values(), self._limits_on(name)) if wanted]
+        limits = [name + wanted for wanted in (*self.requirers(name).values(), self.limits_on(name)) if wanted]
         return (self.index.resolve([name + specifier], [*filter(_is_valid, others), *limits]) or {}).get(name)
 
     def _needed_only_by(self, holders: set[str]) -> set[str]:
@@ -107,11 +98,6 @@ class Constraints:
         stated = {each.name for each in self.stated}
         theirs = (name for name, asking in self._requirements.items() if asking.keys() <= holders)
         return {name for name in theirs if name not in stated and not self.why_held(name)}
-
-    def _most_telling_first(self, changes: Changes, chosen: Collection[str]) -> Changes:
-        """What was chosen, then what has to move for it, then what is new."""
-        names = sorted(changes, key=lambda name: (name not in chosen, name not in self.installed))
-        return {name: changes[name] for name in names}
 
     def _conflicting_with(self, changes: Changes) -> Iterator[str]:
         for name, version in changes.items():

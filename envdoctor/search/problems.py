@@ -1,14 +1,13 @@
 """What is still wrong after a trial, in the terms that a search works with."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from envdoctor.attribution import PackageOwners, attribute
 from envdoctor.frozen import frozen
-from envdoctor.model.fact import known
 from envdoctor.model.finding import Finding
-from envdoctor.model.imports import Blame, ImportFailure, Imports, Program
+from envdoctor.model.imports import Blame, ImportFailure, Program
 from envdoctor.model.report import Report
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.pasted.failures import last_traceback
@@ -33,8 +32,6 @@ class Problem:
     blame: Blame
     # The distribution that cannot be used because of it. None for the user's program or command.
     broken: str | None = None
-    # The distributions whose code was running, outermost first.
-    through: tuple[str, ...] = ()
     # Where the blame names no distribution: those that the failing script imports.
     suspects: tuple[str, ...] = ()
 
@@ -59,16 +56,27 @@ def is_of_versions(finding: Finding) -> bool:
 
 
 def failures_behind(finding: Finding, report: Report) -> list[ImportFailure]:
-    failures = _own_failures(known(report.snapshot.imports) or Imports(), report.snapshot.smoke)
-    return [each for each in failures if _names_of(each) <= set(finding.packages) and not each.doubt]
+    smoke, behind = report.snapshot.smoke, []
+    for failure in report.snapshot.known_imports.failures:
+        names = {failure.package, failure.blame.asker, failure.blame.provider}
+        if names <= {*finding.packages, None} and not (failure.doubt or failure.follows(smoke)):
+            behind.append(failure)
+    return behind
 
 
-def problems_of(imports: Imports, must_import: Collection[str], smoke: Sequence[SmokeResult] = ()) -> Iterator[Problem]:
-    for failure in _own_failures(imports, smoke):
-        if not failure.doubt or failure.package in must_import:
-            broken = failure.package if failure.reason in ("asked", "dependency") or failure.test else None
-            yield Problem(failure.blame, broken, failure.through)
-            yield from (Problem(failure.blame, host, failure.through) for host in _taken_down_by(failure, smoke))
+def problems_of(
+    failures: Iterable[ImportFailure], must_import: Collection[str], smoke: Sequence[SmokeResult] = ()
+) -> Iterator[Problem]:
+    for failure in failures:
+        if failure.follows(smoke) or (failure.doubt and failure.package not in must_import):
+            continue
+        broken = failure.package if failure.reason in ("asked", "dependency") or failure.test else None
+        yield Problem(failure.blame, broken)
+        # The packages of the stack whose import failed inside this one, as torch's does in a backend's plugin.
+        own_file = re.compile(rf'File "[^"]*[/\\]{re.escape(failure.module)}[/\\.]')
+        for result in smoke:
+            if result.test == "import" and result.outcome == "failed" and own_file.search(result.output):
+                yield Problem(failure.blame, result.subject)
 
 
 def problem_of_finding(finding: Finding) -> Problem:
@@ -87,29 +95,12 @@ def problem_of_command(done: Completed, providers: Providers, host: Host) -> Pro
         last_words = start_of(done.output.splitlines()[-1], _ERROR_KEPT) if done.output else ""
         return Problem(Blame("unknown", ": ".join(filter(None, (f"it {done.failure}", last_words)))))
     blame = attribute(chain, PackageOwners(providers.by_name, providers.owner_of))
-    frames = [frame for error in chain for frame in error.frames]
-    through = tuple(dict.fromkeys(frame.package for frame in frames if frame.package))
     blame = replace(blame, error=start_of(blame.error, _ERROR_KEPT))
     if blame.provider or blame.asker:
-        return Problem(blame, None, through)
+        return Problem(blame)
+    through = dict.fromkeys(frame.package for error in chain for frame in error.frames)
     program = ProgramImports(host, providers)
     if host.is_file(blame.path):
         program.add(Program(sources=(blame.path,)))
-    imported = (wanted.package for wanted in program.wanted.values() if wanted.package)
-    return Problem(blame, None, through, tuple(dict.fromkeys((*reversed(through), *imported))))
-
-
-def _taken_down_by(failure: ImportFailure, smoke: Sequence[SmokeResult]) -> Iterator[str]:
-    """The packages of the stack whose import failed inside this one, as torch's does in a backend's plugin."""
-    own_file = re.compile(rf'File "[^"]*[/\\]{re.escape(failure.module)}[/\\.]')
-    for result in smoke:
-        if result.test == "import" and result.outcome == "failed" and own_file.search(result.output):
-            yield result.subject
-
-
-def _own_failures(imports: Imports, smoke: Sequence[SmokeResult]) -> Iterator[ImportFailure]:
-    return (failure for failure in imports.failures if not failure.follows(smoke))
-
-
-def _names_of(failure: ImportFailure) -> set[str]:
-    return set(filter(None, (failure.package, failure.blame.asker, failure.blame.provider)))
+    suspects = (*reversed(through), *(wanted.package for wanted in program.wanted.values()))
+    return Problem(blame, suspects=tuple(dict.fromkeys(filter(None, suspects))))

@@ -1,14 +1,14 @@
 """Follows one failure after another to a set of versions that works, then makes that set smaller."""
 
-import contextlib
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import field, replace
 from itertools import islice
 
 from envdoctor.frozen import frozen
-from envdoctor.search.constraints import Changes, Constraints
-from envdoctor.search.experiment import Experiment, OutOfBudget
-from envdoctor.search.moves import MovesByPackage, Proposals
+from envdoctor.phrases import counted
+from envdoctor.search.constraints import Constraints
+from envdoctor.search.experiment import Changes, Experiment, OutOfBudget, new_versions
+from envdoctor.search.moves import MovesByPackage, Proposals, Releases
 from envdoctor.search.problems import Problem, ProblemKey
 
 _LONGEST_CHAIN = 6
@@ -25,28 +25,35 @@ class Candidate:
     changes: Changes = field(default_factory=dict)
 
 
-@dataclass
 class VersionSearch:
-    experiment: Experiment
-    constraints: Constraints
-    # The best so far. It has passed a whole trial, but for `unsolved`.
-    best: Candidate = field(default_factory=Candidate)
-    unsolved: list[Problem] = field(default_factory=list)
-    # Those of `unsolved` for which every move was tried.
-    exhausted: list[Problem] = field(default_factory=list)
-    # The packages that have failed in some trial.
-    _watched: dict[str, None] = field(default_factory=dict)
-    # Those that were proposed for the present problem, and those that have failed a trial.
-    _proposed: list[Changes] = field(default_factory=list)
-    _failed: list[Changes] = field(default_factory=list)
+    def __init__(self, experiment: Experiment, problems: Sequence[Problem]) -> None:
+        self.experiment, self.constraints = experiment, Constraints(experiment)
+        # The best so far. It has passed a whole trial, but for `unsolved`.
+        self.best, self.unsolved = Candidate(), list(problems)
+        # Those of `unsolved` for which every move was tried.
+        self.exhausted: list[Problem] = []
+        # The packages that have failed in some trial.
+        self._watched: set[str] = set()
+        # Those that were proposed for the present problem, and those that have failed a trial.
+        self._proposed: list[Changes] = []
+        self._failed: list[Changes] = []
 
-    def run(self, problems: Sequence[Problem]) -> None:
+    def run(self) -> None:
         """Each problem is solved while the others are set aside, so that one without a cure holds up none."""
-        self.unsolved = list(problems)
-        with contextlib.suppress(OutOfBudget):
+        try:
             while problem := next((each for each in self.unsolved if each not in self.exhausted), None):
                 self._solve_one(problem)
             self._shrink()
+        except OutOfBudget:
+            return
+        except KeyboardInterrupt:
+            self.experiment.options.say(f"stopped after {counted(self.experiment.trials, 'trial')}; {self._learned()}")
+            raise
+
+    def _learned(self) -> str:
+        if not (best := new_versions(self.best.changes)):
+            return "no change has worked yet"
+        return f"{best} cured a failure, but {self.unsolved[0]}" if self.unsolved else f"{best} was seen to work"
 
     @property
     def _set_aside(self) -> set[ProblemKey]:
@@ -57,21 +64,17 @@ class VersionSearch:
         ignored = self._set_aside - {problem.key}
         self._watch(same)
         self._proposed.clear()
-        # A change that was made for another problem may have cured this one too.
-        problems = (
-            self.experiment.run(self.best.changes, self._watched, ignored).problems if self.best.changes else same
-        )
-        if found := self._follow(self.best, problems, ignored, ()):
+        problems: Sequence[Problem] = same
+        if self.best.changes:
+            # A change that was made for another problem may have cured this one too.
+            problems = self.experiment.run(self.best.changes, self._watched, ignored).problems
+        if found := self._follow(self.best, problems, ignored):
             self.best, self.unsolved = found, [each for each in self.unsolved if each not in same]
         else:
             self.exhausted += same
 
     def _follow(
-        self,
-        state: Candidate,
-        problems: Sequence[Problem],
-        ignored: Collection[ProblemKey],
-        cured: tuple[ProblemKey, ...],
+        self, state: Candidate, problems: Sequence[Problem], ignored: set[ProblemKey], cured: Sequence[ProblemKey] = ()
     ) -> Candidate | None:
         """Depth first. A trial is progress when none of the problems that were `cured` on the way here is back."""
         if not problems:
@@ -92,17 +95,17 @@ class VersionSearch:
         return None
 
     def _watch(self, problems: Sequence[Problem]) -> None:
-        self._watched |= dict.fromkeys(each.broken for each in problems if each.broken)
+        self._watched.update(each.broken for each in problems if each.broken)
 
     def _candidates(self, state: Candidate, same: Sequence[Problem]) -> Iterator[Candidate]:
-        """The next of each direction in turn, and of those the one that moves least first."""
+        """The next of each direction in turn, and of those first the one that moves, and then adds, the fewest."""
         # One that breaks another package may be removed for that package's sake.
         problem = next((each for each in same if each.broken != each.blame.asker), same[0])
         proposals = Proposals(problem, state.moves, state.changes, self.constraints)
-        for directions in (proposals.directions(), proposals.last_resorts()):
+        for directions in (proposals.directions(), [proposals.removal()]):
             resolved = [self._resolved(state, direction) for direction in directions]
             while heads := [head for each in resolved for head in islice(each, 1)]:
-                yield from sorted(heads, key=self._cost)
+                yield from sorted(heads, key=lambda head: (self._moved(head), len(head.changes)))
 
     def _resolved(self, state: Candidate, direction: Iterator[MovesByPackage]) -> Iterator[Candidate]:
         # The installer answers for the copy as it is, and a direction asks it whenever it is advanced.
@@ -118,10 +121,6 @@ class VersionSearch:
         self.experiment.install({})
         changes = self.constraints.resolve({name: move.version for name, move in moves.items()})
         return Candidate(moves, changes) if changes else None
-
-    def _cost(self, candidate: Candidate) -> tuple[int, int]:
-        """How many installed packages move, and then how many are added."""
-        return self._moved(candidate), len(candidate.changes)
 
     def _moved(self, candidate: Candidate) -> int:
         return sum(name in self.constraints.installed for name in candidate.changes)
@@ -176,15 +175,14 @@ class VersionSearch:
         return found
 
     def _between(self, name: str, low: str | None, high: str | None) -> str | None:
-        return self.constraints.releases(name).between(low, high) if low and high else None
+        return Releases(self.constraints, name).between(low, high) if low and high else None
 
     def _with_version(self, candidate: Candidate, name: str, version: str) -> Candidate | None:
         return self._candidate({**candidate.moves, name: replace(candidate.moves[name], version=version)})
 
     def _works_instead(self, candidate: Candidate, other: Candidate) -> bool:
-        if self._moved(candidate) > self._moved(other) or self.experiment.is_nearly_spent:
-            return False
-        if candidate.changes in self._failed:
+        moves_more = self._moved(candidate) > self._moved(other)
+        if moves_more or candidate.changes in self._failed or self.experiment.is_nearly_spent:
             return False
         is_same = candidate.changes == other.changes
         return is_same or self.experiment.run(candidate.changes, self._watched, self._set_aside, whole=False).works
