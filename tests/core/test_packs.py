@@ -60,7 +60,9 @@ def test_its_table_its_smoke_test_and_its_signature_give_one_finding_whose_fix_i
     assert "driver 7 needs sprocket-torch 2.0" in finding["evidence"][0]
     assert "SPROCKET_ERROR_PROTOCOL" in finding["evidence"][1]
 
-    assert shop.fix("--apply", "--yes").json["result"] == "applied"
+    # A fork would have the catalogue of its server, which lacks this pack.
+    arguments = shop.arguments("--ignore", "torch-missing", "--apply", "--yes")
+    assert run_envdoctor(*arguments, env=shop.env, fork=False).json["result"] == "applied"
 
     after = check(shop)
     assert not errors(after)
