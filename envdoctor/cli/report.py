@@ -6,12 +6,13 @@ from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import REPORT_FORMATS, add_output_options, emit, emit_report
-from envdoctor.cli.progress import progress_display
+from envdoctor.cli.progress import progress_display, say
 from envdoctor.diagnosis import Doctor
-from envdoctor.errors import UsageError
+from envdoctor.errors import UsageError, did_you_mean
 from envdoctor.gate import gate_report, without_advice
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.versions import canonical_name
 from envdoctor.probes.background import describe_background
 from envdoctor.redaction.redactor import Redactor
 from envdoctor.redaction.snapshots import redact, redact_findings
@@ -46,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
     include = (*args.include, *options.configuration_from(args).include)
     with progress_display(wanted=not args.quick) as progress:
         snapshot = doctor.examine(request, progress)
+        _mention_absent(args.include, snapshot)
         snapshot = replace(snapshot, background=describe_background(request.host, snapshot, request.timeout))
         if args.no_redact:
             report = options.report_from(args, doctor, snapshot, request)
@@ -56,6 +58,14 @@ def run(args: argparse.Namespace) -> int:
         return emit_report(args, report)
     emit(args, lambda _width: ([Span(line)] for line in short), markdown=lambda: fenced(short) + "\n")
     return report.exit_code
+
+
+def _mention_absent(names: list[str], snapshot: Snapshot) -> None:
+    """No error: it may be the very package that is missing."""
+    installed = [each.name for each in snapshot.distributions]
+    for name in names:
+        if canonical_name(name) not in installed:
+            say(f"--include {name}: no such distribution is installed{did_you_mean(canonical_name(name), installed)}")
 
 
 def _redacted(

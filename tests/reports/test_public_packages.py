@@ -119,6 +119,12 @@ def test_a_report_shows_public_failures_and_masks_private_ones(packages, form):
     assert causes(again) == [(finding["id"], finding["severity"]) for finding in live]
 
 
+def test_a_mistyped_include_is_pointed_out(packages):
+    said = packages.run("report", "--quick", "--include", "zqx-bsae").stderr
+    assert "no such distribution is installed" in said
+    assert "zqx-base" in said
+
+
 def test_a_private_package_is_masked_until_it_is_included(packages, tmp_path):
     assert "--include NAME" in packages.run("report", "--quick").stdout
     (tmp_path / "settings.toml").write_text('include = ["zqx_idle"]')

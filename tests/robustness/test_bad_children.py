@@ -60,8 +60,10 @@ def test_an_interrupt_leaves_nothing_behind(tmp_path, number, code):
 
 
 def test_a_child_ends_by_itself_when_the_doctor_is_killed(tmp_path):
-    python = fake_environment(tmp_path, "2.13.0+cpu", init="import os; os.kill(os.getppid(), 9)\n" + HANG).python
+    python = fake_environment(tmp_path, "2.13.0+cpu", init=f"open('{tmp_path}/hanging', 'w')\n{HANG}").python
     process, mark = started("check", "--python", python, env={"TMPDIR": tmp_path})
+    assert eventually((tmp_path / "hanging").exists)
+    process.kill()
     assert eventually(lambda: not survivors(mark))
     assert finished(process, mark).returncode == -signal.SIGKILL
 

@@ -114,8 +114,9 @@ class Workshop:
 
     def fix(self, *arguments, env=None):
         ignored = ("--ignore", "torch-missing")
-        # Only a fresh interpreter runs it.
-        fork = not (self.folder / "plugins/sitecustomize.py").exists()
+        # Only a fresh interpreter runs a sitecustomize, or finds a pack.
+        plugins = self.folder / "plugins"
+        fork = self.env["PYTHONPATH"] == str(plugins) and not (plugins / "sitecustomize.py").exists()
         return run_envdoctor(*self.arguments(*ignored, *arguments), env={**self.env, **(env or {})}, fork=fork)
 
     def state(self):
