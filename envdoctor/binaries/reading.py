@@ -53,7 +53,7 @@ class OpenFile:
 
 
 def name_at(read_up_to: Callable[[int, int], bytes], start: int) -> str:
-    for size in (256, 4096, 65536):
+    for size in (256, 1024, 8192, 65536):
         name, end, _ = read_up_to(start, size).partition(b"\0")
         if end:
             return name.decode("utf-8", "surrogateescape")

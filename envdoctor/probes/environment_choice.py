@@ -102,9 +102,7 @@ def _is_tool_install(host: Host, prefix: str) -> bool:
 
 
 def _users_own(host: Host, own_prefix: str) -> Iterator[ChosenPython]:
-    def is_own(folder: str) -> bool:
-        return host.real_path(folder) == host.real_path(own_prefix)
-
+    own = host.real_path(own_prefix)
     nearby = (os.path.join(folder, ".venv") for folder in host.working_folders())
     folders = [
         (host.environ.get("VIRTUAL_ENV"), "the active virtual environment"),
@@ -113,11 +111,11 @@ def _users_own(host: Host, own_prefix: str) -> Iterator[ChosenPython]:
         (host.environ.get("CONDA_PREFIX"), "the active conda environment"),
     ]
     for folder, reason in folders:
-        if folder and not is_own(folder) and (executable := _inside(host, folder)):
+        if folder and host.real_path(folder) != own and (executable := _inside(host, folder)):
             yield ChosenPython(executable, reason)
     # uvx puts its own environment first on PATH.
     for folder in host.environ.get("PATH", "").split(os.pathsep):
-        if folder and not is_own(os.path.dirname(folder.rstrip(os.sep))):
+        if folder and host.real_path(os.path.dirname(folder.rstrip(os.sep))) != own:
             for name in ("python", "python3", "python.exe"):
                 if host.is_file(path := os.path.join(folder, name)):
                     yield ChosenPython(os.path.abspath(path), f"{name} on PATH")

@@ -53,8 +53,10 @@ class GlibcLoader:
         if not self._emulator.module:
             return Loading()
         stages: dict[Stage, LoadOutcome] = {"import": self._import}
-        stages |= {stage: self._emulator.first_use(stage, self.process) for stage in _LATER if self.torch_imports}
-        faults = list(self._mixed_torch()) if self.torch_imports else []
+        faults: list[LoadFault] = []
+        if self.torch_imports:
+            stages |= {stage: self._emulator.first_use(stage, self.process) for stage in _LATER}
+            faults += self._mixed_torch()
         faults = faults or [
             replace(fault, stage=stage)
             for stage, outcome in stages.items()
