@@ -63,6 +63,16 @@ class LoadFault:
     recorded_by: tuple[PackageName, ...] = ()
     stage: Stage = "import"
 
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """The distributions that installed the library or module at fault, or should have."""
+        return self.winner.owners if self.winner else self.recorded_by
+
+    @property
+    def is_of_python(self) -> bool:
+        """Whether it is about a Python module. A library's name has an ending, or else nobody records it."""
+        return (self.library or "").isidentifier() and bool(self.owners)
+
 
 @frozen
 class Loading:

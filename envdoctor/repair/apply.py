@@ -13,7 +13,7 @@ from envdoctor.model.fix import Install, Patch, Rebuild, Rename, Step
 from envdoctor.model.plan import Outcome
 from envdoctor.model.versions import canonical_name
 from envdoctor.repair import files
-from envdoctor.repair.changes import PackageChange, Renamed, is_installable
+from envdoctor.repair.changes import PackageChange, Renamed
 from envdoctor.repair.environment import StepFailed
 from envdoctor.repair.files import Correction
 from envdoctor.repair.installing import Runner, uninterrupted
@@ -66,7 +66,7 @@ class Repairer:
             return []
         self.runner.installer.require_pip_at_hand()
         installed = Inventory(self.runner.environment).packages
-        fragile = [installed[name] for name in names if name in installed and not is_installable(installed[name])]
+        fragile = [installed[name] for name in names if name in installed and not installed[name].is_installable]
         return [f"{package} is not from an index, so --undo could not bring it back" for package in fragile]
 
     def apply(self, steps: Sequence[Step]) -> None:

@@ -8,7 +8,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from envdoctor.catalogue import own_index
 from envdoctor.fixes.steps import is_valid
@@ -55,6 +55,15 @@ class Need:
     # A pattern for conda's build string.
     build: str = "*"
 
+    def is_met_by(self, package: "Installed | None") -> bool | None:
+        """None if the versions cannot be compared."""
+        if package is None or not fnmatch.fnmatchcase(package.conda_build or "", self.build):
+            return False
+        answers = [satisfies(package.version, option) for option in self.versions.split("|")]
+        if True in answers:
+            return True
+        return None if None in answers else False
+
 
 @frozen
 class Installed:
@@ -77,6 +86,21 @@ class Installed:
     @property
     def key(self) -> str:
         return f"conda:{self.name}" if self.conda_build else self.name
+
+    @property
+    def is_installable(self) -> bool:
+        """Whether an installer can be asked for exactly this, by name."""
+        if self.conda_build:
+            words = (self.name, self.version, self.conda_build, self.conda_channel or "defaults")
+            return all(re.fullmatch(r"\w[\w.+!-]{0,99}", word, re.ASCII) for word in words)
+        is_indexed = self.variant or own_index(self.name)
+        is_own_build = "+" in self.version and (not is_indexed or ".dev" in self.version)
+        step = Install((f"{self.name}=={self.version}",), self.variant)
+        return not self.origin and not is_own_build and is_valid(step)
+
+    @property
+    def is_removable(self) -> bool:
+        return self.is_installable if self.conda_build else is_valid(Uninstall((self.name,)))
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.name, self.version, self.conda_build, self.origin and f"({self.origin})")))
@@ -115,29 +139,6 @@ class PackageChange:
     left: tuple[str, ...] = ()
 
 
-@frozen
-class Restoration:
-    """Only in older journals, where it stands for a PackageChange whose undo did not finish."""
-
-    KIND: ClassVar[str] = "restoration"
-    remove: tuple[Installed, ...] = ()
-    install: tuple[Installed, ...] = ()
-    # What will not be as it was, in words.
-    left: tuple[str, ...] = ()
-
-
-Change: TypeAlias = FileEdit | Renamed | PackageChange | Restoration
-
-
-@dataclass
-class JournalEntry:
-    """One `fix --apply`."""
-
-    started: str
-    changes: tuple[Change, ...] = ()
-    finished: bool = False
-
-
 def by_key(packages: Iterable[Installed]) -> dict[str, Installed]:
     return {package.key: package for package in packages}
 
@@ -161,26 +162,3 @@ def same_installation(recorded: Installed | None, now: Installed | None) -> bool
 def same_time(recorded: int, now: int) -> bool:
     # An archive, such as a layer of an image, keeps whole seconds only.
     return now == recorded or (now % _SECOND == 0 and abs(now - recorded) < _SECOND)
-
-
-def meets(package: Installed | None, need: Need) -> bool | None:
-    """None if the versions cannot be compared."""
-    if package is None or not fnmatch.fnmatchcase(package.conda_build or "", need.build):
-        return False
-    answers = [satisfies(package.version, option) for option in need.versions.split("|")]
-    if True in answers:
-        return True
-    return None if None in answers else False
-
-
-def is_installable(package: Installed, removing: bool = False) -> bool:
-    """Whether an installer can be asked for exactly this, by name."""
-    if package.conda_build:
-        words = (package.name, package.version, package.conda_build, package.conda_channel or "defaults")
-        return all(re.fullmatch(r"\w[\w.+!-]{0,99}", word, re.ASCII) for word in words)
-    if removing:
-        return is_valid(Uninstall((package.name,)))
-    is_indexed = package.variant or own_index(package.name)
-    is_own_build = "+" in package.version and (not is_indexed or ".dev" in package.version)
-    step = Install((f"{package.name}=={package.version}",), package.variant)
-    return not package.origin and not is_own_build and is_valid(step)

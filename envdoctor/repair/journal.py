@@ -4,32 +4,45 @@ import base64
 import json
 import os
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
+from typing import ClassVar, TypeAlias
 
 from envdoctor.atomic import write_atomically
 from envdoctor.errors import UsageError
+from envdoctor.frozen import frozen
 from envdoctor.model.codec import decode, encode
-from envdoctor.repair.changes import (
-    Change,
-    FileEdit,
-    Installed,
-    JournalEntry,
-    PackageChange,
-    Renamed,
-    Restoration,
-    by_key,
-    is_installable,
-    pick,
-    same_installation,
-)
+from envdoctor.repair.changes import FileEdit, Installed, PackageChange, Renamed, by_key, pick, same_installation
 from envdoctor.repair.environment import Environment
 from envdoctor.repair.files import is_plain_rename, sweep
 from envdoctor.repair.inventory import Inventory
 
 FORMAT = 1
 _SIZE_LIMIT = 256 * 1024 * 1024
+
+
+@frozen
+class Restoration:
+    """Only in older journals, where it stands for a PackageChange whose undo did not finish."""
+
+    KIND: ClassVar[str] = "restoration"
+    remove: tuple[Installed, ...] = ()
+    install: tuple[Installed, ...] = ()
+    # What will not be as it was, in words.
+    left: tuple[str, ...] = ()
+
+
+Change: TypeAlias = FileEdit | Renamed | PackageChange | Restoration
+
+
+@dataclass
+class JournalEntry:
+    """One `fix --apply`."""
+
+    started: str
+    changes: tuple[Change, ...] = ()
+    finished: bool = False
 
 
 class Journal:
@@ -111,7 +124,7 @@ class Journal:
                 raise ValueError(f"{path!r} to {to!r} is not a rename within one folder")
             case Restoration(remove, install):
                 for package in (*remove, *install):
-                    if not is_installable(package, removing=package in remove):
+                    if not (package.is_removable if package in remove else package.is_installable):
                         raise ValueError(f"{str(package)!r} is not a package that an installer can be given")
 
     def _migrated(self, change: Change, entry: JournalEntry) -> Change:

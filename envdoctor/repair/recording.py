@@ -9,16 +9,7 @@ from dataclasses import replace
 
 from envdoctor.fixes.installers import Command
 from envdoctor.model.plan import Outcome
-from envdoctor.repair.changes import (
-    Installed,
-    Leftover,
-    PackageChange,
-    by_key,
-    meets,
-    pick,
-    same_installation,
-    same_release,
-)
+from envdoctor.repair.changes import Installed, Leftover, PackageChange, by_key, pick, same_installation, same_release
 from envdoctor.repair.installing import Runner, if_killed, uninterrupted
 from envdoctor.repair.inventory import Inventory
 from envdoctor.repair.journal import Journal
@@ -112,7 +103,7 @@ class Recording:
         packages = self._start.packages
         if key not in packages:
             return None
-        met = (need for need in self._start.needs[key] if meets(packages.get(need.key), need) is not False)
+        met = (need for need in self._start.needs[key] if need.is_met_by(packages.get(need.key)) is not False)
         return replace(packages[key], needs=tuple(met))
 
     def _relative(self, path: str) -> str:

@@ -6,16 +6,7 @@ from dataclasses import replace
 from envdoctor.fixes.installers import Command, Conda, Installer, with_cuda_override
 from envdoctor.frozen import frozen
 from envdoctor.model.fix import WHEELS, Install, Uninstall
-from envdoctor.repair.changes import (
-    Installed,
-    PackageChange,
-    by_key,
-    is_installable,
-    meets,
-    pick,
-    same_installation,
-    same_release,
-)
+from envdoctor.repair.changes import Installed, PackageChange, by_key, pick, same_installation, same_release
 from envdoctor.repair.inventory import Inventory
 
 
@@ -62,8 +53,8 @@ def _with_requirements(names: tuple[str, ...], now: Inventory) -> set[str]:
 
 
 def _moves(keys: set[str], before: Mapping[str, Installed], now: Mapping[str, Installed]) -> Moves:
-    remove = (package for package in pick(now, keys - before.keys()) if is_installable(package, removing=True))
-    wanted = list(filter(is_installable, pick(before, keys)))
+    remove = (package for package in pick(now, keys - before.keys()) if package.is_removable)
+    wanted = [package for package in pick(before, keys) if package.is_installable]
     reinstall = [package for package in wanted if same_release(package, now.get(package.key))]
     install = [package for package in wanted if package not in reinstall]
     return Moves(tuple(remove), tuple(install), tuple(reinstall))
@@ -82,12 +73,11 @@ class WayBack:
         for key in sorted(self._moving):
             self._leave(key, self._own_reason(key))
         # A package that stays can keep others from moving, and those others still more.
-        settled = False
-        while not settled:
+        staying = None
+        while staying != len(self.left):
             staying = len(self.left)
             for key in sorted(self._moving):
                 self._leave(key, next(self._conflicts(key), None))
-            settled = len(self.left) == staying
         moves = _moves(self._moving, self._before, self._now)
         # An uninstall deletes the files that a package shares with others, so those are installed again.
         sharing = {other for key in self._moving for other in self._sharers[key]} - self._moving
@@ -115,9 +105,9 @@ class WayBack:
         earlier, now = self._before.get(key), self._now.get(key)
         if not self._is_as_we_left_it(key):
             return f"it was {'installed' if now else 'uninstalled'} after the repair"
-        if earlier and not is_installable(earlier):
+        if earlier and not earlier.is_installable:
             return f"{earlier} cannot be had from an index; install it again yourself"
-        if now and not earlier and not is_installable(now, removing=True):
+        if now and not earlier and not now.is_removable:
             return "its name cannot be given to an installer"
         if key in self._change.adopted:
             return "removing it would delete files that were there before the repair"
@@ -132,17 +122,17 @@ class WayBack:
             if same_release(earlier, now) or str(holder) in (self._change.dependents or ()):
                 continue
             for need in self._inventory.needs[holder.key]:
-                if need.key == key and meets(now, need) is not False and not meets(earlier, need):
+                if need.key == key and need.is_met_by(now) is not False and not need.is_met_by(earlier):
                     yield f"{holder} requires it"
             if returning and not returning.isdisjoint(self._inventory.contents(holder.key)):
                 yield f"it would overwrite files of {holder}"
         for need in earlier.needs if earlier else ():
             staying = self._now.get(need.key)
-            if need.key not in self._moving and meets(staying, need) is False:
+            if need.key not in self._moving and need.is_met_by(staying) is False:
                 found = f"{staying} stays" if staying else "that is not installed"
                 yield f"{earlier} requires {need.key.removeprefix('conda:')}{need.versions}, and {found}"
         for other in pick(self._now, self._sharers[key] - self._moving):
-            if other.key in self.left or not is_installable(other) or self._inventory.edited_file(other.key):
+            if other.key in self.left or not other.is_installable or self._inventory.edited_file(other.key):
                 yield f"it shares files with {other}, which would be damaged"
 
 

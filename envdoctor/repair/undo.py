@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envdoctor.model.plan import Outcome
 from envdoctor.repair import files
-from envdoctor.repair.changes import FileEdit, Leftover, PackageChange, Renamed, is_installable
+from envdoctor.repair.changes import FileEdit, Leftover, PackageChange, Renamed
 from envdoctor.repair.environment import StepFailed
 from envdoctor.repair.installing import Runner, uninterrupted
 from envdoctor.repair.inventory import Inventory
@@ -142,7 +142,7 @@ class _Undoing:
     def _remove_leftovers(self, change: PackageChange, leftovers: Sequence[Leftover]) -> None:
         if not leftovers:
             return
-        if not all(map(is_installable, change.before)):
+        if not all(package.is_installable for package in change.before):
             # They may be all that is left of a package that no index has.
             note = f"the installer's leftovers stay, such as {self.environment.absolute(change.leftovers[0].path)}"
             if note not in self.outcome.notes:

@@ -20,14 +20,7 @@ from envdoctor.probes.imports import probe_imports
 from envdoctor.probes.imports.providers import Providers
 from envdoctor.probes.records import probe_records
 from envdoctor.search.index import Index, installer_error
-from envdoctor.search.problems import (
-    Problem,
-    ProblemKey,
-    failures_behind,
-    problem_of_command,
-    problem_of_finding,
-    problems_of,
-)
+from envdoctor.search.problems import Problem, ProblemKey, failures_behind, problems_of
 from envdoctor.search.scratch_copy import ScratchCopy
 
 # The new version of each distribution that changes. None removes it.
@@ -156,7 +149,10 @@ class Experiment:
             stages = [self._import_problems(set(watched) - removed_in(changes)), self.command_problems()]
             if whole:
                 stages.append(self._check_problems(changes))
-            problems = _first_problems(stages, ignored)
+            # A stage runs only when those before it have found nothing.
+            for stage in stages:
+                if problems := tuple(each for each in stage if each.key not in ignored):
+                    break
         finally:
             self.options.progress(label, True)
         success = "works" if whole else "the failure is gone"
@@ -165,7 +161,7 @@ class Experiment:
 
     def command_problems(self) -> Iterator[Problem]:
         if self.options.until and (done := self.copy.run_in_shell(self.options.until)).failure:
-            yield problem_of_command(done, self.providers(), self.request.host)
+            yield Problem.of_command(done, self.providers(), self.request.host)
 
     def problems_in(self, report: Report) -> Iterator[Problem]:
         errors = [each for each in report.findings if each.severity == "error"]
@@ -175,7 +171,7 @@ class Experiment:
         yield from problems_of(failures, self.must_import, report.snapshot.smoke)
         for finding in errors:
             if finding not in accepted and not failures_behind(finding, report):
-                yield problem_of_finding(finding)
+                yield Problem.of_finding(finding)
 
     def _import_problems(self, watched: set[str]) -> Iterator[Problem]:
         program = replace(self.request.program, packages=tuple(sorted(watched)), only_these=True)
@@ -194,11 +190,3 @@ class Experiment:
             # Wanting a GPU or a display is as far as a package gets on this machine.
             if each.name in self.must_import - tried and not each.reason.startswith("it needs "):
                 yield Problem(Blame("unknown", each.reason, each.name), each.name)
-
-
-def _first_problems(stages: Sequence[Iterator[Problem]], ignored: Collection[ProblemKey]) -> tuple[Problem, ...]:
-    """A stage runs only when those before it have found nothing."""
-    for stage in stages:
-        if problems := tuple(each for each in stage if each.key not in ignored):
-            return problems
-    return ()

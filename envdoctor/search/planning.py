@@ -15,7 +15,7 @@ from envdoctor.model.report import Report
 from envdoctor.phrases import counted
 from envdoctor.search import wording
 from envdoctor.search.experiment import Experiment, SearchOptions, removed_in, steps_for
-from envdoctor.search.problems import Problem, failures_behind, is_of_versions, problem_of_finding
+from envdoctor.search.problems import Problem, failures_behind, is_of_versions
 from envdoctor.search.searching import VersionSearch
 
 
@@ -172,5 +172,5 @@ def _finding_of(problem: Problem, command: str) -> Finding:
 
 def _problems_of(finding: Finding, problems: Sequence[Problem], report: Report) -> list[Problem]:
     keys = {Problem(failure.blame).key for failure in failures_behind(finding, report)}
-    keys.add(problem_of_finding(finding).key)
+    keys.add(Problem.of_finding(finding).key)
     return [each for each in problems if each.key in keys or finding.evidence == (each.blame.error,)]

@@ -35,6 +35,35 @@ class Problem:
     # Where the blame names no distribution: those that the failing script imports.
     suspects: tuple[str, ...] = ()
 
+    @staticmethod
+    def of_finding(finding: Finding) -> "Problem":
+        """For one that no import of a package stands behind: the files foretold it, or torch's own tests met it."""
+        asker = next((name for name in finding.packages if name != "torch"), None)
+        blame = Blame(
+            "library" if finding.id == "library-missing" else "unknown", f"{finding.id}: {finding.title}", asker
+        )
+        return Problem(blame, "torch" if "torch" in finding.packages else asker)
+
+    @staticmethod
+    def of_command(done: Completed, providers: Providers, host: Host) -> "Problem":
+        def owner_of_path(path: str) -> str | None:
+            return next(iter(providers.records.owners(path)), None)
+
+        chain = () if done.timed_out else last_traceback(done.output, owner_of_path)
+        if not chain:
+            last_words = start_of(done.output.splitlines()[-1], _ERROR_KEPT) if done.output else ""
+            return Problem(Blame("unknown", ": ".join(filter(None, (f"it {done.failure}", last_words)))))
+        blame = attribute(chain, PackageOwners(providers.by_name, providers.owner_of))
+        blame = replace(blame, error=start_of(blame.error, _ERROR_KEPT))
+        if blame.provider or blame.asker:
+            return Problem(blame)
+        through = dict.fromkeys(frame.package for error in chain for frame in error.frames)
+        program = ProgramImports(host, providers)
+        if host.is_file(blame.path):
+            program.add(Program(sources=(blame.path,)))
+        suspects = (*reversed(through), *(wanted.package for wanted in program.wanted.values()))
+        return Problem(blame, suspects=tuple(dict.fromkeys(filter(None, suspects))))
+
     @property
     def key(self) -> ProblemKey:
         """The same as long as the same thing fails, whatever the versions are."""
@@ -77,30 +106,3 @@ def problems_of(
         for result in smoke:
             if result.test == "import" and result.outcome == "failed" and own_file.search(result.output):
                 yield Problem(failure.blame, result.subject)
-
-
-def problem_of_finding(finding: Finding) -> Problem:
-    """For one that no import of a package stands behind: the files foretold it, or torch's own tests met it."""
-    asker = next((name for name in finding.packages if name != "torch"), None)
-    blame = Blame("library" if finding.id == "library-missing" else "unknown", f"{finding.id}: {finding.title}", asker)
-    return Problem(blame, "torch" if "torch" in finding.packages else asker)
-
-
-def problem_of_command(done: Completed, providers: Providers, host: Host) -> Problem:
-    def owner_of_path(path: str) -> str | None:
-        return next(iter(providers.records.owners(path)), None)
-
-    chain = () if done.timed_out else last_traceback(done.output, owner_of_path)
-    if not chain:
-        last_words = start_of(done.output.splitlines()[-1], _ERROR_KEPT) if done.output else ""
-        return Problem(Blame("unknown", ": ".join(filter(None, (f"it {done.failure}", last_words)))))
-    blame = attribute(chain, PackageOwners(providers.by_name, providers.owner_of))
-    blame = replace(blame, error=start_of(blame.error, _ERROR_KEPT))
-    if blame.provider or blame.asker:
-        return Problem(blame)
-    through = dict.fromkeys(frame.package for error in chain for frame in error.frames)
-    program = ProgramImports(host, providers)
-    if host.is_file(blame.path):
-        program.add(Program(sources=(blame.path,)))
-    suspects = (*reversed(through), *(wanted.package for wanted in program.wanted.values()))
-    return Problem(blame, suspects=tuple(dict.fromkeys(filter(None, suspects))))

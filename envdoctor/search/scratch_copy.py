@@ -47,11 +47,8 @@ class ScratchCopy:
             self._fill(records)
         except OSError as error:
             raise UsageError(f"cannot copy the environment to {folder}: {error}; TMPDIR chooses the place") from error
+        self.python = replace(original, executable=self.executable, prefix=self.prefix, kind="venv")
         self.settle()
-
-    @property
-    def python(self) -> Interpreter:
-        return replace(self._original, executable=self.executable, prefix=self.prefix, kind="venv")
 
     def settle(self) -> None:
         """Take its present state for the one to return to."""

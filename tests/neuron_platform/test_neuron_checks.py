@@ -9,7 +9,7 @@ from envdoctor.fixes.installers import Conda
 from envdoctor.fixes.projects import ProjectChange, pyproject_lines
 from envdoctor.model.fix import Install
 from envdoctor.model.project import Project
-from envdoctor.repair.changes import Installed, is_installable
+from envdoctor.repair.changes import Installed
 from envdoctor.toml import parse_toml
 from support.cli import check_quickly, run_envdoctor
 from support.neuron_hosts import INF1, NATIVE, XLA, environment, host
@@ -128,5 +128,5 @@ def test_a_uv_project_and_an_undo_know_the_index():
     uv = parse_toml(pyproject_lines(ProjectChange.of(Project("uv", "pyproject.toml"), Conda(), [step])))["tool"]["uv"]
     assert list(uv["sources"]) == ["neuronx-cc"]
     assert uv["index"] == [{"name": uv["sources"]["neuronx-cc"]["index"], "url": INDEX.split()[1]}]
-    assert is_installable(Installed("neuronx-cc", XLA["neuronx-cc"]))
-    assert not is_installable(Installed("numpy", XLA["neuronx-cc"]))
+    assert Installed("neuronx-cc", XLA["neuronx-cc"]).is_installable
+    assert not Installed("numpy", XLA["neuronx-cc"]).is_installable

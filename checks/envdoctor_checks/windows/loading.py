@@ -41,8 +41,10 @@ _MOST_FAULTS, _LONGEST_NAME = 24, 300
 
 def start(examination: Examination) -> "WindowsLoader | None":
     """A 32-bit Python has no torch, and its DLLs are not read."""
-    loader = WindowsLoader(examination)
-    return None if loader.is_32_bit else loader
+    torch = known(examination.result(probe_torch))
+    dlls = Dlls(examination, torch)
+    program = next(dlls.copies("python.exe", [dlls.application]), None)
+    return None if program and not isinstance(dlls.read(program), PeFile) else WindowsLoader(examination, dlls, torch)
 
 
 def rival_openmps(examination: Examination) -> tuple[str, ...]:
@@ -223,13 +225,9 @@ def _is_microsofts(file: PeFile | None) -> bool:
 
 
 class WindowsLoader:
-    def __init__(self, examination: Examination) -> None:
-        self._examination, self._copies = examination, Copies(examination)
-        torch = known(examination.result(probe_torch))
-        self._dlls = Dlls(examination, torch)
-        program = next(self._dlls.copies("python.exe", [self._dlls.application]), None)
-        self.is_32_bit = program is not None and self.read(program) is None
-        self._torch = self._import_torch(torch.folder) if torch and torch.folder and not self.is_32_bit else None
+    def __init__(self, examination: Examination, dlls: Dlls, torch: Torch | None) -> None:
+        self._examination, self._copies, self._dlls = examination, Copies(examination), dlls
+        self._torch = self._import_torch(torch.folder) if torch and torch.folder else None
         self.torch_fails = bool(self._torch and self._torch.faults)
         self.torch_imports = bool(self._torch) and not self.torch_fails
 

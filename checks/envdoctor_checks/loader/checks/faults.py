@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from envdoctor.sdk.checking import CAPABILITIES, Finding, Fix, SetVariable, UnsetVariable, error, finding_of
+from envdoctor.sdk.checking import CAPABILITIES, Finding, Fix, error, finding_of
 from envdoctor.sdk.facts import LibraryCopy, LoadFault, Snapshot, frozen, known
 from envdoctor.sdk.tables import catalogue
 from envdoctor_checks.loader.checks.demands import Demand, demands
@@ -85,37 +85,16 @@ def where_looked(fault: LoadFault) -> list[str]:
     return [f"it looked in {listed(fault.searched, most=_MOST_FOLDERS)}"] if fault.searched else []
 
 
-def variable_fixes(fault: LoadFault) -> Iterator[Fix]:
-    for change in fault.changes:
-        name, value = change.name, change.value
-        if value is None:
-            yield Fix(f"unset {name}, which brings in the wrong copy", (UnsetVariable(name),))
-        elif fault.good_copy and fault.good_copy.path.startswith(value.partition(":")[0]):
-            yield Fix(f"put the copy that works first in {name}", (SetVariable(name, value),))
-        else:
-            yield Fix(f"take the wrong copy out of {name}", (SetVariable(name, value),))
-
-
 def faults_of(snapshot: Snapshot, check_id: str) -> list[LoadFault]:
     sources = (known(snapshot.loading), known(snapshot.extensions))
     return [fault for source in sources if source for fault in source.faults if _cause(snapshot, fault) == check_id]
-
-
-def owners_of(fault: LoadFault) -> tuple[str, ...]:
-    """The distributions that installed the library or module at fault, or should have."""
-    return fault.winner.owners if fault.winner else fault.recorded_by
-
-
-def is_of_python(fault: LoadFault) -> bool:
-    """Whether it is about a Python module. A library's name has an ending, or else nobody records it."""
-    return (fault.library or "").isidentifier() and bool(owners_of(fault))
 
 
 def _cause(snapshot: Snapshot, fault: LoadFault) -> str:
     library, winner = fault.library or "", fault.winner
     if cure := cure_for(snapshot, fault):
         return cure.check_id
-    if is_of_python(fault):
+    if fault.is_of_python:
         return "requirement-unmet"
     if fault.kind == "executable-stack":
         return "executable-stack"
@@ -153,7 +132,7 @@ def finding(
     snapshot: Snapshot,
     faults: Sequence[LoadFault],
     cause: str,
-    evidence: Iterable[str | None],
+    evidence: Iterable[str],
     fixes: Iterable[Fix],
     subjects: Iterable[str],
     *,

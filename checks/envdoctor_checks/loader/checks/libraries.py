@@ -28,16 +28,13 @@ from envdoctor_checks.loader.checks.faults import (
     faults_of,
     finding,
     grouped,
-    is_of_python,
     listed,
     need,
-    owners_of,
-    variable_fixes,
     where_looked,
 )
 from envdoctor_checks.packages.checks.common import reinstall
 
-LD_SO = "https://man7.org/linux/man-pages/man8/ld.so.8.html"
+_LD_SO = "https://man7.org/linux/man-pages/man8/ld.so.8.html"
 
 # Debian's names for what slim images most often lack.
 _DEBIAN_PACKAGES = {
@@ -68,7 +65,7 @@ def _followed(context: Context) -> Snapshot:
     why="The import ends in `cannot open shared object file` or `undefined symbol`; on Windows, in `WinError 126`.",
     fix="Install the wheel that ships the library, at the version that is required, or point the loader at a copy.",
     advice=Fix("reinstall the package together with its dependencies"),
-    sources=(LD_SO, "https://github.com/pytorch/pytorch/issues/123097"),
+    sources=(_LD_SO, "https://github.com/pytorch/pytorch/issues/123097"),
     guards=("import",),
     outranks=("requirement-unmet",),
 )
@@ -78,7 +75,7 @@ def library_missing(context: Context) -> Iterator[Finding]:
     def same_cause(fault: LoadFault) -> Hashable:
         absent = fault.kind == "not-found"
         wheel_would_do = absent and demand_for_library(snapshot, fault.package, fault.library) is not None
-        return fault.package, fault.stage, absent, owners_of(fault) or wheel_would_do
+        return fault.package, fault.stage, absent, fault.owners or wheel_would_do
 
     # With one part of another torch loaded, the installed parts miss symbols too.
     shadowed = (fault.library or "" for fault in faults_of(snapshot, "library-shadowed") if fault.package == "torch")
@@ -87,6 +84,17 @@ def library_missing(context: Context) -> Iterator[Finding]:
     yield from cured(snapshot, own)
     for faults in grouped((fault for fault in own if not cure_for(snapshot, fault)), same_cause).values():
         yield (_not_found if faults[0].kind == "not-found" else _unfit)(snapshot, faults)
+
+
+def _variable_fixes(fault: LoadFault) -> Iterator[Fix]:
+    for change in fault.changes:
+        name, value = change.name, change.value
+        if value is None:
+            yield Fix(f"unset {name}, which brings in the wrong copy", (UnsetVariable(name),))
+        elif fault.good_copy and fault.good_copy.path.startswith(value.partition(":")[0]):
+            yield Fix(f"put the copy that works first in {name}", (SetVariable(name, value),))
+        else:
+            yield Fix(f"take the wrong copy out of {name}", (SetVariable(name, value),))
 
 
 def _reinstalling(snapshot: Snapshot, name: str) -> Fix:
@@ -98,14 +106,16 @@ def _reinstalling(snapshot: Snapshot, name: str) -> Fix:
 
 def _not_found(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     first, names = faults[0], list(dict.fromkeys(fault.library or "" for fault in faults))
-    lines, fixes = [need(fault) for fault in faults[:_MOST_SHOWN]], list(variable_fixes(first))
+    lines, fixes = [need(fault) for fault in faults[:_MOST_SHOWN]], list(_variable_fixes(first))
     if subjects := first.recorded_by:
         lines.append(f"{' and '.join(subjects)} installed that file, but it is gone")
         fixes.insert(0, _reinstalling(snapshot, subjects[0]))
     elif wanted := _wheels_to_install(snapshot, faults):
         lines += map(str, wanted[:_MOST_SHOWN])
         subjects, pins = tuple(demand.name for demand in wanted), tuple(dict.fromkeys(demand.pin for demand in wanted))
-        again, modules = not all(demand.violated for demand in wanted), _absent_modules(snapshot, first.package)
+        again = not all(demand.violated for demand in wanted)
+        unmet = (each for each in faults_of(snapshot, "requirement-unmet") if each.package == first.package)
+        modules = [each.owners[0] for each in unmet if each.is_of_python and not each.winner]
         if modules and not again and (asker := snapshot.distribution(first.package)):
             # It was installed without its dependencies, and asking for it again brings them all.
             subjects, pins = (*subjects, *modules), (f"{asker.name}=={asker.version}",)
@@ -119,11 +129,6 @@ def _not_found(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     return finding(snapshot, faults, f"{listed(names)} cannot be found", lines, fixes, subjects)
 
 
-def _absent_modules(snapshot: Snapshot, package: str) -> list[str]:
-    faults = faults_of(snapshot, "requirement-unmet")
-    return [owners_of(each)[0] for each in faults if is_of_python(each) and each.package == package and not each.winner]
-
-
 def _unless_torch(fault: LoadFault) -> str:
     """torch is the subject only where a file of its own is at fault."""
     own = fault.package != "torch" or (fault.library or "libtorch").startswith(("libtorch", "libc10", "libshm"))
@@ -134,13 +139,12 @@ def _wheels_to_install(snapshot: Snapshot, faults: Sequence[LoadFault]) -> list[
     """With them go the package's other absent NVIDIA wheels: the loader stops before it could miss those."""
     package = faults[0].package
     named = [demand for fault in faults if (demand := demand_for_library(snapshot, package, fault.library))]
-    absent = (demand for demand in demands(snapshot) if demand.asker.name == package and demand.installed is None)
-    unmissed = [
-        each
-        for each in absent
-        if each.name.startswith(("nvidia-", "cuda-toolkit")) or catalogue.ships_a_library(each.name)
-    ]
-    return list(dict.fromkeys(named + unmissed)) if named else []
+    absent = []
+    for demand in demands(snapshot) if named else ():
+        has_libraries = demand.name.startswith(("nvidia-", "cuda-toolkit")) or catalogue.ships_a_library(demand.name)
+        if demand.asker.name == package and demand.installed is None and has_libraries:
+            absent.append(demand)
+    return list(dict.fromkeys(named + absent))
 
 
 def _from_elsewhere(snapshot: Snapshot, package: str, names: Sequence[str]) -> Fix:
@@ -157,7 +161,7 @@ def _from_elsewhere(snapshot: Snapshot, package: str, names: Sequence[str]) -> F
 
 def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     first = faults[0]
-    owners, demand = owners_of(first), demand_for_library(snapshot, first.package, first.library)
+    owners, demand = first.owners, demand_for_library(snapshot, first.package, first.library)
     if first.missing and first.missing[0].startswith("iJIT_") and snapshot.known_python.kind == "conda":
         older_mkl = InstallWithConda(("mkl=2024.0",), channel=None)
         fix = Fix("go back to an MKL that defines it (2024.1 dropped it)", (older_mkl,))
@@ -175,7 +179,7 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
         cause = f"{first.missing[0]} is undefined"
     lines = (line for fault in faults[:_MOST_SHOWN] for line in evidence(fault))
     subjects = owners or [demand.name if demand else _unless_torch(first)]
-    return finding(snapshot, faults, cause, lines, (fix, *variable_fixes(first)), subjects)
+    return finding(snapshot, faults, cause, lines, (fix, *_variable_fixes(first)), subjects)
 
 
 @check(
@@ -184,7 +188,7 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
     why="LD_LIBRARY_PATH and LD_PRELOAD outrank the RUNPATH by which NVIDIA's wheels find one another.",
     fix="Take the folder out of the variable, or put the right one first. Each value offered was tried in emulation.",
     advice=Fix("let the packages load their own libraries", (UnsetVariable("LD_LIBRARY_PATH"),)),
-    sources=(LD_SO, "https://github.com/pytorch/pytorch/issues/111469"),
+    sources=(_LD_SO, "https://github.com/pytorch/pytorch/issues/111469"),
     guards=("import",),
     outranks=("requirement-unmet",),
 )
@@ -202,7 +206,7 @@ def _shadowed(snapshot: Snapshot, folder: str, faults: Sequence[LoadFault]) -> F
     first = faults[0]
     demand = demand_for_library(snapshot, first.package, first.library)
     lines = [line for fault in faults[:_MOST_SHOWN] for line in evidence(fault)]
-    fixes, subjects = list(variable_fixes(first)), list(owners_of(first))
+    fixes, subjects = list(_variable_fixes(first)), list(first.owners)
     route = first.winner.route if first.winner else None
     by_variable = route in ("LD_LIBRARY_PATH", "LD_PRELOAD")
     if demand and demand.violated and not fixes:
@@ -272,7 +276,7 @@ def libstdcxx_too_old(context: Context) -> Iterator[Finding]:
         first = faults[0]
         lines = [*evidence(first), *map(need, faults[1:])]
         lines += [f"the newest that it has is {first.newest_version}"] if first.newest_version else []
-        fixes = list(variable_fixes(first))
+        fixes = list(_variable_fixes(first))
         if snapshot.known_python.kind == "conda":
             update = Fix("update conda's copy", (InstallWithConda(("libstdcxx-ng",)),))
             fixes.insert(0 if first.winner and first.winner.owners else len(fixes), update)

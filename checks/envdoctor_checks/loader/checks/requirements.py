@@ -7,16 +7,7 @@ from envdoctor.sdk.facts import LoadFault, Snapshot, known
 from envdoctor.sdk.tables import in_stack
 from envdoctor.sdk.versions import release
 from envdoctor_checks.loader.checks.demands import Demand, demands
-from envdoctor_checks.loader.checks.faults import (
-    evidence,
-    faults_of,
-    finding,
-    grouped,
-    is_of_python,
-    listed,
-    owners_of,
-    violation_behind,
-)
+from envdoctor_checks.loader.checks.faults import evidence, faults_of, finding, grouped, listed, violation_behind
 from envdoctor_checks.packages.checks.common import bitsandbytes_upgrade, requirers
 
 # Other checks report these where their absence matters.
@@ -37,15 +28,15 @@ def requirement_unmet(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     context.need(snapshot.packages)
     own, reported = faults_of(snapshot, "requirement-unmet"), set()
-    for fault in filter(is_of_python, own):
-        reported.add(owners_of(fault)[0])
+    for fault in (fault for fault in own if fault.is_of_python):
+        reported.add(fault.owners[0])
         yield _unmet_import(snapshot, fault)
-    of_libraries = (fault for fault in own if not is_of_python(fault))
+    of_libraries = (fault for fault in own if not fault.is_of_python)
     for demand, faults in grouped(of_libraries, lambda each: violation_behind(snapshot, each)).items():
         if demand:
             reported.add(demand.name)
             lines = (*(line for fault in faults for line in evidence(fault)), str(demand))
-            subjects = (demand.name, *owners_of(faults[0]))
+            subjects = (demand.name, *faults[0].owners)
             yield finding(snapshot, faults, _headline(demand), lines, [_install(demand)], subjects)
     unmet = [demand for demand in demands(snapshot) if demand.name not in reported and _matters(snapshot, demand)]
     # A package that is made for another torch also pins that torch's companions.
@@ -57,7 +48,7 @@ def requirement_unmet(context: Context) -> Iterator[Finding]:
 
 def _unmet_import(snapshot: Snapshot, fault: LoadFault) -> Finding:
     """The import asks for a Python module, or a name in one, that is not there."""
-    name, package = owners_of(fault)[0], snapshot.distribution(fault.package) or fault.package
+    name, package = fault.owners[0], snapshot.distribution(fault.package) or fault.package
     provider = f"{name} {fault.winner.version}" if fault.winner else name
     if fault.missing:
         wanted = f"{listed(fault.missing, fault.missing_count)} from {fault.library}, which {provider} lacks"
