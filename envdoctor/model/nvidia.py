@@ -9,7 +9,6 @@ from envdoctor.model.gpu import Gpu
 from envdoctor.model.system import DeviceFile, PciDevice
 
 PCI_VENDOR = 0x10DE
-_DISPLAY_CLASS = 0x03
 NvidiaSource = Literal["nvml", "nvidia-smi", "procfs", "sysfs", "pci", "device-tree"]
 ComputeMode = Literal["default", "exclusive", "prohibited"]
 
@@ -118,4 +117,4 @@ class Nvidia:
 
 
 def gpus_on_bus(pci: tuple[PciDevice, ...] | Unknown) -> list[PciDevice]:
-    return [each for each in known(pci) or () if (each.vendor, each.device_class >> 16) == (PCI_VENDOR, _DISPLAY_CLASS)]
+    return [each for each in known(pci) or () if each.vendor == PCI_VENDOR and each.is_display]

@@ -8,6 +8,8 @@ from typing import Literal
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import HARMLESS, INCIDENTAL, PER_NODE, HostName, UserName
 
+DISPLAY_CLASS = 0x03
+
 
 @frozen
 class System:
@@ -71,6 +73,10 @@ class PciDevice:
     device_class: int
     # The kernel driver bound to it: `nvidia`, `nouveau`, `vfio-pci`, `amdgpu`.
     driver: str | None = None
+
+    @property
+    def is_display(self) -> bool:
+        return self.device_class >> 16 == DISPLAY_CLASS
 
 
 @frozen

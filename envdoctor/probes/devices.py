@@ -8,12 +8,11 @@ from typing import Literal
 from envdoctor import catalogue
 from envdoctor.model.fact import Unknown
 from envdoctor.model.nvidia import PCI_VENDOR as NVIDIA
-from envdoctor.model.system import DeviceFile, PciDevice
+from envdoctor.model.system import DISPLAY_CLASS, DeviceFile, PciDevice
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
 
-DISPLAY_CLASS = 0x03
 OTHER_BRIDGE_CLASS = 0x0680
 _ACCELERATOR_CLASS = 0x12
 _STORAGE_NETWORK_BRIDGE_SERIAL = (0x01, 0x02, 0x06, 0x07)

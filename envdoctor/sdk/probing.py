@@ -10,15 +10,8 @@ from envdoctor.errors import UsageError
 from envdoctor.model.fact import known
 from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.python import Packages
-from envdoctor.plugin import Probe, probe
-from envdoctor.probes.devices import (
-    DISPLAY_CLASS,
-    OTHER_BRIDGE_CLASS,
-    device_file,
-    existing_nodes,
-    library_path,
-    probe_pci,
-)
+from envdoctor.plugin import probe
+from envdoctor.probes.devices import OTHER_BRIDGE_CLASS, device_file, existing_nodes, library_path, probe_pci
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions import probe_extensions
 from envdoctor.probes.host import Hindrances, Host

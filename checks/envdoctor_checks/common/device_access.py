@@ -17,7 +17,7 @@ def refusal(file: DeviceFile) -> str:
 
 
 def ways_in(
-    system: System | None, files: Sequence[DeviceFile], docker_run: str, without_group: Fix, *, is_gpu: bool = True
+    system: System, files: Sequence[DeviceFile], docker_run: str, without_group: Fix, *, is_gpu: bool = True
 ) -> list[Fix]:
     """`docker_run` starts a container with the devices. `without_group` opens nodes that have no group to join."""
     denied = [file for file in files if file.state == "denied"]
@@ -25,7 +25,7 @@ def ways_in(
         return be_given_the_device(system, docker_run, is_gpu=is_gpu)
     if not all(file.group for file in denied):
         return [without_group]
-    if system and system.container:
+    if system.container:
         # A container needs the host's ids, since its own names differ.
         added = " ".join(sorted({f"--group-add {file.group}" for file in denied}))
         summary = "give the container's user the host's groups (rootless Podman: --group-add keep-groups)"
@@ -34,10 +34,10 @@ def ways_in(
     return [Fix("join the device's groups, then log in again", (as_root(system, f"usermod -a -G {groups} $LOGNAME"),))]
 
 
-def be_given_the_device(system: System | None, docker_run: str, *, is_gpu: bool = True) -> list[Fix]:
+def be_given_the_device(system: System, docker_run: str, *, is_gpu: bool = True) -> list[Fix]:
     """No group and no file mode gets past a cgroup."""
     # These containers stay in the cgroup of the job that starts them.
-    if system is None or system.container in (None, "apptainer", "singularity", "enroot"):
+    if system.container in (None, "apptainer", "singularity", "enroot"):
         return [Fix("under a scheduler, ask for the device", (Manual("srun --gpus=1 --pty bash"),) if is_gpu else ())]
     return [
         Fix("restart the container: a `systemctl daemon-reload` on the host can revoke its devices"),

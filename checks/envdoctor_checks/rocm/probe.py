@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from envdoctor.sdk.facts import DeviceFile, Gpu, Torch, known
 from envdoctor.sdk.probing import (
-    DISPLAY_CLASS,
     Examination,
     Host,
     device_file,
@@ -79,7 +78,7 @@ def describe(examination: Examination) -> Rocm:
     rocm = _devices(host)
     if not rocm.gpus:
         # The bus does not tell a card from a processor's graphics, so only a ROCm torch makes a display device count.
-        wanted = [device for device in on_bus if torch or device.device_class >> 16 != DISPLAY_CLASS]
+        wanted = [device for device in on_bus if torch or not device.is_display]
         gpus = tuple(Gpu(f"AMD GPU {device.vendor:04x}:{device.device:04x}", "amd") for device in wanted)
         rocm = replace(rocm, gpus=gpus, gpus_source="pci" if gpus else None)
     rocm = replace(rocm, gpus=_meant_for_use(examination, rocm, torch))

@@ -3,16 +3,7 @@
 import os
 
 from envdoctor.sdk.facts import Gpu, PciDevice, Unknown, known
-from envdoctor.sdk.probing import (
-    DISPLAY_CLASS,
-    Examination,
-    Host,
-    LdCache,
-    device_file,
-    library_path,
-    probe_pci,
-    probe_torch,
-)
+from envdoctor.sdk.probing import Examination, Host, LdCache, device_file, library_path, probe_pci, probe_torch
 from envdoctor.sdk.tables import words
 from envdoctor_checks.xpu import INTEL
 from envdoctor_checks.xpu.facts import IntelGpu, Xpu
@@ -29,7 +20,7 @@ def describe(examination: Examination) -> Xpu | Unknown | None:
     gpus: list[Gpu] = []
     devices, unlisted = [], []
     for card in known(bus) or ():
-        if (card.vendor, card.device_class >> 16) != (INTEL, DISPLAY_CLASS):
+        if card.vendor != INTEL or not card.is_display:
             continue
         rows = examination.matrix.rows("intel-gpus")
         families = [name for name, row in rows.items() if f"{card.device:04x}".startswith(words(row["pci"]))]

@@ -30,9 +30,8 @@ def describe(examination: Examination) -> Nvidia:
         nvidia, devices = _without_driver(examination, nvidia)
     devices = [_with_arch(device, examination) for device in devices]
     # The PCI probe lists no other bridges than NVSwitches.
-    nvswitches = sum(
-        each.device_class >> 8 == OTHER_BRIDGE_CLASS for each in known(examination.result(probe_pci)) or ()
-    )
+    pci = known(examination.result(probe_pci)) or ()
+    nvswitches = sum(device.device_class >> 8 == OTHER_BRIDGE_CLASS for device in pci)
     return replace(
         _with_module(nvidia, host),
         gpus=listing.with_visibility(devices, host.environ),

@@ -111,11 +111,10 @@ def ask_driver(host: Host) -> Listing:
     host = replace(host, hindrances=Hindrances())
     nvml, devices = _read_nvml(host)
     # nvidia-smi is a client of NVML, and would only repeat its answer or its hang.
-    if not (nvml.driver or devices or nvml.timed_out or nvml.nvml_error not in _NO_ANSWER):
-        smi, listed = read_smi(host)
-        if smi.driver or smi.failure or smi.nvml_error not in _NO_ANSWER:
-            return smi, listed
-    return nvml, devices
+    if nvml.driver or devices or nvml.timed_out or nvml.nvml_error not in _NO_ANSWER:
+        return nvml, devices
+    smi, devices = read_smi(host)
+    return (smi, devices) if smi.driver or smi.failure or smi.nvml_error not in _NO_ANSWER else (nvml, [])
 
 
 def _read_nvml(host: Host) -> Listing:

@@ -13,9 +13,12 @@ import importlib.util
 import os
 import warnings
 from functools import partial
-from typing import Any, Callable, Iterator, Tuple
 
-Test = Tuple[str, str, str, Callable[[], str]]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Iterator, Tuple
+
+    Test = Tuple[str, str, str, Callable[[], str]]
 
 # Of the largest value. TF32 and bfloat16 fast paths stay within a third of this; a broken kernel is far outside it.
 TOLERANCE = 1e-2
