@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import signal
 import subprocess
 import time
 import uuid
@@ -22,10 +23,16 @@ def started(*args, env=None, wrapper=(), **options):
     process = subprocess.Popen(
         [*wrapper, *COMMAND, *map(str, args)],
         env=clean_environment({"ENVDOCTOR_TRACEBACK": None, "TEST_MARK": mark, **(env or {})}),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (HEAP, HEAP)),
+        preexec_fn=_prepare,
         **(streams | options),
     )
     return process, mark
+
+
+def _prepare():
+    resource.setrlimit(resource.RLIMIT_DATA, (HEAP, HEAP))
+    # A shell starts its background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def finished(process, mark):
