@@ -1,7 +1,6 @@
 """List the checks, those of installed plugins too."""
 
 import argparse
-from functools import partial
 
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.progress import say
@@ -20,9 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     registry = discover()
-    checks = registry.all_checks
-    text = partial(description_lines if args.verbose else list_lines, checks)
-    emit(args, text, json=lambda: catalogue_document(checks), markdown=lambda: catalogue_markdown(checks))
+    text = description_lines if args.verbose else list_lines
+    emit(args, registry.all_checks, text, json=catalogue_document, markdown=catalogue_markdown)
     for crash in registry.crashes:
         say(f"{crash.part} did not load: {crash.reason}")
     return 3 if registry.crashes else 0

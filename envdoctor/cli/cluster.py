@@ -3,7 +3,6 @@
 import argparse
 import os
 import time
-from functools import partial
 from pathlib import Path
 
 from envdoctor.cli import options
@@ -12,7 +11,6 @@ from envdoctor.cli.shutdown import Signals
 from envdoctor.cluster.launch import launch_from
 from envdoctor.cluster.leader import Leader
 from envdoctor.cluster.node import Node
-from envdoctor.model.cluster import ClusterReport
 from envdoctor.probes import process
 from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
@@ -22,7 +20,6 @@ from envdoctor.render.cluster import cluster_document, cluster_lines, cluster_ma
 EXAMPLES = """\
   torchrun --standalone --nproc-per-node gpu -m envdoctor cluster
   torchrun --nnodes 64 --nproc-per-node 8 --rdzv-backend c10d --rdzv-endpoint node001:29400 -m envdoctor cluster"""
-FORMATS = ("text", "json", "markdown")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_timeout_option(parser, "within which the report is out")
     options.add_policy_options(parser)
     options.add_configuration_options(parser)
-    add_output_options(parser, FORMATS)
+    add_output_options(parser, ("text", "json", "markdown"))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -62,13 +59,8 @@ def _lead(node: Node, args: argparse.Namespace) -> int:
     code = 2
     try:
         report = Leader(node).report()
-        emit_cluster(args, report)
+        emit(args, report, cluster_lines, json=cluster_document, markdown=cluster_markdown)
         code = report.exit_code
     finally:
         node.dismiss_the_others(code)
     return code
-
-
-def emit_cluster(args: argparse.Namespace, report: ClusterReport) -> None:
-    text = partial(cluster_lines, report)
-    emit(args, text, json=lambda: cluster_document(report), markdown=lambda: cluster_markdown(report))

@@ -19,7 +19,6 @@ from envdoctor.pasted import read_beside, read_source
 from envdoctor.portability.scan.rules import scan_checks
 from envdoctor.probes.host import Host
 from envdoctor.render.catalogue import catalogue_document, description_lines, description_markdown
-from envdoctor.render.json_form import gate_document
 from envdoctor.render.reply import reply_document, reply_lines, reply_markdown
 
 EXAMPLES = """\
@@ -43,15 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     doctor = options.doctor_from(args)
-    if re.fullmatch(r"\w[\w-]*", args.source) and not _is_there(args.source):
+    is_a_file = os.path.lexists(args.source) and not os.path.isdir(args.source)
+    if re.fullmatch(r"\w[\w-]*", args.source) and not is_a_file:
         return _describe(args, doctor)
     report = _of_the_text(args, doctor) if args.python is None else _with_its_environment(args, doctor)
     if args.format in ("junit", "github"):
         return emit_report(args, report)
-    text = partial(reply_lines, report, verbose=args.verbose)
-    emit(
-        args, text, json=lambda: gate_document(report) | reply_document(report), markdown=lambda: reply_markdown(report)
-    )
+    emit(args, report, partial(reply_lines, verbose=args.verbose), json=reply_document, markdown=reply_markdown)
     return report.exit_code
 
 
@@ -73,10 +70,6 @@ def _with_its_environment(args: argparse.Namespace, doctor: Doctor) -> Report:
     return _report(args, doctor, read_beside(examine, args.source, doctor.matrix), request)
 
 
-def _is_there(path: str) -> bool:
-    return os.path.lexists(path) and not os.path.isdir(path)
-
-
 def _describe(args: argparse.Namespace, doctor: Doctor) -> int:
     checks = [check for check in doctor.registry.all_checks if check.id == args.source] or scan_checks(args.source)
     if not checks and os.path.isdir(args.source):
@@ -86,8 +79,7 @@ def _describe(args: argparse.Namespace, doctor: Doctor) -> int:
         raise UsageError(f"{args.source} is neither a file nor a finding id{nearest}")
     if args.format in ("junit", "github"):
         raise UsageError(f"a finding id is described as text, json or markdown, not as {args.format}")
-    text = partial(description_lines, checks)
-    emit(args, text, json=lambda: catalogue_document(checks), markdown=lambda: description_markdown(checks))
+    emit(args, checks, description_lines, json=catalogue_document, markdown=description_markdown)
     return 0
 
 

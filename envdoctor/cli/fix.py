@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
@@ -84,11 +83,12 @@ def _show(args: argparse.Namespace, report: Report, plans: Sequence[Plan], write
 
     emit(
         args,
-        partial(plan_lines, report, plans),
-        json=lambda: plan_document(report, plans),
-        constraints=lambda: constraints_file(plans[0]),
-        sh=lambda: sh_script(plans[0], commands_for(Posix())),
-        powershell=lambda: powershell_script(plans[0], commands_for(PowerShell())),
-        dockerfile=lambda: dockerfile_lines(plans[0], commands_for(Dockerfile())),
+        plans[0],
+        lambda _best, width: plan_lines(report, plans, width),
+        json=lambda _best: plan_document(report, plans),
+        constraints=constraints_file,
+        sh=lambda best: sh_script(best, commands_for(Posix())),
+        powershell=lambda best: powershell_script(best, commands_for(PowerShell())),
+        dockerfile=lambda best: dockerfile_lines(best, commands_for(Dockerfile())),
     )
     return report.exit_code

@@ -107,7 +107,7 @@ class _Output:
         self.tell(diff_lines(diff))
 
     def emit(self) -> None:
-        emit(self.args, partial(outcome_lines, self.outcome), json=lambda: outcome_document(self.outcome, self.diff))
+        emit(self.args, self.outcome, outcome_lines, json=partial(outcome_document, diff=self.diff))
 
     def after_an_abrupt_end(self) -> None:
         """Nothing here may hide the reason for the end: the terminal, for one, may be gone."""

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-from functools import partial
 
 from envdoctor.cli.options import add_timeout_option
 from envdoctor.cli.output import add_output_options, emit, save
@@ -44,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     with progress_display() as progress:
         progress("the model's ops", False)
         report = study(host, python, args.model, args.backend, args.compiler, args.tolerance)
-    emit(args, partial(ops_lines, report), json=lambda: ops_document(report))
+    emit(args, report, ops_lines, json=ops_document)
     if args.graph is not None:
         save(args.graph, picture(host, args.graph, ops_dot(report)))
     return report.exit_code(gated=args.fail_on is not None)

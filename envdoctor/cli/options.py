@@ -150,19 +150,17 @@ def targets_from(args: argparse.Namespace, matrix: Matrix) -> tuple[Target, ...]
     return targets
 
 
-def target_from(args: argparse.Namespace, matrix: Matrix) -> Target | None:
-    """One target that stands for all that were chosen."""
-    return combined(targets_from(args, matrix))
-
-
 def request_from(args: argparse.Namespace, matrix: Matrix) -> Request:
+    target, libtorch = combined(targets_from(args, matrix)), args.libtorch
+    if libtorch is not None:
+        libtorch = str(catalogue.packs()["libtorch"].part("probe").locate(Host(), libtorch))
     return Request(
         python=args.python,
         depth="quick" if args.quick else "deep" if args.deep else "default",
         timeout=args.timeout,
         host=Host(on_slow=announce_wait),
-        target=target_from(args, matrix),
-        libtorch=None if args.libtorch is None else _libtorch_root(args.libtorch),
+        target=target,
+        libtorch=libtorch,
         program=program_of(args.modules, args.sources, configuration_from(args)),
     )
 
@@ -170,10 +168,6 @@ def request_from(args: argparse.Namespace, matrix: Matrix) -> Request:
 def report_from(args: argparse.Namespace, doctor: Doctor, snapshot: Snapshot, request: Request | None = None) -> Report:
     """The snapshot judged for each chosen target or, with none, as it stands."""
     return gate_report(doctor, snapshot, targets_from(args, doctor.matrix), request, configuration_from(args).path)
-
-
-def _libtorch_root(given: str) -> str:
-    return str(catalogue.packs()["libtorch"].part("probe").locate(Host(), given))
 
 
 def _python(text: str) -> str:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from envdoctor.atomic import write_atomically
 from envdoctor.cli.progress import say
@@ -20,6 +21,7 @@ from envdoctor.render.json_form import dumps, gate_document
 from envdoctor.render.lines import ASCII_MARKS, WIDEST, Line, draw, plain, width_of
 from envdoctor.render.text import report_lines
 
+T = TypeVar("T")
 REPORT_FORMATS = ("text", "json", "markdown", "junit", "github")
 _FILE_WIDTH = 100
 # Where /dev/stdout and its like lead, on macOS and on Linux.
@@ -35,20 +37,22 @@ def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str]) 
     )
 
 
-def emit(args: argparse.Namespace, text: Callable[[int], Iterable[Line]], /, **formats: Callable[[], Json]) -> None:
-    """`text` makes the text form for a width. `json` makes a document, and each other format a string."""
+def emit(
+    args: argparse.Namespace, result: T, text: Callable[[T, int], Iterable[Line]], /, **formats: Callable[[T], Json]
+) -> None:
+    """`text` makes the result's text form for a width. `json` makes a document, and each other format a string."""
 
     def formatted() -> str:
-        result = formats[args.format]()
-        return dumps(result) if args.format == "json" else str(result)
+        made = formats[args.format](result)
+        return dumps(made) if args.format == "json" else str(made)
 
     path = _output_file(args)
     if path is not None or args.format == "text":
-        show(text(width_of(sys.stdout)))
+        show(text(result, width_of(sys.stdout)))
     else:
         _to_stdout(lambda: _write_utf_8(formatted()))
     if path is not None:
-        save(path, plain(text(_FILE_WIDTH)) if args.format == "text" else formatted())
+        save(path, plain(text(result, _FILE_WIDTH)) if args.format == "text" else formatted())
 
 
 def require_writable_output(args: argparse.Namespace) -> None:
@@ -73,8 +77,8 @@ def require_writable_output(args: argparse.Namespace) -> None:
 
 def emit_report(args: argparse.Namespace, report: Report) -> int:
     """Write a report in any of REPORT_FORMATS. Returns its exit code."""
-    text = partial(report_lines, report, verbose=args.verbose)
-    emit(args, text, **{args.format: partial(_report_as, args.format, report, args.verbose)})
+    formatted = partial(_report_as, args.format, verbose=args.verbose)
+    emit(args, report, partial(report_lines, verbose=args.verbose), **{args.format: formatted})
     return report.exit_code
 
 

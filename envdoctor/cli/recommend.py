@@ -3,7 +3,6 @@
 import argparse
 import re
 import sys
-from functools import partial
 
 from envdoctor import catalogue
 from envdoctor.cli import options
@@ -21,6 +20,7 @@ from envdoctor.render.recommendation import (
     requirements_file,
     uv_fragment,
 )
+from envdoctor.targets import combined
 
 EXAMPLES = """\
   envdoctor recommend torchvision torchaudio
@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     matrix = options.matrix_from(args)
     host = Host(timeout=args.timeout, on_slow=announce_wait)
-    request = Request(args.python, "quick", args.timeout, options.target_from(args, matrix), host=host)
+    request = Request(args.python, "quick", args.timeout, combined(options.targets_from(args, matrix)), host=host)
     snapshot = survey(request, matrix)
     destination = Destination(args.python_version, args.target_platform, args.target_glibc)
     if args.requirements is not None:
@@ -75,11 +75,12 @@ def run(args: argparse.Namespace) -> int:
         return 1
     emit(
         args,
-        partial(recommendation_lines, result),
-        requirements=lambda: requirements_file(result),
-        uv=lambda: uv_fragment(result),
-        dockerfile=lambda: dockerfile_instruction(result),
-        json=lambda: recommendation_document(result),
+        result,
+        recommendation_lines,
+        requirements=requirements_file,
+        uv=uv_fragment,
+        dockerfile=dockerfile_instruction,
+        json=recommendation_document,
     )
     return 1 if result.collision else 0
 

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         short = short_report(report, partial(without_advice, doctor), include) if args.short else None
     if short is None:
         return emit_report(args, report)
-    emit(args, lambda _width: ([Span(line)] for line in short), markdown=lambda: fenced(short) + "\n")
+    emit(args, short, lambda lines, _width: ([Span(line)] for line in lines), markdown=lambda _: fenced(short) + "\n")
     return report.exit_code
 
 

@@ -1,7 +1,6 @@
 """Find what ties source code to CUDA. The code is read, and never imported or run."""
 
 import argparse
-from functools import partial
 
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.errors import UsageError, did_you_mean
@@ -29,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         if ignored not in table().ids:
             raise UsageError(f"--ignore {ignored}: no rule of scan has this id{did_you_mean(ignored, table().ids)}")
     result = scan(args.paths, args.backend, args.ignore)
-    emit(args, partial(scan_lines, result), json=lambda: scan_document(result), github=lambda: scan_log(result))
+    emit(args, result, scan_lines, json=scan_document, github=scan_log)
     if result.unparsed and not result.files:
         raise UsageError("none of the files could be scanned")
     return int(result.status in ("error", args.fail_on))

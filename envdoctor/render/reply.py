@@ -11,6 +11,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.paste import REPORT, REQUIREMENTS, Paste
 from envdoctor.model.report import Report
 from envdoctor.phrases import counted
+from envdoctor.render.json_form import gate_document
 from envdoctor.render.lines import Line, Span, wrapped
 from envdoctor.render.markdown import finding_markdown
 from envdoctor.render.markdown_text import bullets, fenced, labelled_bullets, prose
@@ -52,8 +53,7 @@ def reply_markdown(report: Report) -> str:
 
 
 def reply_document(report: Report) -> dict[str, Json]:
-    """The keys that `explain` adds to a report's JSON."""
-    return {
+    return gate_document(report) | {
         "conclusion": _conclusion(report),
         "recognised": _recognised(report),
         "ask_next": [{"what": step.what, "commands": list(step.commands)} for step in _next_steps(report)],
