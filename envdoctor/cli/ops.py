@@ -1,6 +1,7 @@
 """Where does each op of a model run? FUNCTION returns a module and a tuple of example inputs, and is really run."""
 
 import argparse
+import contextlib
 import math
 
 from envdoctor.cli.options import add_timeout_option
@@ -50,9 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _share(text: str) -> float:
-    try:
+    with contextlib.suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")

@@ -17,6 +17,7 @@ from .sources import Place
 
 _FOR_EVERY_DEVICE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _DECLARATIONS = "torchgen/packaged/ATen/native/native_functions.yaml"
+_NATIVE_CPU_KERNEL = re.compile(r"^CPU: registered at \S+\.(cpp|cc|h):", re.M)
 _GOOGLE = "0x1ae0"
 
 
@@ -42,6 +43,8 @@ class Backend:
     tolerance = 1e-4
     # Inference mode shows an op such as `lstm` whole, before it is split into the CPU's own kernels.
     without_gradients: Any = torch.inference_mode
+    # The placement of an op that ran and did not fall back, with a note.
+    verdict = "device", ""
 
     def synchronise(self) -> None:
         """Wait until the device has computed everything."""
@@ -52,8 +55,7 @@ class Backend:
         yield []
 
     def judge(self, _op: Any) -> tuple[str, str]:
-        """The placement of an op that ran and did not fall back, with a note."""
-        return "device", ""
+        return self.verdict
 
     def lower(self, _model: Any) -> tuple[list[OpCall], Callable[[], Any] | None] | None:
         """For a backend that takes whole graphs: the graph's calls and, with a device, what builds the module."""
@@ -65,12 +67,10 @@ class Absent(Backend):
 
     runs_on = None
     basis = "unknown"
+    verdict = "unknown", ""
 
     def __init__(self, reason: str) -> None:
         self.method = f"{reason}, so the ops are only listed, from a run on the CPU"
-
-    def judge(self, _op: Any) -> tuple[str, str]:
-        return "unknown", ""
 
 
 def open_cuda() -> Backend:
@@ -111,10 +111,9 @@ class KernelTable(Backend):
                 return "device", ""
             return "unknown", "one kernel serves every device; only a GPU shows whether it takes CUDA tensors"
         if not self._built:
-            if name in _declared():
-                if _is_declared_for_cuda(name):
-                    return "device", ""
-            elif re.search(r"^CPU: registered at \S+\.(cpp|cc|h):", torch._C._dispatch_dump(name), re.M):
+            if _is_declared_for_cuda(name):
+                return "device", ""
+            if name not in _declared() and _NATIVE_CPU_KERNEL.search(torch._C._dispatch_dump(name)):
                 return "unknown", "a CUDA build of its library may have a kernel"
         return "unsupported", "no CUDA kernel is registered"
 
@@ -194,20 +193,15 @@ class XlaBackend(Backend):
 
 
 def open_neuron() -> Backend:
-    has_xla = importlib.util.find_spec("torch_xla") is not None
-    if not hasattr(torch, "neuron") and has_xla:
+    if not hasattr(torch, "neuron") and importlib.util.find_spec("torch_xla"):
         os.environ["PJRT_DEVICE"] = "NEURON" if glob.glob("/dev/neuron[0-9]*") else "CPU"
-        return NeuronOnXla()
+        backend = XlaBackend()
+        if backend.kind != "NEURON":
+            backend.verdict = "unknown", "torch_xla lowers it, but with no chip Neuron's compiler was not asked"
+        return backend
     if importlib.util.find_spec("torch_neuronx") is None:
         return Absent("torch-neuronx is not installed")
     return NativeNeuron()
-
-
-class NeuronOnXla(XlaBackend):
-    def judge(self, _op: Any) -> tuple[str, str]:
-        if self.kind == "NEURON":
-            return "device", ""
-        return "unknown", "torch_xla lowers it, but with no chip Neuron's compiler was not asked"
 
 
 class NativeNeuron(Backend):

@@ -6,6 +6,7 @@ import __future__
 import ast
 import builtins
 import contextlib
+import functools
 import importlib.util
 import os
 from typing import Any, Dict, Iterator
@@ -19,25 +20,20 @@ _IMPORTABLE |= {"contextlib", "math", "operator", "sympy", "typing", "warnings"}
 class UnimportedPackage:
     def __init__(self, folder: str, replaced: dict[str, Any]) -> None:
         self.folder, self.name, self.replaced = folder, os.path.basename(folder), replaced
-        self._modules: dict[str, Excerpts] = {}
-
-    def module(self, name: str) -> Excerpts:
-        if name not in self._modules:
-            stem = os.path.join(os.path.dirname(self.folder), *name.split("."))
-            path = os.path.join(stem, "__init__.py") if os.path.isdir(stem) else f"{stem}.py"
-            self._modules[name] = Excerpts(self, name, path)
-        return self._modules[name]
+        self.module = functools.lru_cache(None)(functools.partial(Excerpts, self))
 
 
 class Excerpts(Dict[str, Any]):
     """A module's globals, each defined when it is first used."""
 
-    def __init__(self, package: UnimportedPackage, name: str, path: str) -> None:
+    def __init__(self, package: UnimportedPackage, name: str) -> None:
         super().__init__(__name__=name, __builtins__={**vars(builtins), "__import__": self._import})
-        self._package, self._path = package, path
-        self._parent = name if path.endswith("__init__.py") else name.rpartition(".")[0]
-        with open(path, "rb") as file:
-            self.tree = ast.parse(file.read(), path)
+        self._package = package
+        stem = os.path.join(os.path.dirname(package.folder), *name.split("."))
+        self._path = os.path.join(stem, "__init__.py") if os.path.isdir(stem) else f"{stem}.py"
+        self._parent = name if os.path.isdir(stem) else name.rpartition(".")[0]
+        with open(self._path, "rb") as file:
+            self.tree = ast.parse(file.read(), self._path)
 
     def __missing__(self, name: str) -> Any:
         if name in self._package.replaced:
@@ -46,9 +42,8 @@ class Excerpts(Dict[str, Any]):
             if name in _defined_by(statement):
                 if isinstance(statement, ast.ImportFrom):
                     alias = next(alias for alias in statement.names if (alias.asname or alias.name) == name)
-                    return getattr(
-                        self._import(statement.module or "", None, None, [name], statement.level), alias.name
-                    )
+                    module = self._import(statement.module or "", names=[name], level=statement.level)
+                    return getattr(module, alias.name)
                 self._execute(statement)
                 return self[name]
         raise KeyError(name)

@@ -10,6 +10,7 @@ import importlib.util
 import os
 import sys
 from typing import Any, Iterator
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_map
@@ -39,19 +40,23 @@ class Model:
         """Undo what a call on the CPU has cached in attributes, where `.to()` would not find it."""
         tables = [vars(part) for part in self.module.modules()]
         tables += [value for table in tables for value in table.values() if type(value) is dict]
-        before = [dict(table) for table in tables]
-        try:
+        with contextlib.ExitStack() as restoring:
+            for table in tables:
+                restoring.enter_context(mock.patch.dict(table))
             yield
-        finally:
-            for table, earlier in zip(tables, before):
-                table.clear()
-                table.update(earlier)
 
 
 def load_model(path: str, function: str) -> Model:
     name = os.path.basename(path)
     torch.manual_seed(0)
-    with _recording_modules() as made_at:
+    made_at: dict[int, Place | None] = {}
+    initialise = torch.nn.Module.__init__
+
+    def note_place(self: Any, *args: Any, **kwargs: Any) -> None:
+        made_at[id(self)] = current_place()
+        initialise(self, *args, **kwargs)
+
+    with mock.patch.object(torch.nn.Module, "__init__", note_place):
         with _blaming(f"{name} cannot be imported"):
             source = _import(path)
         build = getattr(source, function, None)
@@ -110,19 +115,3 @@ def _blaming(what: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         raise BadModel(f"{what}: {describe_error(error)}") from error
-
-
-@contextlib.contextmanager
-def _recording_modules() -> Iterator[dict[int, Place | None]]:
-    made_at: dict[int, Place | None] = {}
-    original = torch.nn.Module.__init__
-
-    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
-        made_at[id(self)] = current_place()
-        original(self, *args, **kwargs)
-
-    torch.nn.Module.__init__ = initialise
-    try:
-        yield made_at
-    finally:
-        torch.nn.Module.__init__ = original

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import traceback
-from typing import Iterable, Iterator, Tuple
+from typing import Any, Iterable, Tuple
 
 Place = Tuple[str, int]
 
@@ -35,44 +35,51 @@ def _rank(path: str) -> int:
     return _NEITHER if path.startswith((_STANDARD_LIBRARY, *torch_folder)) else _USERS
 
 
-def best_place(innermost_first: Iterable[Place]) -> Place | None:
+def _best_place(innermost_first: Iterable[Place]) -> Place | None:
     """The innermost line of the user's own, or else of a library of models."""
     places = [place for place in innermost_first if _rank(place[0]) != _NEITHER]
     return min(places, key=lambda place: _rank(place[0]), default=None)
 
 
-def _stack() -> Iterator[Place]:
+def current_place() -> Place | None:
+    places = []
     for frame, line in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__") == __package__:
-            return
-        yield frame.f_code.co_filename, line
-
-
-def current_place() -> Place | None:
-    return best_place(_stack())
+            break
+        places.append((frame.f_code.co_filename, line))
+    return _best_place(places)
 
 
 def place_in_text(stack: str) -> Place | None:
-    return best_place((path, int(line)) for path, line in reversed(_FRAME.findall(stack)))
+    return _best_place((path, int(line)) for path, line in reversed(_FRAME.findall(stack)))
 
 
 def place_of_error(error: BaseException) -> Place | None:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return error.filename, error.lineno
     frames = traceback.extract_tb(error.__traceback__)
-    return best_place((frame.filename, frame.lineno or 0) for frame in reversed(frames)) or place_in_text(str(error))
+    return _best_place((frame.filename, frame.lineno or 0) for frame in reversed(frames)) or place_in_text(str(error))
 
 
-def first_line(text: object) -> str:
+def graph_breaks(found_by_dynamo: Iterable[Any]) -> list[tuple[str, Place | None]]:
+    """One for each line: Dynamo meets the same break again from every calling frame."""
+    reasons: dict[Place | None, str] = {}
+    for found in found_by_dynamo:
+        place = _best_place((frame.filename, frame.lineno) for frame in reversed(found.user_stack))
+        reasons.setdefault(place, _first_line(found.reason))
+    return [(reason, place) for place, reason in reasons.items() if place or len(reasons) == 1]
+
+
+def _first_line(text: object) -> str:
     return next(iter(str(text).strip().splitlines()), "")[:300]
 
 
 def summarise_error(error: BaseException) -> str:
-    return f"{type(error).__name__}: {first_line(error)}".rstrip(": ")
+    return f"{type(error).__name__}: {_first_line(error)}".rstrip(": ")
 
 
 def describe_error(error: BaseException) -> str:
     place = place_of_error(error)
     if place is None:
         return summarise_error(error)
-    return f"{summarise_error(error)} (at {place[0]}:{place[1]}: {first_line(linecache.getline(*place))})"
+    return f"{summarise_error(error)} (at {place[0]}:{place[1]}: {_first_line(linecache.getline(*place))})"

@@ -14,16 +14,7 @@ import torch
 from .backends import Absent, Backend, OpCall, open_cuda, open_neuron, open_xla
 from .loading import load_model
 from .measuring import Measurement, compare, measure
-from .sources import (
-    BadModel,
-    Place,
-    best_place,
-    describe_error,
-    first_line,
-    place_in_text,
-    place_of_error,
-    summarise_error,
-)
+from .sources import BadModel, Place, describe_error, graph_breaks, place_in_text, place_of_error, summarise_error
 from .tensorrt import open_tensorrt
 from .tracing import Tracer, has_no_kernel
 
@@ -136,7 +127,8 @@ class Study:
                 found["run"] = self._run_of(measurement)
         except Exception as error:
             self._note_failure(error)
-        self._send_compiled(compiler, graphs=self._graphs, graph_breaks=_events(_graph_breaks()), **found)
+        breaks = _events(graph_breaks(torch._dynamo.utils.graph_break_reasons))
+        self._send_compiled(compiler, graphs=self._graphs, graph_breaks=breaks, **found)
 
     def _lowering(self, compiler: str) -> Callable[[Any, Any], Any]:
         """A graph that fails runs as it is, so that the later ones are seen too."""
@@ -206,15 +198,6 @@ def _cleared(call: OpCall) -> OpCall:
     if call.placement != "unsupported":
         return call
     return call._replace(placement="unknown", note=f"it fails only while it is watched: {call.note}")
-
-
-def _graph_breaks() -> list[tuple[str, Place | None]]:
-    """One for each line: Dynamo meets the same break again from every calling frame."""
-    reasons: dict[Place | None, str] = {}
-    for found in torch._dynamo.utils.graph_break_reasons:
-        place = best_place((frame.filename, frame.lineno) for frame in reversed(found.user_stack))
-        reasons.setdefault(place, first_line(found.reason))
-    return [(reason, place) for place, reason in reasons.items() if place or len(reasons) == 1]
 
 
 def _events(events: list[tuple[str, Place | None]]) -> list[dict[str, Any]]:

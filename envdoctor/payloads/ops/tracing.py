@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import types
-from typing import Any, Iterator
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -51,9 +51,19 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 self._call_under(torch.no_grad)
 
     def _call_under(self, mode: Any) -> None:
+        """Modules are followed with global hooks, because one that has hooks of its own may take another path."""
         self._modules, self.calls = [""], []
         inputs = self._model.inputs(self._backend.device)
-        with self._following_modules(), mode(), self:
+        names = {id(part): name for name, part in self._model.module.named_modules()}
+
+        def enter(part: Any, _inputs: Any) -> None:
+            self._modules.append(names.get(id(part), self._modules[-1]))
+
+        def leave(*_: Any) -> None:
+            self._modules.pop()
+
+        hooks = torch.nn.modules.module
+        with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave), mode(), self:
             self._model.module(*inputs)
 
     def _watched(self, argument: Any) -> Any:
@@ -81,11 +91,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             with self._backend.fallbacks() as fallen:
                 result = op(*args, **kwargs)
         except Exception as error:
+            if self._kind != "cpu" or (has_no_kernel(error) and self._backend.runs_on):
+                self._record(op, "unsupported", summarise_error(error))
             if self._kind == "cpu":
-                if has_no_kernel(error) and self._backend.runs_on:
-                    self._record(op, "unsupported", summarise_error(error))
                 raise
-            self._record(op, "unsupported", summarise_error(error))
             return self._on_the_cpu(op, args, kwargs)
         tensors = [leaf for leaf in tree_flatten((args, kwargs, result))[0] if isinstance(leaf, torch.Tensor)]
         if fallen:
@@ -116,21 +125,6 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         if args and result is cpu_args[0]:
             return args[0].copy_(result)
         return _moved(result, self._backend.device)
-
-    @contextlib.contextmanager
-    def _following_modules(self) -> Iterator[None]:
-        """With global hooks, because a module that has hooks of its own may take another path."""
-        names = {id(part): name for name, part in self._model.module.named_modules()}
-
-        def enter(part: Any, _inputs: Any) -> None:
-            self._modules.append(names.get(id(part), self._modules[-1]))
-
-        def leave(*_: Any) -> None:
-            self._modules.pop()
-
-        hooks = torch.nn.modules.module
-        with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave):
-            yield
 
 
 def _uncompiled() -> Any:

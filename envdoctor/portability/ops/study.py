@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from envdoctor.errors import UsageError
-from envdoctor.model.codec import decode
+from envdoctor.model.codec import decode, rewrite_texts
 from envdoctor.model.fact import Json
 from envdoctor.model.ops import PLACEMENTS, Op, OpsReport, Segment
 from envdoctor.probes.host import Answer, Host
@@ -88,7 +88,7 @@ def _line_in(stack: str, folder: str) -> str:
 
 def read_answer(facts: dict[str, Json]) -> OpsReport:
     """Its `ops` are the kinds of call, and `order` has the position among them of each call that was made."""
-    report = decode(OpsReport, _with_short_paths(facts))
+    report = rewrite_texts(decode(OpsReport, facts), lambda text, _, key: _shown_path(text) if key == "path" else text)
     calls = [report.ops[position] for position in facts.get("order", ())]
     ops = sorted(_grouped(calls), key=lambda op: (PLACEMENTS.index(op.placement), -op.count))
     runs = itertools.groupby(calls, lambda call: call.placement)
@@ -106,14 +106,6 @@ def _joined(calls: list[Op]) -> Op:
     sites = tuple(dict.fromkeys(call.sites[0] for call in calls))
     note = "; ".join(dict.fromkeys(call.note for call in calls if call.note))
     return replace(calls[0], count=len(calls), sites=sites, note=note)
-
-
-def _with_short_paths(sent: Json) -> Json:
-    if isinstance(sent, list):
-        return list(map(_with_short_paths, sent))
-    if isinstance(sent, dict) and "line" in sent and sent["path"]:
-        return sent | {"path": _shown_path(sent["path"])}
-    return {key: _with_short_paths(value) for key, value in sent.items()} if isinstance(sent, dict) else sent
 
 
 def _shown_path(path: str) -> str:
