@@ -134,10 +134,8 @@ class _NativeReader:
                 yield "ptx", "inline PTX", start + found.start(), guard
         for rule, pattern in _TIES:
             for found in pattern.finditer(statement):
-                before, after = (
-                    statement[max(found.start() - 40, 0) : found.start()],
-                    statement[found.end() : found.end() + 4],
-                )
+                before = statement[max(found.start() - 40, 0) : found.start()]
+                after = statement[found.end() : found.end() + 4]
                 if not _ONLY_COMPARED.search(before) and not after.lstrip().startswith(("==", "!=", "=")):
                     yield rule, found[0], start + found.start(), guard
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import field
-from functools import cache, cached_property
+from functools import cache
 
 from envdoctor.frozen import frozen
 from envdoctor.plugin import Check
@@ -62,22 +62,11 @@ class Rule:
 class RuleTable:
     backends: Mapping[str, BackendProfile]
     rules: Mapping[str, Rule]
-
-    @cached_property
-    def ids(self) -> list[str]:
-        return sorted({rule.id for rule in self.rules.values() if rule.severity})
-
-    @cached_property
-    def calls(self) -> dict[str, str]:
-        return {name: rule.key for rule in self.rules.values() for name in rule.calls}
-
-    @cached_property
-    def modules(self) -> dict[str, str]:
-        return {name: rule.key for rule in self.rules.values() for name in rule.modules}
-
-    @cached_property
-    def library_names(self) -> frozenset[str]:
-        return frozenset(name.lower() for name in self.modules if "." not in name)
+    ids: Sequence[str]
+    # Dotted names to the keys of their rules.
+    calls: Mapping[str, str]
+    modules: Mapping[str, str]
+    library_names: set[str]
 
     def for_distribution(self, name: str) -> str | None:
         rules = self.rules.values()
@@ -106,7 +95,12 @@ def scan_checks(finding_id: str) -> list[Check]:
 def table() -> RuleTable:
     with open(os.path.join(os.path.dirname(__file__), "rules.toml"), encoding="utf-8") as file:
         document = parse_toml(file.read())
+    rules = [Rule(key, **row) for key, row in document["rule"].items()]
     return RuleTable(
-        {name: BackendProfile(name, **row) for name, row in document["backend"].items()},
-        {key: Rule(key, **row) for key, row in document["rule"].items()},
+        backends={name: BackendProfile(name, **row) for name, row in document["backend"].items()},
+        rules={rule.key: rule for rule in rules},
+        ids=sorted({rule.id for rule in rules if rule.severity}),
+        calls={name: rule.key for rule in rules for name in rule.calls},
+        modules={name: rule.key for rule in rules for name in rule.modules},
+        library_names={name.lower() for rule in rules for name in rule.modules if "." not in name},
     )

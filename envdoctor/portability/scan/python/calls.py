@@ -126,7 +126,7 @@ def _last_move(node: ast.Call) -> str:
 
 
 class Calls(Expressions):
-    def _Call(self, node: ast.Call) -> Values:
+    def Call(self, node: ast.Call) -> Values:
         receiver: Values = ()
         if isinstance(node.func, ast.Attribute):
             receiver = self.value(node.func.value)
@@ -153,7 +153,7 @@ class Calls(Expressions):
         if call.name in _APPLY:
             self._apply(call)
         elif call.name == "mark_step":
-            self.ends_a_step = self.function.ends_step = True
+            self.ends_a_step = self.scope.function.ends_step = True
         return union(results)
 
     def _note_escapes(self, callees: Values, arguments: list[Values]) -> None:
@@ -175,8 +175,8 @@ class Calls(Expressions):
             return self._instance(call, callee)
         self.callers.setdefault(callee, []).append((self.scope.guard, self.scope.function))
         results = self.result_of(callee)
-        self.function.trains |= callee.trains
-        self.function.ends_step |= callee.ends_step
+        self.scope.function.trains |= callee.trains
+        self.scope.function.ends_step |= callee.ends_step
         given = dict(zip(callee.parameters, call.arguments, strict=False)) | call.keywords
         for name, values in given.items():
             if name in callee.sinks:
@@ -228,22 +228,21 @@ class Calls(Expressions):
             self._double(call, (Imported("torch.float64"),))
 
     def _method(self, call: EvaluatedCall, method: ast.Attribute, callees: Values) -> None:
-        name = call.name
+        name, is_own = call.name, any(isinstance(each, Function) for each in callees)
         if name == "cuda":
             if len(call.arguments) < 3 and call.keywords.keys() <= _KEYWORDS_OF_CUDA:
                 self._cuda(method, callees)
-        elif name in ("to", "to_empty", "type") and not any(isinstance(each, Function) for each in callees):
+        elif name in ("to", "to_empty", "type") and not is_own:
             self._place(call.argument(0), call.node, numbered=self.imports_torch and name == "to")
             if self.imports_torch and name == "to" and _is_device_number(call):
                 self.report("index", last_name(call.node.args[0]), call.node)
             self.sink("tensor-type", call.argument(0), call.node)
             self._double(call, union(call.arguments))
-        elif name == "double" and self.imports_torch and not call.arguments:
-            if not any(isinstance(each, Function) for each in callees):
-                self._double(call, (Imported("torch.double"),))
+        elif name == "double" and self.imports_torch and not call.arguments and not is_own:
+            self._double(call, (Imported("torch.double"),))
         elif name == "backward":
-            self.function.trains = True
-        elif name == "step" and self.function.trains:
+            self.scope.function.trains = True
+        elif name == "step" and self.scope.function.trains:
             made = any(isinstance(v, Imported) and re.match(r"torch\.optim\.[A-Z]", v.dotted) for v in call.receiver)
             if made or _OPTIMIZER.fullmatch(last_name(method.value)):
                 self.report("step", f"{last_name(method.value)}.step()", call.node)
@@ -357,7 +356,7 @@ class Calls(Expressions):
         """As a callee or as a decorator."""
         meaning, name = _meaning(callee.dotted)
         if meaning == "ends a step":
-            self.ends_a_step = self.function.ends_step = True
+            self.ends_a_step = self.scope.function.ends_step = True
         elif meaning == "ends all steps":
             self.ends_all_steps = True
         elif meaning == "library":
@@ -401,7 +400,7 @@ class Calls(Expressions):
         for item in (item for each in lists if isinstance(each, ast.List | ast.Tuple) for item in each.elts):
             if isinstance(item, ast.Constant) and isinstance(item.value, str):
                 ties = requirement_ties(item.value, self.site(item), table().backends[self.backend])
-                self.ties += [(tie, None) for tie in ties]
+                self.ties += [(tie, Function([])) for tie in ties]
 
     def _build(self, call: EvaluatedCall, dotted: str) -> None:
         sources = texts_of(elements(call.argument(1, "sources")))

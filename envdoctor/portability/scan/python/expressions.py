@@ -2,8 +2,6 @@
 
 import ast
 import re
-from collections.abc import Callable
-from typing import Any
 
 from envdoctor.portability.scan.native import PTX
 from envdoctor.portability.scan.python import conditions
@@ -50,17 +48,11 @@ def _is_namespace(node: ast.expr, values: Values) -> bool:
 
 
 class Expressions(State):
-    """`_Kind` evaluates a node of that kind."""
-
-    handlers: dict[type, Callable[[Any, Any], Any]]
-
-    def __init_subclass__(cls) -> None:
-        kinds = (kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST))
-        cls.handlers = {kind: handler for kind in kinds if (handler := getattr(cls, f"_{kind.__name__}", None))}
+    """A method that is named after a kind of node evaluates such a node."""
 
     def value(self, node: ast.AST | None) -> Values:
-        if handler := self.handlers.get(type(node)):
-            values: Values = handler(self, node)
+        if handler := getattr(self, type(node).__name__, None):
+            values: Values = handler(node)
             return values
         if node is not None:
             for child in ast.iter_child_nodes(node):
@@ -92,7 +84,7 @@ class Expressions(State):
                 found += (owner,)
         return found if len(found) < 2 else union([found])
 
-    def _Constant(self, node: ast.Constant) -> Values:
+    def Constant(self, node: ast.Constant) -> Values:
         constant = node.value
         if isinstance(constant, str):
             if len(constant) > _LONGEST_TEXT:
@@ -105,7 +97,7 @@ class Expressions(State):
             return (Number(constant, self.site(node), self.scope.guard),)
         return ()
 
-    def _Name(self, node: ast.Name) -> Values:
+    def Name(self, node: ast.Name) -> Values:
         if (values := self.bound(node.id)) is not None:
             return values
         for module in self.star_imports:
@@ -117,7 +109,7 @@ class Expressions(State):
         # It may come from a star import, or from a cell that was deleted.
         return (Imported("torch"),) if node.id == "torch" else ()
 
-    def _Attribute(self, node: ast.Attribute) -> Values:
+    def Attribute(self, node: ast.Attribute) -> Values:
         if (name := slot(node)) and (values := self.bound(name)) is not None:
             return values
         owners = self.value(node.value)
@@ -126,7 +118,7 @@ class Expressions(State):
             return union([found, self.options[node.attr]])
         return found
 
-    def _Subscript(self, node: ast.Subscript) -> Values:
+    def Subscript(self, node: ast.Subscript) -> Values:
         if (name := slot(node)) and (values := self.bound(name)) is not None:
             return values
         owners, keys = self.value(node.value), self.value(node.slice)
@@ -145,7 +137,7 @@ class Expressions(State):
             )
         return choice([compound.contents() for compound in compounds])
 
-    def _Dict(self, node: ast.Dict) -> Values:
+    def Dict(self, node: ast.Dict) -> Values:
         compound = Compound()
         for position, (key, item) in enumerate(zip(node.keys, node.values, strict=True)):
             names = texts_of(self.value(key))
@@ -159,17 +151,17 @@ class Expressions(State):
                 compound.fields[names[0] if names else f"#{position}"] = values
         return (compound,)
 
-    def _Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Values:
+    def Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Values:
         fields = {str(position): values for position, item in enumerate(node.elts) if (values := self.value(item))}
         return (Compound(fields, is_sequence=True),) if fields else ()
 
-    _List = _Set = _Tuple
+    List = Set = Tuple
 
-    def _JoinedStr(self, node: ast.JoinedStr) -> Values:
+    def JoinedStr(self, node: ast.JoinedStr) -> Values:
         parts = [self.value(part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values]
         return joined(parts)
 
-    def _BinOp(self, node: ast.BinOp) -> Values:
+    def BinOp(self, node: ast.BinOp) -> Values:
         left, right = self.value(node.left), self.value(node.right)
         if not (left and texts_of(left)):
             return ()
@@ -178,13 +170,13 @@ class Expressions(State):
             return formatted(left, r"%(?:\(\w+\))?\w", list(items[0].fields.values()) if items else [right])
         return joined([left, right]) if isinstance(node.op, ast.Add) else ()
 
-    def _IfExp(self, node: ast.IfExp) -> Values:
+    def IfExp(self, node: ast.IfExp) -> Values:
         probes = self.probes
         test = self.test(node.test, self.value(node.test))
         by = self.chooser(probes)
         return choice([self.value_under(test.then, node.body), self.value_under(test.otherwise, node.orelse)], by)
 
-    def _BoolOp(self, node: ast.BoolOp) -> Values:
+    def BoolOp(self, node: ast.BoolOp) -> Values:
         is_and = isinstance(node.op, ast.And)
         guard, tests, alternatives = UNGUARDED, [], []
         for operand in node.values:
@@ -195,13 +187,13 @@ class Expressions(State):
         results = union(alternatives[-1:] if is_and else alternatives)
         return (whole, *(value for value in results if isinstance(value, Text | Compound)))
 
-    def _UnaryOp(self, node: ast.UnaryOp) -> Values:
+    def UnaryOp(self, node: ast.UnaryOp) -> Values:
         values = self.value(node.operand)
         if isinstance(node.op, ast.Not):
             return (self.test(node.operand, values).negated(),)
         return tuple(value._replace(number=-value.number) for value in values if isinstance(value, Number))
 
-    def _Compare(self, node: ast.Compare) -> Values:
+    def Compare(self, node: ast.Compare) -> Values:
         left, right, *_ = map(self._operand, (node.left, *node.comparators))
         return (conditions.compared(node, left, right, self.backend),)
 
@@ -215,12 +207,12 @@ class Expressions(State):
                 found[known:] = [each for each in found[known:] if each[1] is not self.scope.function]
         return values
 
-    def _NamedExpr(self, node: ast.NamedExpr) -> Values:
+    def NamedExpr(self, node: ast.NamedExpr) -> Values:
         values = self.value(node.value)
         self.assign(node.target, values)
         return values
 
-    def _Lambda(self, node: ast.Lambda) -> Values:
+    def Lambda(self, node: ast.Lambda) -> Values:
         names: dict[str, Values] = {each.arg: () for each in ast.walk(node.args) if isinstance(each, ast.arg)}
         positional = [*node.args.posonlyargs, *node.args.args]
         for parameter, default in zip(reversed(positional), reversed(node.args.defaults), strict=False):
@@ -230,21 +222,20 @@ class Expressions(State):
         self.scope.layers.pop()
         return (function,)
 
-    def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Values:
+    def ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Values:
         before = self.scope.guard
         self.scope.layers.append({})
         for generator in node.generators:
             self.scope.guard |= self.iterate(generator.target, generator.iter)
             for test in generator.ifs:
                 self.scope.guard |= self.test(test, self.value(test)).then
-        values = [
-            self.value(part) for part in ((node.key, node.value) if isinstance(node, ast.DictComp) else [node.elt])
-        ]
+        parts = (node.key, node.value) if isinstance(node, ast.DictComp) else [node.elt]
+        values = [self.value(part) for part in parts]
         self.scope.layers.pop()
         self.scope.guard = before
         return (Compound({"#": values[-1]}, is_sequence=not isinstance(node, ast.DictComp)),)
 
-    _SetComp = _GeneratorExp = _DictComp = _ListComp
+    SetComp = GeneratorExp = DictComp = ListComp
 
     def iterate(self, target: ast.expr, iterable: ast.expr) -> Guard:
         """A loop over `range(torch.cuda.device_count())` does not run without CUDA."""

@@ -21,16 +21,9 @@ _BY_RULE = {
     "float64": ("float64", "double", "complex128", r"dtype\s*=\s*float\b"),
     "step": (r"\.backward\(",),
 }
-
-
-def _prose(quote: str) -> str:
-    """A string in triple quotes that is no f-string. No closing quote is required, so no search starts over."""
-    rest = rf"{quote * 2}[^{quote}\\]*(?:(?:\\.|{quote}(?!{quote * 2}))[^{quote}\\]*)*(?:{quote * 3})?"
-    return f"{quote}(?<!f{quote})(?<!fr{quote}){rest}"
-
-
-_PROSE = "|".join(map(_prose, "\"'"))
-_COMMENT_OR_STRING = re.compile(rf"#[^\n]*|{_PROSE}|({STRING})", re.DOTALL)
+# Captures the strings that are code. One in triple quotes is prose, unless it is an f-string.
+_PROSE = rf"(?<!f)(?<!fr)(?=\"{{3}}|'{{3}}){STRING}"
+_COMMENT_OR_STRING = re.compile(rf"#.*|(?=[\"'])(?:{_PROSE}|({STRING}))")
 
 
 @cache

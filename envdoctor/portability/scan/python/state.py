@@ -39,8 +39,9 @@ class Scope:
     cell: Cell
     # Outermost first. Each open branch has a layer too, so that a branch costs only what it binds.
     layers: list[Names]
+    # The code outside any function counts as one too.
+    function: Function
     guard: Guard = UNGUARDED
-    function: Function | None = None
     global_names: set[str] = field(default_factory=set)
     open_loops: int = 0
     # How many `if` statements are open. An import inside one is optional, whatever is tested.
@@ -58,19 +59,17 @@ class State:
         self.star_imports: list[str] = []
         # Defaults of command-line options, by their attribute's name.
         self.options: Names = {}
-        self.ties: list[tuple[Tie, Function | None]] = []
-        self.stored: list[tuple[Tie, Function | None]] = []
+        self.ties: list[tuple[Tie, Function]] = []
+        self.stored: list[tuple[Tie, Function]] = []
         # Devices given to a parameter that is not yet seen to go anywhere, as in `self.device = device`.
         self.pending: list[tuple[Parameter, Values, ast.Call, Scope]] = []
         # The guard and the caller of each call of a function.
-        self.callers: dict[Function, list[tuple[Guard, Function | None]]] = {}
+        self.callers: dict[Function, list[tuple[Guard, Function]]] = {}
         self.followed: set[Site] = set()
         # Handed, unguarded, to code that is not known.
         self.escaped: set[Site | None] = set()
         self.handed_to: set[str] = set()
         self.libraries: set[str] = set()
-        # Stands for the code outside any function.
-        self.top = Function([])
         # How many tests for CUDA's presence have been met.
         self.probes = 0
         self.imports_torch = False
@@ -80,10 +79,6 @@ class State:
         self.ends_a_step = False
         self.ends_all_steps = False
         self.looped_steps: set[Site] = set()
-
-    @property
-    def function(self) -> Function:
-        return self.scope.function or self.top
 
     def site(self, node: Located) -> Site:
         cell, column = self.scope.cell, node.col_offset

@@ -31,6 +31,7 @@ from envdoctor.source_files.notebooks import Cell
 
 _EXITS = ("exit", "_exit", "quit", "skip", "skipTest")
 _CATCH_ALL = {"", "Exception", "BaseException"}
+_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 _SHORT_ATTEMPT = 3
 _SETTINGS = re.compile(r"torch\.backends\.cud[\w.]+|os\.environ")
 _DEEPEST_CALL = 12
@@ -54,8 +55,9 @@ class Module(Calls):
 
     def walk(self, cells: Sequence[Cell]) -> tuple[list[Tie], list[Tie]]:
         """The ties, and the devices that are stored for later use."""
+        top = Function([])
         for cell in cells:
-            self.scope = Scope(cell, [self.module])
+            self.scope = Scope(cell, [self.module], top)
             self.block(cell.tree.body if cell.tree else ())
         self._leave_scope(self.module)
         for function in self._defined:
@@ -66,11 +68,11 @@ class Module(Calls):
                 self.sink(sink[0], values, node, sink[1])
         inherited = self._inherited_guards()
 
-        def settled(found: list[tuple[Tie, Function | None]]) -> list[Tie]:
+        def settled(found: list[tuple[Tie, Function]]) -> list[Tie]:
             return [
                 tie._replace(guard=tie.guard | inherited.get(owner, UNGUARDED))
                 for tie, owner in found
-                if not self._is_moot(tie, owner or self.top)
+                if not self._is_moot(tie, owner)
             ]
 
         return settled(self.ties), settled(self.stored)
@@ -81,9 +83,9 @@ class Module(Calls):
             return self.ends_all_steps or (owner.ends_step if tie.use in self.looped_steps else self.ends_a_step)
         return tie.rule == "method" and self.has_own_cuda and not self.imports_torch
 
-    def _inherited_guards(self) -> dict[Function | None, Guard]:
+    def _inherited_guards(self) -> dict[Function, Guard]:
         """A function that this module calls only under guards is guarded."""
-        guards: dict[Function | None, Guard] = {}
+        guards: dict[Function, Guard] = {}
         for _ in range(3):
             for function, calls in self.callers.items():
                 guards[function] = reduce(either, (guard | guards.get(caller, UNGUARDED) for guard, caller in calls))
@@ -166,14 +168,14 @@ class Module(Calls):
         if name := slot(target):
             self.scope.layers[-1][name] = values
 
-    def _Assign(self, node: ast.Assign) -> None:
+    def Assign(self, node: ast.Assign) -> None:
         values = self.value(node.value)
         if not values and isinstance(node.value, ast.Attribute) and node.value.attr == "cuda":
             values = self.cuda_method(node.value)
         for target in node.targets:
             self.assign(target, values)
 
-    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+    def AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value or isinstance(node.target, ast.Name):
             self.assign(node.target, union([self.value(node.value), self.declared(node.annotation)]))
 
@@ -190,45 +192,44 @@ class Module(Calls):
         found = self.bound(name) if isinstance(name, str) else None
         return tuple(value for value in found if isinstance(value, Compound) and value.is_class) if found else ()
 
-    def _AugAssign(self, node: ast.AugAssign) -> None:
+    def AugAssign(self, node: ast.AugAssign) -> None:
         earlier, added = self.value(node.target), self.value(node.value)
         if texts_of(earlier):
             self.assign(node.target, joined([earlier, added]))
         elif not any(isinstance(value, Compound) for value in earlier):
             self.assign(node.target, ())
 
-    def _Global(self, node: ast.Global) -> None:
+    def Global(self, node: ast.Global) -> None:
         self.scope.global_names.update(node.names)
 
-    def _Expr(self, node: ast.Expr) -> bool:
+    def Expr(self, node: ast.Expr) -> bool:
         if isinstance(node.value, ast.Constant):
             return False
         self.value(node.value)
         return isinstance(node.value, ast.Call) and conditions.last_name(node.value) in _EXITS
 
-    def _Return(self, node: ast.Return) -> bool:
+    def Return(self, node: ast.Return) -> bool:
         values = guarded(self.value(node.value), self.scope.guard)
-        if function := self.scope.function:
-            function.returns = choice([function.returns, values])
+        self.scope.function.returns = choice([self.scope.function.returns, values])
         return True
 
-    def _Raise(self, node: ast.Raise) -> bool:
+    def Raise(self, node: ast.Raise) -> bool:
         self.value(node.exc)
         return True
 
-    def _Continue(self, _node: ast.Continue | ast.Break) -> bool:
+    def Continue(self, _node: ast.Continue | ast.Break) -> bool:
         return True
 
-    _Break = _Continue
+    Break = Continue
 
-    def _Assert(self, node: ast.Assert) -> None:
+    def Assert(self, node: ast.Assert) -> None:
         guard = self.test(node.test, self.value(node.test)).then
         if guard & AVAILABLE or conditions.last_name(node.test) == "is_cuda":
             self.report("required", "assert", node)
         else:
             self.scope.guard |= guard & ~CHOSEN
 
-    def _If(self, node: ast.If) -> bool:
+    def If(self, node: ast.If) -> bool:
         probes = self.probes
         test = self.test(node.test, self.value(node.test))
         by, sides = self.chooser(probes), [(node.body, test.then), (node.orelse, test.otherwise)]
@@ -243,12 +244,12 @@ class Module(Calls):
         self.scope.open_tests -= not is_main
         return self.merge(branches, by)
 
-    def _For(self, node: ast.For | ast.AsyncFor) -> None:
+    def For(self, node: ast.For | ast.AsyncFor) -> None:
         self._loop(node, self.iterate(node.target, node.iter))
 
-    _AsyncFor = _For
+    AsyncFor = For
 
-    def _While(self, node: ast.While) -> None:
+    def While(self, node: ast.While) -> None:
         self._loop(node, self.test(node.test, self.value(node.test)).then)
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While, guard: Guard) -> None:
@@ -258,7 +259,7 @@ class Module(Calls):
         self.merge([Branch(inside.names, self.scope.guard | guard), Branch({}, self.scope.guard)])
         self.branch(node.orelse, UNGUARDED)
 
-    def _With(self, node: ast.With | ast.AsyncWith) -> bool:
+    def With(self, node: ast.With | ast.AsyncWith) -> bool:
         for item in node.items:
             values = self.value(item.context_expr)
             if item.optional_vars:
@@ -269,17 +270,17 @@ class Module(Calls):
             return self.merge([self.branch(node.body, guard), Branch({}, self.scope.guard)])
         return self.block(node.body)
 
-    _AsyncWith = _With
+    AsyncWith = With
 
-    def _Try(self, node: ast.Try) -> bool:
+    def Try(self, node: ast.Try) -> bool:
         caught = {name for handler in node.handlers if not _refuses(handler.body) for name in _caught(handler)}
         attempt = self.branch([*node.body, *node.orelse], _attempt(node.body, caught))
         leaves = self.merge([attempt, *(self.branch(handler.body, UNGUARDED) for handler in node.handlers)])
         return self.block(node.finalbody) or leaves
 
-    _TryStar = _Try
+    TryStar = Try
 
-    def _Match(self, node: ast.Match) -> bool:
+    def Match(self, node: ast.Match) -> bool:
         self.value(node.subject)
         branches = [Branch({}, self.scope.guard)]
         for case in node.cases:
@@ -291,13 +292,13 @@ class Module(Calls):
             branches.append(self.branch(case.body, guard))
         return self.merge(branches)
 
-    def _Import(self, node: ast.Import) -> None:
+    def Import(self, node: ast.Import) -> None:
         for alias in node.names:
             self.library(alias.name, node)
             root = alias.name.partition(".")[0]
             self._bind_import(alias.asname or root, alias.name if alias.asname else root)
 
-    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+    def ImportFrom(self, node: ast.ImportFrom) -> None:
         module = "." * node.level + (node.module or "")
         sibling = self.siblings.get(module, Compound())
         for alias in node.names:
@@ -320,7 +321,7 @@ class Module(Calls):
         else:
             self.scope.layers[-1][name] = self.imported(dotted, None, self.scope.guard if is_library else UNGUARDED)
 
-    def _FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    def FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         decorators = set(map(conditions.last_name, node.decorator_list))
         guard = self.scope.guard | self._decorate(node.decorator_list)
         positional = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
@@ -336,11 +337,11 @@ class Module(Calls):
             function.uses_cuda = any(map(_moves_to_cuda, ast.walk(node)))
             self.has_own_cuda |= not function.uses_cuda
             guard |= CHOSEN
-        self._waiting[function] = node.body, Scope(self.scope.cell, [*layers, names], guard, function)
+        self._waiting[function] = node.body, Scope(self.scope.cell, [*layers, names], function, guard)
         self._defined.append(function)
         self.scope.layers[-1][node.name] = (function,)
 
-    _AsyncFunctionDef = _FunctionDef
+    AsyncFunctionDef = FunctionDef
 
     def _parameters(self, arguments: ast.arguments, function: Function) -> Names:
         positional = [*arguments.posonlyargs, *arguments.args]
@@ -370,7 +371,7 @@ class Module(Calls):
                         self.use(value, decorator, {})
         return guard
 
-    def _ClassDef(self, node: ast.ClassDef) -> None:
+    def ClassDef(self, node: ast.ClassDef) -> None:
         compound = Compound(is_class=True)
         for base in reversed(node.bases):
             for value in self.value(base):
@@ -409,13 +410,10 @@ def _caught(handler: ast.ExceptHandler) -> list[str]:
 def _attempt(body: Sequence[ast.stmt], caught: set[str]) -> Guard:
     """A handler around a few lines is a test for CUDA. One around a whole program only reports its death."""
     imports = any(isinstance(each, ast.Import | ast.ImportFrom) for each in body)
-    if (imports or len(body) == 1) and caught & {"ImportError", "ModuleNotFoundError"}:
+    if (imports and caught & (_IMPORT_ERRORS | _CATCH_ALL)) or (len(body) == 1 and caught & _IMPORT_ERRORS):
         return OPTIONAL
-    if imports and caught & _CATCH_ALL:
-        return OPTIONAL
-    is_short = len(body) <= _SHORT_ATTEMPT and all(
-        isinstance(each, ast.Assign | ast.Expr | ast.Return) for each in body
-    )
+    is_plain = all(isinstance(each, ast.Assign | ast.Expr | ast.Return) for each in body)
+    is_short = is_plain and len(body) <= _SHORT_ATTEMPT
     return AVAILABLE if is_short and caught & {*_CATCH_ALL, "RuntimeError", "AssertionError"} else UNGUARDED
 
 
