@@ -86,10 +86,13 @@ class Leader:
             return replace(untried, outcome="skipped", detail="not run: no node has a torch that can take part")
         statuses = [self._roster.statuses[n] for n in members]
         plan = AllReducePlan(backend, tuple(s.token for s in statuses), tuple(s.workers for s in statuses), seconds)
-        results = self._run(plan, members)
+        # The nodes take part only once, so what they have to tell would be of the lost leader's attempt.
+        was_begun = any(status.plan and self._roster.loss(n) for n, status in self._roster.statuses.items())
+        results = [] if was_begun else self._run(plan, members)
         lost = {n: loss for n in self._snapshots if (loss := self._roster.loss(n))}
         self._missing |= lost
-        if node.signal() or (lost.keys() & set(members) and any(each.stage != "done" for each in results)):
+        is_unfinished = any(each.stage != "done" for each in results)
+        if node.signal() or was_begun or (lost.keys() & set(members) and is_unfinished):
             return replace(untried, detail=f"cut short: {'the job was ended' if node.signal() else 'a node was lost'}")
         result, ranks = conclude(backend, sum(plan.workers), results)
         owners = [n for n, workers in zip(members, plan.workers, strict=True) for _ in range(workers)]

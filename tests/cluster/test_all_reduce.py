@@ -1,10 +1,17 @@
 """From the ranks' answers to a cause, and what the nodes may believe of one another."""
 
+import time
+from dataclasses import replace
+from unittest.mock import Mock
+
 import pytest
 
-from envdoctor.cluster.messages import Roster
+from envdoctor.cluster.leader import Leader
+from envdoctor.cluster.messages import SILENCE_SECONDS, AllReducePlan, NodeStatus, Roster
+from envdoctor.model.codec import encode
+from envdoctor.model.smoke import SmokeResult
 from envdoctor.probes.all_reduce import RankResult, conclude
-from support.snapshots import ids, judge, snapshot
+from support.snapshots import doctor, ids, judge, snapshot
 
 RESET = "RuntimeError: Connection reset by peer"
 
@@ -38,6 +45,25 @@ def test_a_failure_is_one_error_with_its_ranks_and_cause(error, cause):
     said = " ".join((report.findings[0].title, *report.findings[0].evidence))
     assert result.detail.startswith("ranks 6-7 of 8, while reducing")
     assert cause in said
+
+
+def test_a_successor_does_not_blame_the_ranks_that_the_lost_leader_left_behind():
+    roster, plan = Roster(), AllReducePlan("gloo", ("0", "1", "2"), (1, 1, 1), 60)
+    facts = encode(snapshot(smoke=(SmokeResult("backends", "distributed", "distributed", "passed", "gloo"),)))
+    for number, token in enumerate(plan.tokens):
+        joined = NodeStatus(token, f"node{number}", 1)
+        later = replace(joined, ranks=(RankResult(number, "reduce", RESET),)) if number else replace(joined, plan=plan)
+        roster.take(f"status-{number}", encode(joined))
+        roster.take(f"status-{number}", encode(later))
+        roster.take(f"diagnosis-{number}", {"token": token, "snapshot": facts})
+    roster._heard[0] -= SILENCE_SECONDS + 1
+    node = Mock(number=1, roster=roster, status=roster.statuses[1], diagnosis=roster.diagnosis(1), doctor=doctor())
+    node.launch.nodes, node.gathered_by, node.deadline = 3, 0, time.monotonic() + 60
+    node.signal.return_value = node.is_cut_off.return_value = None
+    report = Leader(node).report()
+    assert (ids(report, "error"), [each.name for each in report.missing]) == (["cluster-node-missing"], ["node0"])
+    assert report.all_reduce.detail == "cut short: a node was lost"
+    node.take_part.assert_not_called()
 
 
 def test_only_a_status_that_changes_is_alive():
