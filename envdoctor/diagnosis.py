@@ -149,14 +149,16 @@ def _writer_here(snapshot: Snapshot, request: Request) -> "CommandWriter":
     from envdoctor.fixes.commands import CommandWriter
     from envdoctor.fixes.installers import Installer
     from envdoctor.probes.own_command import for_the_user
-    from envdoctor.probes.project import conda_records, find_project
+    from envdoctor.probes.packages import conda_packages
+    from envdoctor.probes.project import find_project
 
     writer, host = CommandWriter.of(snapshot), request.host
+    records = {each.name: (each.version, each.build) for each in conda_packages(host, writer.installer.python.prefix)}
     imports = [word for name in request.program.local_modules for word in ("--import", name)]
     sources = [word for path in request.program.sources for word in ("--source", path)]
     return replace(
         writer,
-        installer=Installer.of(snapshot, conda_records(host, writer.installer.python)),
+        installer=Installer.of(snapshot, records),
         program=for_the_user(host),
         project=find_project(host, snapshot),
         flags=(*imports, *sources),

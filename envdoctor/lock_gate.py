@@ -11,8 +11,9 @@ from functools import cached_property
 from envdoctor import catalogue
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
+from envdoctor.fixes.lock_edits import LockWriter, lock_writer
 from envdoctor.gate import without_advice
-from envdoctor.locks.lock import PYTHON, Lock, allows_python, wheel_suits
+from envdoctor.locks.lock import PYTHON, Lock, wheel_suits
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import Unknown, known
 from envdoctor.model.fix import CONDA_FORGE
@@ -23,9 +24,10 @@ from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.triton import Triton
 from envdoctor.model.variants import names_a_build
-from envdoctor.model.versions import minor, release, satisfies
+from envdoctor.model.versions import release, satisfies
 from envdoctor.pasted.assembly import assemble
 from envdoctor.pasted.pins import LockReading, accepted, builds_of, is_pypi, notes_of, pins_of, reading_of, unfit_ranges
+from envdoctor.phrases import span
 from envdoctor.requirements import Entry
 from envdoctor.targets import combined
 
@@ -48,7 +50,7 @@ class LockChoice:
 
     @property
     def label(self) -> str:
-        pythons = " to ".join(dict.fromkeys((self.reading.pythons[0], self.reading.pythons[-1])))
+        pythons = span(self.reading.pythons[0], self.reading.pythons[-1])
         return ", ".join([f"Python {pythons}", *(f"with {option}" for option in sorted(self.reading.options))])
 
     @property
@@ -58,7 +60,6 @@ class LockChoice:
     @cached_property
     def snapshot(self) -> Snapshot:
         matrix, lock = self.doctor.matrix, self.reading.lock
-        pythons = _pythons_with_a_wheel(self.reading, matrix)
         snapshot = _snapshot_of(self.reading, matrix)
         assert snapshot.paste
         facts = LockFacts(
@@ -67,7 +68,7 @@ class LockChoice:
             self.scope,
             {name: _place(entries) for name, entries in self.reading.by_python[-1].items()},
             self.remarks,
-            lacks_wheel=not pythons,
+            lacks_wheel=not _pythons_with_a_wheel(self.reading, matrix),
             has_sound_choice=self.doubt is not None,
         )
         unsettled = (*filter(None, [self.doubt]), *snapshot.unsettled, *_doubts(snapshot, self.reading, matrix))
@@ -81,6 +82,10 @@ class LockChoice:
     @cached_property
     def report(self) -> Report:
         return without_advice(self.doctor, self.snapshot)
+
+    @property
+    def writer(self) -> LockWriter:
+        return lock_writer(self.reading.lock, self.reading.setting(), self.snapshot)
 
     @property
     def fails(self) -> bool:
@@ -153,7 +158,9 @@ def _distinct(readings: Sequence[LockReading], matrix: Matrix) -> list[LockReadi
     """One for each different stack that they give, for the Pythons that give it. Newest Python first."""
     found: dict[tuple[Entry, ...], LockReading] = {}
     for reading in readings:
-        for python in reversed([python for python in reading.pythons if _is_for(reading, python)]):
+        for python in reversed(reading.pythons):
+            if reading.lock.ruling_out_python(reading.setting(python)):
+                continue
             own = replace(reading, pythons=(python,))
             stack = tuple(replace(entry, marker=None) for group in own.by_python[0].values() for entry in group)
             first = found.setdefault(stack, own)
@@ -161,7 +168,7 @@ def _distinct(readings: Sequence[LockReading], matrix: Matrix) -> list[LockReadi
                 found[stack] = replace(first, pythons=(python, *first.pythons))
     if not found:
         pythons = next(entry for entry in readings[0].lock.select(readings[0].setting()) if entry.name == PYTHON)
-        asked = " to ".join(dict.fromkeys((readings[0].pythons[0], readings[0].pythons[-1])))
+        asked = span(readings[0].pythons[0], readings[0].pythons[-1])
         raise UsageError(f"{pythons.place}: the file is for Python {pythons.specifier}, and not for {asked}")
     with_torch = [each for each in found.values() if _asks_for_torch(each, matrix)]
     installable = [each for each in with_torch if _pythons_with_a_wheel(each, matrix)]
@@ -171,27 +178,21 @@ def _distinct(readings: Sequence[LockReading], matrix: Matrix) -> list[LockReadi
     return [_narrowed(each, matrix) for each in kept or list(found.values())[:1]]
 
 
-def _is_for(reading: LockReading, python: str) -> bool:
-    limits = (entry for entry in reading.lock.select(reading.setting(python)) if entry.name == PYTHON)
-    return all(allows_python(entry.specifier, minor(python)) for entry in limits)
-
-
 def _asks_for_torch(reading: LockReading, matrix: Matrix) -> list[Entry]:
     """The entries of torch or, where there are none, of the packages that would bring it."""
     groups = reading.by_python[0]
     companions = (name for name in matrix.package_names() if name in groups and not name.startswith("triton"))
-    return groups.get("torch") or [entry for name in companions for entry in groups[name]]
+    return reading.torch or [entry for name in companions for entry in groups[name]]
 
 
 def _pythons_with_a_wheel(reading: LockReading, matrix: Matrix) -> tuple[str, ...]:
     """By the file's own list of wheels, or else by the matrix. What neither knows rules nothing out."""
-    entries = reading.by_python[0].get("torch", [])
+    entries, conda = reading.torch, reading.conda
     if wheels := [wheel for entry in entries for wheel in (*entry.wheels, entry.wheel) if wheel]:
         return tuple(
             python for python in reading.pythons if any(wheel_suits(each, reading.setting(python)) for each in wheels)
         )
     version = accepted(pins_of(entries), entries)
-    conda = next((entry.conda for entry in entries if entry.conda), None)
     # A build with a tag may be anyone's, and a resolver has shown that its choice exists.
     if version is None or "+" in version or reading.lock.is_resolved:
         return reading.pythons
@@ -231,22 +232,20 @@ def _from_ranges(choice: LockChoice) -> LockChoice:
 
 def _torches(reading: LockReading, matrix: Matrix) -> Iterator[str]:
     """The known releases in the file's range, newest first."""
-    entries = reading.by_python[0].get("torch", [])
-    channel = next((entry.conda.channel for entry in entries if entry.conda), None)
+    channel = reading.conda.channel if reading.conda else None
     listed = matrix.conda_forge_builds() if channel == CONDA_FORGE else matrix.torch_releases()
     for version in dict.fromkeys(each.version for each in listed):
         is_offered = channel in (None, CONDA_FORGE) or release(version) <= _LAST_ON_PYTORCH_CHANNEL
-        if is_offered and all(satisfies(version, entry.specifier) for entry in entries):
+        if is_offered and all(satisfies(version, entry.specifier) for entry in reading.torch):
             yield version
 
 
 def _is_obtainable(choice: LockChoice) -> bool:
     """Whether the file's Python, indexes and other packages leave an installer this torch."""
-    snapshot, matrix = choice.snapshot, choice.doctor.matrix
+    snapshot, matrix, conda = choice.snapshot, choice.doctor.matrix, choice.reading.conda
     torch = known(snapshot.torch)
     if torch is None or isinstance(torch.backend, Unknown) or (snapshot.lock and snapshot.lock.lacks_wheel):
         return False
-    conda = next((entry.conda for entry in choice.reading.by_python[0]["torch"] if entry.conda), None)
     if conda and conda.channel == CONDA_FORGE and isinstance(torch.archs, Unknown):
         return False
     # PyTorch's own channel has the variants that its wheels have.
@@ -303,9 +302,8 @@ def _snapshot_of(reading: LockReading, matrix: Matrix) -> Snapshot:
 
 def _is_apart_from_torch(name: str, reading: LockReading) -> bool:
     """Whether torch is tied to the index of one build, and this package is left to PyPI."""
-    groups, lock = reading.by_python[0], reading.lock
-    own, torch = groups.get(name, []), groups.get("torch", [])
-    if not own or not any((entry.index and not is_pypi(entry.index)) or entry.wheel for entry in torch):
+    own, lock = reading.by_python[0].get(name, []), reading.lock
+    if not own or not any((entry.index and not is_pypi(entry.index)) or entry.wheel for entry in reading.torch):
         return False
     if lock.is_resolved:
         return is_pypi(own[0].index)
@@ -339,8 +337,7 @@ def _triton(snapshot: Snapshot, reading: LockReading, matrix: Matrix) -> Triton 
 
 def _doubts(snapshot: Snapshot, reading: LockReading, matrix: Matrix) -> Iterator[str]:
     """Where the NVIDIA wheels in the file are not those of the torch that PyPI would give."""
-    torch, lock, groups = known(snapshot.torch), reading.lock, reading.by_python[0]
-    entries = groups.get("torch", [])
+    torch, lock, entries = known(snapshot.torch), reading.lock, reading.torch
     if torch is None or not entries or "+" in torch.version or any(each.conda or each.location for each in entries):
         return
     on_pypi = next((build for build in builds_of(torch.version, reading.platform, matrix) if build.on_pypi), None)
@@ -353,5 +350,5 @@ def _doubts(snapshot: Snapshot, reading: LockReading, matrix: Matrix) -> Iterato
             f"but PyPI gives {on_pypi.variant}: compile the file again, or pin the build"
         )
     # Poetry reads the dependencies of one wheel, which may be another platform's.
-    if lock.format == "poetry.lock" and not any(name.startswith("nvidia-") for name in groups):
+    if lock.format == "poetry.lock" and not any(name.startswith("nvidia-") for name in reading.by_python[0]):
         yield f"{entries[0].place}: Poetry has left out the NVIDIA wheels that this torch loads"

@@ -22,6 +22,10 @@ def listed(names: Sequence[str], most: int) -> str:
     return ", ".join(names) if len(names) == most + 1 else first_few(names, most)
 
 
+def span(first: str, last: str) -> str:
+    return first if first == last else f"{first} to {last}"
+
+
 def clipped(text: str, longest: int) -> str:
     """Keeps both ends: a traceback's cause is at its end, and a search path's winner at its start."""
     half = longest // 2

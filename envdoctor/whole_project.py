@@ -11,7 +11,7 @@ from envdoctor.fixes.commands import CommandWriter
 from envdoctor.fixes.installers import Installer
 from envdoctor.fixes.recommending import Destination, elsewhere, recommend
 from envdoctor.frozen import frozen
-from envdoctor.locks.lock import PYTHON, Lock, Setting, allows_python
+from envdoctor.locks.lock import PYTHON, Lock, Setting
 from envdoctor.matrix import Matrix
 from envdoctor.model.fact import known
 from envdoctor.model.lock import FileLine
@@ -19,6 +19,7 @@ from envdoctor.model.recommendation import Pinned, Recommendation
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.variants import VENDOR_TRITONS, names_a_build, variant_of
 from envdoctor.model.versions import minor, public, release
+from envdoctor.phrases import span
 from envdoctor.probes.host import Host
 from envdoctor.probes.scratch import scratch_folder
 from envdoctor.requirements import PYPI, Entry, parse_entry, refuse_unread
@@ -51,12 +52,11 @@ def recommend_project(
         raise UsageError(f"{lock.path} lists conda's packages, which uv and pip cannot resolve")
     destination = replace(destination, is_empty=True)
     machine = recommend([], snapshot, destination, matrix)
-    python = minor(machine.python)
-    entries = lock.select(Setting(machine.platform, python, lock.chosen(options)))
-    for entry in entries:
-        if entry.name == PYTHON and not allows_python(entry.specifier, python):
-            raise UsageError(f"{entry.place}: it is for Python {entry.specifier}: choose one with --python-version")
-    entries = [entry for entry in entries if entry.name != PYTHON] + [_given(text, lock) for text in packages]
+    setting = Setting(machine.platform, minor(machine.python), lock.chosen(options))
+    if limit := lock.ruling_out_python(setting):
+        raise UsageError(f"{limit.place}: it is for Python {limit.specifier}: choose one with --python-version")
+    entries = [entry for entry in lock.select(setting) if entry.name != PYTHON]
+    entries += [_given(text, lock) for text in packages]
     # What a folder, an archive or a repository requires shows only when it is built.
     wheels = [entry for entry in entries if entry.wheel or not entry.location]
     left_out = tuple(
@@ -140,8 +140,8 @@ class _Resolution:
         try:
             return self._first_of(list(suiting))
         except NoSolution as refusal:
-            span = " to ".join(dict.fromkeys((suiting[-1], suiting[0])))
-            why = f"the machines and the file's own pins take torch {span}, and {self.index.program} says: {refusal}"
+            taken = span(suiting[-1], suiting[0])
+            why = f"the machines and the file's own pins take torch {taken}, and {self.index.program} says: {refusal}"
             return replace(best, variant=None, packages=(), commands=(), minimum_driver=None, notes=(), collision=why)
 
     def _choose(self, *more: str) -> Recommendation:

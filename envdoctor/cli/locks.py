@@ -11,7 +11,6 @@ from envdoctor.cli.trials import kept
 from envdoctor.diagnosis import Doctor, Request, markers_of, survey
 from envdoctor.errors import UsageError
 from envdoctor.fixes.commands import CommandWriter
-from envdoctor.fixes.lock_edits import lock_writer
 from envdoctor.gate import gate_report
 from envdoctor.lock_gate import LockChoice, deciding_choice
 from envdoctor.locks.formats import parse_lock
@@ -20,7 +19,7 @@ from envdoctor.model.fact import known
 from envdoctor.model.gpu import Gpu, Target
 from envdoctor.model.plan import Plan
 from envdoctor.model.report import Report
-from envdoctor.pasted.decoding import read_bytes
+from envdoctor.pasted.decoding import head_of, read_bytes
 from envdoctor.probes.host import Host
 from envdoctor.render.summary import tally
 
@@ -28,24 +27,22 @@ _LARGEST_LOCK = 64 << 20
 
 
 def read_lock(path: str, variables: Mapping[str, str]) -> Lock:
-    data = bytearray()
-    for chunk in read_bytes(path):
-        data += chunk
-        if len(data) > _LARGEST_LOCK:
-            raise UsageError(f"{path} is larger than the {_LARGEST_LOCK >> 20} MB that a lock file may have")
-    return parse_lock(bytes(data), path, variables)
+    chunks, is_whole = head_of(read_bytes(path), _LARGEST_LOCK)
+    if not is_whole:
+        raise UsageError(f"{path} is larger than the {_LARGEST_LOCK >> 20} MB that a lock file may have")
+    return parse_lock(b"".join(chunks), path, variables)
 
 
 def lock_report(args: argparse.Namespace, doctor: Doctor, path: str) -> Report:
     choice = _choice(args, doctor, path)
-    doctor = replace(doctor, writer=_writer(choice))
+    doctor = replace(doctor, writer=choice.writer)
     return gate_report(doctor, choice.snapshot, choice.targets, None, options.configuration_from(args).path)
 
 
 def lock_plans(args: argparse.Namespace, doctor: Doctor) -> tuple[Report, Sequence[Plan], CommandWriter]:
     """What may fail is planned for as if it did. What could not be judged is noted, lest it seem to be sound."""
     choice = _choice(args, doctor, args.lock)
-    report, writer = doctor.judge(replace(choice, doubt=None).snapshot), _writer(choice)
+    report, writer = doctor.judge(replace(choice, doubt=None).snapshot), choice.writer
     best, *others = replace(doctor, writer=writer).advisor(report, keep=kept(args, report)).plans()
     if choice.report.status == "incomplete":
         best = replace(best, notes=(*best.notes, tally(choice.report)))
@@ -66,7 +63,3 @@ def _choice(args: argparse.Namespace, doctor: Doctor, path: str) -> LockChoice:
     if targets:
         return choice
     return replace(choice, remarks=(*choice.remarks, "No GPU was judged: name one with --target-gpu and its driver."))
-
-
-def _writer(choice: LockChoice) -> CommandWriter:
-    return lock_writer(choice.reading.lock, choice.reading.setting(), choice.snapshot, Host())

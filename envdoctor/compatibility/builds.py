@@ -32,10 +32,6 @@ class Build:
     pythons: tuple[str, ...] = ()
     glibc: str | None = None
 
-    @classmethod
-    def listed(cls, row: TorchBuild) -> "Build":
-        return cls(row.version, row.variant, row.cuda, row.archs, row.pythons, row.glibc)
-
 
 @frozen
 class Objection:
@@ -53,7 +49,7 @@ def builds_for(machine: Machine, listed: Iterable[TorchBuild]) -> list[TorchBuil
     return [build for build in listed if build.verified and (build.platform, build.backend) == wanted]
 
 
-def objections(build: Build, machine: Machine, matrix: Matrix) -> list[Objection]:
+def objections(build: Build | TorchBuild, machine: Machine, matrix: Matrix) -> list[Objection]:
     """Everything against the build. A check reports the kinds that it covers; a build with any is never advised."""
     return [
         *_by_system(build, machine),
@@ -63,7 +59,7 @@ def objections(build: Build, machine: Machine, matrix: Matrix) -> list[Objection
     ]
 
 
-def _by_system(build: Build, machine: Machine) -> Iterator[Objection]:
+def _by_system(build: Build | TorchBuild, machine: Machine) -> Iterator[Objection]:
     if machine.python and build.pythons and machine.python not in build.pythons:
         yield Objection("python", f"has no wheel for Python {machine.python}")
     if build.glibc and machine.musl:
@@ -72,7 +68,7 @@ def _by_system(build: Build, machine: Machine) -> Iterator[Objection]:
         yield Objection("libc", f"needs glibc {build.glibc}", build.glibc)
 
 
-def _by_driver(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
+def _by_driver(build: Build | TorchBuild, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
     if machine.jetpack_cuda:
         if release(machine.jetpack_cuda)[:1] < release(build.cuda)[:1]:
             yield Objection("driver", f"needs a JetPack with CUDA {release(build.cuda)[0]}")
@@ -82,7 +78,7 @@ def _by_driver(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objec
         yield Objection("driver", f"needs driver {floor}", floor)
 
 
-def _by_gpus(build: Build, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
+def _by_gpus(build: Build | TorchBuild, machine: Machine, matrix: Matrix) -> Iterator[Objection]:
     stand_in = next(ask_vendors(machine, "stand_ins", matrix), None)
     for gpu in machine.gpus:
         if gpu.arch is None or catalogue.vendors()[gpu.vendor].any_arch:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from envdoctor.fixes.commands import CommandWriter
-from envdoctor.fixes.options import Merged, Option
-from envdoctor.fixes.planner import FINDINGS_TRIED, Planner, Solution
+from envdoctor.fixes.planner import FINDINGS_TRIED, Merged, Option, Planner, Solution
 from envdoctor.fixes.projects import pyproject_lines
 from envdoctor.fixes.steps import PackageStep, VariableStep, describe_cost, is_automatic, variable_changes
 from envdoctor.fixes.torch_change import Collision
@@ -34,20 +33,16 @@ class Advisor:
     def _best(self) -> Solution:
         return self.planner.best()
 
-    @cached_property
-    def _planned(self) -> set[object]:
-        return {option.key for option in self._best.options}
-
     def _all_advised(self, findings: Sequence[Finding], report: Report) -> tuple[Finding, ...]:
         return tuple(self._advised(finding, report, place < FINDINGS_TRIED) for place, finding in enumerate(findings))
 
     def _advised(self, finding: Finding, report: Report, may_try: bool) -> Finding:
-        options = [Option(finding, fix) for fix in finding.fixes]
-        options.sort(key=lambda option: option.key not in self._planned)
+        planned = {option.key for option in self._best.options}
+        options = sorted((Option(finding, fix) for fix in finding.fixes), key=lambda option: option.key not in planned)
         fixes, collisions = [], []
         for option in options:
             try:
-                fixes.append(self._fix(option, report, may_try))
+                fixes.append(self._fix(option, report, may_try, option.key in planned))
             except Collision as collision:
                 collisions.append(Fix(f"cannot {option.fix.summary}: {collision}"))
                 fixes += [Fix(option.fix.otherwise)] if option.fix.otherwise else []
@@ -56,8 +51,8 @@ class Advisor:
             fixes += collisions[:1]
         return replace(finding, fixes=tuple(dict.fromkeys(fixes)))
 
-    def _fix(self, option: Option, report: Report, may_try: bool) -> Fix:
-        fix, merged, is_planned = option.fix, self._best.merged, option.key in self._planned
+    def _fix(self, option: Option, report: Report, may_try: bool, is_planned: bool) -> Fix:
+        fix, merged = option.fix, self._best.merged
         if not self.writer.accepts(fix):
             return Fix(fix.summary)
         if objection := self.planner.objections.get(option.key):
@@ -136,7 +131,7 @@ def _summary(option: Option, merged: Merged) -> str:
     build = merged.build
     if build is None:
         return option.fix.summary
-    torch = f"torch {build.version}+{build.variant}"
+    torch = f"torch {build.name}"
     if any(isinstance(step, Install) and step.channel == WHEELS for step in merged.move):
         torch += ", as a wheel, since no build from this environment's conda channel is known to suit"
     elif build.channel:

@@ -82,19 +82,19 @@ def _installs(steps: Sequence[Step]) -> list[Install]:
     return [step for step in steps if isinstance(step, Install) and not step.reinstall]
 
 
-def lock_writer(lock: Lock, setting: Setting, snapshot: Snapshot, host: Host) -> LockWriter:
+def lock_writer(lock: Lock, setting: Setting, snapshot: Snapshot) -> LockWriter:
     plain = CommandWriter.of(snapshot)
     # Of several entries for one package, the one that sets its version counts.
     entries = sorted(lock.select(setting), key=lambda entry: bool(entry.specifier))
     places = {entry.name: entry.place for entry in entries if entry.name}
-    return LockWriter(plain.shell, plain.installer, project=_project(lock, setting, host), lock=lock, places=places)
+    return LockWriter(plain.shell, plain.installer, project=_project(lock, setting, Host()), lock=lock, places=places)
 
 
 def _project(lock: Lock, setting: Setting, host: Host) -> Project | None:
     """Its manager need not be installed where the file is judged."""
     if not (owner := _owner(lock.path, host)):
         return None
-    unread = Project(*owner, environment=min(setting.options, default="default"), can_add=False)
+    unread = Project(*owner, environment=min(setting.options, default="default"))
     project = read_project(host, unread, setting.platform)
     # A lock file beside a manifest that is judged may be out of date.
     locked = project.locked if lock.is_resolved else {}

@@ -25,6 +25,7 @@ from envdoctor.model.recommendation import PassedOver, Pinned, Recommendation
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.variants import BACKENDS
 from envdoctor.model.versions import release, release_order, satisfies
+from envdoctor.phrases import span
 
 # A specifier, which may be empty, for each package. torch comes first.
 _Wanted = dict[str, str]
@@ -54,7 +55,9 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
     machine = _machine(snapshot, destination)
     for_chips = (f"{name}[{','.join(released_packages()[name].chip_extras)}]" for name in machine.chip_packages)
     wanted, extras = _parse([*packages, *for_chips], machine.platform)
-    if machine.backend == "cpu" and not machine.platform.startswith("macos") and _needs_cuda(wanted):
+    only_for_cuda = {name for name, package in released_packages().items() if package.backends == ("cuda",)}
+    needs_cuda = "+cu" in wanted["torch"] or not only_for_cuda.isdisjoint(wanted)
+    if machine.backend == "cpu" and not machine.platform.startswith("macos") and needs_cuda:
         machine = replace(machine, backend="cuda")
     snapshot = elsewhere(snapshot, machine.python, machine.platform)
     if destination.is_empty:
@@ -65,7 +68,9 @@ def recommend(packages: Sequence[str], snapshot: Snapshot, destination: Destinat
         return replace(result, collision="torch's wheels need glibc, and this Python is built for musl")
     alone = _newest_set(wanted, machine, matrix, destination.only_pypi)
     if alone.selection is None:
-        notes = (*_chip_notes(machine), *ask_vendors(machine, "last_resorts", matrix))
+        of_chips = (released_packages()[name] for name in machine.chip_packages)
+        notes = tuple(each.note for each in of_chips if each.note and not each.chip_extras)
+        notes += tuple(ask_vendors(machine, "last_resorts", matrix))
         return replace(result, passed_over=alone.passed_over, collision=alone.collision, notes=notes)
     choice, joined, stranded = _with_installed(alone, wanted, snapshot, machine, matrix)
     selection = choice.selection or alone.selection
@@ -128,16 +133,6 @@ def _with_installed(
         else:
             stranded.append(name)
     return choice, joined, stranded
-
-
-def _chip_notes(machine: Machine) -> list[str]:
-    traits = (released_packages()[name] for name in machine.chip_packages)
-    return [each.note for each in traits if each.note and not each.chip_extras]
-
-
-def _needs_cuda(wanted: _Wanted) -> bool:
-    only_for_cuda = (name for name, package in released_packages().items() if package.backends == ("cuda",))
-    return "+cu" in wanted["torch"] or not wanted.keys().isdisjoint(only_for_cuda)
 
 
 def elsewhere(snapshot: Snapshot, python: str | None, platform: str) -> Snapshot:
@@ -290,15 +285,15 @@ def _never_released(wanted: _Wanted, solver: Solver) -> str | None:
     machine, backend = solver.machine, BACKENDS[solver.machine.backend].title
     for name, specifier in wanted.items():
         if name == "torch":
-            versions, what = list(map(_name, solver.candidates())), f"{backend} build"
+            versions, what = [build.name for build in solver.candidates()], f"{backend} build"
         elif (backends := released_packages()[name].backends) and machine.backend not in backends:
             return f"the known wheels of {name} are not for a {backend} build of torch"
         else:
             releases = solver.matrix.package_releases(name)
             versions, what = [each.version for each in releases if machine.platform in each.pythons], "wheel"
         if not any(satisfies(version, specifier) for version in versions):
-            span = f"; it has {versions[-1]} to {versions[0]}" if versions else ""
-            return f"the matrix knows no {what} of {name}{specifier} for {machine.platform}{span}"
+            others = f"; it has {versions[-1]} to {versions[0]}" if versions else ""
+            return f"the matrix knows no {what} of {name}{specifier} for {machine.platform}{others}"
     return None
 
 
@@ -310,16 +305,14 @@ def _collision(wanted: _Wanted, solver: Solver, outcomes: _Outcomes) -> _NewestS
     for name in solver.packages:
         accepted[name + wanted[name]] = [build for build in outcomes if solver.made_for(name, build, solver.pins)]
     if shared := [build for build in outcomes if all(build in builds for builds in accepted.values())]:
-        reasons = _grouped((_name(build), str(outcomes[build])) for build in shared)
+        reasons = _grouped((build.name, str(outcomes[build])) for build in shared)
         demands = f"both this machine and {', '.join(accepted)}" if accepted else "this machine"
         return _NewestSet(None, reasons, f"no build of torch suits {demands}")
-    spans = (f"{asked} takes {_span(builds)}" for asked, builds in accepted.items())
+    spans = []
+    for asked, builds in accepted.items():
+        taken = f"torch {span(builds[-1].version, builds[0].version)}" if builds else "no known torch"
+        spans.append(f"{asked} takes {taken}")
     return _NewestSet(collision=f"no torch is common to what was asked for: {'; '.join(spans)}")
-
-
-def _span(builds: Sequence[TorchBuild]) -> str:
-    ends = dict.fromkeys(build.version for build in (*builds[-1:], *builds[:1]))
-    return f"torch {' to '.join(ends)}" if ends else "no known torch"
 
 
 def _newer(best: Selection, solver: Solver, outcomes: _Outcomes) -> Iterator[tuple[str, str]]:
@@ -333,7 +326,7 @@ def _newer(best: Selection, solver: Solver, outcomes: _Outcomes) -> Iterator[tup
             yield torch.version, f"has no known {BACKENDS[machine.backend].title} build for {machine.platform}"
         for build in builds:
             outcome = outcomes[build]
-            yield _name(build), outcome if isinstance(outcome, str) else _why_second(outcome, best, solver)
+            yield build.name, outcome if isinstance(outcome, str) else _why_second(outcome, best, solver)
         if torch.version == chosen.version:
             return
 
@@ -342,10 +335,6 @@ def _why_second(selection: Selection, best: Selection, solver: Solver) -> str:
     older = [name for name, version in _applications(selection).items() if version != best.versions[name]]
     otherwise = f"takes only an older {older[0]}" if older else "would work too, but is not on PyPI"
     return triton_objection(selection.build, solver.machine, solver.matrix) or otherwise
-
-
-def _name(build: TorchBuild) -> str:
-    return f"{build.version}+{build.variant}"
 
 
 def _grouped(reasons: Iterable[tuple[str, str]]) -> tuple[PassedOver, ...]:

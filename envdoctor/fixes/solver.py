@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from envdoctor.compatibility.builds import Build, Objection, builds_for, objections
+from envdoctor.compatibility.builds import Objection, builds_for, objections
 from envdoctor.compatibility.companions import package_objection, triton_objection
 from envdoctor.compatibility.machine import Machine
 from envdoctor.frozen import frozen
@@ -45,15 +45,10 @@ class Selection:
         return not self.build.on_pypi and self.build.variant in package.variants
 
     def full_version(self, name: str) -> str:
-        tagged = (
-            self.from_index(name)
-            and not self.build.channel
-            and name in _TAGGED_PACKAGES
-            and self.build.platform in _TAGGED_PLATFORMS
-        )
         if any(package.any_build for package in self.packages if package.name == name):
             return f"{self.versions[name]}.*"
-        return self.versions[name] + (f"+{self.build.variant}" if tagged else "")
+        may_be_tagged = name in _TAGGED_PACKAGES and self.build.platform in _TAGGED_PLATFORMS and not self.build.channel
+        return self.versions[name] + (f"+{self.build.variant}" if may_be_tagged and self.from_index(name) else "")
 
     def installs(self, names: Iterable[str], reinstall: bool = False, channel: str | None = None) -> list[Install]:
         """One step for the variant's index or channel, then one for PyPI."""
@@ -84,8 +79,7 @@ class Solver:
     def candidates(self, from_conda_forge: bool = False) -> list[TorchBuild]:
         """Newest first; within a release PyPI's build, then the newest variant."""
         listed = self.matrix.conda_forge_builds() if from_conda_forge else self.matrix.torch_builds()
-        builds = builds_for(self.machine, listed)
-        return sorted(builds, key=_newness, reverse=True)
+        return sorted(builds_for(self.machine, listed), key=_newness, reverse=True)
 
     def solutions(self, builds: Sequence[TorchBuild]) -> Iterator[Selection]:
         """The builds that work, in their order, except that those that torch.compile fails with come last."""
@@ -109,7 +103,7 @@ class Solver:
             return f"no known build of torch has code for {' and '.join(map(str, dict.fromkeys(self.machine.gpus)))}"
         nearest = [group[0] for group in (runs_here, meets_pins, knows_gpus) if group]
         reasons = {str(self.attempt(build)): build for build in reversed(nearest)}
-        return "; ".join(f"torch {b.version}+{b.variant} {reason}" for reason, b in reversed(reasons.items()))
+        return "; ".join(f"torch {build.name} {reason}" for reason, build in reversed(reasons.items()))
 
     def select(self, build: TorchBuild) -> Selection | str:
         """The packages' releases for this build, or why there are none."""
@@ -128,12 +122,12 @@ class Solver:
 
     def broken_pin(self, build: TorchBuild) -> str | None:
         for pin in self.pins:
-            if pin.name == "torch" and not satisfies(f"{build.version}+{build.variant}", pin.specifier):
+            if pin.name == "torch" and not satisfies(build.name, pin.specifier):
                 return f"is not torch{pin.specifier}, which {pin.held_by} asks for"
         return None
 
     def _objections(self, build: TorchBuild) -> list[Objection]:
-        return objections(Build.listed(build), self.machine, self.matrix)
+        return objections(build, self.machine, self.matrix)
 
     def _combinations(self, build: TorchBuild, names: list[str], pins: Sequence[Pin]) -> Iterator[list[PackageRelease]]:
         if not names:

@@ -23,7 +23,12 @@ def parse_lock(data: bytes, path: str, variables: Mapping[str, str]) -> Lock:
     if _TOML.search(text):
         return _from_toml(path, text)
     if _YAML.search(text) or name.endswith((".yml", ".yaml", "pixi.lock")):
-        return _from_yaml(path, text)
+        document = parse_yaml(path, text)
+        if "environments" in document.items():
+            return conda.read_pixi_lock(document)
+        if "dependencies" in document.items():
+            return conda.read_environment(document)
+        raise _unknown(path)
     if text.lstrip().startswith("{"):
         raise _unknown(path)
     if name.endswith((".toml", "uv.lock", "poetry.lock")):
@@ -47,15 +52,6 @@ def _from_toml(path: str, text: str) -> Lock:
             return pyproject.read(file)
     except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
         raise UsageError(f"{file.latest}: this entry is not as its tool writes it") from error
-    raise _unknown(path)
-
-
-def _from_yaml(path: str, text: str) -> Lock:
-    document = parse_yaml(path, text)
-    if "environments" in document.items():
-        return conda.read_pixi_lock(document)
-    if "dependencies" in document.items():
-        return conda.read_environment(document)
     raise _unknown(path)
 
 

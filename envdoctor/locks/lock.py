@@ -69,6 +69,14 @@ class Lock:
             raise UsageError(f"{self.path} has no extra, group or environment named {min(unknown)}{others}")
         return options
 
+    def ruling_out_python(self, setting: Setting) -> Entry | None:
+        """The entry by which the file is for other Pythons."""
+        patches = [f"{setting.python}.{patch}" for patch in range(_MOST_PATCHES)]
+        for entry in self.select(setting):
+            if entry.name == PYTHON and all(satisfies(patch, entry.specifier) is False for patch in patches):
+                return entry
+        return None
+
 
 def lock_of_requirements(requirements: Requirements, path: str) -> Lock:
     entries = tuple(requirements.entries)
@@ -135,10 +143,6 @@ def _marker_values(setting: Setting) -> Mapping[str, str]:
         "python_version": setting.python,
         "extra": "",
     }
-
-
-def allows_python(specifier: str, python: str) -> bool:
-    return any(satisfies(f"{python}.{patch}", specifier) is not False for patch in range(_MOST_PATCHES))
 
 
 def platforms_of_wheel(name: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The compatibility matrix: typed questions to the packs' tables. What they do not know is None or empty."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from envdoctor import catalogue
 from envdoctor.matrix.archs import expand_archs, parse_sm
@@ -11,7 +11,6 @@ from envdoctor.matrix.rows import (
     DriverBranch,
     GpuModel,
     PackageRelease,
-    Row,
     Table,
     TorchBuild,
     TorchRelease,
@@ -19,8 +18,7 @@ from envdoctor.matrix.rows import (
     pythons_of,
     record,
 )
-from envdoctor.matrix.schema import PLATFORMS, table_specs
-from envdoctor.matrix.store import Store
+from envdoctor.matrix.schema import PLATFORMS, Row, Store, table_specs
 from envdoctor.model.fix import CONDA_FORGE
 from envdoctor.model.versions import (
     base_version,
@@ -36,6 +34,9 @@ from envdoctor.validation import words
 
 # Branches are numbered in fives; Windows drivers take the numbers in between (551.61 is R550).
 _BRANCH_WIDTH = 5
+# Bounded, since each answer keeps its matrix alive.
+_cached_once = lru_cache(maxsize=1)
+_cached = lru_cache(maxsize=256)
 
 
 def load_matrix(overlays: Sequence[str] = ()) -> "Matrix":
@@ -51,30 +52,27 @@ class Matrix:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._builds: dict[str, tuple[TorchBuild, ...]] = {}
-        self._packages: dict[str, tuple[PackageRelease, ...]] = {}
 
+    @_cached_once
     def torch_releases(self) -> tuple[TorchRelease, ...]:
         """Newest first."""
-        return self._torch_releases
+        rows = self._newest_first("torch")
+        return tuple(record(TorchRelease, row, version=key, pythons=pythons_of(row)) for key, row in rows)
 
     def torch_release(self, version: str) -> TorchRelease | None:
         """The release that a version belongs to, or else the newest of its minor. Local tags are ignored."""
         wanted = release(version)
-        series = [listed for listed in self._torch_releases if release(listed.version)[:2] == wanted[:2]]
+        series = [listed for listed in self.torch_releases() if release(listed.version)[:2] == wanted[:2]]
         exact = [listed for listed in series if release(listed.version) == wanted[:3]]
         return next(iter(exact or series), None)
 
+    @_cached
     def torch_builds(self, version: str | None = None) -> tuple[TorchBuild, ...]:
         """Every variant on every platform, of the release that `torch_release` finds, or of all, newest first."""
         if version is None:
-            return tuple(build for listed in self._torch_releases for build in self.torch_builds(listed.version))
+            return tuple(build for listed in self.torch_releases() for build in self.torch_builds(listed.version))
         listed = self.torch_release(version)
-        if listed is None:
-            return ()
-        if listed.version not in self._builds:
-            self._builds[listed.version] = tuple(listed.builds(self.rows("builds")))
-        return self._builds[listed.version]
+        return tuple(listed.builds(self.rows("builds"))) if listed else ()
 
     def conda_forge_builds(self) -> tuple[TorchBuild, ...]:
         builds: list[TorchBuild] = []
@@ -87,14 +85,17 @@ class Matrix:
         """The packages that `package_releases` knows."""
         return tuple(catalogue.released_packages())
 
+    @_cached
     def package_releases(self, name: str) -> tuple[PackageRelease, ...]:
         """Newest first; empty for a package that the matrix does not cover."""
         name = canonical_name(name)
         if name not in catalogue.released_packages():
             return ()
-        if name not in self._packages:
-            self._packages[name] = tuple(self._package_release(name, *item) for item in self._newest_first(name))
-        return self._packages[name]
+        rules, releases = self.rows("companions"), []
+        for version, row in self._newest_first(name):
+            rule = rules.get(f"{name} {base_version(version)}") or rules.get(f"{name} {minor(version)}") or {}
+            releases.append(PackageRelease.of(name, version, row, rule, self.torch_builds))
+        return tuple(releases)
 
     def package_release(self, name: str, version: str) -> PackageRelease | None:
         """That very release; a local tag is ignored."""
@@ -118,18 +119,23 @@ class Matrix:
         ptxas, missing = words(row.get("ptxas")), words(row.get("missing_archs"))
         return TritonRelease(series, ptxas, row["oldest_arch"], row["newest_arch"], missing)
 
+    @_cached_once
     def cuda_releases(self) -> tuple[CudaRelease, ...]:
         """Newest first."""
-        return self._cuda_releases
+        rows = self._newest_first("cuda")
+        return tuple(
+            record(CudaRelease, row, version=key, archs=expand_archs(words(row.get("archs")))) for key, row in rows
+        )
 
     def cuda_release(self, version: str) -> CudaRelease | None:
-        return next((cuda for cuda in self._cuda_releases if cuda.version == minor(version)), None)
+        return next((cuda for cuda in self.cuda_releases() if cuda.version == minor(version)), None)
 
     def minimum_driver(self, cuda_version: str, windows: bool = False) -> str | None:
         """The oldest driver that runs this CUDA's cubins, by minor-version compatibility."""
         row = self.rows("driver-floors").get(major(cuda_version), {})
         return row.get("windows" if windows else "linux")
 
+    @_cached_once
     def driver_branches(self) -> tuple[DriverBranch, ...]:
         """Newest first."""
         rows = self._newest_first("drivers")
@@ -181,25 +187,8 @@ class Matrix:
             yield Table(name, spec.description, rows)
 
     @cached_property
-    def _torch_releases(self) -> tuple[TorchRelease, ...]:
-        rows = self._newest_first("torch")
-        return tuple(record(TorchRelease, row, version=key, pythons=pythons_of(row)) for key, row in rows)
-
-    @cached_property
-    def _cuda_releases(self) -> tuple[CudaRelease, ...]:
-        rows = self._newest_first("cuda")
-        return tuple(
-            record(CudaRelease, row, version=key, archs=expand_archs(words(row.get("archs")))) for key, row in rows
-        )
-
-    @cached_property
     def _gpu_names(self) -> GpuNames:
         return GpuNames(self._store["gpus"], self._store["instances"], self._store["architectures"])
 
     def _newest_first(self, table: str) -> list[tuple[str, Row]]:
         return sorted(self.rows(table).items(), key=lambda item: release_order(item[0]), reverse=True)
-
-    def _package_release(self, name: str, version: str, row: Row) -> PackageRelease:
-        rules = self.rows("companions")
-        rule = rules.get(f"{name} {base_version(version)}") or rules.get(f"{name} {minor(version)}") or {}
-        return PackageRelease.of(name, version, row, rule, self.torch_builds)

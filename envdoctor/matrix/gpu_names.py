@@ -1,11 +1,11 @@
 """From what a person or a driver calls a GPU to rows of the table. Names are compared by whole tokens."""
 
 import re
-from collections.abc import Mapping
 
 from envdoctor.catalogue import vendor_of_arch
 from envdoctor.matrix.archs import parse_sm
-from envdoctor.matrix.rows import GpuModel, Rows
+from envdoctor.matrix.rows import GpuModel
+from envdoctor.matrix.schema import Rows
 
 _LONGEST_NAME = 200
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "amd", "radeon", "instinct"})
@@ -29,7 +29,7 @@ class GpuNames:
             for spelling in (name, row.get("alias"))
             if spelling
         ]
-        self._instances: Mapping[str, str] = {family: row["gpu"] for family, row in instances.items()}
+        self._instances: dict[str, str] = {family: row["gpu"] for family, row in instances.items()}
         self._archs = {*architectures, *(row["arch"] for row in gpus.values())}
 
     def find(self, name: str) -> tuple[GpuModel, ...]:

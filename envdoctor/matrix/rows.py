@@ -10,14 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from envdoctor import catalogue
 from envdoctor.matrix.archs import expand_archs
-from envdoctor.matrix.schema import PLATFORMS
+from envdoctor.matrix.schema import PLATFORMS, Row, Rows
 from envdoctor.model.fix import TORCH_INDEX
 from envdoctor.model.variants import Backend, parse_variant, release_of_variant
 from envdoctor.model.versions import minor, release, release_satisfies
 from envdoctor.validation import words
 
-Row = dict[str, Any]
-Rows = dict[str, Row]
 Record = TypeVar("Record", bound=NamedTuple)
 
 # PyPI's aarch64 wheel was a CPU build until its METADATA began to ask for NVIDIA's libraries.
@@ -91,6 +89,10 @@ class TorchBuild(NamedTuple):
         glibc = row.get("glibc") if platform.startswith("linux") else None
         archs, verified = expand_archs(words(row.get(platform))), platform not in words(row.get("unverified"))
         return cls(version, variant, platform, pythons, glibc, archs, release_of_variant(variant, "cuda"), verified)
+
+    @property
+    def name(self) -> str:
+        return f"{self.version}+{self.variant}"
 
     @property
     def backend(self) -> Backend:

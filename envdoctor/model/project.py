@@ -69,7 +69,7 @@ class Project:
     # The versions in the lock file, by name.
     locked: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # Whether the manager is on PATH and can add to the file.
-    can_add: bool = True
+    can_add: bool = False
     # pixi's name for the environment, the options for a package that is new to it, and its system requirement.
     environment: str = "default"
     new_section: tuple[str, ...] = ()

@@ -60,6 +60,14 @@ class LockReading:
         groups = [_by_name([*self.lock.select(self.setting(python)), *self.assumed]) for python in self.pythons]
         return [each for each in groups if "torch" in each] or [each for each in groups if each] or [{}]
 
+    @property
+    def torch(self) -> list[Entry]:
+        return self.by_python[0].get("torch", [])
+
+    @property
+    def conda(self) -> CondaBuild | None:
+        return next((entry.conda for entry in self.torch if entry.conda), None)
+
 
 def reading_of(lock: Lock, targets: Sequence[Target], matrix: Matrix) -> LockReading:
     """For a target's platform, where its GPU exists on only one; or the only one that the file installs on."""
@@ -72,8 +80,7 @@ def notes_of(reading: LockReading, matrix: Matrix) -> Notes:
     lock, platform, by_python = reading.lock, reading.platform, reading.by_python
     notes = Notes(sources={REQUIREMENTS: None})
     _note_setting(reading, notes)
-    others = dict.fromkeys(name for each in by_python for name in each if name != "torch")
-    for name in others:
+    for name in dict.fromkeys(name for each in by_python for name in each if name != "torch"):
         if name in matrix.package_names():
             # It is built for one torch.
             _note_pin(name, [each[name] for each in by_python if name in each], notes, must_be_judged=True)
@@ -85,7 +92,7 @@ def notes_of(reading: LockReading, matrix: Matrix) -> Notes:
     elif torch[0] or not lock.is_resolved:
         _note_torch(torch, notes, matrix)
     if version := notes.value("torch"):
-        _note_build(version, torch[0], lock, platform, notes, matrix)
+        _note_build(version, reading, notes, matrix)
         notes.unsettled += dict.fromkeys(
             f"{_places(entries)}: no {entries[0].name} in this range is known to suit torch {version}, "
             f"which takes {suitable}"
@@ -251,16 +258,14 @@ def builds_of(version: str, platform: str, matrix: Matrix, conda: CondaBuild | N
     return [build for build in listed if (build.version, build.platform) == (wanted, platform)]
 
 
-def _note_build(
-    version: str, entries: Sequence[Entry], lock: Lock, platform: str, notes: Notes, matrix: Matrix
-) -> None:
+def _note_build(version: str, reading: LockReading, notes: Notes, matrix: Matrix) -> None:
     """For a version without a tag. With no word from here, it is PyPI's."""
     if "+" in version:
         return
-    conda = next((entry for entry in entries if entry.conda), None)
-    builds = builds_of(version, platform, matrix, conda.conda if conda else None)
-    if conda:
-        _note_conda_build(conda, builds, platform, notes)
+    entries, lock = reading.torch, reading.lock
+    builds = builds_of(version, reading.platform, matrix, reading.conda)
+    if by_conda := next((entry for entry in entries if entry.conda), None):
+        _note_conda_build(by_conda, builds, reading.platform, notes)
         return
     try:
         if wheel := next((entry for entry in entries if entry.location), None):

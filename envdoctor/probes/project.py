@@ -7,17 +7,16 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import known
 from envdoctor.model.lock import CONDA_PLATFORMS
 from envdoctor.model.project import Dependency, Project, ProjectIndex
-from envdoctor.model.python import Interpreter
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.versions import canonical_name
 from envdoctor.probes.host import Host
-from envdoctor.probes.packages import conda_packages
 from envdoctor.toml import parse_toml
 
 _Table = Mapping[str, Any]
@@ -66,28 +65,22 @@ def _in_requirements(host: Host, path: str) -> Iterator[Stated]:
             yield Stated(entry.name, entry.specifier, entry.place.file, not (is_frozen or entry.constraint))
 
 
-def conda_records(host: Host, python: Interpreter) -> dict[str, tuple[str, str]]:
-    """The version and build of each package that conda installed."""
-    return {each.name: (each.version, each.build) for each in conda_packages(host, python.prefix)}
-
-
 def find_project(host: Host, snapshot: Snapshot) -> Project | None:
     """A file that its own manager would reject gives a project to which nothing can be added."""
-    python, system, packages = known(snapshot.python), known(snapshot.system), known(snapshot.packages)
+    python, packages = known(snapshot.python), known(snapshot.packages)
     if python is None or python.prefix is None:
         return None
-    platform = system.platform if system else "linux-x86_64"
     installers = {each.installer or "" for each in packages.distributions} if packages else set()
     installed_by_poetry = any(installer.lower().startswith("poetry") for installer in installers)
     if python.uv_project:
-        project = Project("uv", python.uv_project, can_add=False)
+        project = Project("uv", python.uv_project)
     elif found := _pixi_environment(host, python.prefix):
-        project = Project("pixi", found[0], environment=found[1], can_add=False)
+        project = Project("pixi", found[0], environment=found[1])
     elif folder := _poetry_folder(host, python.prefix, installed_by_poetry):
-        project = Project("poetry", os.path.join(folder, "pyproject.toml"), can_add=False)
+        project = Project("poetry", os.path.join(folder, "pyproject.toml"))
     else:
         return None
-    return read_project(host, project, platform)
+    return read_project(host, project, snapshot.known_system.platform)
 
 
 def read_project(host: Host, project: Project, platform: str) -> Project:
@@ -221,12 +214,10 @@ def _pixi(host: Host, found: Project, document: _Table, platform: str) -> Projec
     platforms = settings.get("workspace", settings.get("project", {})).get("platforms", [])
     only_here = ("--platform", platform) if len(platforms) > 1 else ()
     required = [feature.get("system-requirements", {}).get("cuda") for feature in features.values()]
-    return Project(
-        "pixi",
-        found.manifest,
-        tuple(dependencies),
+    return replace(
+        found,
+        dependencies=tuple(dependencies),
         can_add=host.which("pixi") is not None,
-        environment=found.environment,
         new_section=(*next(iter(features), ()), *only_here),
         cuda=next((str(version) for version in required if version), None),
     )

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from envdoctor.catalogue import released_packages
 from envdoctor.model.fact import Json
 from envdoctor.model.project import ProjectIndex, uv_sources
-from envdoctor.model.recommendation import Pinned, Recommendation
+from envdoctor.model.recommendation import Recommendation
 from envdoctor.model.report import SCHEMA_VERSION
 from envdoctor.model.versions import public
+from envdoctor.phrases import span
 from envdoctor.render.lines import Line, Span, command_lines, printable, wrapped
 
 _MOST_BUILDS_LISTED = 3
@@ -51,7 +52,7 @@ def _machine(result: Recommendation) -> str:
 def _builds(builds: Sequence[str]) -> str:
     if len(builds) <= _MOST_BUILDS_LISTED:
         return ", ".join(builds)
-    versions = " to ".join(dict.fromkeys((public(builds[-1]), public(builds[0]))))
+    versions = span(public(builds[-1]), public(builds[0]))
     variants = sorted({build.partition("+")[2] for build in builds} - {""})
     return f"{versions} ({', '.join(variants)})" if variants else versions
 
@@ -114,7 +115,9 @@ def uv_fragment(result: Recommendation) -> str:
     indexes = {url: ProjectIndex.at(url, result.variant if url == torch_index else None) for url in result.indexes}
     lines = [*_heading(result), "[project]"]
     lines += [f'requires-python = "=={result.python.rstrip("t")}.*"'] if result.python else []
-    lines += ["dependencies = [", *(f"    {json.dumps(_untagged(each))}," for each in result.packages), "]"]
+    # Where there is an index, that decides the build.
+    untagged = (public(each.requirement) if each.index_url else each.requirement for each in result.packages)
+    lines += ["dependencies = [", *(f"    {json.dumps(requirement)}," for requirement in untagged), "]"]
     settings = list(_uv_settings(result.sources))
     if set(indexes) - {torch_index} or any(line.startswith("--extra-index-url") for line in result.sources):
         settings.append('index-strategy = "unsafe-best-match"')
@@ -122,11 +125,6 @@ def uv_fragment(result: Recommendation) -> str:
         lines += ["", "[tool.uv]", *settings]
     lines += uv_sources({each.name: indexes[each.index_url] for each in result.packages if each.index_url})
     return "\n".join(lines) + "\n"
-
-
-def _untagged(package: Pinned) -> str:
-    """Its index decides the build."""
-    return public(package.requirement) if package.index_url else package.requirement
 
 
 def _uv_settings(sources: Sequence[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import pytest
 
 from envdoctor.errors import UsageError
 from envdoctor.matrix import load_matrix
-from envdoctor.matrix.store import MAX_BYTES
+from envdoctor.matrix.schema import MAX_BYTES
 
 NEW_GPU = '[gpus."Z 9000"]\narch = "sm_130"\n'
 

@@ -7,8 +7,7 @@ import pytest
 from envdoctor import catalogue
 from envdoctor.matrix import load_matrix
 from envdoctor.matrix.archs import parse_sm
-from envdoctor.matrix.schema import read_table, table_specs
-from envdoctor.matrix.store import Store
+from envdoctor.matrix.schema import Store, read_table, table_specs
 from envdoctor.model.versions import base_version, major, minor, release, release_satisfies
 
 MATRIX = load_matrix()

@@ -16,7 +16,7 @@ from envdoctor.sdk.checking import (
     finding_of,
 )
 from envdoctor.sdk.facts import NOT_PROBED, Toolchain, known
-from envdoctor.sdk.tables import Build, builds_for, machine_of, objections
+from envdoctor.sdk.tables import builds_for, machine_of, objections
 from envdoctor.sdk.versions import public, release
 from envdoctor_checks.libtorch.facts import Libtorch
 from envdoctor_checks.toolchain.checks import compiler_faults
@@ -153,7 +153,7 @@ def _suitable_archive(context: Context, libtorch: Libtorch) -> Fix:
     # An archive has no Python, and none is published for Arm Linux.
     machine = replace(machine_of(context.snapshot, known(libtorch.build.backend)), python=None)
     listed = builds_for(machine, context.matrix.torch_builds()) if machine.platform.endswith("x86_64") else []
-    builds = [build for build in listed if not objections(Build.listed(build), machine, context.matrix)]
+    builds = [build for build in listed if not objections(build, machine, context.matrix)]
     newer = [build for build in builds if release(build.version) >= have]
     best = min(newer, key=lambda build: release(build.version)) if newer else next(iter(builds), None)
     if best is None:

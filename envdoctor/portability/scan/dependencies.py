@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envdoctor.errors import UsageError
-from envdoctor.locks.documents import YamlNode, parse_yaml
+from envdoctor.locks.documents import parse_yaml
 from envdoctor.model.versions import canonical_name
 from envdoctor.portability.scan.rules import BackendProfile, table
 from envdoctor.portability.scan.ties import NEVER, UNGUARDED, Guard, Site, Tie
@@ -59,17 +59,13 @@ def read_environment(path: str, source: str, backend: BackendProfile) -> Iterato
         return
     _refuse_too_many(source)
     try:
-        for scalar in _packages_in(parse_yaml(path, source).get("dependencies")):
-            # The text of a block begins below its `>` or `|`.
-            line = scalar.place.line + (scalar.node.style in (">", "|"))
-            yield from _read_one(scalar.text(), Site(path, 0, line, 1), backend)
+        for dependency in parse_yaml(path, source).get("dependencies").elements():
+            for scalar in dependency.get("pip").elements() if dependency.is_mapping else [dependency]:
+                # The text of a block begins below its `>` or `|`.
+                line = scalar.place.line + (scalar.node.style in (">", "|"))
+                yield from _read_one(scalar.text(), Site(path, 0, line, 1), backend)
     except UsageError as error:
         raise ValueError(str(error).replace(f"{path}:", "line ", 1)) from error
-
-
-def _packages_in(dependencies: YamlNode) -> Iterator[YamlNode]:
-    for each in dependencies.elements():
-        yield from each.get("pip").elements() if each.is_mapping else [each]
 
 
 def _refuse_too_many(source: str) -> None:
