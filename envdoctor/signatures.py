@@ -28,7 +28,7 @@ _NEAR = 100
 _MESSAGE = 450
 _CONTEXT = 1500
 _LONGEST_TEXT = 240
-_LINK = re.compile(r"(?:\b[a-z]{2,8}://|\bwww\.)\S*", re.IGNORECASE)
+_LINK = re.compile(r"(?:\b[a-z+]{2,12}://|\bwww\.)\S*", re.IGNORECASE)
 # Notebooks and rich show the lines around the one that failed, with messages that were never raised.
 _LISTED_CODE = re.compile(r""" ?\d{1,5} (?:(?:raise [\w.]{1,60}|warnings\.warn|print)\(|assert .{1,120}, )?f?["']""")
 _WARNING = re.compile(
@@ -191,7 +191,7 @@ def _symptom_at(signature: Signature, lines: str, start: int, end: int) -> Sympt
     warning, raised = _WARNING.search(opening), _RAISED.search(opening)
     return Symptom(
         signature=signature.id,
-        text=_shortened(_LINK.sub("(link)", _whole_quotes(lines, first, last))),
+        text=_shortened(defused(_whole_quotes(lines, first, last)).strip()),
         meaning=signature.means,
         weight=signature.weight,
         causes=tuple(signature.causes),
@@ -233,8 +233,12 @@ def _values(match: re.Match[str]) -> dict[str, str]:
     return {name: value for name, value in captured if _VALUE.fullmatch(value) and "://" not in value}
 
 
+def defused(text: str) -> str:
+    """A stranger's words, without links and control characters."""
+    return "".join(filter(str.isprintable, _LINK.sub("(link)", text)))
+
+
 def _shortened(text: str) -> str:
-    text = "".join(filter(str.isprintable, text)).strip()
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}"
 

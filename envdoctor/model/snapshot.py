@@ -22,6 +22,7 @@ from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.system import PciDevice, Resources, System
 from envdoctor.model.toolchain import Toolchain
 from envdoctor.model.triton import Triton
+from envdoctor.model.variants import Backend
 from envdoctor.pack import Pack
 
 T = TypeVar("T")
@@ -208,6 +209,16 @@ class Snapshot:
     def known_nvidia(self) -> Nvidia:
         """Empty where the input does not say."""
         return known(self.nvidia) or Nvidia()
+
+    @property
+    def known_paste(self) -> Paste:
+        """Empty where no text was read."""
+        return self.paste or Paste()
+
+    @property
+    def backend(self) -> Backend | None:
+        """What torch was built for, if that is known."""
+        return known(self.torch.backend) if isinstance(self.torch, Torch) else None
 
     @property
     def known_imports(self) -> Imports:

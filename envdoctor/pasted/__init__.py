@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from envdoctor.catalogue import in_stack
 from envdoctor.errors import UsageError
@@ -19,13 +18,12 @@ from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.assembly import assemble, open_builds
 from envdoctor.pasted.cleaning import bare_text, plain_lines
-from envdoctor.pasted.decoding import decode, head_of, opened, read_bytes
+from envdoctor.pasted.decoding import decode, head_of, opened, read_bytes, text_beside_reports
 from envdoctor.pasted.excerpt import Excerpt, excerpt_of
 from envdoctor.pasted.installers import KEYWORDS as INSTALLERS_WORDS
 from envdoctor.pasted.pins import notes_of, reading_of
-from envdoctor.pasted.prose import read_prose, with_outcomes
+from envdoctor.pasted.prose import joined, read_prose, with_outcomes
 from envdoctor.pasted.readers import CONDA_LIST, FREEZE
-from envdoctor.pasted.reports import joined, text_beside_reports
 from envdoctor.requirements import (
     LARGEST_FILE,
     Entry,
@@ -42,6 +40,8 @@ from envdoctor.stored import last_report, refuse_fragment
 _KEYWORDS = (*KEYWORDS, *INSTALLERS_WORDS, "importerror", "modulenotfounderror", "attributeerror", "typeerror")
 # Asked only for a requirements file, whose markers depend on where it is installed.
 Targets = Callable[[], Sequence[Target]]
+# `likely`: it has lines that pip would refuse. It is a requirements file unless they turn out to say something.
+Likeness = Literal["none", "likely", "certain"]
 _MOST_LINES = 20_000
 _MOST_PROBLEMS = 200
 _LONGEST_PASTED_FILE = 200_000
@@ -70,8 +70,8 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
     is_named = path is not None and has_usual_name(path)
     if is_named and not is_whole:
         raise UsageError(f"{path} is larger than the {LARGEST_FILE >> 20} MB that a requirements file may have")
-    likeness = _likeness_of("".join(decode(head)), is_named) if is_whole else Likeness.NONE
-    if likeness is Likeness.CERTAIN:
+    likeness = _likeness_of("".join(decode(head)), is_named) if is_whole else "none"
+    if likeness == "certain":
         return as_requirements(b"".join(head), path)
     reports: list[Json] = []
     excerpt = excerpt_of(text_beside_reports(opened(decode(chain(head, chunks))), reports), _KEYWORDS)
@@ -79,10 +79,13 @@ def read_chunks(chunks: Iterator[bytes], path: str | None, matrix: Matrix, targe
         stored = last_report(reports)
         return ReadInput(joined(stored.snapshot, REPORT, read_prose(excerpt), matrix), stored.policy)
     refuse_fragment(excerpt.text)
-    if is_whole and not is_named and (inner := _pasted_requirements(excerpt.text)):
-        return as_requirements(inner.encode(), None)
+    if is_whole and not is_named and len(excerpt.text) <= _LONGEST_PASTED_FILE:
+        # It may be a requirements file inside a fence or a quotation.
+        inner = bare_text(plain_lines(excerpt.text))
+        if _likeness_of(inner, is_named=False) == "certain":
+            return as_requirements(inner.encode(), None)
     snapshot = snapshot_of(excerpt, matrix)
-    if likeness is Likeness.LIKELY and not _is_more_than_pins(snapshot, is_named):
+    if likeness == "likely" and not _is_more_than_pins(snapshot, is_named):
         return as_requirements(b"".join(head), path)
     return ReadInput(snapshot)
 
@@ -100,52 +103,36 @@ def read_beside(examine: Callable[[], Snapshot], source: str, matrix: Matrix) ->
     return replace(snapshot, paste=snapshot.paste or Paste((LIVE,), unsettled=("nothing in the text was recognised",)))
 
 
-class Likeness(Enum):
-    NONE = auto()
-    # It has lines that pip would refuse. It is a requirements file unless they turn out to say something.
-    LIKELY = auto()
-    CERTAIN = auto()
-
-
 def _likeness_of(text: str, is_named: bool) -> Likeness:
     """Is it a requirements file, or a paste that has pins in it?"""
     if text.startswith(_CONDA_EXPORT):
-        return Likeness.NONE
+        return "none"
     items: list[Item] = []
     problems = 0
     for item in parse_requirements(text, "", {}):
         items.append(item)
         problems += isinstance(item, UnreadLine) or _is_doubtful_path(item)
         if problems > _MOST_PROBLEMS or len(items) > _MOST_LINES:
-            return Likeness.LIKELY if is_named else Likeness.NONE
+            return "likely" if is_named else "none"
     mostly_valid = problems <= len(items) / 2
     if is_named:
-        return Likeness.CERTAIN if mostly_valid else Likeness.LIKELY
+        return "certain" if mostly_valid else "likely"
     is_from_conda = any(_CONDA_BUILD_FOLDER.match(item.location or "") for item in items if isinstance(item, Entry))
     if is_from_conda or not any(map(_is_telling, items)):
-        return Likeness.NONE
+        return "none"
     if not problems:
-        return Likeness.CERTAIN
+        return "certain"
     # A paste begins with a sentence or a prompt.
     first_line = next(line for line in text.splitlines() if line.strip())
     begins_as_a_file = not isinstance(items[0], UnreadLine) or re.match(r"#|-|[\w.-]+ ?[=<>~]", first_line)
-    return Likeness.LIKELY if mostly_valid and begins_as_a_file else Likeness.NONE
-
-
-def _pasted_requirements(text: str) -> str | None:
-    """The requirements file inside a fence or a quotation, if the text has nothing else."""
-    if len(text) > _LONGEST_PASTED_FILE:
-        return None
-    inner = bare_text(plain_lines(text))
-    return inner if _likeness_of(inner, is_named=False) is Likeness.CERTAIN else None
+    return "likely" if mostly_valid and begins_as_a_file else "none"
 
 
 def _is_more_than_pins(snapshot: Snapshot, is_named: bool) -> bool:
     """A file with a requirements file's name must show a failure to count as a log."""
-    assert snapshot.paste
-    if snapshot.symptoms or snapshot.paste.errors or snapshot.paste.installs:
-        return True
-    return not is_named and bool(set(snapshot.paste.sources) - {FREEZE, CONDA_LIST})
+    paste = snapshot.known_paste
+    has_other_facts = not is_named and set(paste.sources) - {FREEZE, CONDA_LIST}
+    return bool(snapshot.symptoms or paste.errors or paste.installs or has_other_facts)
 
 
 def _is_telling(item: Item) -> bool:

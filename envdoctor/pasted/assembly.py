@@ -1,12 +1,15 @@
 """From the notes on a text to a snapshot, completed by what the matrix knows of each release that it names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Literal
 
 from envdoctor.matrix import Matrix
 from envdoctor.matrix.rows import TorchBuild
 from envdoctor.model.fact import NOT_PROBED, Unknown, known
-from envdoctor.model.paste import REQUIREMENTS, Paste
+from envdoctor.model.gpu import Gpu
+from envdoctor.model.nvidia import KernelModule, Nvidia
+from envdoctor.model.paste import REQUIREMENTS, Contradiction, Paste, Statement
 from envdoctor.model.python import Distribution, Interpreter, Packages, Requirement
 from envdoctor.model.runtime import Torch
 from envdoctor.model.snapshot import Snapshot
@@ -15,16 +18,17 @@ from envdoctor.model.toolchain import Compiler, Toolchain, Toolkit
 from envdoctor.model.triton import TRITON_DISTRIBUTIONS, Triton
 from envdoctor.model.variants import is_official, is_other_vendors, parse_variant, variant_of
 from envdoctor.model.versions import major, minor, public, release
-from envdoctor.pasted.hardware import gpus_of, nvidia_of
-from envdoctor.pasted.notes import Notes, agree
+from envdoctor.pasted.notes import GpuList, Notes, agree
 from envdoctor.pasted.pins import builds_of
 
 _WHICH_BUILD = Unknown("the input does not say which build of torch it is")
+# nvidia-smi ends a long name with this.
+_CUT = "..."
 
 
 def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
     torch = _torch(notes, matrix)
-    gpus, gpus_disputed = gpus_of(notes, matrix)
+    gpus, gpus_disputed = _gpus(notes, matrix)
     others = tuple(gpu for gpu in gpus or () if gpu.vendor != "nvidia")
     available = notes.value("CUDA available")
     return Snapshot(
@@ -35,7 +39,7 @@ def assemble(notes: Notes, matrix: Matrix) -> Snapshot:
         packages=_packages(notes, known(torch), matrix),
         torch=torch,
         triton=_triton(notes),
-        nvidia=nvidia_of(notes, gpus or (), known(torch)),
+        nvidia=_nvidia(notes, gpus or (), known(torch)),
         other_gpus=others if others or gpus == () else NOT_PROBED,
         toolchain=_toolchain(notes),
         paste=Paste(
@@ -130,14 +134,11 @@ def _torch(notes: Notes, matrix: Matrix) -> Torch | Unknown:
 
 def _packages(notes: Notes, torch: Torch | None, matrix: Matrix) -> Packages | Unknown:
     """Never complete: people filter and trim their lists."""
-    distributions = []
-    for name, version in notes.versions().items():
-        if name == "torch" and torch:
-            requires = _torch_requires(notes, torch, matrix)
-        else:
-            requires = _requires(name, version, torch, matrix)
-        distributions.append(Distribution(name, version, requires=requires))
-    return Packages(tuple(distributions), complete=False) if distributions else NOT_PROBED
+    distributions = tuple(
+        Distribution(name, version, requires=_requires(name, version, notes, torch, matrix))
+        for name, version in notes.versions().items()
+    )
+    return Packages(distributions, complete=False) if distributions else NOT_PROBED
 
 
 def _triton(notes: Notes) -> Triton | Unknown:
@@ -158,12 +159,12 @@ def _wheel_variant(notes: Notes, version: str, builds: list[TorchBuild]) -> str:
     runtimes = notes.cuda_runtimes()
     if len(matching := [build.variant for build in builds if build.cuda in runtimes]) == 1:
         return matching[0]
-    if REQUIREMENTS not in notes.sources:
-        return ""
-    return next((build.variant for build in builds if build.on_pypi), "")
+    return next((build.variant for build in builds if build.on_pypi and REQUIREMENTS in notes.sources), "")
 
 
-def _requires(name: str, version: str, torch: Torch | None, matrix: Matrix) -> tuple[Requirement, ...]:
+def _requires(name: str, version: str, notes: Notes, torch: Torch | None, matrix: Matrix) -> tuple[Requirement, ...]:
+    if torch and name == "torch":
+        return _torch_requires(notes, torch, matrix)
     # Beside a nightly or a vendor's torch, a package that bears a release's number was built from its source.
     if torch and not name.startswith("torch") and (not is_official(torch.version) or is_other_vendors(torch.backend)):
         return ()
@@ -183,3 +184,89 @@ def _torch_requires(notes: Notes, torch: Torch, matrix: Matrix) -> tuple[Require
     python = notes.value("Python")
     pin = row.triton_for(minor(python)) if python else row.triton
     return (Requirement("triton", pin),) if pin else ()
+
+
+def _gpus(notes: Notes, matrix: Matrix) -> tuple[tuple[Gpu, ...] | None, Contradiction | None]:
+    """For each vendor the best list, completed from the others. None when the text names no GPU."""
+    by_vendor: dict[str, list[GpuList]] = {}
+    for stated in notes.gpu_lists:
+        gpus = [gpu for each in stated.gpus if (gpu := _identified(each, matrix)).vendor]
+        if gpus or not stated.gpus:
+            notes.sources[stated.source] = None
+        for vendor in dict.fromkeys(gpu.vendor for gpu in gpus):
+            own = tuple(gpu for gpu in gpus if gpu.vendor == vendor)
+            by_vendor.setdefault(vendor, []).append(stated._replace(gpus=own))
+    if not by_vendor:
+        return () if any(not each.gpus for each in notes.gpu_lists) else None, None
+    chosen: list[Gpu] = []
+    dispute = None
+    for lists in by_vendor.values():
+        best = max(lists, key=lambda each: (each.weight, len(each.gpus)))
+        elsewhere = {gpu: None for each in lists for gpu in each.gpus if gpu not in best.gpus}
+        chosen += (_completed(gpu, elsewhere) for gpu in best.gpus)
+        dispute = dispute or _dispute(best, lists)
+    return tuple(chosen), dispute
+
+
+def _nvidia(notes: Notes, gpus: tuple[Gpu, ...], torch: Torch | None) -> Nvidia | Unknown:
+    own = tuple(gpu for gpu in gpus if gpu.vendor == "nvidia")
+    module = notes.value("the kernel module")
+    driver = notes.value("the driver") or module
+    if driver or own:
+        return Nvidia(
+            driver=driver,
+            gpus=own,
+            driver_source="nvidia-smi" if driver else None,
+            gpus_source="nvidia-smi" if own else None,
+            cuda=notes.value("the driver's CUDA"),
+            module=KernelModule(module) if module else None,
+        )
+    if notes.value("no NVIDIA tools") and not (torch and is_other_vendors(torch.backend)):
+        return Nvidia(driver_source="nvidia-smi", gpus_source="nvidia-smi")
+    return NOT_PROBED
+
+
+def _identified(gpu: Gpu, matrix: Matrix) -> Gpu:
+    """With vendor and architecture from the matrix. Words that name no vendor and no known model get none."""
+    name = gpu.name.removesuffix(_CUT)
+    # Cut inside the vendor's name, it would pass for any model that begins with those letters.
+    if "NVIDIA".startswith(name):
+        return gpu
+    models = matrix.find_gpus(name)
+    if name != gpu.name:
+        models = models or matrix.find_gpus(name.rpartition(" ")[0])
+        models += tuple(model for model in matrix.gpus() if _continues(model.name, gpu.name))
+    models = tuple(model for model in models if gpu.vendor in ("", model.vendor))
+    if not models:
+        return gpu
+    archs = {model.arch for model in models}
+    return replace(gpu, vendor=models[0].vendor, arch=gpu.arch or (archs.pop() if len(archs) == 1 else None))
+
+
+def _continues(name: str, cut: str) -> bool:
+    """Whether a name that nvidia-smi cut short could be this one."""
+    start, whole = (
+        " ".join(word for word in text.split() if word not in ("NVIDIA", "GeForce", "Tesla"))
+        for text in (cut.removesuffix(_CUT), name)
+    )
+    return whole.startswith(start) if start else name.startswith(cut.removesuffix(_CUT))
+
+
+def _completed(gpu: Gpu, elsewhere: Iterable[Gpu]) -> Gpu:
+    if gpu.name.endswith(_CUT):
+        fuller = [other for other in elsewhere if not other.name.endswith(_CUT) and _continues(other.name, gpu.name)]
+    else:
+        fuller = [other for other in elsewhere if other.name == gpu.name and other.arch and not gpu.arch]
+    if len({other.arch for other in fuller}) != 1:
+        return gpu
+    return replace(gpu, name=fuller[0].name, arch=fuller[0].arch or gpu.arch)
+
+
+def _dispute(best: GpuList, lists: list[GpuList]) -> Contradiction | None:
+    """Fewer GPUs in one list are no contradiction, as a variable may hide some. Other models are."""
+    archs = {gpu.arch for gpu in best.gpus}
+    for other in lists:
+        if None not in archs and {gpu.arch for gpu in other.gpus if gpu.arch} - archs:
+            said = [Statement(", ".join(dict.fromkeys(map(str, each.gpus))), each.source) for each in (best, other)]
+            return Contradiction("the GPU", tuple(said), said[0].value)
+    return None

@@ -9,7 +9,7 @@ from functools import cache
 from string import ascii_letters
 from typing import NamedTuple
 
-from envdoctor.signatures import SIGNATURES
+from envdoctor.signatures import SIGNATURES, defused
 
 _ESCAPES = re.compile(
     r"(?:\x1b|\u241b|\ufffd|\^\[|\\033|\\x1b|#033|ESC)\[[0-9;?]{0,40}[A-Za-z]|\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)"
@@ -66,6 +66,13 @@ _LISTED_LINE = re.compile(r'\s+"([^"\\]*)",?\s*')
 _MESSAGE_KEY = re.compile(r'"(?:log|msg|message|MESSAGE|text\w{0,20})" ?: ?(?=")')
 ESCAPED_REPORT = re.compile(r'_version\\+(?:"|u0022)|\\n\{"schema_version|\\n {1,9}"envdoctor_version')
 
+# For quoting.
+_LONGEST_QUOTE = 240
+_ADVICE = re.compile(
+    r"[.:,;!]?[ `'\"(]{1,3}(?:[Pp]lease|You can|Try|Run|To fix|[Ii]nstall (?:it|with|using)|Get it|Use `"
+    r"|(?:with|via|using|run|running):? [`'\"]?(?=pip|conda)|(?:pip3?|conda|uv pip) install|sudo|curl|wget)\b"
+)
+
 # For unwrapping.
 _NARROWEST, _WIDEST = 30, 1000
 _TRACEBACK_WORDS = "traceback most recent call last file line module site dist packages python user warning exception"
@@ -117,6 +124,20 @@ def _bare(line: str) -> str:
     if line.startswith("|") and line.endswith("|") and line.count("|") == 2:
         line = line[1:-1].strip()
     return line.strip("`") if line.startswith("`") and line.count("`") <= 2 and line.endswith("`") else line
+
+
+def quoted(text: str) -> str:
+    """Words from the text, as they may be repeated: one short line, without its links and its advice."""
+    text = " ".join(text[: 8 * _LONGEST_QUOTE].replace("``", "").split()).lstrip("|-\u2514\u251c ")
+    # A message may be nothing but advice.
+    advice = next((found for found in _ADVICE.finditer(text) if found.start() > text.find(": ") + 2), None)
+    text = re.sub(r"(?<!\w)@(?=\w)", "(at)", defused(text[: advice.start()] if advice else text))
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 3]}..."
+
+
+def line_at(text: str, position: int) -> str:
+    start = max(0, position - 200)
+    return text[start:position].rpartition("\n")[2] + text[position : position + 2000].partition("\n")[0]
 
 
 def relined(text: str) -> str:
@@ -199,9 +220,6 @@ class _Break(NamedTuple):
             return False
         return _shape(_without_prefix(self.line)[:12]) != _shape(self.rest[:12])
 
-    def is_likely(self) -> bool:
-        return self.is_open or not _LIKELY_NEW_LINE.match(self.rest)
-
     def cuts_a_message(self) -> bool:
         """It ends where none can, or the next line begins with the rest of a name, a path or a number."""
         if not _MESSAGE.search(_without_prefix(self.line)):
@@ -242,13 +260,8 @@ def unwrapped(lines: list[str]) -> list[str]:
             cut = _break_after(lines, number)
             if cut.is_possible():
                 continuations[number + 1] = cut.rest
-    whole: list[list[str]] = []
-    for number, line in enumerate(lines):
-        if number in continuations:
-            whole[-1].append(continuations[number])
-        else:
-            whole.append([line])
-    return ["".join(pieces) for pieces in whole]
+    joined = "".join(continuations.get(number, f"\n{line}") for number, line in enumerate(lines))
+    return joined.split("\n")[1:]
 
 
 def _lines_at_one_column(lines: list[str]) -> Iterator[list[int]]:
@@ -282,7 +295,7 @@ def _break_after(lines: list[str], number: int) -> _Break:
 def _is_an_edge(breaks: list[_Break]) -> bool:
     if any(each.cuts_a_known_word() for each in breaks):
         return True
-    likely = [each for each in breaks if each.is_likely()]
+    likely = [each for each in breaks if each.is_open or not _LIKELY_NEW_LINE.match(each.rest)]
     # One message, printed twice, shows no edge.
     different = {_shape(each.line) for each in likely if not each.parts_rows()}
     return len(different) >= 2 or any(each.cuts_a_message() for each in likely)

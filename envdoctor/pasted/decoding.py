@@ -1,6 +1,7 @@
-"""From a file or a pipe to blocks of text, out of the notebook that it may be in."""
+"""From a file or a pipe to blocks of text, out of the notebook that it may be in, and without our own reports."""
 
 import codecs
+import html
 import json
 import os
 import re
@@ -12,6 +13,8 @@ from typing import AnyStr, BinaryIO
 
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
+from envdoctor.pasted.cleaning import ESCAPED_REPORT, unquoted
+from envdoctor.stored import SHORT_HEADING, Damaged, Split, split_reports
 
 LARGEST_INPUT = 1 << 30
 _BLOCK = 1 << 18
@@ -28,6 +31,12 @@ _MAGIC = {
 }
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 _LARGEST_NOTEBOOK = 32 << 20
+LARGEST_REPORT = 32 << 20
+_SIGNS = ("envdoctor_version", "envdoctor report --", "How we know", SHORT_HEADING)
+_OVERLAP = 40
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_IN_HTML = re.compile(r"_version&(?:quot|#34|#x22);|&lt;!-- envdoctor|&lt;(?:name|user|host)-\d")
+_MOST_ENVELOPES = 3
 
 
 def read_bytes(source: str) -> Iterator[bytes]:
@@ -132,3 +141,58 @@ def _cell_text(cell: Json) -> Iterator[str]:
         yield "".join(data.get("text/markdown") or data.get("text/plain", ""))
         if "ename" in output:
             yield from output.get("traceback") or [f"{output['ename']}: {output.get('evalue')}"]
+
+
+def text_beside_reports(blocks: Iterable[str], reports: list[Json]) -> Iterator[str]:
+    """Adds the reports to `reports` as it goes. It holds no more of a log than the stretch that has them."""
+    held: list[str] = []
+    size = next_try = 0
+    has_sign = False
+    for block in filter(None, blocks):
+        unwrapped = ((held[-1][-_OVERLAP:] if held else "") + block).replace("\n", "").replace("\r", "")
+        is_marked = any(sign in unwrapped for sign in _SIGNS)
+        has_sign = has_sign or is_marked
+        if not has_sign:
+            # A report may open in one block and show its sign in the next.
+            yield from held
+            held, size = [], 0
+        held.append(block)
+        size += len(block)
+        if not has_sign or ((is_marked or size < next_try) and size <= LARGEST_REPORT):
+            continue
+        split = _split("".join(held))
+        is_unfinished = any(isinstance(report, Damaged) and report.unfinished for report in split.reports)
+        if not (is_marked or is_unfinished):
+            reports += split.reports
+            yield from _in_blocks(split.beside)
+            held, size, next_try, has_sign = [], 0, 0, False
+        elif size > LARGEST_REPORT:
+            raise UsageError(f"this envdoctor report, or row of reports, is larger than {LARGEST_REPORT >> 20} MB")
+        else:
+            next_try = 3 * size
+    # A report that lacks the sign can only be the whole of a small text.
+    split = _split("".join(held)) if has_sign else split_reports("".join(held))
+    reports += split.reports
+    yield from _in_blocks(split.beside)
+
+
+def _split(text: str) -> Split:
+    """A report is ASCII and has no colours, so undoing these cannot harm it."""
+    if _IN_HTML.search(text):
+        text = html.unescape(text)
+    reports: list[Json] = []
+    for _ in range(_MOST_ENVELOPES):
+        found, text = split_reports(_COLOUR.sub("", text).replace("\xa0", " "))
+        if not ESCAPED_REPORT.search(text):
+            return Split(reports + found, text)
+        reports += [report for report in found if not isinstance(report, Damaged)]
+        text = unquoted(text)
+    return Split(reports, text)
+
+
+def _in_blocks(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = text.rfind("\n", start, start + _BLOCK) + 1 or start + _BLOCK
+        yield text[start:end]
+        start = end

@@ -20,7 +20,7 @@ from envdoctor.model.dated_names import is_dated
 from envdoctor.model.imports import Blame, Frame, ImportFailure, Raised, Unmet
 from envdoctor.model.paste import Symptom
 from envdoctor.model.versions import canonical_name, release
-from envdoctor.pasted.cleaning import bare_text, plain_lines
+from envdoctor.pasted.cleaning import bare_text, plain_lines, quoted
 from envdoctor.pasted.owners import (
     distribution_of,
     known_provider,
@@ -29,7 +29,6 @@ from envdoctor.pasted.owners import (
     module_of_name,
     module_of_path,
 )
-from envdoctor.pasted.quoting import quoted
 from envdoctor.signatures import misspelling, scan
 from envdoctor.tracebacks import OwnerOfPath, Traceback, is_relayed, is_standard_path, lines_of, tracebacks
 
@@ -145,8 +144,7 @@ def _messages_in(traceback: Traceback, lines: list[str], symptoms: Sequence[Symp
     """Some are known only by words outside the traceback, or with their lines joined."""
     own = lines[max(traceback.start, traceback.end - _MOST_SCANNED_LINES) : traceback.end]
     letters = "".join("".join(own).split())
-    texts = ((each, each.text.replace(" ", "")) for each in symptoms)
-    return [*scan("\n".join(own)), *(each for each, text in texts if text[:_ENOUGH] in letters)]
+    return [*scan("\n".join(own)), *(each for each in symptoms if each.text.replace(" ", "")[:_ENOUGH] in letters)]
 
 
 def _judged(traceback: Traceback, symptoms: Sequence[Symptom], listed: Versions, can_suggest: bool) -> _Judged:
@@ -200,8 +198,10 @@ def _installed(chain: Sequence[Raised], listed: Collection[str]) -> PackageOwner
         file = _ITS_FILE.search(error.message)
         # What an installed package's own line asks of a module, it asks of another installed package.
         is_installed = module_of_path(file[2]) if file else error.frames and error.frames[-1].package
-        shown = (each for each in modules if known_provider(each) or _may_be_a_package(each, bool(is_installed)))
-        names.update(distribution_of(module, listed) for module in shown if module)
+        for module in filter(None, modules):
+            may_be_a_package = not is_generic(module) and (is_installed or is_public(module.partition(".")[0]))
+            if known_provider(module) or may_be_a_package:
+                names.add(distribution_of(module, listed))
         if "'pkg_resources'" in error.message:
             names.add("setuptools")
 
@@ -210,10 +210,6 @@ def _installed(chain: Sequence[Raised], listed: Collection[str]) -> PackageOwner
         return name if name in names and not is_standard(module) else None
 
     return PackageOwners(names, owner_of, is_complete=False)
-
-
-def _may_be_a_package(module: str, is_installed: bool) -> bool:
-    return not is_generic(module) and (is_installed or is_public(module.partition(".")[0]))
 
 
 def _optional_import(error: Raised) -> tuple[Blame, Authorship] | None:
@@ -288,7 +284,7 @@ def _verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_su
     frames = asking_frames(error.frames)
     line = next((frame for frame in reversed(frames) if (frame.path, frame.line) == (blame.path, blame.line)), None)
     match blame.fault:
-        case "library" | "link" | "numpy-abi" | "shadowed":
+        case "library" | "link" | "numpy-abi":
             return ENVIRONMENT
         case "version":
             return ENVIRONMENT if frames else _UNTRACED
@@ -298,13 +294,12 @@ def _verdict_on(blame: Blame, chain: Sequence[Raised], torch: str | None, can_su
             if blame.asker:
                 return ENVIRONMENT
             return OPEN if error.type == "SyntaxError" else PROGRAM
-        case "name" | "module" | "python" if is_dated(blame.module, blame.name, torch):
-            return ENVIRONMENT
         case "name" | "module" | "python":
-            return _lacking(blame, error, line, can_suggest)
+            is_of_a_release = is_dated(blame.module, blame.name, torch) or _REMOVED.search(error.message)
+            return ENVIRONMENT if is_of_a_release else _lacking(blame, error, line, can_suggest)
         case "call" if (verdict := _call(blame, error, line)) != OPEN:
             return verdict
-    return PROGRAM if _is_slip(chain[0]) and not blame.fault.startswith("needs-gpu") else OPEN
+    return PROGRAM if _is_slip(chain[0]) and blame.fault != "needs-gpu" else OPEN
 
 
 def _importing(error: Raised) -> str | None:
@@ -334,8 +329,6 @@ def _lacking(blame: Blame, error: Raised, line: Frame | None, can_suggest: bool)
     name = blame.name.rpartition(".")[2]
     misspelt = misspelling(error.message).get("misspelt")
     is_import = error.type != "AttributeError"
-    if _REMOVED.search(error.message):
-        return ENVIRONMENT
     if misspelt == "case" or (misspelt and not blame.asker):
         return PROGRAM
     if not (is_import and name) and is_relayed(name or blame.module, line):

@@ -7,8 +7,8 @@ from itertools import islice
 
 from envdoctor.model.paste import InstallFailure, InstallReason, Tool
 from envdoctor.model.versions import canonical_name, public, release, satisfies
+from envdoctor.pasted.cleaning import line_at, quoted
 from envdoctor.pasted.notes import VERSION
-from envdoctor.pasted.quoting import line_at, quoted
 from envdoctor.signatures import scan
 
 _NAME = r"[A-Za-z](?:[\w.-]{0,80}\w)?"
@@ -289,25 +289,22 @@ def _solver_failures(text: str) -> Iterator[tuple[int, InstallFailure]]:
 def _account(text: str, found: re.Match[str], lead: int, end: int) -> str:
     before = text[max(0, found.start() - lead) : found.start()]
     opening = re.search(r"Cannot install|Because|The current project's", before)
-    account = (before[opening.start() :] if opening else "") + text[found.start() : end]
-    ending = _END_OF_ACCOUNT.search(account, len(before) - opening.start() if opening else 0)
-    return account[: ending.start()] if ending else account
+    after = _END_OF_ACCOUNT.split(text[found.start() : end], maxsplit=1)[0]
+    return before[opening.start() :] + after if opening else after
 
 
 def _of_solver(tool: Tool, account: str) -> InstallFailure:
     flat = " ".join(account.split())
     lines = account.split("\n") if tool in ("pip", "conda") else re.split(r"(?<=\.) (?=And |So, |hint|Thus)", flat)
-    reasoning = [line for line in lines if _REASONING.search(line)]
-    reasoning = [line[max(0, line.find("Because")) :] for line in reasoning]
+    reasoning = [line[max(0, line.find("Because")) :] for line in lines if _REASONING.search(line)]
     quotes = tuple(dict.fromkeys(map(quoted, reasoning[:_MOST_QUOTED] or [flat])))
     signatures = tuple(each.signature for each in scan(account))
     for reason, pattern in _NOTHING_MEETS:
         if found := re.search(rf"(?<![\w.-]){pattern}", flat):
             return replace(_no_wheel(tool, reason, found, quotes[0], flat), signatures=signatures)
     names = [name for name in dict.fromkeys(_REQUIREMENT.findall(flat)) if name.lower() not in _NO_PACKAGES]
-    is_python = any(name.lower() == "python" for name in names)
     packages = tuple(name for name in names if not re.match(r"(?i)python(?:_abi)?$|pypy", name))[:_MOST_NAMED]
-    reason = "python" if is_python else "other"
+    reason = "python" if "python" in map(str.lower, names) else "other"
     return InstallFailure("conflict", tool, packages, reason, quotes=quotes, signatures=signatures)
 
 
@@ -331,6 +328,8 @@ def _of_build(tool: Tool, names: list[str], output: str, verdict: str) -> Instal
     is_of_cuda = reason == "header" and re.match(r"cu|nv|thrust|crt/", detail)
     may_say_more = tool == "compiler" or reason in ("other", "unshown") or is_of_cuda
     symptoms = scan(output) if may_say_more else ()
+    # Where it is a folder or a repository, the index may have a stranger's package of the same name.
+    spelled = re.sub(r"[-_.]", "[-_.]", names[0]) if names else ""
     return InstallFailure(
         "build",
         tool,
@@ -339,7 +338,7 @@ def _of_build(tool: Tool, names: list[str], output: str, verdict: str) -> Instal
         detail,
         quotes=(quoted(line),),
         signatures=tuple(each.signature for each in symptoms if each.breaks == "build" or not each.warned),
-        is_from_an_index=bool(names) and _is_from_an_index(names[0], output),
+        is_from_an_index=bool(spelled and re.search(rf"(?i)(?:Collecting |build:? `){spelled}(?![\w.-]| ?@)", output)),
     )
 
 
@@ -354,9 +353,3 @@ def _first_error(output: str) -> tuple[InstallReason, str, str] | None:
     errors = (line_at(output, found.start()) for found in _ERROR.finditer(output))
     line = next((line for line in errors if not _BOILERPLATE.search(line)), None)
     return ("other", "", line) if line else None
-
-
-def _is_from_an_index(name: str, output: str) -> bool:
-    """Where it is a folder or a repository, the index may have a stranger's package of the same name."""
-    spelled = re.sub(r"[-_.]", "[-_.]", name)
-    return re.search(rf"(?i)(?:Collecting |build:? `){spelled}(?![\w.-]| ?@)", output) is not None

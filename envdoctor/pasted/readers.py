@@ -1,6 +1,7 @@
 """The facts in each kind of text. Every repeat in these patterns is bounded or anchored, so reading is linear."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from envdoctor import catalogue
@@ -8,9 +9,8 @@ from envdoctor.model.gpu import Gpu
 from envdoctor.model.paste import PATHS
 from envdoctor.model.variants import VARIANT
 from envdoctor.pasted.cleaning import relined
-from envdoctor.pasted.hardware import MOST_GPUS, gpu_named
 from envdoctor.pasted.installers import installed_in
-from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Authority, Notes, package_name
+from envdoctor.pasted.notes import DRIVER, MINOR, MOST_GPUS, VERSION, Authority, Notes, gpu_named, package_name
 from envdoctor.probes.system import is_allowed
 
 # Each subject, with a pattern that captures its value.
@@ -54,6 +54,9 @@ _FIELDS = (
     ("gcc", _field("GCC(?: version)?", r"(?:[\w-]{1,40} )?\([^()\n]{1,80}\)\s(\d\d?\.\d\d?\.\d)")),
     ("glibc", _field("Libc version", r"glibc-(2\.\d\d)")),
     ("vllm", _field("vLLM Version", f"({VERSION})")),
+    ("free-threaded", re.compile("free-threading build")),
+    # collect_env writes this only when torch sees no GPU and neither nvidia-smi nor nvcc answers.
+    ("no NVIDIA tools", _field("Nvidia driver version", r"(No)\sCUDA")),
     # `ds_report` and `python -m xformers.info`.
     ("torch", re.compile(rf"\b(?:torch version \.{{3,40}} |pytorch\.version: {{1,40}})({VERSION})")),
     ("torch's CUDA", re.compile(rf"\btorch cuda version \.{{3,40}} ({MINOR})")),
@@ -74,7 +77,6 @@ _GROUPED = re.compile(
 )
 _GROUPED_CAPABILITY = re.compile(r"^GPU ([\d,]{1,200}) Compute Capability: (\d\d?)\.(\d)", re.MULTILINE)
 _TOPOLOGY_ROW = re.compile(r"\bGPU(\d\d?)\s{1,40}(?:X|0|\d\d|XGMI|PCIE)\s")
-_NO_CUDA = _field("Nvidia driver version", r"No\sCUDA")
 
 # Lists of packages.
 CONDA_LIST = "conda list"
@@ -232,15 +234,10 @@ def _read_environment_report(text: str, notes: Notes) -> None:
     _note_facts(_FIELDS, text, source, weight, notes)
     for answer in _AVAILABLE.findall(text):
         notes.say("CUDA available", str(answer in ("True", "Yes")), source, weight)
-    if "free-threading build" in text:
-        notes.say("free-threaded", "True", source, weight)
     if built := _BUILT_CUDA.search(text):
         notes.say("torch's CUDA", built[1], source, Authority.REPORT)
         if flags := re.search(r"NVCC architecture flags: (\S{1,2000})", text):
             notes.say("torch's architectures", " ".join(_GENCODE.findall(flags[1])), source, Authority.REPORT)
-    # collect_env writes this only when torch sees no GPU and neither nvidia-smi nor nvcc answers.
-    if _NO_CUDA.search(text):
-        notes.say("no NVIDIA tools", "True", source, weight)
     fields = list(_GPU_FIELD.finditer(text))[:8]
     for field in fields:
         if gpus := _listed_gpus(_NEXT_FIELD.split(text[field.end() : field.end() + 6000], maxsplit=1)[0], text):
@@ -316,7 +313,7 @@ def _read_pip_list(text: str, notes: Notes) -> None:
     position = header.end() - 1 if header else len(text)
     position += text[position : position + 1] == "-"
     while row := _RUNNING_ROW.match(text, position):
-        rows += [(row[1], row[2])] if re.fullmatch(VERSION, row[2]) else []
+        rows += _well_formed([(row[1], row[2])])
         position = row.end()
     notes.packages((row for row in rows if row[0].lower() not in ("python", "pytorch")), "pip list", Authority.LISTING)
 
@@ -327,9 +324,13 @@ def _read_pins(text: str, notes: Notes) -> None:
     for line in text.split("\n"):
         if "==" in line and _is_pins(line) and not (is_uvs and line.startswith("- ")):
             notes.packages(_PIN.findall(line.partition("#")[0]), FREEZE, Authority.LISTING)
-    for name, version in _LOCAL_WHEEL.findall(text):
-        if re.fullmatch(VERSION, version := version.replace("%2B", "+")):
-            notes.package(name, version, FREEZE, Authority.LISTING)
+    notes.packages(_well_formed(_LOCAL_WHEEL.findall(text)), FREEZE, Authority.LISTING)
+
+
+def _well_formed(rows: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The rows that have a version, which may be spelt as in a link."""
+    spelt = ((name, version.replace("%2B", "+")) for name, version in rows)
+    return [(name, version) for name, version in spelt if re.fullmatch(VERSION, version)]
 
 
 def _is_pins(line: str) -> bool:
@@ -390,9 +391,9 @@ def _read_answers(text: str, notes: Notes) -> None:
     for archs in _ASKED_ARCHS.findall(text):
         notes.say("torch's architectures", " ".join(re.findall(r"\w+", archs)), _LOOSE, Authority.MENTION)
     for pattern in _DEVICES:
-        named = filter(None, map(gpu_named, list(dict.fromkeys(pattern.findall(text)))[:MOST_GPUS]))
+        names = list(dict.fromkeys(pattern.findall(text)))[:MOST_GPUS]
         # A program lists only the devices that it uses, so any other list knows better how many there are.
-        if gpus := list(named):
+        if gpus := list(filter(None, map(gpu_named, names))):
             notes.gpus(gpus, _LOOSE, Authority.HINT)
 
 
@@ -419,7 +420,7 @@ def _read_installer(text: str, notes: Notes) -> None:
     """An installer's later word replaces its earlier one, and a download only hints at what it went on to install."""
     fetched = {}
     for name, version, abi, platform in _WHEEL.findall(text):
-        fetched[name] = version.replace("%2B", "+")
+        fetched[name] = version
         if python := re.fullmatch(r"cp3(\d\d?)[mt]?", abi):
             notes.say("Python", f"3.{python[1]}", _INSTALLER, Authority.HINT)
         if system := next((system for tag, system in _WHEEL_SYSTEMS.items() if tag in platform), None):
@@ -428,7 +429,5 @@ def _read_installer(text: str, notes: Notes) -> None:
                 notes.say("the machine", machine[0], _INSTALLER, Authority.HINT)
     satisfied = ((found.start(), found[1], found[2]) for found in _SATISFIED.finditer(text))
     installed = {name: version for _, name, version in sorted([*satisfied, *installed_in(text)])}
-    for versions, weight in ((fetched, Authority.HINT), (installed, Authority.MENTION)):
-        for name, version in versions.items():
-            if re.fullmatch(VERSION, version):
-                notes.package(name, version, _INSTALLER, weight)
+    notes.packages(_well_formed(fetched.items()), _INSTALLER, Authority.HINT)
+    notes.packages(_well_formed(installed.items()), _INSTALLER, Authority.MENTION)

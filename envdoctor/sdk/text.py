@@ -1,4 +1,3 @@
 """Reading pasted text."""
 
-from envdoctor.pasted.hardware import MOST_GPUS, gpu_named
-from envdoctor.pasted.notes import DRIVER, MINOR, VERSION, Authority, Notes
+from envdoctor.pasted.notes import DRIVER, MINOR, MOST_GPUS, VERSION, Authority, Notes, gpu_named
