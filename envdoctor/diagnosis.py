@@ -1,5 +1,6 @@
 """The whole flow: environment to snapshot, snapshot to report, findings to fixes."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 from keyword import iskeyword
@@ -18,10 +19,10 @@ from envdoctor.model.report import Policy, Report
 from envdoctor.model.snapshot import Depth, Snapshot
 from envdoctor.plugin import Probe
 from envdoctor.probes.collect import collect, collect_survey, import_probes
-from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.examination import Examination, Progress
 from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
-from envdoctor.probes.interpreter import describe_interpreter
+from envdoctor.probes.interpreter import choose_interpreter, describe_interpreter
+from envdoctor.probes.process import zipapp
 
 if TYPE_CHECKING:
     from envdoctor.fixes.advice import Advisor
@@ -148,18 +149,19 @@ def _writer_here(snapshot: Snapshot, request: Request) -> "CommandWriter":
     """For an environment that is at hand, with the manager that owns it."""
     from envdoctor.fixes.commands import CommandWriter
     from envdoctor.fixes.installers import Installer
-    from envdoctor.probes.own_command import for_the_user
     from envdoctor.probes.packages import conda_packages
     from envdoctor.probes.project import find_project
 
     writer, host = CommandWriter.of(snapshot), request.host
     records = {each.name: (each.version, each.build) for each in conda_packages(host, writer.installer.python.prefix)}
+    installed = ("envdoctor",) if host.which("envdoctor") else (sys.executable, "-m", "envdoctor")
+    archive = zipapp()
     imports = [word for name in request.program.local_modules for word in ("--import", name)]
     sources = [word for path in request.program.sources for word in ("--source", path)]
     return replace(
         writer,
         installer=Installer.of(snapshot, records),
-        program=for_the_user(host),
+        program=(sys.executable, archive) if archive else installed,
         project=find_project(host, snapshot),
         flags=(*imports, *sources),
     )

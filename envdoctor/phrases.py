@@ -6,6 +6,8 @@ from itertools import groupby
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
 _MOST_PARTS = 8
+# What is left of a short line, or else the first words of a long one.
+_SEVERED = re.compile(r"\A(?:.{0,160}\n|\S{0,160}(?: +\S{1,160}){0,3})")
 
 
 def counted(count: int, noun: str, number_format: str = "d") -> str:
@@ -30,6 +32,19 @@ def clipped(text: str, longest: int) -> str:
     """Keeps both ends: a traceback's cause is at its end, and a search path's winner at its start."""
     half = longest // 2
     return text if len(text) <= longest else f"{text[:half]} [cut] {text[-half:]}"
+
+
+def start_of(text: str, size: int) -> str:
+    """Without the word that the cut falls in, unless that is most of it."""
+    if len(text) <= size:
+        return text
+    whole_words = text[: size + 1].rsplit(" ", 1)[0]
+    return whole_words if len(whole_words) > size // 4 else text[:size]
+
+
+def end_of(text: str, size: int) -> str:
+    """Without what the cut may have parted from its key, by which redaction knows a secret."""
+    return text if len(text) <= size else _SEVERED.sub("", text[-size:])
 
 
 def name_ranges(names: Iterable[str]) -> str:

@@ -12,8 +12,8 @@ from envdoctor.cluster.launch import launch_from
 from envdoctor.cluster.leader import Leader
 from envdoctor.cluster.node import Node
 from envdoctor.probes import process
-from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
+from envdoctor.probes.interpreter import choose_interpreter
 from envdoctor.probes.scratch import scratch_folder
 from envdoctor.render.cluster import cluster_document, cluster_lines, cluster_markdown
 

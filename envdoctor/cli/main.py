@@ -14,8 +14,7 @@ from typing import NoReturn
 from envdoctor import __version__
 from envdoctor.cli.progress import say
 from envdoctor.cli.shutdown import run_to_its_end
-from envdoctor.errors import UsageError, did_you_mean
-from envdoctor.probes.limits import limit_reached
+from envdoctor.errors import UsageError, did_you_mean, limit_reached
 
 # Each is a module of this package, imported only when it is asked for.
 COMMANDS = {

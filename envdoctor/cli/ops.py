@@ -9,8 +9,8 @@ from envdoctor.cli.output import add_output_options, emit, save
 from envdoctor.cli.progress import progress_display
 from envdoctor.portability.ops.graph import check_drawable, ops_dot, picture
 from envdoctor.portability.ops.study import BACKENDS, study
-from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
+from envdoctor.probes.interpreter import choose_interpreter
 from envdoctor.render.ops import ops_document, ops_lines
 
 EXAMPLES = """\

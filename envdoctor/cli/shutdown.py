@@ -123,6 +123,6 @@ def _children() -> set[int]:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except OSError:
         return set()
-    from envdoctor.probes.relatives import children
+    from envdoctor.probes.process import children
 
     return children(os.getpid())

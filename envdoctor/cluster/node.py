@@ -22,7 +22,7 @@ from envdoctor.model.codec import encode
 from envdoctor.model.fact import Json
 from envdoctor.probes.all_reduce import RankResult, run_rank
 from envdoctor.probes.host import Host
-from envdoctor.probes.own_command import zipapp
+from envdoctor.probes.process import zipapp
 from envdoctor.render.lines import Span, draw, width_of
 from envdoctor.render.text import report_lines
 

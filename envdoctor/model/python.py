@@ -110,13 +110,5 @@ class Packages:
     def get(self, name: str) -> Distribution | None:
         return self._first_by_name.get(name)
 
-    @cached_property
-    def _requirers(self) -> dict[str, list[Distribution]]:
-        requirers: dict[str, list[Distribution]] = {}
-        for distribution in self.distributions:
-            for requirement in distribution.requires:
-                requirers.setdefault(requirement.name, []).append(distribution)
-        return requirers
-
     def requiring(self, name: str) -> list[Distribution]:
-        return self._requirers.get(name, [])
+        return [each for each in self.distributions if each.requires and each.requirement_on(name)]

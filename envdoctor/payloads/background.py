@@ -6,10 +6,7 @@ import contextlib
 import importlib
 import platform
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable
+from typing import Any, Callable
 
 
 def main(send: Callable[[dict[str, Any]], None], with_torch: bool) -> None:

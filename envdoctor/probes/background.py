@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envdoctor.model.fact import known
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.host import Host
 from envdoctor.probes.packages import conda_packages
@@ -27,11 +26,11 @@ def describe_background(host: Host, snapshot: Snapshot, timeout: float) -> dict[
 
 
 def _python(host: Host, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    python, nvidia = known(snapshot.python), known(snapshot.nvidia)
-    if python is None or python.executable is None:
+    python, nvidia = snapshot.known_python, snapshot.known_nvidia
+    if python.executable is None:
         return
     # torch's answers call into the driver.
-    avoids_driver = nvidia is not None and (nvidia.hung or bool(snapshot.target and nvidia.driver))
+    avoids_driver = nvidia.hung or bool(snapshot.target and nvidia.driver)
     with_torch = any(result.key == "import:torch" for result in snapshot.ran) and not avoids_driver
     # A backend that torch loads by itself, as on a TPU host, may reach for the network.
     env = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
@@ -49,8 +48,7 @@ def _tools(host: Host) -> Iterator[tuple[str, str]]:
 
 
 def _conda(host: Host, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    python = known(snapshot.python)
-    for package in conda_packages(host, python.prefix if python else None):
+    for package in conda_packages(host, snapshot.known_python.prefix):
         if _OF_INTEREST.fullmatch(package.name):
             yield f"conda {package.name} version", f"{package.version} {package.build}"
 

@@ -5,12 +5,19 @@ the binaries, then the smoke tests' children, then the rest.
 """
 
 import json
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
 from envdoctor import catalogue
+from envdoctor.errors import limit_reached
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.imports import Program
 from envdoctor.model.snapshot import Crash, Depth, Snapshot, has_typed_facts
@@ -18,13 +25,13 @@ from envdoctor.pack import Pack
 from envdoctor.plugin import Probe
 from envdoctor.probes.devices import probe_pci
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.forked import Forked
-from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.packs import SmokeProbe, facts_probe, is_awake, probe_torch, smoke_probe
 from envdoctor.probes.system import probe_resources, probe_system, probe_variables
 
 # By the snapshot's field that each fills, which is also its probe's name.
 _Facts = dict[str, Any]
+# With the probes' crashes, and the paths that were denied.
+_BinaryFacts = tuple[_Facts, list[Crash], set[str]]
 
 
 def collect(examination: Examination, plugin_probes: Sequence[Probe[Json]] = ()) -> Snapshot:
@@ -65,14 +72,14 @@ def _snapshot(examination: Examination, gather: Callable[[Examination], _Facts])
 
 
 def _collect(examination: Examination, plugin_probes: Sequence[Probe[Json]]) -> _Facts:
-    with closing(Forked(lambda: _read_binaries(examination), wanted=examination.side_by_side)) as binaries:
+    with closing(_BinaryReader(examination)) as binaries:
         smoke_probes = _started(examination, _smoke_probes(examination.depth))
         package_probes = _started(examination, _package_probes(examination))
         host_probes = _started(examination, _host_probes())
         extra_probes = _started(examination, [*plugin_probes, *_pack_probes(built_in=False)])
         facts = _results(examination, host_probes)
         _import_checks()
-        binary = examination.result_unless_stuck(Probe("binaries", lambda _: binaries.result()))
+        binary = examination.result_unless_stuck(Probe("binaries", binaries.result))
     if isinstance(binary, Unknown):
         facts |= {probe.name: binary for probe in _binary_probes()}
     else:
@@ -123,7 +130,66 @@ def _import_checks() -> None:
             pack.part("checks")
 
 
-def _read_binaries(examination: Examination) -> tuple[_Facts, list[Crash], set[str]]:
+class _BinaryReader:
+    """A fork of the doctor: on another core, and where a file that changes under a memory map cannot kill us.
+
+    It starts at once. Where forking is not safe, the files are read in this process when the result is asked for.
+    """
+
+    def __init__(self, examination: Examination) -> None:
+        self._child: tuple[int, int] | None = None
+        with suppress(OSError):
+            if examination.side_by_side and sys.platform == "linux" and _is_only_thread():
+                self._child = _fork(examination)
+
+    def result(self, examination: Examination) -> _BinaryFacts:
+        if self._child is None:
+            return _read_binaries(examination)
+        with open(self._child[1], "rb", closefd=False) as pipe:
+            answer = pipe.read()
+        if not answer:
+            raise ChildProcessError("the process that read the files died")
+        result: _BinaryFacts = pickle.loads(answer)
+        return result
+
+    def close(self) -> None:
+        if sys.platform == "linux" and self._child is not None:
+            (pid, reading), self._child = self._child, None
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.close(reading)
+                try:
+                    # It may be stuck on a dead mount.
+                    threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+                except RuntimeError:
+                    os.waitpid(pid, 0)
+
+
+def _is_only_thread() -> bool:
+    """A fork copies only the calling thread, and with it any lock that another holds, in a library too."""
+    for _ in range(5):
+        if len(os.listdir("/proc/self/task")) == 1:
+            return True
+        # The kernel lists a thread for a moment after it has been joined.
+        time.sleep(0.001)
+    return False
+
+
+def _fork(examination: Examination) -> tuple[int, int]:
+    reading, writing = os.pipe()
+    pid = os.fork()
+    if pid:
+        os.close(writing)
+        return pid, reading
+    try:
+        os.close(reading)
+        with open(writing, "wb") as pipe:
+            pipe.write(pickle.dumps(_read_binaries(examination)))
+    finally:
+        os._exit(0)
+
+
+def _read_binaries(examination: Examination) -> _BinaryFacts:
     """In an examination of its own, since it may be in another process."""
     own = replace(examination, progress=lambda _name, _done: None, side_by_side=False)
     facts = {probe.name: own.result(probe) for probe in _binary_probes()}
@@ -175,7 +241,7 @@ def _host_probes() -> list[Probe[Any]]:
 
 def _plugin_fact(examination: Examination, probe: Probe[Json]) -> Json | Unknown:
     """Passed through JSON, so that a check sees the same value live as it would from a saved report."""
-    result = examination.result_within(probe, examination.timeout)
+    result = examination.result_in_time(probe)
     try:
         return result if isinstance(result, Unknown) else json.loads(json.dumps(result, allow_nan=False))
     except (TypeError, ValueError) as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from envdoctor.errors import UsageError
+from envdoctor.errors import UsageError, limit_reached
 from envdoctor.matrix import Matrix
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Unknown
@@ -17,7 +17,6 @@ from envdoctor.model.snapshot import Crash, Depth
 from envdoctor.plugin import Probe
 from envdoctor.probes import process, scratch
 from envdoctor.probes.host import DEFAULT_TIMEOUT, PATIENCE_SECONDS, Hindrances, Host
-from envdoctor.probes.limits import limit_reached
 
 T = TypeVar("T")
 
@@ -87,11 +86,11 @@ class Examination:
             raise _FactUnknownError(fact)
         return fact
 
-    def result_within(self, probe: Probe[T], seconds: float) -> T | Unknown:
-        """A probe that takes longer is given up as crashed."""
+    def result_in_time(self, probe: Probe[T]) -> T | Unknown:
+        """A probe that takes longer than `timeout` is given up as crashed."""
         run = self._run(probe)
-        if not self._wait(run, lambda: time.monotonic() < run.began + seconds):
-            self.crashes.append(Crash(f"probe {probe.name}", f"no answer in {seconds:g} s"))
+        if not self._wait(run, lambda: time.monotonic() < run.began + self.timeout):
+            self.crashes.append(Crash(f"probe {probe.name}", f"no answer in {self.timeout:g} s"))
         return run.result
 
     def result_unless_stuck(self, probe: Probe[T]) -> T | Unknown:

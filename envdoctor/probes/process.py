@@ -1,4 +1,7 @@
-"""Children with a deadline, capped output and a channel of their own. Whatever they do is a result, not an error."""
+"""Children with a deadline, capped output and a channel of their own. Whatever they do is a result, not an error.
+
+Linux names a process's relatives in /proc. Elsewhere it takes psutil, which the zipapp lacks.
+"""
 
 import contextlib
 import io
@@ -10,10 +13,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from envdoctor.errors import limit_reached
 from envdoctor.frozen import frozen
-from envdoctor.probes.limits import limit_reached
 
 # What is kept of stdout, of stderr and of the channel.
 _LIMITS = (256 * 1024, 256 * 1024, 8 * 1024 * 1024)
@@ -25,6 +29,7 @@ _NEVER_INHERITED = ("USE_TRTLLM_PLUGINS",)
 _GRACE_SECONDS = 3.0
 # Every wait is cut into these, since Ctrl-C does not end one on Windows.
 TICK_SECONDS = 0.05
+_MOST_GENERATIONS = 20
 # Neither needs a descriptor of its own, as epoll would. Some builds of Python for macOS lack poll.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -229,3 +234,54 @@ def _describe_exit(code: int | None) -> str | None:
         return f"was killed by {signal.Signals(-code).name}"
     except ValueError:
         return f"was killed by signal {-code}"
+
+
+def zipapp() -> str | None:
+    """The archive that this process was started from, as its `__main__` states it."""
+    return getattr(sys.modules.get("__main__"), "ENVDOCTOR_ARCHIVE", None)
+
+
+def children(pid: int) -> set[int]:
+    """On Linux only."""
+    with contextlib.suppress(OSError):
+        return {int(name) for name in os.listdir("/proc") if name.isdigit() and _parent(int(name)) == pid}
+    return set()
+
+
+def descendants(pid: int) -> set[int]:
+    if sys.platform != "linux":
+        with contextlib.suppress(ImportError):
+            import psutil
+
+            with contextlib.suppress(psutil.Error):
+                return {each.pid for each in psutil.Process(pid).children(recursive=True)}
+    return {each for child in children(pid) for each in (child, *descendants(child))}
+
+
+def ancestors() -> Iterator[tuple[list[str], Mapping[str, str]]]:
+    """The command and the variables of each of this process's, nearest first, as far as they may be read."""
+    if sys.platform != "linux":
+        with contextlib.suppress(ImportError):
+            import psutil
+
+            with contextlib.suppress(psutil.Error, OSError):
+                yield from ((parent.cmdline(), parent.environ()) for parent in psutil.Process().parents())
+        return
+    pid = os.getppid()
+    with contextlib.suppress(OSError):
+        for _ in range(_MOST_GENERATIONS):
+            pairs = (entry.partition("=") for entry in _words(pid, "environ"))
+            yield _words(pid, "cmdline"), {name: value for name, _, value in pairs}
+            pid = _parent(pid)
+
+
+def _parent(pid: int) -> int:
+    """0 if there is none, or the process is gone."""
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        # Its name, in brackets, may hold anything.
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return 0
+
+
+def _words(pid: int, file: str) -> list[str]:
+    return os.fsdecode(Path(f"/proc/{pid}/{file}").read_bytes()).split("\0")

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from mmap import mmap
 from typing import NamedTuple
 
 from envdoctor.catalogue import in_stack
@@ -102,6 +103,14 @@ class Record:
 def module_of(name: str) -> str:
     """The module that a distribution of this name provides, by custom."""
     return "PIL" if name == "pillow" else name.replace("-", "_")
+
+
+def record_digest(content: bytes | mmap) -> str:
+    """As a RECORD writes it."""
+    import base64
+    import hashlib
+
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
 
 
 def _entry(line: str) -> RecordEntry | None:

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 from envdoctor import catalogue
 from envdoctor.entry_points import guarded
+from envdoctor.errors import limit_reached
 from envdoctor.model.capability import Capability
 from envdoctor.model.fact import Json, Unknown, known
 from envdoctor.model.smoke import SmokeOutcome, SmokeResult
 from envdoctor.model.snapshot import Crash
 from envdoctor.model.variants import GPU_BACKENDS
+from envdoctor.phrases import end_of, start_of
 from envdoctor.probes.examination import Examination
-from envdoctor.probes.excerpts import end_of, start_of
-from envdoctor.probes.limits import limit_reached
 from envdoctor.probes.packs import is_awake, probe_nvidia, smoke_torch
 from envdoctor.probes.process import Completed
 

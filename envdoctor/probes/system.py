@@ -12,6 +12,7 @@ from typing import Literal
 from envdoctor import catalogue
 from envdoctor.model.system import Resources, System
 from envdoctor.plugin import probe
+from envdoctor.probes import process
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
 
@@ -77,9 +78,7 @@ def _shell(host: Host, kind: OperatingSystem) -> str | None:
         return _program_name(named)
     if kind != "windows":
         return None
-    from envdoctor.probes.relatives import ancestors
-
-    shells = [each.command for each in ancestors() if each.command and _program_name(each.command[0]) in _SHELLS]
+    shells = [command for command, _ in process.ancestors() if command and _program_name(command[0]) in _SHELLS]
     # `cmd /c` runs a batch file, such as a launcher, for whichever shell started it.
     prompts = [command for command in shells if "/c" not in map(str.lower, command[1:])]
     if nearest := prompts or shells:

@@ -20,7 +20,9 @@ _MOST_KEPT = 20
 
 def with_unreadable(snapshot: Snapshot, python: Interpreter, denied: Iterable[str]) -> Snapshot:
     """The snapshot without the conclusions that may rest on a path which was `denied`."""
-    places = {place: _top_level(python, place) for place in sorted(_closed_places(python, denied))}
+    folders = tuple(folder + os.sep for folder in _import_folders(python))
+    closed = {closed_part(path) for path in map(os.path.normpath, denied) if (path + os.sep).startswith(folders)}
+    places = {place: _top_level(python, place) for place in sorted(closed)}
     found = [Unreadable(place, _is_needed(snapshot, python, place, top)) for place, top in places.items()]
     if not found:
         return snapshot
@@ -50,12 +52,6 @@ def with_unreadable(snapshot: Snapshot, python: Interpreter, denied: Iterable[st
 def _import_folders(python: Interpreter) -> list[str]:
     """The innermost first: the standard library's folder may hold site-packages."""
     return sorted(filter(None, {python.site_packages, *python.sys_path}), key=len, reverse=True)
-
-
-def _closed_places(python: Interpreter, denied: Iterable[str]) -> set[str]:
-    """For the paths that Python imports from: the file itself, or the folder above it that is closed."""
-    folders = tuple(folder + os.sep for folder in _import_folders(python))
-    return {closed_part(path) for path in map(os.path.normpath, denied) if (path + os.sep).startswith(folders)}
 
 
 def _top_level(python: Interpreter, place: str) -> str:

@@ -12,6 +12,7 @@ from typing import Literal
 
 from envdoctor.atomic import write_atomically
 from envdoctor.frozen import frozen
+from envdoctor.probes.records import record_digest
 from envdoctor.repair.changes import FileEdit, Leftover, RecordRow, same_time
 from envdoctor.repair.environment import Environment, StepFailed
 
@@ -127,10 +128,9 @@ def _bytecode(path: str) -> list[str]:
 
 def _record_rows(environment: Environment, path: str, content: bytes) -> Iterator[RecordRow]:
     """The file's row in each RECORD that lists it."""
-    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
     for folder in filter(Path(path).is_relative_to, environment.package_folders):
         name = Path(path).relative_to(folder).as_posix()
-        after = f"{name},sha256={digest},{len(content)}"
+        after = f"{name},{record_digest(content)},{len(content)}"
         for record in map(str, sorted(Path(folder).glob("*.dist-info/RECORD"))):
             for row in (environment.host.read_text(record) or "").splitlines():
                 if row.startswith(f"{name},") and environment.owns(record):

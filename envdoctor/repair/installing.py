@@ -13,7 +13,7 @@ from typing import Any
 from envdoctor.fixes.installers import Command, Installer, split_variables
 from envdoctor.frozen import frozen
 from envdoctor.probes.host import Host
-from envdoctor.probes.relatives import descendants
+from envdoctor.probes.process import descendants
 from envdoctor.repair.environment import Environment, StepFailed
 
 # pip before 22.2, and uv's uninstall before it had one.

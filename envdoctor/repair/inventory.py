@@ -1,6 +1,5 @@
 """Every package of an environment at one moment: what it takes to install it again, its files and its requirements."""
 
-import base64
 import contextlib
 import hashlib
 import json
@@ -17,7 +16,7 @@ from envdoctor.model.python import Distribution
 from envdoctor.model.variants import VENDOR_TRITONS, parse_variant
 from envdoctor.model.versions import canonical_name, minor
 from envdoctor.probes.packages import CondaPackage, conda_packages
-from envdoctor.probes.records import Record, RecordEntry
+from envdoctor.probes.records import Record, RecordEntry, record_digest
 from envdoctor.repair.changes import Installed, Need
 from envdoctor.repair.environment import Environment
 
@@ -98,10 +97,9 @@ class Inventory:
         if not (recorded.digest.startswith("sha256=") and os.path.isfile(path)):
             return False
         with self._host.mapped(path) as content:
-            digest = hashlib.sha256(content or b"").digest()
-        # In hexadecimal from conda, and in base64 from a wheel.
-        spellings = (digest.hex(), base64.urlsafe_b64encode(digest).rstrip(b"=").decode())
-        return recorded.digest.removeprefix("sha256=") not in spellings
+            # A wheel's is in base64, and conda's in hexadecimal.
+            spellings = (record_digest(content or b""), f"sha256={hashlib.sha256(content or b'').hexdigest()}")
+        return recorded.digest not in spellings
 
     def _add_conda_package(self, found: CondaPackage) -> None:
         package = Installed(found.name, found.version, conda_build=found.build, mtime=self._mtime(found.record))

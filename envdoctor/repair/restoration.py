@@ -27,18 +27,14 @@ def unrecorded_differences(change: PackageChange, now: Inventory) -> tuple[list[
     before, differing, incomplete = by_key(change.before), {}, {}
     for key in sorted(before.keys() | now.packages.keys()):
         old, new = before.get(key), now.packages.get(key)
-        if not same_release(old, new):
-            differing[key] = _difference(old, new)
-        elif before[key].name in change.named and now.lacks_files(key):
+        if not (old and new):
+            differing[key] = f"{new} is new" if new else f"{old} is gone"
+        elif not same_release(old, new):
+            differing[key] = f"{old} has become {new}"
+        elif old.name in change.named and now.lacks_files(key):
             incomplete[key] = f"{old} has files missing"
     found = differing | incomplete
     return list(found.values()), _moves(found.keys() & _with_requirements(change.named, now), before, now.packages)
-
-
-def _difference(old: Installed | None, new: Installed | None) -> str:
-    if old and new:
-        return f"{old} has become {new}"
-    return f"{new} is new" if new else f"{old} is gone"
 
 
 def _with_requirements(names: tuple[str, ...], now: Inventory) -> set[str]:

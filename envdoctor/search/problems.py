@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from envdoctor.attribution import PackageOwners, attribute
+from envdoctor.attribution import attribute
 from envdoctor.frozen import frozen
 from envdoctor.model.finding import Finding
 from envdoctor.model.imports import Blame, ImportFailure, Program
 from envdoctor.model.report import Report
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.pasted.failures import last_traceback
-from envdoctor.probes.excerpts import start_of
+from envdoctor.phrases import start_of
 from envdoctor.probes.host import Host
 from envdoctor.probes.imports.program import ProgramImports
 from envdoctor.probes.imports.providers import Providers
@@ -53,7 +53,7 @@ class Problem:
         if not chain:
             last_words = start_of(done.output.splitlines()[-1], _ERROR_KEPT) if done.output else ""
             return Problem(Blame("unknown", ": ".join(filter(None, (f"it {done.failure}", last_words)))))
-        blame = attribute(chain, PackageOwners(providers.by_name, providers.owner_of))
+        blame = attribute(chain, providers.installed)
         blame = replace(blame, error=start_of(blame.error, _ERROR_KEPT))
         if blame.provider or blame.asker:
             return Problem(blame)

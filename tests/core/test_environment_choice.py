@@ -8,8 +8,8 @@ import packaging
 import pytest
 import tomli
 
-from envdoctor.probes.environment_choice import choose_interpreter
 from envdoctor.probes.host import Host
+from envdoctor.probes.interpreter import choose_interpreter
 from support.cli import check_quickly, clean_environment, run_envdoctor
 from support.environments import fake_environment
 

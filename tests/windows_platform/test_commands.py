@@ -6,7 +6,7 @@ from envdoctor.fixes.installers import Installer
 from envdoctor.fixes.shells import Cmd, PowerShell, users_shell
 from envdoctor.model.fix import Install, Rename, SetVariable, UnsetVariable
 from envdoctor.model.python import Interpreter
-from envdoctor.probes import relatives
+from envdoctor.probes import process
 from envdoctor.probes.system import probe_system
 from support.probing import run_probe
 
@@ -57,7 +57,7 @@ def test_what_cmd_cannot_quote_is_left_out(word):
     ],
 )
 def test_the_shell_is_the_one_that_started_envdoctor(monkeypatch, parents, variables, shell):
-    monkeypatch.setattr(relatives, "ancestors", lambda: [relatives.Started(each, {}) for each in parents])
+    monkeypatch.setattr(process, "ancestors", lambda: [(each, {}) for each in parents])
     assert type(users_shell(run_probe(probe_system, variables, markers={"sys_platform": "win32"}))) is shell
 
 

@@ -9,7 +9,7 @@ from envdoctor.attribution import attribute, is_standard, packages_in
 from envdoctor.model.fact import Json
 from envdoctor.model.imports import Blame, Frame, ImportFailure, LeftOut, Raised, Unmet
 from envdoctor.model.versions import canonical_name, satisfies
-from envdoctor.probes.excerpts import end_of, start_of
+from envdoctor.phrases import end_of, start_of
 from envdoctor.probes.host import Host
 from envdoctor.probes.import_statements import module_name
 from envdoctor.probes.imports.child import Attempt

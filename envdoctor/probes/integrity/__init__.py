@@ -69,24 +69,20 @@ def probe_integrity(examination: Examination) -> Integrity:
 
 def _bad_metadata(host: Host, python: Interpreter, records: Records) -> Iterator[BadMetadata]:
     for record in records.stack:
-        if record.metadata.endswith(".dist-info"):
-            yield from _corrupt(host, record)
+        files = (os.path.join(record.metadata, file) for file in ("METADATA", "RECORD"))
+        if not record.metadata.endswith(".dist-info") or any(map(host.is_denied, files)):
+            continue
+        if not record.about.header("version"):
+            yield BadMetadata("no-metadata", record.name, record.version, (record.metadata,))
+        # System package managers remove RECORD on purpose, so that pip leaves their files alone.
+        elif record.distribution.installer in ("pip", "uv") and ".dist-info/" not in record.text:
+            yield BadMetadata("no-record", record.name, record.version, (record.metadata,))
     for module in _ALWAYS_PACKAGED:
         path = python.modules.get(module, "")
         if os.path.dirname(path) == python.site_packages and host.is_dir(path) and not _is_packaged(records, module):
             yield BadMetadata("absent", module, None, (path,))
     for folder in filter(None, dict.fromkeys((python.site_packages, python.user_site))):
         yield from _leftovers(host, folder)
-
-
-def _corrupt(host: Host, record: Record) -> Iterator[BadMetadata]:
-    if any(host.is_denied(os.path.join(record.metadata, file)) for file in ("METADATA", "RECORD")):
-        return
-    if not record.about.header("version"):
-        yield BadMetadata("no-metadata", record.name, record.version, (record.metadata,))
-    # System package managers remove RECORD on purpose, so that pip leaves their files alone.
-    elif record.distribution.installer in ("pip", "uv") and ".dist-info/" not in record.text:
-        yield BadMetadata("no-record", record.name, record.version, (record.metadata,))
 
 
 def _is_packaged(records: Records, module: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from envdoctor.model.integrity import Claimant, Overlap
 from envdoctor.probes.host import Host
-from envdoctor.probes.records import Record, RecordEntry, Records
+from envdoctor.probes.records import Record, RecordEntry, Records, record_digest
 
 # An `__init__.py` that only declares a namespace, with room for a licence.
 _NAMESPACE_SIZE = 2048
@@ -18,11 +18,10 @@ _Claims = dict[Record, RecordEntry]
 
 
 def find_overlaps(host: Host, records: Records) -> Iterator[Overlap]:
-    stack = records.stack
-    modules = dict.fromkeys((record.root, module) for record in stack for module in record.own_modules)
+    modules = dict.fromkeys((record.root, module) for record in records.stack for module in record.own_modules)
     contested = [claims for root, module in modules for claims in _contested(records, root, module)]
-    groups = _merged([set(claims) for claims in contested if not _declares_namespace(claims)] + _namesakes(stack))
-    for group in groups:
+    groups = [set(claims) for claims in contested if not _declares_namespace(claims)]
+    for group in _merged(groups + _namesakes(records.stack)):
         members = [record for record in records.all if record in group]
         yield _overlap(host, members, [claims for claims in contested if group.issuperset(claims)])
     for root, module in modules:
@@ -93,16 +92,9 @@ def _winners(host: Host, claims: _Claims) -> set[Record]:
     fitting = {record: entry.digest for record, entry in claims.items() if status and entry.size == status.st_size}
     if len(set(fitting.values())) < 2:
         return set(fitting)
-    actual = _digest(host, path)
-    return {record for record, digest in fitting.items() if digest == actual}
-
-
-def _digest(host: Host, path: str) -> str:
-    import base64
-    import hashlib
-
     with host.mapped(path) as content:
-        return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(content or b"").digest()).decode().rstrip("=")
+        actual = record_digest(content or b"")
+    return {record for record, digest in fitting.items() if digest == actual}
 
 
 def _claimant(record: Record, lost: list[RecordEntry]) -> Claimant:
