@@ -121,7 +121,3 @@ def ships_a_library(distribution: str) -> bool:
 
 def library_of_symbol(symbol: str) -> Library | None:
     return next((each for each in libraries() if each.symbols and re.match(each.symbols, symbol)), None)
-
-
-def action_of(test: str) -> str | None:
-    return next((pack.actions[test] for pack in packs().values() if test in pack.actions), None)

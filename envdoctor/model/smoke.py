@@ -30,4 +30,5 @@ class SmokeResult:
     @property
     def action(self) -> str:
         """What was tried, to stand before "failed" or "passed"."""
-        return (catalogue.action_of(self.test) or "{test} on {subject}").format(test=self.test, subject=self.subject)
+        wordings = (pack.actions[self.test] for pack in catalogue.packs().values() if self.test in pack.actions)
+        return next(wordings, "{test} on {subject}").format(test=self.test, subject=self.subject)

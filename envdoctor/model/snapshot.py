@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from envdoctor import catalogue
 from envdoctor.frozen import frozen
+from envdoctor.model.capability import Basis
 from envdoctor.model.codec import INLINE
 from envdoctor.model.extensions import Extensions
 from envdoctor.model.fact import HARMLESS, INCIDENTAL, NOT_PROBED, PER_NODE, Identifier, Json, Unknown, known
@@ -196,6 +197,11 @@ class Snapshot:
         return tuple(result for result in self.smoke if result.outcome == "passed")
 
     @property
+    def basis(self) -> Basis:
+        """That of a finding that rests on these facts."""
+        return "inspected" if self.origin == "live" else "documented"
+
+    @property
     def known_system(self) -> System:
         """A plain Linux where the input does not say."""
         return known(self.system) or System("linux")
@@ -235,6 +241,20 @@ class Snapshot:
         """The distribution, if it is known to be installed."""
         packages = known(self.packages)
         return packages.get(name) if packages else None
+
+    def lacks(self, *names: str) -> bool:
+        """Whether it is certain that none of these distributions is installed."""
+        packages = known(self.packages)
+        return packages is not None and packages.complete and not any(map(packages.get, names))
+
+    def torch_for(self, *backends: Backend) -> Torch | None:
+        """torch, if it is known to be a build for one of these."""
+        torch = known(self.torch)
+        return torch if torch and torch.backend in backends else None
+
+    def gpus_of(self, vendor: str) -> tuple[Gpu, ...]:
+        """This vendor's among those that are judged."""
+        return tuple(gpu for gpu in known(self.gpus) or () if gpu.vendor == vendor)
 
     def variable(self, name: str) -> str | None:
         """The variable's value, if it is known to be set."""

@@ -70,8 +70,35 @@ def run_smoke_tests(
     if "contain" in arguments and not isinstance(scratch, Unknown):
         arguments = {**arguments, "scratch": scratch}
     variables = {**child_variables(examination, known(scratch)), **(env or {})}
+    results: list[SmokeResult] = []
     with turn_on_the_gpu(examination):
-        results = _run(examination, payload, arguments, first, variables)
+        deadline = time.monotonic() + examination.timeout
+        waiting = examination.host.announcer(f"the smoke tests of {first[1]}", _PATIENCE_SECONDS)
+        while True:
+            answer = examination.host.run_payload(
+                examination.executable,
+                payload,
+                {**arguments, "done": {result.key: result.outcome for result in results}},
+                timeout=max(deadline - time.monotonic(), 0.01),
+                env=variables,
+                keep_waiting=waiting,
+            )
+            results += [_reported(message, answer.process) for message in answer.messages if "outcome" in message]
+            last = answer.last or {}
+            if last.get("finished"):
+                break
+            interrupted = "test" in last and "outcome" not in last
+            if interrupted:
+                running = (last["test"], last["subject"], last["capability"])
+            else:
+                running = ("continue", os.path.basename(payload).removesuffix(".py"), first[2]) if results else first
+            results.append(_cut_short(running, answer.process, examination.timeout))
+            if not interrupted or answer.process.timed_out or len(results) == 1:
+                break
+    return _starved_as_skipped(examination, results)
+
+
+def _starved_as_skipped(examination: Examination, results: list[SmokeResult]) -> tuple[SmokeResult, ...]:
     starved = [each for each in results if each.outcome == "failed" and _NO_THREAD.search(each.detail + each.output)]
     if starved:
         # The doctor and its other children count towards the same limit.
@@ -101,39 +128,6 @@ def turn_on_the_gpu(examination: Examination) -> contextlib.AbstractContextManag
     shared = {state.index for state in nvidia.states if state.compute_mode == "default"}
     roomy = [gpu.index in shared and (gpu.memory_free or 0) >= _ROOM_FOR_ALL for gpu in nvidia.gpus if gpu.visible]
     return contextlib.nullcontext() if all(roomy) and not nvidia.failure else examination.gpu_lock
-
-
-def _run(
-    examination: Examination,
-    payload: str,
-    arguments: Mapping[str, Json],
-    first: tuple[str, str, Capability],
-    env: Mapping[str, str],
-) -> tuple[SmokeResult, ...]:
-    deadline = time.monotonic() + examination.timeout
-    waiting = examination.host.announcer(f"the smoke tests of {first[1]}", _PATIENCE_SECONDS)
-    results: list[SmokeResult] = []
-    while True:
-        answer = examination.host.run_payload(
-            examination.executable,
-            payload,
-            {**arguments, "done": {result.key: result.outcome for result in results}},
-            timeout=max(deadline - time.monotonic(), 0.01),
-            env=env,
-            keep_waiting=waiting,
-        )
-        results += [_reported(message, answer.process) for message in answer.messages if "outcome" in message]
-        last = answer.last or {}
-        if last.get("finished"):
-            return tuple(results)
-        interrupted = "test" in last and "outcome" not in last
-        if interrupted:
-            running = (last["test"], last["subject"], last["capability"])
-        else:
-            running = ("continue", os.path.basename(payload).removesuffix(".py"), first[2]) if results else first
-        results.append(_cut_short(running, answer.process, examination.timeout))
-        if not interrupted or answer.process.timed_out or len(results) == 1:
-            return tuple(results)
 
 
 def is_busy(error: str) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from envdoctor.model.system import DeviceFile, System
 from envdoctor.probes.devices import device_file
 from envdoctor.probes.host import Host
-from envdoctor_checks.common.device_access import ways_in
+from envdoctor_checks.common.devices import ways_in
 from support import amd_hosts
 from support.capped import run_capped
 from support.environments import fake_environment

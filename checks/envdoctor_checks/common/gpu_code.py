@@ -28,7 +28,7 @@ def about_package(context: Context, code: GpuCode, finding: Finding) -> Finding 
     """
     if finding.severity == "info":
         return None
-    others = (fix for fix in finding.fixes if not _moves_torch(fix))
+    others = (fix for fix in finding.fixes if not (ChangeTorch() in fix.steps or _NAMES_TORCH.search(fix.summary)))
     finding = replace(
         finding,
         severity="error" if finding.blocks else finding.severity,
@@ -43,10 +43,6 @@ def about_package(context: Context, code: GpuCode, finding: Finding) -> Finding 
             adopted: Finding | None = adopt(context, code, finding)
             return adopted
     return with_advice(context, code, finding)
-
-
-def _moves_torch(fix: Fix) -> bool:
-    return ChangeTorch() in fix.steps or _NAMES_TORCH.search(fix.summary) is not None
 
 
 def with_advice(context: Context, code: GpuCode, finding: Finding) -> Finding:
@@ -90,19 +86,16 @@ def _builds(context: Context, code: GpuCode, id: str) -> Iterator[Fix]:
     name, gpus = code.name, known(context.snapshot.gpus) or ()
     archs = sorted({gpu.arch for gpu in gpus if gpu.arch})
     if code.backend == "rocm":
-        variable, value = "PYTORCH_ROCM_ARCH", ";".join(arch for arch in archs if arch.startswith("gfx"))
+        wanted = ";".join(arch for arch in archs if arch.startswith("gfx"))
+        variable, value = "PYTORCH_ROCM_ARCH", wanted
     else:
+        wanted = " and ".join(sm.name for sm in sorted(filter(None, map(parse_sm, archs))))
         variable, value = "TORCH_CUDA_ARCH_LIST", cuda_arch_list(gpus)
     if not code.from_index and name in context.matrix.package_names():
         yield Fix(f"install the {name} that its makers built for this torch", (MatchTorch(name),))
     if id == "driver-too-old":
         yield Fix(f"install or compile a build of {name} for an older CUDA")
     elif not code.follows_torch or (name in _WHEELS_ONLY and code.from_index):
-        wanted = (
-            " and ".join(sm.name for sm in sorted(filter(None, map(parse_sm, archs))))
-            if code.backend == "cuda"
-            else value
-        )
         yield Fix(f"install a build of {name} for {wanted}, or compile it for that")
     elif code.from_index:
         rebuild = Rebuild(name, public(code.version), f"{variable}={value}")

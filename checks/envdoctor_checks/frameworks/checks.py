@@ -23,7 +23,7 @@ from envdoctor.sdk.checking import (
 from envdoctor.sdk.facts import NOT_PROBED, GpuCode, Snapshot, known
 from envdoctor.sdk.tables import Build, catalogue, machine_of, objections, words
 from envdoctor.sdk.versions import expand_archs, is_older, major, minor, public, release
-from envdoctor_checks.common.devices import first_on_path, gpus_of
+from envdoctor_checks.common.devices import first_on_path
 from envdoctor_checks.common.gpu_code import with_advice
 from envdoctor_checks.frameworks.facts import Framework, Frameworks, Kind, kind_of
 
@@ -42,7 +42,7 @@ _FIRST_JAX_PLUGIN = {"12": "0.4.26", "13": "0.7.0"}
 )
 def framework_cuda_mismatch(context: Context) -> Iterator[Finding]:
     snapshot, facts = context.snapshot, context.snapshot.facts(Frameworks)
-    if not gpus_of(snapshot, "nvidia") or snapshot.origin != "live" or facts is None or facts == NOT_PROBED:
+    if not snapshot.gpus_of("nvidia") or snapshot.origin != "live" or facts is None or facts == NOT_PROBED:
         return
     for framework in context.need(facts).installed:
         if kind := kind_of(framework.name):
@@ -54,7 +54,7 @@ def _against_its_libraries(context: Context, kind: Kind, framework: Framework) -
     snapshot, name = context.snapshot, f"{framework.name} {framework.version}"
     outcome = "will run on the CPU" if kind.falls_back else "will fail on the GPU"
     # One that is also for the CPU, and starts there when it must, has not failed.
-    is_harmless = kind.serves_cpu and (kind.falls_back or not _torch_uses_cuda(snapshot))
+    is_harmless = kind.serves_cpu and (kind.falls_back or not snapshot.torch_for("cuda"))
     severity: Severity = "warning" if is_harmless else "error"
     reach = {each: framework.libraries[each].reach for each in framework.needs if each in framework.libraries}
     off_path = [each for each in reach if reach[each] == "off-path"]
@@ -90,7 +90,7 @@ def _against_its_libraries(context: Context, kind: Kind, framework: Framework) -
 def _for_the_cpu(context: Context, kind: Kind, framework: Framework) -> Iterator[Finding]:
     snapshot, packages = context.snapshot, known(context.snapshot.packages)
     has_gpu_build = any(kind_of(code.name) is kind for code in known(snapshot.gpu_code) or ())
-    if packages and _torch_uses_cuda(snapshot) and not has_gpu_build:
+    if packages and snapshot.torch_for("cuda") and not has_gpu_build:
         # A package that asks for the CPU's build usually means it.
         users = [each.name for each in packages.requiring(kind.name) if each.name != framework.name]
         title = f"{framework.name} {framework.version} will run on the CPU: it has no GPU code"
@@ -111,7 +111,7 @@ def adopt_package(context: Context, code: GpuCode, finding: Finding) -> Finding 
     finding = replace(finding, fixes=fixes, explains=(f"framework:{code.name}",))
     lacks_libraries = not set(framework.needs) <= set(framework.libraries)
     never_starts = finding.id == "driver-too-old" or (kind.falls_back and lacks_libraries)
-    if kind.serves_cpu and (never_starts or not _torch_uses_cuda(snapshot)):
+    if kind.serves_cpu and (never_starts or not snapshot.torch_for("cuda")):
         return replace(finding, severity="warning", blocks=())
     return finding
 
@@ -120,11 +120,6 @@ def _finding(framework: Framework, severity: Severity, title: str, evidence: lis
     blocks: tuple[Capability, ...] = ("device",) if severity == "error" else ()
     explains = () if severity == "info" else (f"framework:{framework.name}",)
     return finding_of(severity, title, evidence, *fixes, blocks=blocks, subjects=(framework.name,), explains=explains)
-
-
-def _torch_uses_cuda(snapshot: Snapshot) -> bool:
-    torch = known(snapshot.torch)
-    return bool(torch and torch.backend == "cuda")
 
 
 def _too_old_cudnn(framework: Framework, floor: str | None) -> str | None:
@@ -223,7 +218,7 @@ def _suits_the_machine(context: Context, row: Mapping[str, Any]) -> bool:
 
 
 def _nvidias_wheels(context: Context, framework: Framework, lacking: list[str]) -> Fix | None:
-    snapshot, python, torch = context.snapshot, known(context.snapshot.python), context.snapshot.distribution("torch")
+    snapshot, python, torch = context.snapshot, context.snapshot.known_python, context.snapshot.distribution("torch")
     cuda = _cuda_major(snapshot, framework)
     rows = {
         pin: row
@@ -232,7 +227,7 @@ def _nvidias_wheels(context: Context, framework: Framework, lacking: list[str]) 
     }
     provided = {name for row in rows.values() for name in words(row["files"])}
     install = Install(tuple(rows))
-    if not (lacking and python and python.site_packages and provided.issuperset(lacking)):
+    if not (lacking and python.site_packages and provided.issuperset(lacking)):
         return None
     if not all(_will_do(snapshot, framework, *pin) for pin in install.versions.items()):
         return None

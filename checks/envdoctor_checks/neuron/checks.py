@@ -24,9 +24,7 @@ from envdoctor.sdk.checking import (
 from envdoctor.sdk.facts import Distribution, Gpu, closed_files, known
 from envdoctor.sdk.tables import PackageRelease, words
 from envdoctor.sdk.versions import minor, public, release
-from envdoctor_checks.common import basis, is_absent
-from envdoctor_checks.common.device_access import refusal, ways_in
-from envdoctor_checks.common.devices import gpus_of
+from envdoctor_checks.common.devices import refusal, ways_in
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.neuron import DISTRIBUTIONS, INDEX
 from envdoctor_checks.neuron.facts import (
@@ -192,7 +190,7 @@ def neuron_placeholder(context: Context) -> Iterator[Finding]:
             "the real packages are only on AWS's own index",
         )
         fix = _replacement(_Setup(context), names)
-        yield _unusable(title, evidence, fix, basis=basis(context.snapshot), subjects=names)
+        yield _unusable(title, evidence, fix, basis=context.snapshot.basis, subjects=names)
 
 
 def _replacement(setup: _Setup, names: tuple[str, ...]) -> Fix | None:
@@ -214,9 +212,15 @@ def _replacement(setup: _Setup, names: tuple[str, ...]) -> Fix | None:
     outranks=("neuron-version-mismatch",),
 )
 def neuron_wrong_chip(context: Context) -> Iterator[Finding]:
-    setup = _Setup(context)
+    setup, snapshot = _Setup(context), context.snapshot
     if setup.stack is None:
-        yield from _no_stack(setup)
+        chips = snapshot.gpus_of("aws")
+        if chips and setup.torch and snapshot.lacks("torch-neuronx", "torch-neuron"):
+            has_another = not snapshot.target and chips != snapshot.gpus
+            finding = info if has_another else partial(error, blocks=_ALL_WORK)
+            title = f"torch cannot use {chips[0]}: no package that drives it is installed"
+            evidence = "no build of torch drives a Neuron chip by itself"
+            yield finding(title, evidence, _install_stack(setup), subjects=("torch-neuronx",))
     elif unfit := [(chip, reason) for chip in setup.chips if (reason := _objection(setup, chip))]:
         chip, reason = unfit[0]
         title, subjects = f"the installed Neuron stack cannot use {chip}", ("torch-neuronx", "torch-neuron")
@@ -233,16 +237,6 @@ def _objection(setup: _Setup, chip: Gpu) -> str | None:
         series = minor(setup.version_of("torch-neuronx"))
         return f"torch-neuronx {series} is the native stack, for Trn2 and Trn3; the XLA one ends at 2.9"
     return None
-
-
-def _no_stack(setup: _Setup) -> Iterator[Finding]:
-    snapshot, ours = setup.snapshot, gpus_of(setup.snapshot, "aws")
-    if ours and setup.torch and is_absent(snapshot, *DISTRIBUTIONS[:2]):
-        has_another = not snapshot.target and ours != snapshot.gpus
-        finding = info if has_another else partial(error, blocks=_ALL_WORK)
-        title = f"torch cannot use {ours[0]}: no package that drives it is installed"
-        evidence = "no build of torch drives a Neuron chip by itself"
-        yield finding(title, evidence, _install_stack(setup), subjects=("torch-neuronx",))
 
 
 @check(
@@ -287,7 +281,7 @@ def _against_torch(setup: _Setup, names: list[str]) -> Finding | None:
         fix = _install_stack(setup)
     title = f"{wrong[0].name} is made for torch {wanted}, but torch is {setup.torch}"
     evidence = (f"{each}: the first two numbers are those of its torch" for each in wrong)
-    return _unusable(title, evidence, fix, move, basis=basis(setup.snapshot), subjects=(*names, "torch"))
+    return _unusable(title, evidence, fix, move, basis=setup.snapshot.basis, subjects=(*names, "torch"))
 
 
 def _glibc(setup: _Setup, series: str) -> Iterator[Finding]:
@@ -310,7 +304,7 @@ def _glibc(setup: _Setup, series: str) -> Iterator[Finding]:
 
 def _against_release(setup: _Setup, neuronx: Distribution) -> Iterator[Finding]:
     snapshot, stack = setup.snapshot, setup.stack
-    if stack == "xla" and (absent := [name for name in ("libneuronxla", "torch-xla") if is_absent(snapshot, name)]):
+    if stack == "xla" and (absent := [name for name in ("libneuronxla", "torch-xla") if snapshot.lacks(name)]):
         title = f"torch-neuronx cannot reach a chip without {' and '.join(absent)}"
         evidence = f"{neuronx} is the XLA stack; without libneuronxla, torch_xla quietly defaults to the CPU"
         yield _unusable(title, evidence, _install_stack(setup), blocks=("device",), subjects=(neuronx.name, *absent))
@@ -325,7 +319,7 @@ def _against_release(setup: _Setup, neuronx: Distribution) -> Iterator[Finding]:
         yield apart("libneuronxla and torch-neuronx are of different Neuron releases", "libneuronxla", plugins[-1])
     if ours and compilers and compilers[-1] < ours[0]:
         yield apart("the compiler is older than torch-neuronx", "neuronx-cc", compilers[-1])
-    if is_absent(snapshot, "neuronx-cc"):
+    if snapshot.lacks("neuronx-cc"):
         fix = _pin("neuronx-cc", ours[0]) if ours else _install_stack(setup)
         title, evidence = "only models that are compiled already can run", "neuronx-cc is not installed"
         blocks: tuple[Capability, ...] = ("compile", "device") if stack == "native" else ("compile",)

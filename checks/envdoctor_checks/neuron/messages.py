@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from envdoctor.sdk.facts import Snapshot
 from envdoctor.sdk.tables import Matrix
-from envdoctor_checks.common.devices import gpus_of
 from envdoctor_checks.messages.checks.reading import Reading, saw
 
 _PACKAGES = ("torch-neuronx", "libneuronxla", "neuronx-cc")
@@ -23,7 +22,7 @@ def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
 
 
 def _is_for_another_chip(reading: Reading, snapshot: Snapshot) -> bool:
-    chips = {gpu.arch for gpu in gpus_of(snapshot, "aws") if gpu.arch}
+    chips = {gpu.arch for gpu in snapshot.gpus_of("aws") if gpu.arch}
     importer = reading.value("importer")
     by_inf1_part = importer == "torch_neuron" or reading.symptom.signature == "neuron-daemon"
     if chips and "inf1" not in chips:

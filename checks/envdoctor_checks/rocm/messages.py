@@ -6,7 +6,6 @@ from envdoctor.sdk.checking import Context, Fix, SetVariable, by_hand
 from envdoctor.sdk.facts import Gpu, Snapshot, known
 from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import Matrix
-from envdoctor_checks.common.devices import gpus_of
 from envdoctor_checks.messages.checks.reading import Reading, saw, values
 from envdoctor_checks.rocm.builds import stand_in
 from envdoctor_checks.rocm.facts import OVERRIDE, overridden_target, override_for
@@ -15,7 +14,7 @@ from envdoctor_checks.rocm.facts import OVERRIDE, overridden_target, override_fo
 def narrow(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
     if "rocm-igpu" not in reading.causes:
         return reading
-    gpus = gpus_of(snapshot, "amd")
+    gpus = snapshot.gpus_of("amd")
     for gpu in gpus:
         # rocminfo reports the override's target beside the GPU's real name.
         families = {model.arch[:-1] for model in matrix.find_gpus(gpu.name)}

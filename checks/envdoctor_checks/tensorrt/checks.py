@@ -17,9 +17,7 @@ from envdoctor.sdk.checking import (
 )
 from envdoctor.sdk.facts import Distribution, Extension, Packages, Torch, known, tagged_build
 from envdoctor.sdk.tables import driver_for_cuda, machine_of
-from envdoctor.sdk.versions import is_older, minor, public, release, satisfies
-from envdoctor_checks.common import basis
-from envdoctor_checks.common.devices import gpus_of
+from envdoctor.sdk.versions import is_older, major, minor, public, release, satisfies
 from envdoctor_checks.loader.checks.demands import demands
 from envdoctor_checks.tensorrt.facts import TensorRt
 
@@ -55,7 +53,7 @@ class _Stack:
             title,
             evidence,
             *fixes,
-            basis="documented" if imports else basis(self.snapshot),
+            basis="documented" if imports else self.snapshot.basis,
             blocks=("compile" if imports else "import",),
             subjects=(*front, *(part.name for part in self.parts)),
             predicts=("tensorrt-compile:*",),
@@ -104,21 +102,20 @@ def _other_torch(stack: _Stack, front: Distribution, torch: Torch) -> str | None
 
 
 def _other_cuda(stack: _Stack, front: Distribution, torch: Torch, files: Extension | None) -> Finding | None:
-    theirs = (files.cuda if files else None) or stack.files.cuda or tagged_build(front.version)[1]
-    major = release(theirs)[:1]
-    if not (major and torch.cuda) or major == release(torch.cuda)[:1]:
+    cuda = major((files.cuda if files else None) or stack.files.cuda or tagged_build(front.version)[1])
+    if not (cuda and torch.cuda) or cuda == major(torch.cuda):
         return None
     runtimes = (each for each in stack.packages.distributions if each.name.startswith("nvidia-cuda-runtime"))
-    has_runtime = any(release(each.version)[:1] == major for each in runtimes)
+    has_runtime = any(major(each.version) == cuda for each in runtimes)
     certain = bool(files.unlinkable) if files else stack.packages.complete and not has_runtime
-    outcome = f"nothing loads the libcudart.so.{major[0]} that it needs" if certain else "two CUDA runtimes are mixed"
+    outcome = f"nothing loads the libcudart.so.{cuda} that it needs" if certain else "two CUDA runtimes are mixed"
     # PyPI has one build of each release, and it need not be for the CUDA of PyPI's torch.
     own_build = Install((f"{front.name}=={public(front.version)}",), torch.variant, reinstall=True)
     return stack.fault(
-        f"{front} {'will not load' if certain else 'may fail'}: it is built for CUDA {major[0]}",
+        f"{front} {'will not load' if certain else 'may fail'}: it is built for CUDA {cuda}",
         (f"torch {torch.version} is built for CUDA {torch.cuda}", outcome),
         Fix(f"install its build for torch's CUDA, if PyTorch's {torch.variant} index has one", (own_build,)),
-        Fix(f"install the build of torch {public(torch.version)} for CUDA {major[0]}"),
+        Fix(f"install the build of torch {public(torch.version)} for CUDA {cuda}"),
         certain=certain,
     )
 
@@ -147,15 +144,15 @@ def _against_front(stack: _Stack) -> Iterator[Finding]:
     front = stack.front
     if front is None or front.name != "torch-tensorrt":
         return
-    major = release(stack.files.tensorrt)[:1]
+    needed = major(stack.files.tensorrt)
     present = {str(part): part.version for part in stack.parts} or {
         f"{copy.path} (TensorRT {copy.version})": copy.version for copy in stack.files.system
     }
     summary = f"install the TensorRT that {front.name} is built for"
     fix = Fix(summary, (Install(stack.pins),)) if stack.pins else Fix(f"{summary}, {stack.files.tensorrt}")
-    if major and present and all(release(version)[:1] != major for version in present.values()):
+    if needed and present and needed not in map(major, present.values()):
         title = f"{front} will not load: it is built for TensorRT {stack.files.tensorrt}"
-        yield stack.fault(title, f"it needs libnvinfer {major[0]}, but what is here is {', '.join(present)}", fix)
+        yield stack.fault(title, f"it needs libnvinfer {needed}, but what is here is {', '.join(present)}", fix)
     elif drifted := [demand for demand in stack.unmet if demand.installed and not stack.is_nvidias_image]:
         title = f"{front} may fail: it was released for another TensorRT"
         yield stack.fault(title, map(str, drifted), fix, certain=False)
@@ -164,9 +161,9 @@ def _against_front(stack: _Stack) -> Iterator[Finding]:
 def _against_itself(stack: _Stack) -> Iterator[Finding]:
     for bindings in (part for part in stack.parts if part.name.endswith("-bindings")):
         libs = stack.packages.get(bindings.name.replace("-bindings", "-libs"))
-        if libs is None or release(libs.version)[:2] == release(bindings.version)[:2]:
+        if libs is None or minor(libs.version) == minor(bindings.version):
             continue
-        certain = release(libs.version)[:1] != release(bindings.version)[:1]
+        certain = major(libs.version) != major(bindings.version)
         whole = stack.packages.get(bindings.name.removesuffix("-bindings")) or bindings
         own = (f"{part.name}=={whole.version}" for part in (bindings, libs) if part.version != whole.version)
         fix = Fix("install one release of all its parts", (Install(stack.pins or tuple(own)),))
@@ -195,7 +192,7 @@ def _against_driver(stack: _Stack) -> Iterator[Finding]:
 
 
 def _against_gpus(stack: _Stack) -> Iterator[Finding]:
-    snapshot, gpus = stack.snapshot, gpus_of(stack.snapshot, "nvidia")
+    snapshot, gpus = stack.snapshot, stack.snapshot.gpus_of("nvidia")
     version = next(iter([part.version for part in stack.parts] or [copy.version for copy in stack.files.system]), "")
     # TensorRT's own refusal has been read already.
     if len(have := release(version)) < 2 or any(each.signature == "tensorrt-arch" for each in snapshot.symptoms):

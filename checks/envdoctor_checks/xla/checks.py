@@ -21,9 +21,7 @@ from envdoctor.sdk.checking import (
 from envdoctor.sdk.facts import Distribution, Gpu, Snapshot, Torch, Unknown, closed_files, known
 from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import is_official, minor, public, release
-from envdoctor_checks.common import is_absent
-from envdoctor_checks.common.device_access import refusal, ways_in
-from envdoctor_checks.common.devices import gpus_of
+from envdoctor_checks.common.devices import refusal, ways_in
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.xla.facts import Xla, drives_another_chip
 
@@ -65,16 +63,19 @@ def _other_torch(context: Context, package: Distribution, torch: Torch) -> Findi
     released = not package.editable and _is_released(package.version) and _is_released(torch.version)
     if not (fault or (differs and released)):
         return None
+    pin = _libtpu_pin(context.matrix, torch.version) if context.snapshot.distribution("libtpu") else None
+    steps = (MatchTorch("torch-xla"), *(_install_libtpu(pin).steps if pin else ()))
+    match = Fix(f"install the torch_xla that is made for torch {torch.version}", steps)
     if differs:
         evidence = f"{package} needs torch {wanted}, but torch is {torch.version}; it does not tell the installer so"
         move = Fix("move to the torch that torch_xla is built for", (ChangeTorch(within=f"=={wanted}.*"),))
-        fixes = [_match_torch(context, torch), move]
+        fixes = [match, move]
     elif fault and fault.difference == "cxx11-abi":
         evidence = f"{package} and torch {torch.version} were compiled with different C++ ABIs"
         fixes = [Fix("install both from PyPI, or torch_xla's +cxx11 build beside a torch of that ABI")]
     else:
         evidence = f"{package} was compiled against another build of torch than {torch.version}"
-        fixes = [_match_torch(context, torch), Fix("install nightlies of torch and torch_xla from the same day")]
+        fixes = [match, Fix("install nightlies of torch and torch_xla from the same day")]
     return error(
         f"torch_xla cannot be imported: it is built for {f'torch {wanted}' if differs else 'another torch'}",
         evidence,
@@ -86,17 +87,11 @@ def _other_torch(context: Context, package: Distribution, torch: Torch) -> Findi
     )
 
 
-def _match_torch(context: Context, torch: Torch) -> Fix:
-    pin = _libtpu_pin(context.matrix, torch.version) if context.snapshot.distribution("libtpu") else None
-    libtpu = _install_libtpu(pin).steps if pin else ()
-    return Fix(f"install the torch_xla that is made for torch {torch.version}", (MatchTorch("torch-xla"), *libtpu))
-
-
 def _other_libtpu(context: Context, package: Distribution) -> Finding | None:
     snapshot = context.snapshot
     libtpu, xla = snapshot.distribution("libtpu"), known(snapshot.facts(Xla))
     pin = _libtpu_pin(context.matrix, package.version) if _is_released(package.version) else None
-    is_used = xla is None or (not xla.own_libtpu and gpus_of(snapshot, "google"))
+    is_used = xla is None or (not xla.own_libtpu and snapshot.gpus_of("google"))
     if not (libtpu and pin and is_used) or public(libtpu.version) == pin:
         return None
     jax = snapshot.distribution("jax")
@@ -120,7 +115,7 @@ def _is_released(version: str) -> bool:
 def xla_runtime(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
     package, xla = snapshot.distribution("torch-xla"), known(snapshot.facts(Xla))
-    tpus = gpus_of(snapshot, "google")
+    tpus = snapshot.gpus_of("google")
     if not (package or tpus) or drives_another_chip(known(snapshot.packages)):
         return
     if package is None:
@@ -136,7 +131,7 @@ def xla_runtime(context: Context) -> Iterator[Finding]:
 
 def _no_package(context: Context, tpu: Gpu) -> Iterator[Finding]:
     snapshot, torch = context.snapshot, known(context.snapshot.torch)
-    if torch is None or not is_absent(snapshot, "torch-xla", "torch-tpu", "torchax"):
+    if torch is None or not snapshot.lacks("torch-xla", "torch-tpu", "torchax"):
         return
     python, glibc = known(snapshot.python), snapshot.known_system.glibc
     releases = context.matrix.package_releases("torch-xla")
@@ -185,7 +180,7 @@ def _no_libtpu(context: Context, package: Distribution, xla: Xla | None) -> Iter
             fix = Fix("let torch_xla find libtpu by itself", (UnsetVariable("TPU_LIBRARY_PATH"),))
             evidence = f"TPU_LIBRARY_PATH names {xla.own_libtpu}, which does not exist"
             yield _blocked("torch_xla cannot load libtpu", evidence, fix, subjects=("libtpu",))
-    elif xla and is_absent(snapshot, "libtpu", "libtpu-nightly"):
+    elif xla and snapshot.lacks("libtpu", "libtpu-nightly"):
         pin = _libtpu_pin(context.matrix, package.version)
         fix = Fix(f"install 'torch_xla[tpu]=={public(package.version)}' with `-f {_NIGHTLIES}`")
         fix = _install_libtpu(pin) if pin else fix

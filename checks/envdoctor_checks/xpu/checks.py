@@ -6,7 +6,7 @@ from functools import partial
 
 from envdoctor.sdk.checking import Context, Finding, Fix, UnsetVariable, by_hand, check, error, warning
 from envdoctor.sdk.facts import Snapshot, known
-from envdoctor_checks.common.device_access import refusal, ways_in
+from envdoctor_checks.common.devices import refusal, ways_in
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.xpu.facts import IntelGpu, Xpu
 
@@ -19,8 +19,7 @@ _blocked = partial(error, blocks=("device",), subjects=("xpu",), predicts=("matm
 
 
 def _facts(snapshot: Snapshot) -> Xpu | None:
-    torch = known(snapshot.torch)
-    return known(snapshot.facts(Xpu)) if torch and torch.backend == "xpu" and not snapshot.target else None
+    return known(snapshot.facts(Xpu)) if snapshot.torch_for("xpu") and not snapshot.target else None
 
 
 @check(

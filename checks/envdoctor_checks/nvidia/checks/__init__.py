@@ -174,7 +174,7 @@ def _closed_by_mode(snapshot: Snapshot, nvidia: Nvidia) -> Iterator[Finding]:
 )
 def fabric_manager(context: Context) -> Iterator[Finding]:
     snapshot, nvidia = context.snapshot, _this_machine(context)
-    if not nvidia or not drivers.judged_gpus(snapshot) or obstacle(context, nvidia):
+    if not nvidia or not snapshot.gpus_of("nvidia") or obstacle(context, nvidia):
         return
     evidence = _fabric_trouble(nvidia)
     if evidence or obstacles.cuda_failed_with(snapshot, 802):

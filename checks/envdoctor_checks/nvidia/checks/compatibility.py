@@ -23,8 +23,7 @@ from envdoctor.sdk.versions import is_older, major, minor, release, sm_number
 from envdoctor_checks.common.devices import beside_supported, for_each_runtime, names, objections_to
 from envdoctor_checks.common.gpu_code import cuda_arch_list, judged_code, partly_lacking
 from envdoctor_checks.nvidia.checks import drivers
-from envdoctor_checks.nvidia.checks.drivers import device_fault, for_another_vendor, has_no_gpu, judged_gpus
-from envdoctor_checks.nvidia.checks.image_requirement import unmet_by_target
+from envdoctor_checks.nvidia.checks.drivers import device_fault, for_another_vendor, has_no_gpu, unmet_by_target
 
 _ARCH = "gpu-arch-unsupported"
 _TOO_OLD = "driver-too-old"
@@ -64,12 +63,12 @@ def gpu_arch_unsupported(context: Context) -> Iterator[Finding]:
     if dropped := drivers.dropped_by_driver(context):
         yield dropped
     for code in judged_code(snapshot, "cuda"):
-        yield from partly_lacking(context, _ARCH, code, judged_gpus(snapshot))
+        yield from partly_lacking(context, _ARCH, code, snapshot.gpus_of("nvidia"))
     yield from for_each_runtime(context, _against_its_code, "cuda")
 
 
 def _against_its_code(context: Context, runtime: Runtime) -> Iterator[Finding]:
-    snapshot, gpus = context.snapshot, judged_gpus(context.snapshot)
+    snapshot, gpus = context.snapshot, context.snapshot.gpus_of("nvidia")
     if unsupported := _gpus_with("no-code", context, runtime, _jit_switch(snapshot)):
         yield _weighed(snapshot, _no_code(context, runtime, unsupported), unsupported)
     elif runtime in snapshot.runtimes:
@@ -120,7 +119,7 @@ def _no_code(context: Context, runtime: Runtime, gpus: list[Gpu]) -> Finding:
     elif _is_a_jetson(snapshot):
         fix = _JETPACK_TORCH
     else:
-        arch_list = cuda_arch_list(judged_gpus(snapshot))
+        arch_list = cuda_arch_list(snapshot.gpus_of("nvidia"))
         advice = f'no known wheel suits this machine: build torch from source, with TORCH_CUDA_ARCH_LIST="{arch_list}"'
         fix = Fix("install a build of torch that supports this GPU", (ChangeTorch(),), otherwise=advice)
     finding = replace(device_fault(snapshot, _ARCH, title, evidence, fix), subjects=(runtime.name,))
@@ -134,7 +133,7 @@ def _dropped_by_cudnn(snapshot: Snapshot, runtime: Runtime) -> Iterator[Finding]
     name = f"nvidia-cudnn-cu{major(runtime.cuda)}"
     cudnn, installed = snapshot.distribution(name), snapshot.distribution(runtime.name)
     pin = installed.requirement_on(name) if installed else None
-    old = [gpu for gpu in judged_gpus(snapshot) if (sm_number(gpu.arch) or drivers.TURING) < drivers.TURING]
+    old = [gpu for gpu in snapshot.gpus_of("nvidia") if (sm_number(gpu.arch) or drivers.TURING) < drivers.TURING]
     # A torch that does not ask for the wheel brings a cuDNN of its own.
     if not (old and cudnn and (pin or snapshot.origin == "pasted")) or release(cudnn.version) < _CUDNN_NEEDS_TURING:
         return
@@ -150,7 +149,7 @@ def _dropped_by_cudnn(snapshot: Snapshot, runtime: Runtime) -> Iterator[Finding]
 
 def _weighed(snapshot: Snapshot, finding: Finding, unsupported: list[Gpu]) -> Finding:
     """CUDA makes the fastest GPU the default, so an old display card beside a newer GPU is seldom used."""
-    gpus = judged_gpus(snapshot)
+    gpus = snapshot.gpus_of("nvidia")
     others = [gpu for gpu in gpus if gpu not in unsupported]
     if snapshot.target or not others:
         return finding
@@ -182,7 +181,7 @@ def driver_too_old(context: Context) -> Iterator[Finding]:
     if _is_a_jetson(snapshot):
         yield from for_each_runtime(context, _for_jetpack, "cuda")
     # A driver that knows the GPU is new enough for much else, so that finding stands alone.
-    elif finding := drivers.newer_than_driver(context, judged_gpus(snapshot)):
+    elif finding := drivers.newer_than_driver(context, snapshot.gpus_of("nvidia")):
         yield finding
     elif driver := context.need(snapshot.driver):
         yield from unmet_by_target(context, driver)
@@ -206,7 +205,7 @@ def _for_its_cuda(context: Context, runtime: Runtime) -> Iterator[Finding]:
         f"the driver is {driver}" + (f" (CUDA {cuda})" if (cuda := _cuda_of(context, driver)) else ""),
     ]
     newer = _newer_libcuda(snapshot, driver)
-    allowed = drivers.allows_compat(context.matrix, judged_gpus(snapshot))
+    allowed = drivers.allows_compat(context.matrix, snapshot.gpus_of("nvidia"))
     if newer is None or is_older(newer.version or "", floor):
         yield _too_old(context, runtime, driver, floor, evidence)
     elif not snapshot.target and snapshot.known_nvidia.nvml_error == Nvml.VERSION_MISMATCH:
@@ -229,7 +228,7 @@ def _for_its_cuda(context: Context, runtime: Runtime) -> Iterator[Finding]:
 
 def _too_old(context: Context, runtime: Runtime, driver: str, floor: str, evidence: list[str]) -> Finding:
     snapshot, compat = context.snapshot, None
-    if drivers.allows_compat(context.matrix, judged_gpus(snapshot)) and snapshot.known_system.os == "linux":
+    if drivers.allows_compat(context.matrix, snapshot.gpus_of("nvidia")) and snapshot.known_system.os == "linux":
         idle, branch = snapshot.known_nvidia.compat, drivers.first_branch_with(context.matrix, runtime.cuda or "")
         if idle and not is_older(idle.version or "", floor):
             if not drivers.compat_omits(context.matrix, idle.version or "", driver):
@@ -287,7 +286,7 @@ def _for_its_ptx(context: Context, runtime: Runtime) -> Iterator[Finding]:
 def _is_too_old_anyway(context: Context, runtime: Runtime, driver: str) -> bool:
     if _is_a_jetson(context.snapshot):
         return any(_for_jetpack(context, runtime))
-    if drivers.newer_than_driver(context, judged_gpus(context.snapshot)) or any(unmet_by_target(context, driver)):
+    if drivers.newer_than_driver(context, context.snapshot.gpus_of("nvidia")) or any(unmet_by_target(context, driver)):
         return True
     return any(finding.severity != "info" for finding in _for_its_cuda(context, runtime))
 

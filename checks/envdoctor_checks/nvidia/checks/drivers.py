@@ -1,12 +1,13 @@
-"""The GPUs that are judged, the drivers that suit them, and the finding that all the NVIDIA checks share."""
+"""The drivers that suit the judged GPUs and the image, and the finding that all the NVIDIA checks share."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from envdoctor.sdk.checking import Basis, Context, Finding, Fix, Severity, by_hand, finding_of
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, Unknown, gpus_on_bus, known
 from envdoctor.sdk.tables import Matrix, driver_for_cuda, first_driver, has_dropped, last_branch, machine_of
-from envdoctor.sdk.versions import is_older, is_other_vendors, release, sm_number
-from envdoctor_checks.common.devices import failing_gpu_tests, first_on_path, gpus_of, known_runtimes, names
+from envdoctor.sdk.versions import is_older, is_other_vendors, parse_sm, release, satisfies, sm_number
+from envdoctor_checks.common.devices import failing_gpu_tests, first_on_path, known_runtimes, names
 
 FORWARD_COMPATIBILITY = "https://docs.nvidia.com/deploy/cuda-compatibility/forward-compatibility.html"
 KEPLER, MAXWELL, TURING, BLACKWELL = 35, 50, 75, 100
@@ -15,6 +16,11 @@ REBOOT = "sudo reboot"
 _LONG_TERM_BRANCH = 580
 # In pciutils' pci.ids, the GPUs on either side of these ids do not mix.
 _FIRST_MAXWELL_PCI_ID, _FIRST_TURING_PCI_ID = 0x1340, 0x1E00
+_REQUIREMENTS = ("NVIDIA_REQUIRE_CUDA", "NVIDIA_REQUIRE_DRIVER", "NVIDIA_REQUIRE_ARCH", "NVIDIA_REQUIRE_BRAND")
+_CONDITION = re.compile(r"([a-z]+)(!=|[<>]=?|=)(.+)")
+
+# What each name in a condition may stand for on the target. A name that is absent could be anything.
+Possible = Mapping[str, tuple[str, ...]]
 
 
 def device_fault(
@@ -45,20 +51,16 @@ def for_another_vendor(snapshot: Snapshot) -> bool:
     return "cuda" not in backends and any(map(is_other_vendors, backends))
 
 
-def judged_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
-    return gpus_of(snapshot, "nvidia")
-
-
 def has_no_gpu(snapshot: Snapshot) -> bool:
     """Known to have none. Pasted text may give a driver and omit its GPUs."""
-    if isinstance(snapshot.gpus, Unknown) or judged_gpus(snapshot):
+    if isinstance(snapshot.gpus, Unknown) or snapshot.gpus_of("nvidia"):
         return False
     return not (snapshot.origin == "pasted" and isinstance(snapshot.driver, str) and not snapshot.host_gpus)
 
 
 def generations(snapshot: Snapshot) -> list[int]:
     """The judged GPUs' sm numbers. Of an old GPU with no driver, the PCI id tells only its era."""
-    gpus = judged_gpus(snapshot)
+    gpus = snapshot.gpus_of("nvidia")
     numbers = [number for gpu in gpus if (number := sm_number(gpu.arch))]
     if snapshot.target or len(numbers) == len(gpus):
         return numbers
@@ -73,7 +75,7 @@ def dropped_by_driver(context: Context) -> Finding | None:
     if not (driver and generation and has_dropped(context.matrix, driver, generation)):
         return None
     last = last_branch(context.matrix, generation)
-    gpus = names(gpu for gpu in judged_gpus(snapshot) if (sm_number(gpu.arch) or 0) <= generation)
+    gpus = names(gpu for gpu in snapshot.gpus_of("nvidia") if (sm_number(gpu.arch) or 0) <= generation)
     evidence = [f"the last driver branch for {gpus} is {last}"] if last else []
     fix = install_driver(context) or Fix("give this GPU a machine of its own, with an older driver")
     title = f"driver {driver} no longer supports this GPU"
@@ -138,7 +140,7 @@ def install_driver(context: Context, at_least: str | None = None) -> Fix | None:
     """None when no driver that new drives these GPUs."""
     snapshot, matrix = context.snapshot, context.matrix
     numbers = generations(snapshot)
-    gpus = judged_gpus(snapshot)
+    gpus = snapshot.gpus_of("nvidia")
     floors = [at_least, *(first(matrix, gpu) for gpu in gpus for first in (first_driver, _driver_of_first_cuda))]
     floor = max((release(version)[0] for version in floors if version), default=0)
     ceiling = last_branch(matrix, min(numbers)) if numbers else None
@@ -160,3 +162,61 @@ def install_driver(context: Context, at_least: str | None = None) -> Fix | None:
 
 def put_on_path(snapshot: Snapshot, folder: str) -> Fix:
     return Fix(f"put {folder} first on the loader's path", (first_on_path(snapshot, folder),))
+
+
+def unmet_by_target(context: Context, driver: str) -> Iterator[Finding]:
+    """Each NVIDIA_REQUIRE_* that the target is sure to fail. Without a target, the container has evidently started."""
+    snapshot, matrix = context.snapshot, context.matrix
+    if not snapshot.target or (snapshot.variable("NVIDIA_DISABLE_REQUIRE") or "").lower() in ("1", "t", "true"):
+        return
+    branch = matrix.driver_branch(driver)
+    machine: dict[str, tuple[str, ...]] = {
+        "driver": (driver,) if "." in driver else (f"{driver}.0.1", f"{driver}.999"),
+        "cuda": (branch.cuda,) if branch else (),
+    }
+    devices = [{**machine, **_of_gpu(matrix, gpu)} for gpu in snapshot.gpus_of("nvidia")] or [machine]
+    for name in _REQUIREMENTS:
+        alternatives = (snapshot.variable(name) or "").split()
+        if not alternatives or all(_any_may_hold(alternatives, possible) for possible in devices):
+            continue
+        first, *others = alternatives
+        cuda = re.match(r"cuda>=([0-9.]+)", first)
+        yield device_fault(
+            snapshot,
+            "driver-too-old",
+            f"the container will not start on driver {driver}",
+            f"the target fails {name}={first}" + (f" and its {len(others)} alternatives" if others else ""),
+            Fix(f"build on a base image for CUDA {branch.cuda} or older") if branch and cuda else None,
+            install_driver(context, first_branch_with(matrix, cuda[1])) if cuda else None,
+            Fix(f'if nothing in the image needs it, end the Dockerfile with ENV {name}=""'),
+        )
+
+
+def _any_may_hold(alternatives: list[str], possible: Possible) -> bool:
+    """Spaces separate alternatives, and commas the conditions of one (libnvidia-container, src/cli/dsl.c)."""
+    return any(all(_may_hold(condition, possible) for condition in each.lower().split(",")) for each in alternatives)
+
+
+def _may_hold(condition: str, possible: Possible) -> bool:
+    found = _CONDITION.fullmatch(condition)
+    if not found or not (values := possible.get(found[1])):
+        return True
+    name, comparison, wanted = found.groups()
+    if name == "brand":
+        return wanted in values if comparison == "=" else values != (wanted,)
+    specifier = ("==" if comparison == "=" else comparison) + wanted
+    return any(satisfies(value, specifier) is not False for value in values)
+
+
+def _of_gpu(matrix: Matrix, gpu: Gpu) -> Possible:
+    """NVML's brand for a product varies with the driver, so each family has several.
+
+    They are nvml.h's NVML_BRAND_* names, as nvidia/cuda images write them. A data-centre GPU may be a virtual one.
+    """
+    brands = {
+        True: ("tesla", "nvidia", "grid", "vapps", "vpc", "vcs", "vws", "cloudgaming"),
+        False: ("titan", "titanrtx") if "titan" in gpu.name.lower() else ("geforce", "geforcertx"),
+        None: (),
+    }[allows_compat(matrix, [gpu])]
+    sm = parse_sm(gpu.arch or "")
+    return {"brand": brands, "arch": (f"{sm.major}.{sm.minor}",) if sm else ()}

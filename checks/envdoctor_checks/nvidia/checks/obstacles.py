@@ -12,11 +12,10 @@ from envdoctor.sdk.checking import Context, Finding, Fix, SetVariable, UnsetVari
 from envdoctor.sdk.facts import Libcuda, Nvidia, Nvml, Snapshot, Unknown, closed_files, gpus_on_bus, known
 from envdoctor.sdk.tables import has_dropped
 from envdoctor.sdk.versions import is_older
-from envdoctor_checks.common.device_access import RELEASE_FROM_VFIO, be_given_the_device, refusal, ways_in
-from envdoctor_checks.common.devices import as_risk, names
+from envdoctor_checks.common.devices import RELEASE_FROM_VFIO, as_risk, be_given_the_device, names, refusal, ways_in
 from envdoctor_checks.common.system_packages import as_root
 from envdoctor_checks.nvidia.checks import drivers
-from envdoctor_checks.nvidia.checks.drivers import REBOOT, device_fault, install_driver, judged_gpus
+from envdoctor_checks.nvidia.checks.drivers import REBOOT, device_fault, install_driver
 
 UNRESPONSIVE = "driver-unresponsive"
 MISSING = "driver-missing"
@@ -135,7 +134,7 @@ def _not_loaded(context: Context, nvidia: Nvidia) -> Finding:
 
 def _wrong_branch(context: Context) -> Finding | None:
     """The driver has dropped every GPU, or predates them all."""
-    newer = [drivers.newer_than_driver(context, [gpu]) for gpu in judged_gpus(context.snapshot)]
+    newer = [drivers.newer_than_driver(context, [gpu]) for gpu in context.snapshot.gpus_of("nvidia")]
     return newer[0] if newer and all(newer) else drivers.dropped_by_driver(context)
 
 
@@ -229,8 +228,8 @@ def _no_libcuda(context: Context, nvidia: Nvidia) -> Finding:
 
 
 def lacks_compute(snapshot: Snapshot) -> bool:
-    value = snapshot.variable(_CAPABILITIES)
-    return bool(value) and {"compute", "all"}.isdisjoint(re.findall(r"\w+", value or ""))
+    value = snapshot.variable(_CAPABILITIES) or "all"
+    return {"compute", "all"}.isdisjoint(re.findall(r"\w+", value))
 
 
 def libcuda_not_mounted(snapshot: Snapshot) -> Finding:
@@ -251,7 +250,7 @@ def clashes(context: Context, libcuda: Libcuda | None, driver: str | None) -> bo
     if not (libcuda and libcuda.version and driver):
         return False
     if is_older(driver, libcuda.version):
-        return drivers.allows_compat(context.matrix, judged_gpus(context.snapshot)) is False
+        return drivers.allows_compat(context.matrix, context.snapshot.gpus_of("nvidia")) is False
     return is_older(libcuda.version, driver)
 
 
@@ -264,7 +263,7 @@ def libcuda_mismatch(context: Context, libcuda: Libcuda | None, driver: str | No
     evidence = [f"the loader picks {libcuda.path}, from driver {libcuda.version}; the kernel runs {driver}"]
     fixes: list[Fix | None] = [take_off_path(snapshot, libcuda)]
     if is_older(driver, libcuda.version):
-        gpus = names(judged_gpus(snapshot))
+        gpus = names(snapshot.gpus_of("nvidia"))
         evidence.append(f"a newer libcuda works only on data-centre GPUs, not on {gpus} (CUDA error 804)")
         fixes.append(install_driver(context, libcuda.version))
     else:

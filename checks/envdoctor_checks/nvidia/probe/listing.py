@@ -82,7 +82,8 @@ def _select(devices: list[Device], value: str) -> list[Device]:
     shown: list[Device] = []
     for entry in (entry.strip() for entry in value.split(",")):
         if entry.startswith(("GPU-", "MIG-")):
-            if not all(_can_tell(device, entry) for device in devices):
+            # The source did not give the ids to compare with.
+            if any(each.uuid is None or (entry.startswith("MIG-") and each.mig_uuids is None) for each in devices):
                 return devices
             matches = [device for device in devices if _has_id(device, entry)]
         else:
@@ -94,10 +95,6 @@ def _select(devices: list[Device], value: str) -> list[Device]:
             return []
         shown += matches
     return shown
-
-
-def _can_tell(device: Device, entry: str) -> bool:
-    return device.uuid is not None and (entry.startswith("GPU-") or device.mig_uuids is not None)
 
 
 def _has_id(device: Device, entry: str) -> bool:

@@ -7,18 +7,10 @@ from functools import partial
 
 from envdoctor.sdk.checking import Context, Finding, Fix, SetVariable, UnsetVariable, by_hand, check, warning
 from envdoctor.sdk.facts import DeviceFile, Snapshot, Torch, known
-from envdoctor.sdk.versions import minor, release, release_of_variant, satisfies
-from envdoctor_checks.common.device_access import RELEASE_FROM_VFIO, be_given_the_device, refusal, ways_in
-from envdoctor_checks.common.devices import as_risk, gpus_of, names
+from envdoctor.sdk.versions import major, minor, release, release_of_variant, satisfies
+from envdoctor_checks.common.devices import RELEASE_FROM_VFIO, as_risk, be_given_the_device, names, refusal, ways_in
 from envdoctor_checks.rocm import PCI_VENDOR
-from envdoctor_checks.rocm.checks.kernels import (
-    amd_install,
-    fault,
-    rocm_gfx_override,
-    rocm_gfx_unsupported,
-    rocm_igpu,
-    rocm_torch,
-)
+from envdoctor_checks.rocm.checks.kernels import amd_install, fault, rocm_gfx_override, rocm_gfx_unsupported, rocm_igpu
 from envdoctor_checks.rocm.facts import HIP_FILTERS, RUNTIME_FILTER, Rocm, rocm_release
 
 _DOCKER = "docker run --device /dev/kfd --device /dev/dri"
@@ -61,8 +53,8 @@ def rocm_permissions(context: Context) -> Iterator[Finding]:
     if snapshot.target or rocm is None:
         return
     # A torch that is only planned is not the cause of these, and must not be refused for them.
-    in_use = rocm_torch(snapshot) and snapshot.origin == "live"
-    if not (rocm.gpus or (in_use and rocm.withheld)) or (not in_use and gpus_of(snapshot, "nvidia")):
+    in_use = snapshot.torch_for("rocm") and snapshot.origin == "live"
+    if not (rocm.gpus or (in_use and rocm.withheld)) or (not in_use and snapshot.gpus_of("nvidia")):
         return
     for finding in filter(None, (_unreachable(snapshot, rocm), _hidden(snapshot, rocm))):
         yield finding if in_use or finding.severity != "error" else replace(finding, severity="warning")
@@ -122,7 +114,7 @@ def _hidden(snapshot: Snapshot, rocm: Rocm) -> Finding | None:
 
 def _lists_disagree(snapshot: Snapshot) -> Finding | None:
     """torch's _parse_visible_devices refuses a HIP list that is longer than the runtime's."""
-    torch, name = rocm_torch(snapshot), HIP_FILTERS[0]
+    torch, name = snapshot.torch_for("rocm"), HIP_FILTERS[0]
     outer, inner = snapshot.variable(RUNTIME_FILTER), snapshot.variable(name)
     if not (torch and outer and inner) or inner.count(",") <= outer.count(",") or release(torch.version) < (2, 6):
         return None
@@ -145,7 +137,7 @@ def _lists_disagree(snapshot: Snapshot) -> Finding | None:
 )
 def rocm_version_mismatch(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
-    if not (torch := rocm_torch(snapshot)):
+    if not (torch := snapshot.torch_for("rocm")):
         return
     yield from _mixed_packages(snapshot)
     rocm = known(snapshot.facts(Rocm))
@@ -153,8 +145,12 @@ def rocm_version_mismatch(context: Context) -> Iterator[Finding]:
         return
     if not snapshot.target:
         yield from _wsl_obstacles(snapshot, rocm, torch)
-    if "build" in context.required and rocm.system_release and not snapshot.distribution("rocm-sdk-devel"):
-        yield from _other_compiler(torch, rocm.system_release)
+    own, system = release_of_variant(torch.variant, "rocm"), rocm.system_release
+    builds_with_systems = "build" in context.required and not snapshot.distribution("rocm-sdk-devel")
+    if builds_with_systems and own and system and major(own) != major(system):
+        title = "extensions would be built with another major release of ROCm than torch's"
+        fix = Fix(f"install ROCm {own}, and point ROCM_PATH and ROCM_HOME at it")
+        yield warning(title, f"torch brings ROCm {own}, and the system has {system}", fix, blocks=("build",))
 
 
 def _mixed_packages(snapshot: Snapshot) -> Iterator[Finding]:
@@ -180,14 +176,6 @@ def _mixed_packages(snapshot: Snapshot) -> Iterator[Finding]:
         yield replace(finding, explains=(*finding.explains, "import:torch"))
 
 
-def _other_compiler(torch: Torch, system_release: str) -> Iterator[Finding]:
-    own = release_of_variant(torch.variant, "rocm") or ""
-    if own and release(own)[:1] != release(system_release)[:1]:
-        title = "extensions would be built with another major release of ROCm than torch's"
-        fix = Fix(f"install ROCm {own}, and point ROCM_PATH and ROCM_HOME at it")
-        yield warning(title, f"torch brings ROCm {own}, and the system has {system_release}", fix, blocks=("build",))
-
-
 def _wsl_obstacles(snapshot: Snapshot, rocm: Rocm, torch: Torch) -> Iterator[Finding]:
     """They are warnings until the smoke test finds no GPU."""
     value = snapshot.variable(_DETECTION)
@@ -203,7 +191,7 @@ def _wsl_obstacles(snapshot: Snapshot, rocm: Rocm, torch: Torch) -> Iterator[Fin
     elif rocm.uses_rocdxg and (value == "0" or (value != "1" and rocm_release(torch) < _DETECTS_UNASKED_FROM)):
         evidence = f"librocdxg is installed, but ROCm loads it only with {_DETECTION}=1"
         fix = Fix("let ROCm look for /dev/dxg", (SetVariable(_DETECTION, "1"),))
-        finding = fault(snapshot, "under WSL, torch may not find the GPU", evidence, fix, id="gpu-not-exposed")
+        finding = _unexposed(snapshot, "under WSL, torch may not find the GPU", evidence, fix)
     else:
         return
     yield replace(finding, severity="warning", blocks=())

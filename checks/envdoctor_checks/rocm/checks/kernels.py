@@ -19,8 +19,7 @@ from envdoctor.sdk.checking import (
 )
 from envdoctor.sdk.facts import Gpu, Snapshot, Torch, Unknown, known, source_build, without_spare_integrated
 from envdoctor.sdk.versions import how_it_runs, minor
-from envdoctor_checks.common import basis
-from envdoctor_checks.common.devices import as_risk, beside_supported, failing_gpu_tests, gpus_of, names
+from envdoctor_checks.common.devices import as_risk, beside_supported, failing_gpu_tests, names
 from envdoctor_checks.common.gpu_code import about_package, judged_code, partly_lacking
 from envdoctor_checks.rocm.builds import dropped_after, shared_stand_in, stand_in
 from envdoctor_checks.rocm.facts import HIP_FILTERS, OVERRIDE, RUNTIME_FILTER, Rocm, overridden_target, override_for
@@ -33,25 +32,19 @@ _AMD_NIGHTLIES = "https://rocm.nightlies.amd.com/whl-multi-arch/"
 _UNSUPPORTED = "rocm-gfx-unsupported"
 
 
-def rocm_torch(snapshot: Snapshot) -> Torch | None:
-    torch = known(snapshot.torch)
-    return torch if torch and torch.backend == "rocm" else None
-
-
 def _working_gpus(snapshot: Snapshot) -> tuple[Gpu, ...]:
     """Those that torch has to suit. An integrated GPU beside a discrete one is rocm-igpu's matter."""
-    gpus = gpus_of(snapshot, "amd")
+    gpus = snapshot.gpus_of("amd")
     return gpus if snapshot.target else without_spare_integrated(gpus)
 
 
 def fault(snapshot: Snapshot, title: str, evidence: str | Iterable[str | None], *fixes: Fix, id: str = "") -> Finding:
     """An error that keeps torch from the GPU."""
-    finding = error(title, evidence, *fixes, id=id, basis=basis(snapshot), blocks=("device",))
+    finding = error(title, evidence, *fixes, id=id, basis=snapshot.basis, blocks=("device",))
     return finding if snapshot.origin == "pasted" else failing_gpu_tests(snapshot, finding)
 
 
-def _use_only(snapshot: Snapshot, gpus: Iterable[Gpu]) -> Fix:
-    kept = tuple(gpus)
+def _use_only(snapshot: Snapshot, kept: list[Gpu]) -> Fix:
     if snapshot.origin == "pasted" or any(gpu.index is None for gpu in kept):
         return Fix(f"use only {names(kept)}: set {RUNTIME_FILTER} to its place among rocminfo's GPUs, from 0")
     # The others count within what this one leaves, so their old values would be wrong.
@@ -165,7 +158,7 @@ def amd_install(summary: str, pins: list[str], sdk: str, first: tuple[Step, ...]
 )
 def rocm_gfx_unsupported(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
-    if not (torch := rocm_torch(snapshot)):
+    if not (torch := snapshot.torch_for("rocm")):
         return
     context.need(snapshot.gpus)
     kernels, gpus = _Kernels(context, torch), _working_gpus(snapshot)
@@ -227,7 +220,7 @@ def _no_kernels(kernels: _Kernels, gpus: list[Gpu], target: str, reason: str) ->
 )
 def rocm_gfx_override(context: Context) -> Iterator[Finding]:
     snapshot = context.snapshot
-    if not (torch := rocm_torch(snapshot)):
+    if not (torch := snapshot.torch_for("rocm")):
         return
     gpus = (Gpu("AMD GPU", "amd"),) if isinstance(snapshot.gpus, Unknown) else _working_gpus(snapshot)
     kernels = _Kernels(context, torch)
@@ -285,7 +278,7 @@ def _judged(kernels: _Kernels, gpu: Gpu) -> Finding | None:
 
 def _hidden_cards(snapshot: Snapshot) -> list[Gpu]:
     """The discrete GPUs, where a variable leaves only an integrated one visible."""
-    if snapshot.target or not all(gpu.is_integrated for gpu in gpus_of(snapshot, "amd")):
+    if snapshot.target or not all(gpu.is_integrated for gpu in snapshot.gpus_of("amd")):
         return []
     return [gpu for gpu in known(snapshot.host_gpus) or () if gpu.vendor == "amd" and not gpu.is_integrated]
 
@@ -298,8 +291,8 @@ def _hidden_cards(snapshot: Snapshot) -> list[Gpu]:
     sources=("https://github.com/ROCm/TheRock/issues/3392",),
 )
 def rocm_igpu(context: Context) -> Iterator[Finding]:
-    snapshot, torch = context.snapshot, rocm_torch(context.snapshot)
-    gpus, hidden = gpus_of(snapshot, "amd"), _hidden_cards(snapshot)
+    snapshot, torch = context.snapshot, context.snapshot.torch_for("rocm")
+    gpus, hidden = snapshot.gpus_of("amd"), _hidden_cards(snapshot)
     integrated = next((gpu for gpu in gpus if gpu.is_integrated), None)
     cards = hidden or [gpu for gpu in gpus if not gpu.is_integrated]
     if snapshot.target or not (torch and integrated and cards):

@@ -7,7 +7,6 @@ from envdoctor.sdk.checking import Capability, ChangeTorch, Context, Finding, Fi
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, known, source_build
 from envdoctor.sdk.tables import catalogue
 from envdoctor.sdk.versions import BACKENDS, is_other_vendors
-from envdoctor_checks.common import basis
 from envdoctor_checks.common.devices import for_each_runtime, names
 from envdoctor_checks.torch.checks.absent_builds import absent_variant
 from envdoctor_checks.torch.checks.linking import companion_mismatch, extension_abi
@@ -105,7 +104,7 @@ def _wrong_build(snapshot: Snapshot, id: str, runtime: Runtime, kind: str, evide
         has += f", driver {driver}"
     fix = Fix("install the build for this GPU", (ChangeTorch(),), otherwise=source_build(gpus) or _BY_HAND)
     blocks: tuple[Capability, ...] = ("device", "compile", "distributed")
-    return Finding(id, "error", basis(snapshot), title, (evidence, has), (fix,), blocks, subjects=("torch",))
+    return Finding(id, "error", snapshot.basis, title, (evidence, has), (fix,), blocks, subjects=("torch",))
 
 
 def _gpus(context: Context, runtime: Runtime) -> list[Gpu]:

@@ -40,9 +40,9 @@ def absent_variant(context: Context) -> Iterator[Finding]:
 
 
 def _no_ffmpeg(ffmpeg: AbsentFfmpeg, snapshot: Snapshot) -> Finding:
-    python, system, newest = known(snapshot.python), snapshot.known_system, ffmpeg.releases[-1]
+    python, system, newest = snapshot.known_python, snapshot.known_system, ffmpeg.releases[-1]
     steps: tuple[Step, ...] = ()
-    if python and python.kind == "conda":
+    if python.kind == "conda":
         steps = (InstallWithConda((f"ffmpeg={int(newest)}",)),)
     elif "debian" in system.family:
         steps = (as_root(system, "apt-get install ffmpeg"),)

@@ -33,7 +33,6 @@ from envdoctor.sdk.facts import (
 )
 from envdoctor.sdk.tables import PackageRelease
 from envdoctor.sdk.versions import minor, public, release, satisfies, sm_number
-from envdoctor_checks.common import is_absent
 from envdoctor_checks.common.system_packages import as_root, install_hint
 
 # A finding that keeps Triton's kernels from the GPU.
@@ -43,10 +42,10 @@ compile_fault = partial(
 
 
 class _Break(NamedTuple):
-    """A change in Triton that torch.compile cannot survive. Ranges are of minor releases, and include both ends."""
+    """A change in Triton that torch.compile cannot survive. The specifiers are for minor releases."""
 
-    torch: tuple[str, str]
-    triton: tuple[str, str]
+    torch: str
+    triton: str
     reason: str
     # It breaks the import of torch._inductor, and so CPU builds too.
     at_import: bool = False
@@ -54,13 +53,13 @@ class _Break(NamedTuple):
 
 # From the wheels: what torch/_inductor uses, against what each Triton defines.
 _BREAKS = (
-    _Break(("2.3", "2.5"), ("3.2", "3.2"), "takes AttrsDescriptor for a dataclass, which it no longer is", True),
-    _Break(("2.6", "2.6"), ("3.3", "99"), "imports AttrsDescriptor, which is gone", True),
-    _Break(("2.4", "2.5"), ("3.3", "99"), "needs AttrsDescriptor, which is gone"),
-    _Break(("2.7", "2.7"), ("3.4", "99"), "needs CompiledKernel.launch_enter_hook, which is gone"),
-    _Break(("2.8", "2.8"), ("3.5", "99"), "imports triton_key from a module that no longer has it"),
-    _Break(("2.0", "2.2"), ("2.3", "99"), "imports get_cuda_stream, which is gone"),
-    _Break(("2.4", "99"), ("2.0", "2.3"), "imports triton_key, which came with Triton 3.0"),
+    _Break(">=2.3,<=2.5", "==3.2", "takes AttrsDescriptor for a dataclass, which it no longer is", True),
+    _Break("==2.6", ">=3.3", "imports AttrsDescriptor, which is gone", True),
+    _Break(">=2.4,<=2.5", ">=3.3", "needs AttrsDescriptor, which is gone"),
+    _Break("==2.7", ">=3.4", "needs CompiledKernel.launch_enter_hook, which is gone"),
+    _Break("==2.8", ">=3.5", "imports triton_key from a module that no longer has it"),
+    _Break(">=2.0,<=2.2", ">=2.3", "imports get_cuda_stream, which is gone"),
+    _Break(">=2.4", ">=2.0,<=2.3", "imports triton_key, which came with Triton 3.0"),
 )
 _EXACT = re.compile(r"(?:==|~=)(\d+(?:\.\d+){1,3}(?:\.post\d+)?(?:\+[a-z0-9.]+)?)")
 
@@ -72,15 +71,9 @@ def installed_triton(context: Context) -> Triton | None:
         listed = [found for name in TRITON_DISTRIBUTIONS if (found := snapshot.distribution(name))]
         if listed:
             return Triton(listed[0].version, distributions=tuple(found.name for found in listed))
-        if is_absent(snapshot, *TRITON_DISTRIBUTIONS):
+        if snapshot.lacks(*TRITON_DISTRIBUTIONS):
             return None
     return context.need(snapshot.triton)
-
-
-def gpu_torch(snapshot: Snapshot) -> Torch | None:
-    """torch, if it is a build that compiles through Triton."""
-    torch = known(snapshot.torch)
-    return torch if torch and torch.backend in ("cuda", "rocm") else None
 
 
 def on_windows(snapshot: Snapshot) -> bool:
@@ -116,8 +109,11 @@ def torch_mismatch(context: Context) -> Iterator[Finding]:
     if len(triton.distributions) > 1 and triton.folder is None:
         raise NotChecked(f"{' and '.join(triton.distributions)} install the same module")
     wanted = _wanted(context, torch)
-    if wanted is None or _fits(triton.version, wanted) or _overwritten(context, triton, wanted):
+    if wanted is None or _fits(triton.version, wanted):
         return
+    right = context.snapshot.distribution(wanted.name)
+    if len(triton.distributions) > 1 and right and _fits(right.version, wanted):
+        return  # Another distribution has written over the right one: a conflict, not a mismatch.
     known_break = _known_break(torch, triton)
     if torch.backend == "cpu" and not (known_break and known_break.at_import):
         return
@@ -170,19 +166,9 @@ def _fits(version: str, wanted: Requirement) -> bool:
     return same_minor or satisfies(version, wanted.specifier) is not False
 
 
-def _overwritten(context: Context, triton: Triton, wanted: Requirement) -> bool:
-    """The right one is installed, and another distribution has written over it: a conflict, not a mismatch."""
-    installed = context.snapshot.distribution(wanted.name)
-    return len(triton.distributions) > 1 and installed is not None and _fits(installed.version, wanted)
-
-
 def _known_break(torch: Torch, triton: Triton) -> _Break | None:
-    def within(version: str, ends: tuple[str, str]) -> bool:
-        return release(ends[0]) <= release(version)[:2] <= release(ends[1])
-
-    if not _is_release(torch):
-        return None
-    return next((b for b in _BREAKS if within(torch.version, b.torch) and within(triton.version, b.triton)), None)
+    of_torch = (each for each in _BREAKS if _is_release(torch) and satisfies(minor(torch.version), each.torch))
+    return next((each for each in of_torch if satisfies(minor(triton.version), each.triton)), None)
 
 
 def _pin(context: Context, torch: Torch, wanted: Requirement) -> Install | None:
@@ -249,7 +235,7 @@ def missing(context: Context) -> Iterator[Finding]:
 def gpu_too_old(context: Context) -> Iterator[Finding]:
     torch = known(context.snapshot.torch)
     cannot_compile = torch is not None and (torch.backend == "cpu" or release(torch.version) < (2,))
-    if cannot_compile or not (gpu_torch(context.snapshot) or installed_triton(context)):
+    if cannot_compile or not (context.snapshot.torch_for("cuda", "rocm") or installed_triton(context)):
         return
     gpus = context.need(context.snapshot.gpus)
     old = dict.fromkeys(str(gpu) for gpu in gpus if 0 < (sm_number(gpu.arch) or 0) < OLDEST_CAPABILITY)
@@ -273,22 +259,22 @@ def build_tools(context: Context) -> Iterator[Finding]:
     snapshot, triton = context.snapshot, installed_triton(context)
     if triton is None:
         return
-    tools, python, torch = context.need(triton.tools), known(snapshot.python), known(snapshot.torch)
+    tools, python = context.need(triton.tools), snapshot.known_python
     if tools.lacks_setuptools:
         yield compile_fault(
             "error",
             "Triton cannot be imported, so torch.compile will fail on the GPU",
             f"Triton {triton.version} imports setuptools without declaring it, and it is not installed",
-            Fix("install setuptools", (Install((setuptools_pin(python.version if python else None),)),)),
+            Fix("install setuptools", (Install((setuptools_pin(python.version),)),)),
             subjects=("triton", "setuptools"),
             predicts=("import:triton",),
             explains=("torch-compile:*",),
         )
-    if torch and torch.backend == "cpu":
+    if snapshot.torch_for("cpu"):
         return
     if tools.missing_compilers:
         yield _no_compiler(snapshot, tools.missing_compilers)
-    if python and python.has_headers is False:
+    if python.has_headers is False:
         evidence = f"Triton compiles its launcher against Python.h, which is not in {python.include_dir}"
         yield _no_launcher("Python's headers are missing", evidence, install_hint(snapshot, "python-headers"))
     if tools.libcuda:

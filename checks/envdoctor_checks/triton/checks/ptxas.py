@@ -21,13 +21,7 @@ from envdoctor.sdk.facts import OLDEST_CAPABILITY, PtxasRoute, PtxasTrial, Trito
 from envdoctor.sdk.tables import CudaRelease, Matrix, TritonRelease
 from envdoctor.sdk.versions import is_older, minor, release, sm_number
 from envdoctor_checks.nvidia.checks.drivers import driver_floor
-from envdoctor_checks.triton.checks.installation import (
-    compile_fault,
-    gpu_torch,
-    has_wheel,
-    installed_triton,
-    on_windows,
-)
+from envdoctor_checks.triton.checks.installation import compile_fault, has_wheel, installed_triton, on_windows
 
 PATCH = Fix("patch ptx_get_version (can be undone)", (Patch("triton-ptx-version"),))
 OWN_PTXAS = Fix("use the ptxas that ships with Triton", (UnsetVariable("TRITON_PTXAS_PATH"),))
@@ -111,7 +105,7 @@ def _triton_too_old(context: Context, triton: Triton, routes: Sequence[PtxasRout
     fix = _newer_triton(context, triton, routes) or Fix(f"use a Triton that supports {_names(routes)}")
     finding = _error(f"{_WILL_NOT_COMPILE} for {_names(routes)}", routes, evidence, fix)
     # torch pins its Triton, so a torch that is itself too old for the GPU is the same cause.
-    return replace(finding, subjects=("triton", "torch")) if gpu_torch(context.snapshot) else finding
+    return replace(finding, subjects=("triton", "torch")) if context.snapshot.torch_for("cuda", "rocm") else finding
 
 
 def _wrong_ptxas(context: Context, triton: Triton, routes: Sequence[PtxasRoute]) -> Finding:
@@ -154,7 +148,7 @@ def _newer_triton(context: Context, triton: Triton, routes: Sequence[PtxasRoute]
 
     overrides = dict.fromkeys(route.variable for route in routes if route.used and route.used.origin == "variable")
     unset = [UnsetVariable(variable) for variable in overrides]
-    if gpu_torch(context.snapshot):
+    if context.snapshot.torch_for("cuda", "rocm"):
         for torch in reversed(matrix.torch_releases()):
             if suits((torch.triton or "").lstrip("=~>")):
                 summary = f"move to torch {minor(torch.version)} or later, whose Triton supports {_names(routes)}"
@@ -268,17 +262,14 @@ def _other_ptxas(context: Context, triton: Triton, failing: PtxasRoute) -> Fix |
     if "-" in variable:
         return None
     for ptxas in failing.others:
-        if all(_accepts(route, ptxas.path) for route in routes) and _driver_loads(context, ptxas.release):
+        accepted = ({other.path for other in route.others if other.verdict == "accepted"} for route in routes)
+        if all(ptxas.path in paths for paths in accepted) and _driver_loads(context, ptxas.release):
             return Fix(_use(ptxas), (SetVariable(variable, ptxas.path),))
     return _from_wheel(context, triton, routes)
 
 
 def _use(ptxas: PtxasTrial) -> str:
     return f"use the ptxas {ptxas.release} {_WHERE.get(ptxas.origin, 'that is already on this machine')}"
-
-
-def _accepts(route: PtxasRoute, path: str) -> bool:
-    return any(other.path == path and other.verdict == "accepted" for other in route.others)
 
 
 def _driver_loads(context: Context, cuda: str | None) -> bool:
@@ -290,9 +281,9 @@ def _driver_loads(context: Context, cuda: str | None) -> bool:
 
 
 def _from_wheel(context: Context, triton: Triton, routes: list[PtxasRoute]) -> Fix | None:
-    python, documented = known(context.snapshot.python), context.matrix.triton_release(triton.version)
+    python, documented = context.snapshot.known_python, context.matrix.triton_release(triton.version)
     answers = known(triton.mapping.answers) if triton.mapping else None
-    if not (python and python.site_packages and answers):
+    if not (python.site_packages and answers):
         return None
 
     def suits(cuda: CudaRelease) -> bool:
