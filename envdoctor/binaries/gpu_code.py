@@ -165,7 +165,11 @@ def _bundle(section: _SectionReader, start: int) -> tuple[Unit, int]:
             raise UnreadableCode("has GPU code of an unknown format")
         method, size = header.unpack_from(head)
         packed = section.read(start + header.size, max(0, min(size - header.size, _LARGEST_BLOCK)))
-        unit, _ = _bundle_table(_first_page(method, packed))
+        try:
+            page = zlib.decompressobj().decompress(packed, _PAGE) if method == _ZLIB else _first_page_of_zstd(packed)
+        except zlib.error as error:
+            raise UnreadableCode("has GPU code that cannot be unpacked") from error
+        unit, _ = _bundle_table(page)
     if start + size > section.end:
         raise UnreadableCode("has GPU code that is cut short")
     return unit, start + size
@@ -189,13 +193,6 @@ def _bundle_table(head: bytes) -> tuple[Unit, int]:
         if target := _AMD_TARGET.search(head, at - length, at):
             images.append(Image(target[1].decode(), size))
     return tuple(images), end
-
-
-def _first_page(method: int, packed: bytes) -> bytes:
-    try:
-        return zlib.decompressobj().decompress(packed, _PAGE) if method == _ZLIB else _first_page_of_zstd(packed)
-    except zlib.error as error:
-        raise UnreadableCode("has GPU code that cannot be unpacked") from error
 
 
 def _first_page_of_zstd(packed: bytes) -> bytes:

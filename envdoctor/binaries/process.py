@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
+from itertools import chain
 
 from envdoctor.binaries.elf import ElfFile, Reference, VersionNeed, gnu_hash
-from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.reading import BinaryError
-from envdoctor.binaries.search import Files, FoundLibrary, LdCache, LibrarySearch
+from envdoctor.binaries.search import Files, FoundLibrary, LdCache, LibrarySearch, LoaderFault
 from envdoctor.frozen import frozen
 
 _STRICT_STACK_SINCE = (2, 41)
@@ -125,7 +125,8 @@ def start(
     if program.interpreter and isinstance(loader := files.read(program.interpreter), ElfFile):
         process._adopt(FoundLibrary(program.interpreter, program.interpreter, loader))
     scope, _ = process._map([root.name for root in roots], main)
-    executable = _forces_executable_stack(environ) or any(library.file.executable_stack for library in scope)
+    tuned = re.findall(r"(?:^|:)glibc\.rtld\.execstack=([^:]*)", environ.get("GLIBC_TUNABLES", ""))
+    executable = tuned[-1:] == ["2"] or any(library.file.executable_stack for library in scope)
     refuses = glibc >= _STRICT_STACK_SINCE and not executable
     return replace(process, global_scope=scope, refuses_executable_stack=refuses)
 
@@ -139,10 +140,6 @@ def _default_folders(loader_folder: str, lib: str) -> tuple[str, ...]:
     if not lib.startswith("lib"):
         return (loader_folder,)
     return (f"/{lib}", f"/usr/{lib}", *(("/lib", "/usr/lib") if "/" in lib else ()))
-
-
-def _forces_executable_stack(environ: Mapping[str, str]) -> bool:
-    return re.findall(r"(?:^|:)glibc\.rtld\.execstack=([^:]*)", environ.get("GLIBC_TUNABLES", ""))[-1:] == ["2"]
 
 
 def _missing_versions(library: FoundLibrary, by_name: Mapping[str, FoundLibrary]) -> Iterator[LoaderFault]:
@@ -192,7 +189,11 @@ class Binder:
     def _lacking(self, library: FoundLibrary, need: VersionNeed | None, names: list[bytes]) -> list[bytes]:
         version = need.version if need else None
         pending = [(gnu_hash(name), name, version) for name in names]
-        for file in self._likeliest_first(library, need):
+        # Only whether a symbol exists matters, not which definition wins, so the likeliest files go first.
+        providers = [need.library] if need else library.file.needed
+        likely = [self._by_name[name].file for name in providers if name in self._by_name]
+        likely.sort(key=lambda file: -file.strings_size)
+        for file in chain(likely, (file for file in self._scope if file not in likely)):
             try:
                 pending = file.symbols.lacking(pending)
             except BinaryError:
@@ -203,11 +204,3 @@ class Binder:
         lacking = [name for _, name, _ in pending]
         self._settled.update((name, need) for name in set(names).difference(lacking))
         return lacking
-
-    def _likeliest_first(self, library: FoundLibrary, need: VersionNeed | None) -> Iterator[ElfFile]:
-        """Only whether a symbol exists matters, not which definition wins, so the order is ours to choose."""
-        names = [need.library] if need else library.file.needed
-        likely = [self._by_name[name].file for name in names if name in self._by_name]
-        likely.sort(key=lambda file: -file.strings_size)
-        yield from likely
-        yield from (file for file in self._scope if file not in likely)

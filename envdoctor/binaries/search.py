@@ -1,4 +1,4 @@
-"""Where glibc looks for a library, in the order of ld.so(8), and ldconfig's cache."""
+"""Where glibc looks for a library, in the order of ld.so(8), and what it comes back with."""
 
 import os
 import re
@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.reading import BinaryError, ForeignBinary, Malformed, open_file
 from envdoctor.frozen import frozen
-from envdoctor.model.loading import Route
+from envdoctor.model.loading import FaultKind, Route
 
 _MAGIC = b"glibc-ld.so.cache1.1"
 _HEADER_SIZE = 48
@@ -67,6 +66,41 @@ class FoundLibrary:
         return self.parent.path if self.parent else None
 
 
+@frozen
+class LoaderFault:
+    """Why a library does not load."""
+
+    kind: FaultKind
+    # The library at fault, as it was asked for. Empty for symbols without a version, which do not say whose they are.
+    name: str
+    # None for the file that was asked for itself.
+    needed_by: str | None
+    # The copy that was found.
+    path: str = ""
+    # Symbols, or symbol versions.
+    missing: tuple[str, ...] = ()
+    # That of the missing symbols.
+    version: str | None = None
+    # For a file that is malformed or for another machine: completes "the file ...", and says what led to it.
+    reason: str | None = None
+    route: Route | None = None
+    searched: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        """glibc's own words, or near them."""
+        match self.kind:
+            case "not-found":
+                return f"{self.name}: cannot open shared object file"
+            case "executable-stack":
+                return f"{self.name}: cannot enable executable stack as shared object requires"
+            case "versions":
+                return f"{self.path}: version `{self.missing[0]}' not found (required by {self.needed_by})"
+            case "symbols":
+                version = f", version {self.version}" if self.version else ""
+                return f"{self.needed_by}: undefined symbol: {self.missing[0]}{version}"
+        return f"{self.path} {self.reason}"
+
+
 class Files:
     """Reads each file once. Threads may share it: at worst, two of them read the same file."""
 
@@ -116,9 +150,12 @@ class LibrarySearch:
         if "/" in name:
             yield self._substitute(name, asker), "path", None
             return
-        for holder in self._rpath_holders(asker):
+        # An RPATH is inherited from every library up the chain and from the program, but a RUNPATH turns that off.
+        holder = asker if asker.file.runpath is None else None
+        while holder:
             for folder in self.folders(holder.file.rpath, holder):
                 yield f"{folder}/{name}", "RPATH", holder.path
+            holder = None if holder is self.program else holder.parent or self.program
         for folder in self.folders(self.library_path.replace(";", ":"), self.program):
             yield f"{folder}/{name}", "LD_LIBRARY_PATH", None
         for folder in self.folders(asker.file.runpath, asker):
@@ -128,15 +165,6 @@ class LibrarySearch:
                 yield path, "ld.so.cache", None
         for folder in () if asker.file.skips_default_folders else self.default_folders:
             yield f"{folder}/{name}", "default", None
-
-    def _rpath_holders(self, asker: FoundLibrary) -> Iterator[FoundLibrary]:
-        """An RPATH is inherited from every library up the chain and from the program, but a RUNPATH turns that off."""
-        if asker.file.runpath is None:
-            holder: FoundLibrary | None = asker
-            while holder and holder is not self.program:
-                yield holder
-                holder = holder.parent
-            yield self.program
 
     def folders(self, entries: str | None, holder: FoundLibrary) -> list[str]:
         """A search path's folders. An empty entry is the working folder."""

@@ -161,12 +161,14 @@ def probe_resources(examination: Examination) -> Resources:
     memory, available = _memory()
     shm, shm_free = _space(host.system_path("/dev/shm"))
     temp = next(filter(None, map(host.environ.get, ("TMPDIR", "TEMP", "TMP"))), host.system_path("/tmp"))
+    groups = _cgroup_folders(host, "memory")
+    limits = [limit for folder in groups for limit in _numbers(host, folder, "memory.max", "memory.limit_in_bytes")]
     return Resources(
         cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         cpu_limit=min(_cpu_limits(host), default=None),
         memory=memory,
         memory_available=available,
-        memory_limit=min(_memory_limits(host), default=None),
+        memory_limit=min(limits, default=None),
         shm=shm,
         shm_free=shm_free,
         temp_free=_space(temp)[1],
@@ -193,11 +195,6 @@ def _space(path: str) -> tuple[int, int] | tuple[None, None]:
         if (usage := shutil.disk_usage(path)).total:
             return usage.total, usage.free
     return None, None
-
-
-def _memory_limits(host: Host) -> Iterator[int]:
-    for folder in _cgroup_folders(host, "memory"):
-        yield from _numbers(host, folder, "memory.max", "memory.limit_in_bytes")
 
 
 def _cpu_limits(host: Host) -> Iterator[float]:

@@ -1,11 +1,9 @@
 """Looking at the machine. Checks may not import this."""
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.gpu_code import gpu_code_of
-from envdoctor.binaries.process import start
 from envdoctor.binaries.reading import BinaryError
-from envdoctor.binaries.search import Files, LdCache
+from envdoctor.binaries.search import LdCache
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import known
 from envdoctor.model.nvidia import Nvidia
@@ -15,7 +13,7 @@ from envdoctor.probes.devices import OTHER_BRIDGE_CLASS, device_file, existing_n
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.extensions import probe_extensions
 from envdoctor.probes.host import Hindrances, Host
-from envdoctor.probes.loading.glibc import without_driver
+from envdoctor.probes.loading.glibc import faults_without_python
 from envdoctor.probes.packages import probe_packages, read_version_file
 from envdoctor.probes.packs import facts_probe, probe_nvidia, probe_torch, smoke_probe
 from envdoctor.probes.process import Completed

@@ -6,19 +6,14 @@ from collections.abc import Iterator
 
 from envdoctor.sdk.facts import Torch, known
 from envdoctor.sdk.probing import (
-    ElfFile,
     Examination,
-    Files,
     Host,
-    LdCache,
-    LoaderFault,
     UsageError,
+    faults_without_python,
     library_path,
     probe_toolchain,
     read_version_file,
-    start,
     torch_needs,
-    without_driver,
 )
 from envdoctor.sdk.versions import BACKENDS, Backend, release, variant_of
 from envdoctor_checks.libtorch.facts import Libtorch, OtherLibtorch
@@ -35,7 +30,7 @@ _ABI_NAMES = {True: b"AssertFailEPKcS2_jS2_RKNSt7__cxx11", False: b"AssertFailEP
 
 def describe(examination: Examination) -> Libtorch:
     host, root = examination.host, examination.libtorch or ""
-    build, faults = read_build(host, root), _load_faults(examination, root)
+    build, faults = read_build(host, root), faults_without_python(examination, f"{root}/lib/libtorch.so")
     standard = stated_in(host, f"{root}/{CONFIG}", r"CXX_STANDARD (\d\d)")
     flags = tuple(re.findall(rf"{_ABI_FLAG}|-stdlib=lib(?:std)?c\+\+", host.environ.get("CXXFLAGS", "")))
     absent = dict.fromkeys(fault.name for fault in faults if fault.kind == "not-found")
@@ -84,19 +79,6 @@ def _others(host: Host, root: str, version: str) -> Iterator[OtherLibtorch]:
     if strays and strays[0] == next(iter(holders)):
         remainder = ":".join(folder for folder in folders if folder not in strays)
         yield OtherLibtorch("LD_LIBRARY_PATH", strays[0], version_of(host, holders[strays[0]]), remainder or None)
-
-
-def _load_faults(examination: Examination, root: str) -> tuple[LoaderFault, ...]:
-    """The shell stands for the user's program: unlike Python, it brings no search path of its own."""
-    host, files, path = examination.host, Files(), f"{root}/lib/libtorch.so"
-    glibc, program = release(examination.markers.get("glibc")), files.read(host.real_path("/bin/sh"))
-    if not (glibc and isinstance(program, ElfFile) and host.is_file(path)):
-        return ()
-    environ = {"LD_LIBRARY_PATH": ":".join(filter(None, (f"{root}/lib", host.environ.get("LD_LIBRARY_PATH"))))}
-    cache = LdCache(host.system_path("/etc/ld.so.cache"))
-    process = start(program, environ, glibc=glibc, files=files, cache=cache)
-    faults = without_driver(process.load(path, check_symbols=False)).faults
-    return tuple(fault for fault in faults if fault.kind != "executable-stack")
 
 
 def locate(host: Host, given: str) -> str:

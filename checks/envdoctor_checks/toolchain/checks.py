@@ -17,7 +17,7 @@ from envdoctor.sdk.checking import (
     info,
 )
 from envdoctor.sdk.facts import Compiler, Runtime, Snapshot, Toolchain, Toolkit
-from envdoctor.sdk.versions import minor, release
+from envdoctor.sdk.versions import major, minor, release
 from envdoctor_checks.common.system_packages import as_root, install_hint
 
 _CPP_EXTENSION = "https://github.com/pytorch/pytorch/blob/main/torch/utils/cpp_extension.py"
@@ -54,7 +54,7 @@ def toolkit_missing(context: Context) -> Iterator[Finding]:
     elif toolkit.version is None:
         contents = "ptxas but no nvcc" if toolkit.ptxas else "no nvcc"
         lack, evidence = "there is no nvcc", f"{_choice(toolkit)}, which has {contents}"
-    elif toolkit.has_headers is False and _same_major(toolkit, cuda):
+    elif toolkit.has_headers is False and major(toolkit.version) == major(cuda):
         lack, evidence = "torch will not find the CUDA headers", f"{_choice(toolkit)}, which has no cuda_runtime.h"
     else:
         return
@@ -78,7 +78,7 @@ def toolkit_mismatch(context: Context) -> Iterator[Finding]:
     if toolkit is None or toolkit.version is None or minor(toolkit.version) == cuda:
         return
     lines = (f"torch is built for CUDA {cuda}, and needs no nvcc to run", _choice(toolkit) if toolkit.home else None)
-    if _same_major(toolkit, cuda):
+    if major(toolkit.version) == major(cuda):
         title = f"torch will warn when it builds CUDA extensions with nvcc {toolkit.version}"
         yield info(title, lines, subjects=("cuda-toolkit",))
     else:
@@ -101,10 +101,6 @@ def _torch_cuda(context: Context) -> str | None:
     return minor(torch.cuda)
 
 
-def _same_major(toolkit: Toolkit, cuda: str | None) -> bool:
-    return release(toolkit.version)[:1] == release(cuda)[:1]
-
-
 def _choice(toolkit: Toolkit) -> str:
     how = f" (from {_CHOICES.get(toolkit.chosen_by, toolkit.chosen_by)})" if toolkit.chosen_by else ""
     return f"torch takes the toolkit to be {toolkit.home or 'a folder that is not named'}{how}"
@@ -116,7 +112,7 @@ def _get_toolkit(snapshot: Snapshot, toolchain: Toolchain, cuda: str) -> Fix:
     for other in toolchain.other_toolkits:
         # Wheels have no libcudart.so to link with.
         is_of_wheels = python.site_packages and (other.home or "").startswith(python.site_packages)
-        if other.home and other.has_headers and _same_major(other, cuda) and not is_of_wheels:
+        if other.home and other.has_headers and major(other.version) == major(cuda) and not is_of_wheels:
             usable[other.home] = minor(other.version)
     if usable:
         home = max(usable, key=lambda folder: (usable[folder] == cuda, release(usable[folder])))
@@ -190,7 +186,7 @@ def _no_cpp(runtime: Runtime, cause: str, evidence: str, fix: Fix, subject: str 
 def _refused_by_nvcc(context: Context, runtime: Runtime, toolchain: Toolchain) -> Iterator[Finding]:
     snapshot, toolkit = context.snapshot, toolchain.toolkit
     # Under another major version it is the toolkit that must change, and its limits with it.
-    if not (toolkit and toolkit.version and _same_major(toolkit, runtime.cuda)):
+    if not (toolkit and toolkit.version and major(toolkit.version) == major(runtime.cuda)):
         return
     compiler = toolchain.nvcc_compiler or (toolchain.c_compiler if snapshot.origin == "pasted" else None)
     if compiler is None:

@@ -32,6 +32,7 @@ def describe(examination: Examination) -> Torch | None:
         unreadable = Unknown("torch/version.py is missing or unreadable")
         return Torch(distribution.version, unreadable, archs=unreadable, folder=folder) if distribution else None
     backend = _backend(stated)
+    limit = _COMPILE_LIMIT.search(host.read_text(os.path.join(folder, "_dynamo", "eval_frame.py")) or "")
     return Torch(
         version=stated["__version__"],
         backend=backend,
@@ -39,7 +40,7 @@ def describe(examination: Examination) -> Torch | None:
         hip=stated.get("hip"),
         archs=compiled_archs(host, folder, backend),
         pythons=tuple(f"3.{found[1]}" for found in map(_C_MODULE.match, host.list_dir(folder, "_C.*")) if found),
-        compile_below=_compile_limit(host, folder),
+        compile_below=f"3.{limit[1]}" if limit else None,
         cxx11_abi=_cxx11_abi(host, folder, stated["__version__"]) if examination.markers.get("glibc") else None,
         debug=stated.get("debug") == "True",
         git=stated.get("git_version"),
@@ -92,11 +93,6 @@ def _archs_of_its_code(folder: str) -> tuple[str, ...]:
                 counts = Counter(arch for unit in units for arch in {image.arch for image in unit})
                 return in_order({arch for arch, count in counts.items() if 2 * count >= len(units)})
     return ()
-
-
-def _compile_limit(host: Host, folder: str) -> str | None:
-    found = _COMPILE_LIMIT.search(host.read_text(os.path.join(folder, "_dynamo", "eval_frame.py")) or "")
-    return f"3.{found[1]}" if found else None
 
 
 def _cxx11_abi(host: Host, folder: str, version: str) -> bool | None:

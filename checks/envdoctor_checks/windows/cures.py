@@ -52,7 +52,10 @@ def cure_for(snapshot: Snapshot, fault: LoadFault) -> Cure | None:
         return Cure(cause, "visual-cpp", absence, install_runtime(snapshot))
     if library == LLVM_OPENMP and fault.kind == "not-found":
         lines = (*absence, "only Visual Studio has that DLL: the Visual C++ runtime does not")
-        return Cure(f"{LLVM_OPENMP} cannot be found", LLVM_OPENMP, lines, _without_libomp140(snapshot, fault.package))
+        fix = Fix(f"install another release of {fault.package}, or Visual Studio's C++ tools")
+        if fault.package == "torch" and (build := known(snapshot.torch)) and release(build.version) < (2, 4, 1):
+            fix = past_libomp140(snapshot)
+        return Cure(f"{LLVM_OPENMP} cannot be found", LLVM_OPENMP, lines, fix)
     if stray and _is_left_over(snapshot, stray):
         lines = (need(fault), f"torch loads every DLL in its lib folder, and did not install {stray.path}")
         fix = Fix("move it aside", (Rename(stray.path, f"{stray.path}.old"),))
@@ -95,13 +98,6 @@ def _replacing(snapshot: Snapshot, fault: LoadFault, taken: LibraryCopy) -> Fix:
     if fault.good_copy:
         return Fix("move that copy aside, so that the newer one is taken", (aside,))
     return Fix(f"{install.summary}, and move the copy that would hide it aside", (*install.steps, aside))
-
-
-def _without_libomp140(snapshot: Snapshot, package: str) -> Fix:
-    torch = known(snapshot.torch)
-    if package == "torch" and torch and release(torch.version) < (2, 4, 1):
-        return past_libomp140(snapshot)
-    return Fix(f"install another release of {package}, or Visual Studio's C++ tools")
 
 
 def _is_left_over(snapshot: Snapshot, dll: LibraryCopy) -> bool:

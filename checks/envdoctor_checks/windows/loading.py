@@ -21,10 +21,9 @@ from envdoctor.sdk.loading import (
     LoaderFault,
     PeFile,
     Provider,
-    fault_facts,
     unlinkable,
 )
-from envdoctor.sdk.probing import Examination, probe_packages, probe_torch
+from envdoctor.sdk.probing import Examination, installed_packages, probe_torch
 from envdoctor.sdk.versions import release
 from envdoctor_checks.windows.cures import INTEL_OPENMP, VISUAL_CPP
 
@@ -55,8 +54,7 @@ def rival_openmps(examination: Examination) -> tuple[str, ...]:
     copies = (os.path.join(torch.folder, "lib", INTEL_OPENMP), os.path.join(prefix, "Library", "bin", INTEL_OPENMP))
     if not all(map(host.is_file, copies)) or not host.list_dir(os.path.join(prefix, "conda-meta"), "*blas-*mkl.json"):
         return ()
-    packages = known(examination.result(probe_packages))
-    numpy = packages.get("numpy") if packages else None
+    numpy = installed_packages(examination).get("numpy")
     return copies if numpy and numpy.installer == "conda" else ()
 
 
@@ -71,11 +69,12 @@ class Dlls:
         # A virtual environment's python.exe only starts its base's.
         self.application = examination.python.base_prefix or ""
         self.added = self._existing(self._added(torch))
-        simulated = self._variable("ENVDOCTOR_SYSROOT")
-        windows = os.path.join(simulated, "Windows") if simulated else self._variable("SystemRoot") or r"C:\Windows"
+        environ = self.host.environ
+        simulated = environ.get("ENVDOCTOR_SYSROOT")
+        windows = os.path.join(simulated, "Windows") if simulated else environ.get("SYSTEMROOT") or r"C:\Windows"
         self.system = self._existing([os.path.join(windows, "System32")])
         # torch falls back on PATH, and so does conda's Python.
-        self.path = self._existing(entry.strip('"') for entry in self._variable("PATH").split(os.pathsep))
+        self.path = self._existing(entry.strip('"') for entry in environ.get("PATH", "").split(os.pathsep))
 
     def inside(self, own: str) -> list[str]:
         """The environment's folders, in order. `own` is that of the DLL which was asked for by its path."""
@@ -99,30 +98,25 @@ class Dlls:
 
     def _added(self, torch: Torch | None) -> Iterator[str]:
         """What `torch/__init__.py` passes to `os.add_dll_directory`."""
-        python = self._examination.python
+        python, environ = self._examination.python, self.host.environ
         if torch and torch.folder:
             yield os.path.join(torch.folder, "lib")
-        user_base = os.path.dirname(os.path.dirname(python.user_site or ""))
-        yield from (os.path.join(root, "Library", "bin") for root in (python.prefix, python.base_prefix) if root)
-        if user_base:
-            yield os.path.join(user_base, "Library", "bin")
+        roots = (python.prefix, python.base_prefix, os.path.dirname(os.path.dirname(python.user_site or "")))
+        yield from (os.path.join(root, "Library", "bin") for root in roots if root)
         if python.prefix:
             yield os.path.join(python.prefix, "bin")
         if torch and torch.cuda:
-            programs = self._variable("ProgramFiles") or r"C:\Program Files"
-            tools = self._variable("NVTOOLSEXT_PATH") or os.path.join(programs, "NVIDIA Corporation", "NvToolsExt")
+            programs = environ.get("PROGRAMFILES") or r"C:\Program Files"
+            tools = environ.get("NVTOOLSEXT_PATH") or os.path.join(programs, "NVIDIA Corporation", "NvToolsExt")
             yield os.path.join(tools, "bin", "x64")
             toolkit = os.path.join(programs, "NVIDIA GPU Computing Toolkit", "CUDA", f"v{torch.cuda}")
-            yield os.path.join(self._variable(f"CUDA_PATH_V{torch.cuda.replace('.', '_')}") or toolkit, "bin")
+            yield os.path.join(environ.get(f"CUDA_PATH_V{torch.cuda.replace('.', '_')}") or toolkit, "bin")
         # AMD's wheels preload theirs, which comes to the same.
         for entry in python.sys_path if torch and torch.hip else ():
             yield from (os.path.join(entry, name, "bin") for name in self.host.list_dir(entry, "_rocm_sdk_*"))
 
     def _existing(self, folders: Iterable[str]) -> list[str]:
         return [folder for folder in dict.fromkeys(folders) if os.path.isabs(folder) and self.host.is_dir(folder)]
-
-    def _variable(self, name: str) -> str:
-        return self.host.environ.get(name.upper(), "")
 
 
 def _read(path: str) -> PeFile | BinaryError:
@@ -242,16 +236,12 @@ class WindowsLoader:
         file = self._dlls.read(path)
         return file if isinstance(file, PeFile) else None
 
-    def judge(self, path: str, torch: Torch, provider: Provider) -> LinkVerdict:
-        load = Load(self._dlls, [path], self._torch.loaded if self._torch else {}, provider)
+    def judge(self, path: str, provider: Provider, torch: Torch | None = None) -> LinkVerdict:
+        load = Load(self._dlls, [path], self._torch.loaded if torch and self._torch else {}, provider)
         of_torch = (fault for fault in load.faults if fault.kind == "symbols" and TORCH_LIBRARY.fullmatch(fault.name))
         lacking = [symbol for fault in of_torch for symbol in fault.missing]
-        refused = unlinkable(path, load.faults, lacking, torch)
+        refused = unlinkable(path, load.faults, lacking, torch) if torch else None
         return LinkVerdict(path, load.faults, partial(self._explain, load), refused)
-
-    def judge_standalone(self, path: str, provider: Provider) -> LinkVerdict:
-        load = Load(self._dlls, [path], {}, provider)
-        return LinkVerdict(path, load.faults, partial(self._explain, load))
 
     def _import_torch(self, folder: str) -> Load | None:
         """torch loads every DLL in its `lib`, needed or not, and then its module."""
@@ -271,7 +261,7 @@ class WindowsLoader:
             name = fault.name
             if name.lower() in by_dll or len(by_dll) == _MOST_FAULTS:
                 continue
-            facts, taken = fault_facts(fault, package, self._copies), load.loaded.get(name.lower())
+            facts, taken = self._copies.fault_facts(fault, package), load.loaded.get(name.lower())
             by_dll[name.lower()] = replace(
                 facts,
                 # Import tables write Microsoft's names in capitals.

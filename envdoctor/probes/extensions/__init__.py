@@ -53,7 +53,7 @@ def probe_extensions(examination: Examination) -> Extensions:
     if torch and loader.torch_imports:
         examined = [_examine(each, loader, torch, records) for each in linked_packages(examination, records, loader)]
     failures = {extension.name: failure for extension, failure in examined if isinstance(failure, LinkVerdict)}
-    failures |= {name: loader.judge_standalone(path, records.library) for name, path in modules.items()}
+    failures |= {name: loader.judge(path, records.library) for name, path in modules.items()}
     return Extensions(
         packages=tuple(extension for extension, _ in examined),
         faults=(*unmet, *(fault for name, verdict in failures.items() for fault in verdict.explain(name))),

@@ -10,10 +10,9 @@ from functools import cache
 
 from envdoctor import catalogue
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.faults import LoaderFault
 from envdoctor.binaries.process import LoadOutcome, Process, preload_entries
 from envdoctor.binaries.reading import BinaryError
-from envdoctor.binaries.search import FoundLibrary
+from envdoctor.binaries.search import FoundLibrary, LoaderFault
 from envdoctor.model.fact import known
 from envdoctor.model.loading import LibraryCopy, LoadFault, VariableChange
 from envdoctor.model.versions import release
@@ -48,15 +47,23 @@ class Copies:
         owners = self._records.owners(path) if self._records else ()
         return LibraryCopy(name or os.path.basename(path), path, self._version(path, owners), owners)
 
-    def recording(self, name: str) -> tuple[str, ...]:
-        """The distributions that list a file of this name which is not there."""
-        if self._records is None:
-            return ()
-        pattern = re.compile(re.escape(f"/{os.path.basename(name)},"))
-        return tuple(
+    def fault_facts(self, fault: LoaderFault, package: str) -> LoadFault:
+        """What a fault says by itself, whichever system's loader met it."""
+        missing = sorted(fault.missing, key=_number, reverse=True) if fault.kind == "versions" else fault.missing
+        pattern = re.compile(re.escape(f"/{os.path.basename(fault.name)},"))
+        recorded_by = tuple(
             record.name
-            for record in self._records.all
+            for record in (self._records.all if self._records and fault.kind == "not-found" else ())
             if any(not self._host.exists(record.absolute(entry.path)) for entry in record.matching(pattern))
+        )
+        return LoadFault(
+            fault.kind,
+            package,
+            missing=tuple(missing[:_MOST_NAMES]),
+            missing_count=len(missing),
+            reason=fault.reason,
+            searched=fault.searched[:_MOST_FOLDERS],
+            recorded_by=recorded_by,
         )
 
     def others(
@@ -102,20 +109,6 @@ class Copies:
             for name in self._host.list_dir(wheel[1], f"nvidia_{wheel[2]}[_-]*.dist-info"):
                 return name.removesuffix(".dist-info").partition("-")[2]
         return None
-
-
-def fault_facts(fault: LoaderFault, package: str, copies: Copies) -> LoadFault:
-    """What a fault says by itself, whichever system's loader met it."""
-    missing = sorted(fault.missing, key=_number, reverse=True) if fault.kind == "versions" else fault.missing
-    return LoadFault(
-        fault.kind,
-        package,
-        missing=tuple(missing[:_MOST_NAMES]),
-        missing_count=len(missing),
-        reason=fault.reason,
-        searched=fault.searched[:_MOST_FOLDERS],
-        recorded_by=copies.recording(fault.name) if fault.kind == "not-found" else (),
-    )
 
 
 class Explainer:
@@ -168,7 +161,7 @@ class Explainer:
         fault, needer = faults[0], self._at(faults[0].needed_by)
         taken = self._named(fault.name)
         facts = replace(
-            fault_facts(fault, package, self._copies),
+            self._copies.fault_facts(fault, package),
             library=os.path.basename(fault.name) or None,
             needed_by=self._copies.loaded(needer) if needer else None,
         )
@@ -203,24 +196,17 @@ def candidate_changes(host: Host, winner: LibraryCopy | None, good: LibraryCopy 
         yield VariableChange("LD_PRELOAD", ":".join(kept) or None)
         return
     if winner and winner.route == "LD_LIBRARY_PATH":
-        yield from _without_strays(host, folders, os.path.basename(winner.path), good)
+        name, keep = os.path.basename(winner.path), good and host.real_path(os.path.dirname(good.path))
+        strays = [each for each in folders if host.exists(os.path.join(each, name)) and host.real_path(each) != keep]
+        # Containers get their driver this way, and the emulation would not miss it.
+        if not any(host.exists(os.path.join(each, "libcuda.so.1")) for each in strays):
+            yield VariableChange("LD_LIBRARY_PATH", ":".join(each for each in folders if each not in strays) or None)
     if good and good.name.startswith(("libstdc++", "libgcc_s")):
         # Their folder is the system's or a whole prefix's, which would displace much else.
         yield _preloading(host, good.path)
     elif good:
         first = os.path.dirname(good.path)
         yield VariableChange("LD_LIBRARY_PATH", ":".join((first, *(each for each in folders if each != first))))
-
-
-def _without_strays(host: Host, folders: list[str], name: str, good: LibraryCopy | None) -> Iterator[VariableChange]:
-    def holds(folder: str, name: str) -> bool:
-        return host.exists(os.path.join(folder, name))
-
-    keep = good and host.real_path(os.path.dirname(good.path))
-    strays = [folder for folder in folders if holds(folder, name) and host.real_path(folder) != keep]
-    # Containers get their driver this way, and the emulation would not miss it.
-    if not any(holds(folder, "libcuda.so.1") for folder in strays):
-        yield VariableChange("LD_LIBRARY_PATH", ":".join(each for each in folders if each not in strays) or None)
 
 
 def _complaints(fault: LoaderFault) -> set[tuple[str, str]]:

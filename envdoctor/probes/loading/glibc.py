@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from envdoctor.binaries.elf import ElfFile
-from envdoctor.binaries.process import Binder, LoadOutcome, Process
-from envdoctor.binaries.search import Files, FoundLibrary
+from envdoctor.binaries.process import Binder, LoadOutcome, Process, start
+from envdoctor.binaries.search import Files, FoundLibrary, LdCache, LoaderFault
 from envdoctor.model.fact import Unknown
 from envdoctor.model.loading import LibraryCopy, LoadFault, Loading, Stage, VariableChange
 from envdoctor.model.runtime import Torch
@@ -60,7 +60,7 @@ class GlibcLoader:
         faults = faults or [
             replace(fault, stage=stage)
             for stage, outcome in stages.items()
-            for fault in Explainer(self._host, self._copies, outcome, partial(self._retry, stage)).explain("torch")
+            for fault in self._explainer(outcome, partial(self._emulator.first_use, stage)).explain("torch")
         ]
         if self.torch_imports and not any(fault.stage == "cudnn" for fault in faults):
             faults += self._mixed_cudnn(stages["cudnn"])
@@ -72,26 +72,25 @@ class GlibcLoader:
         file = self.process.read(path)
         return file if isinstance(file, ElfFile) else None
 
-    def judge(self, path: str, torch: Torch, provider: Provider) -> LinkVerdict:
-        outcome = _load_with_provided(path, self.process, provider, set())
-        refused = unlinkable(path, outcome.faults, _undefined_in_torch(outcome), torch)
-        return replace(self._verdict(path, outcome), unlinkable=refused)
+    def judge(self, path: str, provider: Provider, torch: Torch | None = None) -> LinkVerdict:
+        if torch:
+            outcome = _load_with_provided(path, self.process, provider, set())
+        else:
+            # Their symbols are many, and come from libraries of their own, to which their RPATH leads.
+            outcome = self.process.load(path, check_symbols=False)
+        refused = unlinkable(path, outcome.faults, _undefined_in_torch(outcome), torch) if torch else None
+        outcome = _without_driver(outcome)
+        explainer = self._explainer(outcome, lambda process: _without_driver(process.load(path)))
+        return LinkVerdict(path, outcome.faults, explainer.explain, refused)
 
-    def judge_standalone(self, path: str, provider: Provider) -> LinkVerdict:
-        # Their symbols are many, and come from libraries of their own, to which their RPATH leads.
-        return self._verdict(path, self.process.load(path, check_symbols=False))
+    def _explainer(self, outcome: LoadOutcome, load: Callable[[Process], LoadOutcome]) -> Explainer:
+        """`load` repeats what led to this outcome, after `import torch`."""
 
-    def _verdict(self, path: str, outcome: LoadOutcome) -> LinkVerdict:
         def retry(change: VariableChange) -> LoadOutcome:
             again = self._emulator.import_torch(change)
-            return again if again.faults else without_driver(again.process.load(path))
+            return again if again.faults else load(again.process)
 
-        outcome = without_driver(outcome)
-        return LinkVerdict(path, outcome.faults, Explainer(self._host, self._copies, outcome, retry).explain)
-
-    def _retry(self, stage: Stage, change: VariableChange) -> LoadOutcome:
-        again = self._emulator.import_torch(change)
-        return again if again.faults else self._emulator.first_use(stage, again.process)
+        return Explainer(self._host, self._copies, outcome, retry)
 
     def _mixed_torch(self) -> Iterator[LoadFault]:
         """A part of another release that loads without complaint, under the front of the installed one."""
@@ -139,7 +138,19 @@ class GlibcLoader:
         return None
 
 
-def without_driver(outcome: LoadOutcome) -> LoadOutcome:
+def faults_without_python(examination: Examination, path: str) -> tuple[LoaderFault, ...]:
+    """Those of a program that links to this library. The shell stands for it: unlike Python, it has no search path."""
+    host, files = examination.host, Files()
+    glibc, program = release(examination.markers.get("glibc")), files.read(host.real_path("/bin/sh"))
+    if not (glibc and isinstance(program, ElfFile) and host.is_file(path)):
+        return ()
+    environ = {"LD_LIBRARY_PATH": ":".join(filter(None, (os.path.dirname(path), host.environ.get("LD_LIBRARY_PATH"))))}
+    process = start(program, environ, glibc=glibc, files=files, cache=LdCache(host.system_path("/etc/ld.so.cache")))
+    faults = _without_driver(process.load(path, check_symbols=False)).faults
+    return tuple(fault for fault in faults if fault.kind != "executable-stack")
+
+
+def _without_driver(outcome: LoadOutcome) -> LoadOutcome:
     faults = [each for each in outcome.faults if not (each.kind == "not-found" and _DRIVER.match(each.name))]
     return replace(outcome, faults=tuple(faults))
 

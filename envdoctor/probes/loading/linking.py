@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from envdoctor.binaries.faults import LoaderFault
+from envdoctor.binaries.search import LoaderFault
 from envdoctor.frozen import frozen
 from envdoctor.model.extensions import AbiDifference, Unlinkable
 from envdoctor.model.loading import LoadFault, Loading
 from envdoctor.model.runtime import Torch
 from envdoctor.model.variants import BACKENDS, GPU_BACKENDS, Backend
+from envdoctor.model.versions import major
 
 # Gives the path of a library that the package can be expected to load beforehand.
 Provider = Callable[[str], str | None]
@@ -62,10 +63,8 @@ class Loader(Protocol):
 
     def read(self, path: str) -> Binary | None: ...
 
-    def judge(self, path: str, torch: Torch, provider: Provider) -> LinkVerdict:
-        """For a library that links to torch."""
-
-    def judge_standalone(self, path: str, provider: Provider) -> LinkVerdict: ...
+    def judge(self, path: str, provider: Provider, torch: Torch | None = None) -> LinkVerdict:
+        """`torch` is given for a library that links to it."""
 
 
 def backend_of(needed: Sequence[str]) -> tuple[Backend, str | None]:
@@ -92,9 +91,7 @@ def unlinkable(path: str, faults: Iterable[LoaderFault], symbols: Sequence[str],
 
 def _is_of_another_variant(name: str, torch: Torch) -> bool:
     backend, cuda = backend_of((name,))
-    if cuda:
-        return cuda != (torch.cuda or "").partition(".")[0]
-    return backend not in ("cpu", torch.backend)
+    return cuda != major(torch.cuda) if cuda else backend not in ("cpu", torch.backend)
 
 
 def _is_of_the_other_abi(symbol: str, torch: Torch) -> bool:

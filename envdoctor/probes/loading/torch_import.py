@@ -133,10 +133,9 @@ class Emulator:
         layouts = [f"nvidia/{preload.folder}/lib"]
         layouts += [f"nvidia/cu{self._cuda_major}/lib"] if 'f"cu{' in self._preloading_code else []
         layouts += [f"{preload.folder}/lib"] if "join(path, lib_folder" in self._preloading_code else []
-        for folder in (f"{entry}/{layout}" for entry in self._sys_path for layout in layouts):
-            for name in self._host.list_dir(folder, preload.pattern):
-                return f"{folder}/{name}"
-        return None
+        folders = (f"{entry}/{layout}" for entry in self._sys_path for layout in layouts)
+        paths = (f"{folder}/{name}" for folder in folders for name in self._host.list_dir(folder, preload.pattern))
+        return next(paths, None)
 
 
 def _read_preloads(code: str) -> tuple[list[_Preload], str | None, list[_Preload]]:

@@ -76,10 +76,9 @@ def demand_for_library(snapshot: Snapshot, package: str, library: str | None) ->
     stem = re.match(r"lib([A-Za-z]+)", library or "")
     if stem is None:
         return None
-    wheel = re.compile(rf"nvidia-{_WHEELS.get(stem[1].lower(), stem[1].lower())}(-cu\d+)?")
-    if (listed := catalogue.library_of_file(stem[0])) and listed.wheels:
-        wheel = re.compile(listed.wheels)
-    found = [demand for demand in demands(snapshot) if wheel.fullmatch(demand.name)]
+    name, listed = stem[1].lower(), catalogue.library_of_file(stem[0])
+    wheels = listed.wheels if listed and listed.wheels else rf"nvidia-{_WHEELS.get(name, name)}(-cu\d+)?"
+    found = [demand for demand in demands(snapshot) if re.fullmatch(wheels, demand.name)]
     own = [demand for demand in found if demand.asker.name == package]
     # Another package may want another CUDA than torch's wheels bring.
     inherited = [demand for demand in found if package == "torch" and demand.asker.name.startswith("nvidia-")]

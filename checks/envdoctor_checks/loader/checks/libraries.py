@@ -171,10 +171,8 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
         fix = Fix(f"replace {first.winner.path} with the release that {first.package} was built for")
     else:
         fix = _reinstalling(snapshot, owners[0] if owners else first.package)
-    if first.reason:
-        cause = f"{first.library} {first.reason}"
-    elif first.library:
-        cause = f"{first.library} is not the one it was built for"
+    if first.library:
+        cause = f"{first.library} {first.reason or 'is not the one it was built for'}"
     else:
         cause = f"{first.missing[0]} is undefined"
     lines = (line for fault in faults[:_MOST_SHOWN] for line in evidence(fault))
@@ -195,29 +193,27 @@ def _unfit(snapshot: Snapshot, faults: Sequence[LoadFault]) -> Finding:
 def library_shadowed(context: Context) -> Iterator[Finding]:
     snapshot = _followed(context)
     for folder, faults in grouped(faults_of(snapshot, "library-shadowed"), _stray_folder).items():
-        yield _shadowed(snapshot, folder, sorted(faults, key=lambda fault: fault.stage != "import"))
+        faults.sort(key=lambda fault: fault.stage != "import")
+        first = faults[0]
+        demand = demand_for_library(snapshot, first.package, first.library)
+        lines = [line for fault in faults[:_MOST_SHOWN] for line in evidence(fault)]
+        fixes, subjects = list(_variable_fixes(first)), list(first.owners)
+        route = first.winner.route if first.winner else None
+        by_variable = route in ("LD_LIBRARY_PATH", "LD_PRELOAD")
+        if demand and demand.violated and not fixes:
+            lines.append(str(demand))
+            subjects.append(demand.name)
+            also = f", and take that copy out of {route}" if by_variable else ""
+            fixes.append(Fix(f"install what {demand.asker.name} requires{also}", (Install((demand.pin,)),)))
+        fixes = fixes or [Fix(f"remove or update the {first.library} in {folder}")]
+        wrong = f"the wrong {first.library}"
+        cause = f"{route} brings in {wrong}" if by_variable else f"{wrong} comes first"
+        certain = first.kind != "mixed" or first.stage == "import" or _is_older(first)
+        yield finding(snapshot, faults, cause, lines, fixes, subjects, certain=certain)
 
 
 def _stray_folder(fault: LoadFault) -> str:
     return fault.winner.path.rpartition("/")[0] if fault.winner else ""
-
-
-def _shadowed(snapshot: Snapshot, folder: str, faults: Sequence[LoadFault]) -> Finding:
-    first = faults[0]
-    demand = demand_for_library(snapshot, first.package, first.library)
-    lines = [line for fault in faults[:_MOST_SHOWN] for line in evidence(fault)]
-    fixes, subjects = list(_variable_fixes(first)), list(first.owners)
-    route = first.winner.route if first.winner else None
-    by_variable = route in ("LD_LIBRARY_PATH", "LD_PRELOAD")
-    if demand and demand.violated and not fixes:
-        lines.append(str(demand))
-        subjects.append(demand.name)
-        also = f", and take that copy out of {route}" if by_variable else ""
-        fixes.append(Fix(f"install what {demand.asker.name} requires{also}", (Install((demand.pin,)),)))
-    fixes = fixes or [Fix(f"remove or update the {first.library} in {folder}")]
-    cause = f"{route} brings in the wrong {first.library}" if by_variable else f"the wrong {first.library} comes first"
-    certain = first.kind != "mixed" or first.stage == "import" or _is_older(first)
-    return finding(snapshot, faults, cause, lines, fixes, subjects, certain=certain)
 
 
 def _is_older(fault: LoadFault) -> bool:

@@ -56,7 +56,11 @@ def _unmet_import(snapshot: Snapshot, fault: LoadFault) -> Finding:
     else:
         wanted = f"{fault.library}" + (f", which comes from {name}" if fault.library != name.replace("-", "_") else "")
         cause = f"{name} is not installed"
-    fix = _newer_bitsandbytes(snapshot) if name == "triton" else _requirements(snapshot, fault.package, name)
+    if name == "triton":
+        summary, upgrade = "install a bitsandbytes that works with this Triton", bitsandbytes_upgrade(snapshot)
+        fix = Fix(summary, (upgrade,)) if upgrade else Fix(f"{summary}: 0.45.1 or later")
+    else:
+        fix = _requirements(snapshot, fault.package, name)
     if fault.stage == "dynamo":
         return error(
             f"torch.compile will fail: {cause}",
@@ -68,12 +72,6 @@ def _unmet_import(snapshot: Snapshot, fault: LoadFault) -> Finding:
         )
     lines = [f"importing {package} imports {wanted}"]
     return finding(snapshot, [fault], cause, lines, [fix], (name, fault.package))
-
-
-def _newer_bitsandbytes(snapshot: Snapshot) -> Fix:
-    summary = "install a bitsandbytes that works with this Triton"
-    upgrade = bitsandbytes_upgrade(snapshot)
-    return Fix(summary, (upgrade,)) if upgrade else Fix(f"{summary}: 0.45.1 or later")
 
 
 def _requirements(snapshot: Snapshot, importer: str, name: str) -> Fix:
@@ -124,7 +122,9 @@ def _fixes(demand: Demand) -> tuple[Fix, ...]:
 def _unmet(snapshot: Snapshot, subject: str, group: Sequence[Demand]) -> Finding:
     first, asker = group[0], group[0].asker.name
     outlook = "nothing in the files shows that this will fail, but it is not what was tested"
-    if is_refused := _is_older_cudnn(first):
+    cudnn = first.installed if asker == "torch" and first.name.startswith("nvidia-cudnn") else None
+    is_refused = cudnn is not None and release(cudnn.version)[:2] < release(first.exact)[:2]
+    if is_refused:
         # As `_init` in torch/backends/cudnn/__init__.py has it.
         outlook = "torch refuses a cuDNN older than the one that it was built with"
     return finding_of(
@@ -136,9 +136,3 @@ def _unmet(snapshot: Snapshot, subject: str, group: Sequence[Demand]) -> Finding
         subjects=(subject,),
         explains=() if asker == "torch" else (f"import:{asker}", f"op:{asker}"),
     )
-
-
-def _is_older_cudnn(demand: Demand) -> bool:
-    if demand.asker.name != "torch" or not demand.name.startswith("nvidia-cudnn") or demand.installed is None:
-        return False
-    return release(demand.installed.version)[:2] < release(demand.exact)[:2]

@@ -25,7 +25,6 @@ from envdoctor.sdk.facts import (
     Torch,
     Unknown,
     exact_pin,
-    frozen,
     known,
     tagged_build,
     tagged_torch,
@@ -51,32 +50,25 @@ _RISK: _Consequence = ("warning", "may misbehave", ("op",))
 _ON_THE_GPU: _Consequence = ("error", "will fail on the GPU", ())
 
 
-@frozen
 class Pair:
     """A package beside torch. `files` is what its libraries show, if they were read."""
 
-    package: Distribution
-    files: Extension | None
-    torch: Torch
-    context: Context
+    def __init__(self, package: Distribution, files: Extension | None, torch: Torch, context: Context) -> None:
+        self.package, self.files, self.torch, self.context = package, files, torch, context
+        self._basis: Basis = "inspected" if package.metadata else "documented"
+        self._backend, self._cuda = (files.backend, files.cuda) if files else tagged_build(package.version)
+        self._torch_build = f"torch {torch.version} is built for {_build(known(torch.backend), torch.cuda)}"
+        requirement = package.requirement_on("torch")
+        self._pinned = exact_pin(requirement.specifier, "its requirement") if requirement else None
+        self._listed = exact_pin(self._listed_requirement() or "", "the compatibility table")
+        own = files.built_for if files else tagged_torch(package.version, "its version") or self._pinned
+        stated = None if files and files.stable_abi else own or self._listed
+        # The torch that it was compiled against, when that is not of the installed minor and the difference counts.
+        self.built_for = stated if stated and minor(stated.torch) != minor(torch.version) else None
 
     def mismatch(self) -> Finding | None:
         """The surest of the ways in which they disagree."""
         return self._unlinkable() or self._refused_cuda() or self._other_minor() or self._other_backend()
-
-    @property
-    def built_for(self) -> BuiltFor | None:
-        """The torch that it was compiled against, when that is not of the installed minor and the difference counts."""
-        files = self.files
-        if files and files.stable_abi:
-            return None
-        stated = files.built_for if files else tagged_torch(self.package.version, "its version") or self._pinned()
-        stated = stated or self._listed()
-        return stated if stated and minor(stated.torch) != minor(self.torch.version) else None
-
-    def _pinned(self) -> BuiltFor | None:
-        requirement = self.package.requirement_on("torch")
-        return exact_pin(requirement.specifier, "its requirement") if requirement else None
 
     def _listed_requirement(self) -> str | None:
         """The matrix describes the official wheels, so it says nothing of conda's builds or anyone's own."""
@@ -91,9 +83,6 @@ class Pair:
         row = self.context.matrix.package_release(package.name, package.version)
         return row.torch if row and not (row.declared and package.metadata) else None
 
-    def _listed(self) -> BuiltFor | None:
-        return exact_pin(self._listed_requirement() or "", "the compatibility table")
-
     def _unlinkable(self) -> Finding | None:
         if not (self.files and (fault := self.files.unlinkable)):
             return None
@@ -102,7 +91,7 @@ class Pair:
         evidence = [f"{library} needs {fault.missing}{more}, which this torch does not provide"]
         stated, is_variant = self.built_for, fault.difference == "variant"
         if is_variant:
-            built_for = _build(self.files.backend, self.files.cuda)
+            built_for = _build(self._backend, self._cuda)
             evidence.append(self._torch_build)
         elif fault.difference == "cxx11-abi":
             built_for = f"torch {stated.torch}" if stated else "the other C++ ABI"
@@ -120,7 +109,7 @@ class Pair:
         return replace(finding, severity="info", fixes=()) if is_variant and self.torch.backend == "cpu" else finding
 
     def _refused_cuda(self) -> Finding | None:
-        files, theirs = self.files, self._own_build[1]
+        files, theirs = self.files, self._cuda
         if files:
             compared = files.cuda_check
         elif self.package.name in ("torchvision", "torchaudio"):
@@ -147,7 +136,7 @@ class Pair:
                 evidence.append("every symbol resolves, but torch has renumbered the devices that its kernels are for")
             elif files:
                 evidence.append("every symbol resolves, but torch keeps its C++ interface only within a minor release")
-            basis: Basis = "documented" if stated == self._listed() else self._basis
+            basis: Basis = "documented" if stated == self._listed else self._basis
             is_certain = files is None or (shifted and not files.optional)
             return self._finding(_USE if is_certain else _RISK, f"torch {stated.torch}", evidence, basis)
         # A violated requirement that the package declares itself has a check of its own.
@@ -158,32 +147,20 @@ class Pair:
         return None
 
     def _other_backend(self) -> Finding | None:
-        (backend, cuda), ours = self._own_build, known(self.torch.backend)
+        backend, ours = self._backend, known(self.torch.backend)
         if not (backend and ours) or backend == ours:
             return None
         # Where the files were read, the loader's verdict stands.
         if backend != "cpu" and not self.files:
-            return self._finding(_LOAD, _build(backend, cuda), [self._torch_build], self._basis, is_variant=True)
+            return self._finding(_LOAD, _build(backend, self._cuda), [self._torch_build], self._basis, is_variant=True)
         runs_on_gpus = self.package.name not in ("torchaudio", "torchcodec") and ours in ("cuda", "rocm")
         if backend != "cpu" or not runs_on_gpus or not known(self.context.snapshot.gpus):
             return None
         return self._finding(_ON_THE_GPU, _build("cpu", None), [self._torch_build], self._basis)
 
-    @property
-    def _own_build(self) -> tuple[Backend | None, str | None]:
-        return (self.files.backend, self.files.cuda) if self.files else tagged_build(self.package.version)
-
-    @property
-    def _torch_build(self) -> str:
-        return f"torch {self.torch.version} is built for {_build(known(self.torch.backend), self.torch.cuda)}"
-
-    @property
-    def _basis(self) -> Basis:
-        return "inspected" if self.package.metadata else "documented"
-
     def _says(self, stated: BuiltFor) -> str:
         requirement, torch = self.package.requirement_on("torch"), self.context.snapshot.distribution("torch")
-        if requirement and torch and stated == self._pinned():
+        if requirement and torch and stated == self._pinned:
             # Worded as the violated requirement is, so that the two lines fold into one.
             return str(Demand(self.package, requirement, torch))
         return f"{self.package} is for torch {stated.torch}, says {stated.source}, but torch is {self.torch.version}"
