@@ -6,7 +6,6 @@ the phrases whose words are all there are searched for. Every regular expression
 
 import re
 import string
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache
@@ -117,13 +116,11 @@ def scan(text: str) -> tuple[Symptom, ...]:
         if (symptom := _symptom_at(row, lines, at, at + len(phrase)))
     ]
     kept: dict[object, Symptom] = {}
-    counts: Counter[str] = Counter()
     for _, symptom in sorted(_without_doubles(found), key=lambda pair: pair[0]):
         values = (value for name, value in symptom.values.items() if name != "importer")
         key = (symptom.signature, symptom.warned, *values)
-        if key not in kept and counts[symptom.signature] < _MOST_PER_SIGNATURE:
-            kept[key] = symptom
-            counts[symptom.signature] += 1
+        if sum(each.signature == symptom.signature for each in kept.values()) < _MOST_PER_SIGNATURE:
+            kept.setdefault(key, symptom)
     return tuple(kept.values())
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from envdoctor import __version__
 from envdoctor.errors import UsageError
-from envdoctor.frozen import frozen
 from envdoctor.model.codec import DecodeError, decode, encode
 from envdoctor.model.fact import Json
 from envdoctor.model.report import SCHEMA_VERSION, Policy
@@ -52,10 +51,10 @@ _SNAPSHOT_KEY = re.compile(
 )
 
 
-@frozen
-class StoredReport:
+class ReadInput(NamedTuple):
     snapshot: Snapshot
-    policy: Policy
+    # What a saved report was judged by; None for any other text.
+    policy: Policy | None = None
 
 
 class Damaged(NamedTuple):
@@ -105,19 +104,26 @@ def split_reports(text: str) -> Split:
     return Split(reports, "\n".join([*beside, rest]))
 
 
-def last_report(reports: list[Json]) -> StoredReport:
+def last_report(reports: list[Json]) -> ReadInput:
     """An earlier one never stands in for a later one that is damaged."""
     of_environments = [each for each in reports if isinstance(each, Damaged) or "snapshot" in each]
     document = (of_environments or reports)[-1]
     if isinstance(document, Damaged):
         raise UsageError(f"this envdoctor report {document.reason}; {_ADVICE}")
-    _check_schema(document.get("schema_version"))
+    version = document.get("schema_version")
+    if type(version) is not int or version < 1:
+        raise UsageError(f"this envdoctor report is misshapen: its schema_version is {version!r:.40}")
+    if version > SCHEMA_VERSION:
+        raise UsageError(
+            f"this report has schema version {version}, which is newer than this envdoctor reads "
+            f"({SCHEMA_VERSION}); upgrade envdoctor"
+        )
     if "snapshot" not in document:
         raise UsageError(f"this output of envdoctor holds no snapshot; {_ADVICE}")
     try:
         if "snapshot_values" in document and document["snapshot_values"] != count_values(document["snapshot"]):
             raise UsageError(f"this envdoctor report is truncated or damaged (its snapshot is not whole); {_ADVICE}")
-        return StoredReport(decode(Snapshot, document["snapshot"]), decode(Policy, document.get("policy", {})))
+        return ReadInput(decode(Snapshot, document["snapshot"]), decode(Policy, document.get("policy", {})))
     except (DecodeError, RecursionError) as error:
         raise UsageError(f"this envdoctor report is misshapen: {error}") from error
 
@@ -167,16 +173,6 @@ def _without_markdown(before: str) -> str:
     if start is None:
         return before
     return "\n".join([before[:start], *_FOREIGN_TRACEBACK.findall(before, start)])
-
-
-def _check_schema(version: Json) -> None:
-    if type(version) is not int or version < 1:
-        raise UsageError(f"this envdoctor report is misshapen: its schema_version is {version!r:.40}")
-    if version > SCHEMA_VERSION:
-        raise UsageError(
-            f"this report has schema version {version}, which is newer than this envdoctor reads "
-            f"({SCHEMA_VERSION}); upgrade envdoctor"
-        )
 
 
 def _recover(text: str, start: int, limit: int) -> tuple[Json, int]:

@@ -192,14 +192,12 @@ class _Parser:
 
     def _code(self, line: str, number: int) -> None:
         frame = self.frames[-1]
+        # Since 3.13 all the lines of a statement are shown.
+        is_in_statement = frame.code.count("(") > frame.code.count(")") if frame.code else number == self.last_frame + 1
         if marked := _MARKED_CODE.match(line):
             self.frames[-1] = replace(frame, line=int(marked[1]), code=marked[2].strip()[:_LONGEST_CODE])
-        elif not _OTHER_CODE.match(line) and frame.line and self._is_in_statement(frame, number):
+        elif not _OTHER_CODE.match(line) and frame.line and is_in_statement:
             self.frames[-1] = replace(frame, code=f"{frame.code} {line}".strip()[:_LONGEST_CODE])
-
-    def _is_in_statement(self, frame: Frame, number: int) -> bool:
-        """Since 3.13 all its lines are shown."""
-        return frame.code.count("(") > frame.code.count(")") if frame.code else number == self.last_frame + 1
 
     def _exception(self, number: int) -> int:
         line = self.lines[number]

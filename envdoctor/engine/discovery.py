@@ -89,10 +89,10 @@ def _is_awake(pack: Pack, snapshot: Snapshot) -> bool:
         return True
     if has_typed_facts(pack) and getattr(snapshot, pack.name) is not None:
         return True
-    torch, system = known(snapshot.torch), known(snapshot.system)
+    system = known(snapshot.system)
     return pack.is_woken_by(
         packages=[each.name for each in snapshot.distributions],
-        backend=known(torch.backend) if torch else None,
+        backend=snapshot.backend,
         system=system.os if system else None,
         vendors=[gpu.vendor for gpu in known(snapshot.gpus) or ()],
     )

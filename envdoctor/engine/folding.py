@@ -14,7 +14,8 @@ LAST_RESORT = "smoke-failed"
 
 
 def fold(findings: Sequence[Finding], smoke: Sequence[SmokeResult], checks: Sequence[Check]) -> list[Finding]:
-    standing = [finding for finding in findings if not _is_last_resort(finding) and not _refuted(finding, smoke)]
+    last_resorts = [finding for finding in findings if finding.id == LAST_RESORT and not finding.could_be]
+    standing = [finding for finding in findings if finding not in last_resorts and not _refuted(finding, smoke)]
     causes = [finding for finding in standing if not finding.could_be]
     readings = [finding for finding in standing if finding.could_be]
     for reading in (reading for reading in readings if not reading.predicts):
@@ -26,12 +27,7 @@ def fold(findings: Sequence[Finding], smoke: Sequence[SmokeResult], checks: Sequ
         if unexplained.intersection(reading.predicts):
             _attach_reading(causes, reading)
             unexplained.difference_update(reading.predicts)
-    leftovers = [finding for finding in findings if _is_last_resort(finding) and set(finding.predicts) & unexplained]
-    return causes + leftovers
-
-
-def _is_last_resort(finding: Finding) -> bool:
-    return finding.id == LAST_RESORT and not finding.could_be
+    return causes + [finding for finding in last_resorts if unexplained.intersection(finding.predicts)]
 
 
 def _refuted(finding: Finding, smoke: Sequence[SmokeResult]) -> bool:

@@ -15,7 +15,6 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.fix import Fix, Run
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.lock import BEYOND_A_LOCK, LockFacts
-from envdoctor.model.nvidia import Nvidia
 from envdoctor.model.paste import Symptom
 from envdoctor.model.report import Gap, Policy, Report
 from envdoctor.model.smoke import SmokeResult
@@ -92,7 +91,7 @@ def _with_packages(finding: Finding, snapshot: Snapshot) -> Finding:
     """Its subjects that are distributions, and those that it keeps from being imported."""
     failed = [each for each in snapshot.smoke if each.outcome == "failed" and finding.accounts_for(each)]
     names = [*finding.subjects, *(result.subject for result in failed if result.test == "import")]
-    pasted = snapshot.paste.packages if snapshot.paste else ()
+    pasted = snapshot.known_paste.packages
     packages = [name for name in names if snapshot.distribution(name) or in_stack(name) or name in pasted]
     failures = snapshot.known_imports.failures if finding.severity == "error" and failed else ()
     fallen = list(dict.fromkeys(each.package for each in failures if each.package and each.follows(failed)))
@@ -145,9 +144,8 @@ def _with_named_facts(snapshot: Snapshot) -> Snapshot:
     for values in (symptom.values for symptom in snapshot.symptoms if "gpu" in symptom.values):
         arch = values.get("sm") or f"sm_{values.get('capability', '').replace('.', '')}"
         if arch != "sm_" and not known(snapshot.host_gpus):
-            nvidia = known(snapshot.nvidia) or Nvidia()
             gpus = (Gpu(values["gpu"], arch=arch),)
-            snapshot = replace(snapshot, nvidia=replace(nvidia, gpus=gpus, gpus_source="nvidia-smi"))
+            snapshot = replace(snapshot, nvidia=replace(snapshot.known_nvidia, gpus=gpus, gpus_source="nvidia-smi"))
         torch = known(snapshot.torch)
         if torch and "archs" in values and not known(torch.archs):
             archs = tuple(values["archs"].split())

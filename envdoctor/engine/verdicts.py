@@ -9,6 +9,7 @@ from envdoctor.model.report import Gap, Policy
 from envdoctor.model.runtime import Runtime
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.phrases import listed
 
 _Judgement = tuple[State, Basis | None, str]
 
@@ -51,11 +52,11 @@ def _judge(capability: Capability, snapshot: Snapshot, findings: Sequence[Findin
         return state, _basis(capability, worst, snapshot), ", ".join(ids)
     busy = _busy_beside_working(snapshot.smoke, capability)
     results = [result for result in snapshot.smoke if result.subject not in busy or result.outcome == "timeout"]
-    tests = [result for result in results if result.capability == capability]
-    if stalled := next((result for result in results if _stalls(result, capability)), None):
+    stalls = (result for result in results if result.outcome in ("busy", "timeout"))
+    if stalled := next((each for each in stalls if each.capability == capability or each.key == "import:torch"), None):
         reason = "the device is busy or full" if stalled.outcome == "busy" else stalled.detail
         return "not-checked", None, f"{stalled.action}: {reason}"
-    proof = [result for result in tests if _proves(result, snapshot)]
+    proof = [result for result in results if result.capability == capability and _proves(result, snapshot)]
     gap = next((gap for gap in gaps if {capability, *needs} & set(gap.undermines)), None)
     # What ran here settles the matter for this machine, but not for a target.
     if proof and not (gap and snapshot.target):
@@ -100,12 +101,6 @@ def _basis(capability: Capability, blocker: Finding, snapshot: Snapshot) -> Basi
     return "inspected" if snapshot.origin == "live" else "documented"
 
 
-def _stalls(result: SmokeResult, capability: Capability) -> bool:
-    if result.outcome not in ("busy", "timeout"):
-        return False
-    return result.capability == capability or result.key == "import:torch"
-
-
 def _proves(result: SmokeResult, snapshot: Snapshot) -> bool:
     if result.outcome != "passed" or result.test in ("devices", "backends"):
         return False
@@ -132,18 +127,15 @@ def _packages_imported(snapshot: Snapshot) -> str:
     """Beside those that have a smoke test of their own."""
     tested = {result.subject for result in snapshot.smoke if result.test == "import"}
     names = [name for name in snapshot.known_imports.imported if name not in tested]
-    if len(names) > _MOST_NAMED + 1:
-        names[_MOST_NAMED:] = [f"and {len(names) - _MOST_NAMED} more"]
-    return f"; {', '.join(names)}" if names else ""
+    return f"; {listed(names, _MOST_NAMED)}" if names else ""
 
 
 def _inspected(capability: Capability, snapshot: Snapshot) -> str:
-    gpus = ", ".join(dict.fromkeys(gpu.arch or gpu.name for gpu in known(snapshot.gpus) or ()))
-    if capability == "device" and snapshot.target and not (gpus and snapshot.target.driver):
-        if not gpus:
-            return f"no fault found for {snapshot.target}, but no GPU was named; not run"
-        if any(gpu.vendor == "nvidia" for gpu in snapshot.target.gpus):
-            return f"no fault found for {gpus}, but no driver was named; not run"
-    if capability == "device" and gpus:
-        return f"no fault found for {gpus}; not run"
-    return "no fault found; not run"
+    gpus, target = ", ".join(dict.fromkeys(gpu.arch or gpu.name for gpu in known(snapshot.gpus) or ())), snapshot.target
+    if capability != "device" or not (gpus or target):
+        return "no fault found; not run"
+    if not gpus:
+        return f"no fault found for {target}, but no GPU was named; not run"
+    if target and not target.driver and any(gpu.vendor == "nvidia" for gpu in target.gpus):
+        return f"no fault found for {gpus}, but no driver was named; not run"
+    return f"no fault found for {gpus}; not run"

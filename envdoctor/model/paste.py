@@ -130,7 +130,10 @@ class Paste:
     lock: LockFacts | None = None
 
     @property
+    def all_failures(self) -> tuple[ImportFailure | InstallFailure, ...]:
+        return (*self.failures, *self.installs)
+
+    @property
     def packages(self) -> tuple[str, ...]:
         """The distributions that its failures are about."""
-        named = [name for each in self.failures for name in each.packages]
-        return tuple(dict.fromkeys((*named, *(name for each in self.installs for name in each.packages))))
+        return tuple(dict.fromkeys(name for each in self.all_failures for name in each.packages))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from envdoctor.catalogue import in_stack
 from envdoctor.errors import UsageError
@@ -14,7 +14,6 @@ from envdoctor.matrix import Matrix
 from envdoctor.model.fact import Json
 from envdoctor.model.gpu import Target
 from envdoctor.model.paste import LIVE, REPORT, Paste
-from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.pasted.assembly import assemble, open_builds
 from envdoctor.pasted.cleaning import bare_text, plain_lines
@@ -34,7 +33,7 @@ from envdoctor.requirements import (
     read_requirements,
 )
 from envdoctor.signatures import KEYWORDS
-from envdoctor.stored import last_report, refuse_fragment
+from envdoctor.stored import ReadInput, last_report, refuse_fragment
 
 # What stands out in a log that is too long to read whole.
 _KEYWORDS = (*KEYWORDS, *INSTALLERS_WORDS, "importerror", "modulenotfounderror", "attributeerror", "typeerror")
@@ -48,12 +47,6 @@ _LONGEST_PASTED_FILE = 200_000
 _CONDA_EXPORT = "# This file may be used to create an environment using"
 # What `pip freeze` prints for a package that conda installed: the folder in which it was once built.
 _CONDA_BUILD_FOLDER = re.compile(r"file:.*/work(?:/dist/[^/]*)?$")
-
-
-class ReadInput(NamedTuple):
-    snapshot: Snapshot
-    # What a saved report was judged by; None for any other text.
-    policy: Policy | None = None
 
 
 def read_source(source: str, matrix: Matrix, targets: Targets = tuple) -> ReadInput:

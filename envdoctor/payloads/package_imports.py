@@ -39,11 +39,11 @@ NEWEST_MODULES = 20
 class Importer:
     """Follows every import, and can take back what one package did to another's modules."""
 
-    def __init__(self, position_file: str) -> None:
+    def __init__(self, position_file: str, fatal: list[str]) -> None:
         self.item = 0
         self.stack: list[str] = []
         # Modules that crashed or hung in an earlier process.
-        self.fatal: list[str] = []
+        self.fatal = fatal
         self._position = open(position_file, "wb", buffering=0)  # noqa: SIM115 (it stays open to the end)
         self._path = list(sys.path)
         self._loaded = set(sys.modules)
@@ -125,8 +125,7 @@ def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> N
     gc.disable()
     with open(os.path.join(arguments["scratch"], "items.json")) as file:
         items = json.load(file)
-    importer = Importer(os.path.join(arguments["scratch"], "position"))
-    importer.fatal = arguments["fatal"]
+    importer = Importer(os.path.join(arguments["scratch"], "position"), arguments["fatal"])
     # It is there while the item at hand has tried the network. A package may catch the refusal, and fail or hang later.
     mark = os.path.join(arguments["scratch"], "network")
     containment: Any = sys.modules["envdoctor_containment"]

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
+from envdoctor.sdk.checking import Context
 from envdoctor.sdk.facts import Snapshot
-from envdoctor.sdk.tables import Matrix
 from envdoctor_checks.messages.checks.reading import Reading, saw
 
 _PACKAGES = ("torch-neuronx", "libneuronxla", "neuronx-cc")
 
 
-def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
-    if reading.symptom.signature == "module-build":
+def narrow(context: Context, reading: Reading) -> Reading:
+    snapshot = context.snapshot
+    if reading.signature == "module-build":
         return replace(reading, causes=("neuron-driver" if reading.value("neuron") else "driver-missing",))
     is_here = any(map(snapshot.distribution, _PACKAGES)) or saw(snapshot, "neuron-named")
     if reading.causes[0] == "xla-version-mismatch" and is_here:
@@ -24,7 +25,7 @@ def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
 def _is_for_another_chip(reading: Reading, snapshot: Snapshot) -> bool:
     chips = {gpu.arch for gpu in snapshot.gpus_of("aws") if gpu.arch}
     importer = reading.value("importer")
-    by_inf1_part = importer == "torch_neuron" or reading.symptom.signature == "neuron-daemon"
+    by_inf1_part = importer == "torch_neuron" or reading.signature == "neuron-daemon"
     if chips and "inf1" not in chips:
         return by_inf1_part or snapshot.distribution("torch-neuron") is not None
     return chips == {"inf1"} and importer == "torch_neuronx"

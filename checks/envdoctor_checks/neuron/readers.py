@@ -29,8 +29,7 @@ def read(text: str, notes: Notes) -> None:
     if "aws-neuronx-" in text:
         rows = [row for pattern in (*_INSTALLED, _REPORT_ROW) for row in re.findall(pattern, text, re.MULTILINE)]
         rows += [("aws-neuronx-dkms", version) for version in re.findall(_DRIVER_ROW, text, re.MULTILINE)]
-        for name, version in rows:
-            notes.package(name, version, "a list of Neuron's packages", Authority.LISTING)
+        notes.packages(rows, "a list of Neuron's packages", Authority.LISTING)
     _read_neuron_ls(text, notes)
 
 

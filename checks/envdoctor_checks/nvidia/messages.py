@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from envdoctor.sdk.checking import Context, Fix, SetVariable, by_hand
-from envdoctor.sdk.facts import Snapshot, known
+from envdoctor.sdk.facts import known
 from envdoctor.sdk.messages import advice_for
-from envdoctor.sdk.tables import Matrix, machine_of
+from envdoctor.sdk.tables import machine_of
 from envdoctor.sdk.versions import is_older, release
 from envdoctor_checks.messages.checks.reading import Reading
 from envdoctor_checks.nvidia.checks.drivers import driver_floor, install_driver
@@ -28,9 +28,9 @@ _RELOAD = by_hand(
 _PASS_THE_GPU_IN = advice_for("gpu-not-exposed")
 
 
-def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
-    nccls = [major for major in (11, 12, 13) if snapshot.distribution(f"nvidia-nccl-cu{major}")]
-    if "package-conflict" in reading.causes and "nccl" in reading.symptom.text and len(nccls) > 1:
+def narrow(context: Context, reading: Reading) -> Reading:
+    nccls = [major for major in (11, 12, 13) if context.snapshot.distribution(f"nvidia-nccl-cu{major}")]
+    if "package-conflict" in reading.causes and "nccl" in reading.text and len(nccls) > 1:
         return reading.preferring("package-conflict")
     return reading
 

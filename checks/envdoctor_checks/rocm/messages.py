@@ -3,21 +3,20 @@
 from collections.abc import Iterator
 
 from envdoctor.sdk.checking import Context, Fix, SetVariable, by_hand
-from envdoctor.sdk.facts import Gpu, Snapshot, known
+from envdoctor.sdk.facts import Gpu, known
 from envdoctor.sdk.messages import advice_for
-from envdoctor.sdk.tables import Matrix
 from envdoctor_checks.messages.checks.reading import Reading, saw, values
 from envdoctor_checks.rocm.builds import stand_in
 from envdoctor_checks.rocm.facts import OVERRIDE, overridden_target, override_for
 
 
-def narrow(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
+def narrow(context: Context, reading: Reading) -> Reading:
     if "rocm-igpu" not in reading.causes:
         return reading
-    gpus = snapshot.gpus_of("amd")
+    snapshot, gpus = context.snapshot, context.snapshot.gpus_of("amd")
     for gpu in gpus:
         # rocminfo reports the override's target beside the GPU's real name.
-        families = {model.arch[:-1] for model in matrix.find_gpus(gpu.name)}
+        families = {model.arch[:-1] for model in context.matrix.find_gpus(gpu.name)}
         if gpu.arch and families and gpu.arch[:-1] not in families:
             return reading.means(f"{gpu.name} is made to pass for {gpu.arch}", "rocm-gfx-override")
     targets = {*values(snapshot, "gfx"), *(gpu.arch for gpu in gpus if gpu.arch)}
@@ -27,13 +26,12 @@ def narrow(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
     if not failed and len(targets) < 2 and saw(snapshot, "amd-named") and saw(snapshot, "amd-integrated-named"):
         return reading.means("work may have gone to the integrated GPU", "rocm-igpu", *reading.causes[:1])
     override = snapshot.variable(OVERRIDE) or next(iter(values(snapshot, "override")), None)
-    is_crash = reading.symptom.signature in ("segfault", "memory-fault")
+    is_crash = reading.signature in ("segfault", "memory-fault")
     if override is None:
         return reading.dismissed() if is_crash else reading
     pretended = overridden_target(override)
-    if pretended is None or pretended == failed or any(target[:-1] != pretended[:-1] for target in targets):
-        return reading.preferring("rocm-gfx-override")
-    return reading.preferring("rocm-gfx-override") if is_crash else reading
+    is_unfit = pretended is None or pretended == failed or any(target[:-1] != pretended[:-1] for target in targets)
+    return reading.preferring("rocm-gfx-override") if is_unfit or is_crash else reading
 
 
 def _gfx(context: Context, reading: Reading) -> Iterator[Fix]:

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 from envdoctor.sdk.checking import Context, Fix
 from envdoctor.sdk.facts import Snapshot, known
-from envdoctor.sdk.tables import Matrix
 from envdoctor.sdk.versions import release
 from envdoctor_checks.messages.checks.reading import Reading, saw
 from envdoctor_checks.windows.cures import LLVM_OPENMP, install_runtime, one_openmp, past_libomp140
 
 
-def narrow(reading: Reading, snapshot: Snapshot, _matrix: Matrix) -> Reading:
-    signature, file = reading.symptom.signature, reading.value("file").lower()
-    if signature == "dll-module" and file.endswith("fbgemm.dll") and not saw(snapshot, "visual-cpp"):
-        return _fbgemm(reading, snapshot)
-    if signature == "dll-initialisation" and "WinError 182" in reading.symptom.text:
+def narrow(context: Context, reading: Reading) -> Reading:
+    signature, file = reading.signature, reading.value("file").lower()
+    if signature == "dll-module" and file.endswith("fbgemm.dll") and not saw(context.snapshot, "visual-cpp"):
+        return _fbgemm(reading, context.snapshot)
+    if signature == "dll-initialisation" and "WinError 182" in reading.text:
         return reading.means("an older OpenMP runtime than torch's own was loaded before it", "library-shadowed")
     if signature == "two-openmp" and ".dll" in reading.value("library"):
         return reading.preferring("openmp-duplicate")
@@ -44,7 +43,7 @@ def _one_openmp(context: Context, _reading: Reading) -> Iterator[Fix]:
 def _absent_dll(context: Context, reading: Reading) -> Iterator[Fix]:
     if reading.library == LLVM_OPENMP:
         yield past_libomp140(context.snapshot)
-    elif reading.symptom.signature.startswith(("dll-", "visual-cpp")):
+    elif reading.signature.startswith(("dll-", "visual-cpp")):
         yield install_runtime(context.snapshot)
         # In words, or a plan would prefer it to what only the user can do.
         yield Fix(f"if the runtime is there, reinstall {reading.package or 'the package'}")

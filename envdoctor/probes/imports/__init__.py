@@ -68,9 +68,8 @@ def _outcomes(examination: Examination, providers: Providers) -> Iterator[Outcom
         yield from (LeftOut(each.name, reason, needed=each.reason == "import") for each in wanted)
         return
     has_gpu = bool(nvidia and any(gpu.visible for gpu in nvidia.gpus)) and not examination.target
-    session = _Session(
-        ImportRunner(examination), FailureReader(examination.host, providers, examination.markers, has_gpu)
-    )
+    reader = FailureReader(examination.host, providers, examination.markers, has_gpu)
+    session = _Session(ImportRunner(examination), reader)
     try:
         with turn_on_the_gpu(examination):
             yield from session.import_all(wanted)

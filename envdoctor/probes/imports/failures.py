@@ -150,9 +150,8 @@ class FailureReader:
                 is_met = found and satisfies(found.version, re.sub(r"\+[^,]*", "", declared.specifier))
                 is_suspect = declared.name in names or (is_open and holder == blame.asker and found is not None)
                 if is_suspect and is_met in (None, False) and (found is None) == (blame.fault == "absent"):
-                    return replace(
-                        blame, provider=declared.name, unmet=Unmet(holder, declared.name, declared.specifier)
-                    )
+                    unmet = Unmet(holder, declared.name, declared.specifier)
+                    return replace(blame, provider=declared.name, unmet=unmet)
         return blame
 
     def _excused(self, failure: ImportFailure, attempt: Attempt, words: str) -> ImportFailure | LeftOut:

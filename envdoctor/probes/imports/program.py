@@ -74,27 +74,21 @@ class ProgramImports:
             folders = [top or ".", os.path.dirname(script.path) or ".", os.path.join(top, "src"), "."]
             for asked in script.imports:
                 if local := self._local_files(asked, folders):
-                    scripts += [] if is_folder else self._scripts(self._unseen(local))
+                    unseen = [file for file in local if os.path.abspath(file) not in self._seen]
+                    scripts += [] if is_folder else self._scripts(unseen)
                 elif asked.module[:1] != "." and not self._is_own(asked.module, own, folders):
                     self._want(asked, edits_the_path)
 
     def _scripts(self, paths: list[str]) -> Iterator[_Script]:
         for piece in parsed_python(paths):
+            self._seen.add(os.path.abspath(piece.path))
             place = f"{piece.path}, cell {piece.cell}" if piece.cell else piece.path
             if isinstance(piece, Unparsed):
                 self.unread.append(f"{place}: {piece.reason}")
                 continue
-            self._seen.add(os.path.abspath(piece.path))
-            imports = [
-                _Import(module, names, piece.path, place, line)
-                for module, names, line in _sure_imports(piece.tree.body)
-            ]
+            statements = _sure_imports(piece.tree.body)
+            imports = [_Import(module, names, piece.path, place, line) for module, names, line in statements]
             yield _Script(piece.path, piece.writes, imports, "sys.path" in piece.text and _edits_the_path(piece.tree))
-
-    def _unseen(self, files: list[str]) -> list[str]:
-        unseen = [file for file in files if os.path.abspath(file) not in self._seen]
-        self._seen.update(map(os.path.abspath, unseen))
-        return unseen
 
     def _local_files(self, asked: _Import, folders: list[str]) -> list[str]:
         """The program's own files that this import runs."""

@@ -49,7 +49,8 @@ class Wanted:
 def wanted_packages(examination: Examination, providers: Providers) -> list[Wanted]:
     program = examination.program
     asked = set(program.packages) if program.only_these else _asked_for(examination, providers)
-    names = [name for name in sorted(providers.by_name) if _may_be_imported(name)]
+    names = [name for name in sorted(providers.by_name) if not catalogue.matches("not_imported", name)]
+    names = [name for name in names if not catalogue.matches("starts_a_runtime", name)]
     wanted = [each for name in names if name in asked for each in _wanted(name, "asked", providers)]
     for name, core_names in _CORE_NAMES.items():
         if wanted and name in names and name not in asked:
@@ -60,10 +61,6 @@ def wanted_packages(examination: Examination, providers: Providers) -> list[Want
     if examination.depth == "deep" and not program.only_these:
         wanted += [each for name in names if name not in asked for each in _wanted(name, "dependency", providers)]
     return wanted
-
-
-def _may_be_imported(name: str) -> bool:
-    return not (catalogue.matches("not_imported", name) or catalogue.matches("starts_a_runtime", name))
 
 
 def _wanted(name: str, reason: Reason, providers: Providers) -> Iterator[Wanted]:

@@ -8,8 +8,7 @@ _IMPORT_SYSTEM = "https://docs.python.org/3/reference/import.html"
 
 
 def _findings(context: Context) -> list[Finding]:
-    paste = context.snapshot.paste
-    failures = (*context.snapshot.known_imports.failures, *(paste.failures if paste else ()))
+    failures = (*context.snapshot.known_imports.failures, *context.snapshot.known_paste.failures)
     if not failures:
         return []
     from envdoctor_checks.imports.checks.findings import findings

@@ -4,16 +4,12 @@ from collections.abc import Iterator
 
 from envdoctor.sdk.checking import ChangeTorch, Context, Finding, Fix, check, error
 
-_OWN = ("resolution-conflict", "build-failed")
 
+def _findings(context: Context, *kinds: str) -> Iterator[Finding]:
+    if failures := [each for each in context.snapshot.known_paste.installs if each.kind in kinds]:
+        from envdoctor_checks.installs.checks.findings import findings
 
-def _findings(context: Context) -> list[Finding]:
-    paste = context.snapshot.paste
-    if not paste or not paste.installs:
-        return []
-    from envdoctor_checks.installs.checks.findings import findings
-
-    return list(findings(context, paste.installs))
+        yield from findings(context, failures)
 
 
 @check(
@@ -26,7 +22,7 @@ def _findings(context: Context) -> list[Finding]:
 )
 def no_matching_wheel(context: Context) -> Iterator[Finding]:
     """A more specific cause bears its own id, and so does a torch that an install replaced."""
-    yield from (finding for finding in _findings(context) if finding.id not in _OWN)
+    yield from _findings(context, "no-wheel", "replaced")
     lock, torch = context.snapshot.lock, context.snapshot.distribution("torch")
     if lock and torch and lock.lacks_wheel:
         title = f"{torch} has no wheel for {lock.scope}"
@@ -42,7 +38,7 @@ def no_matching_wheel(context: Context) -> Iterator[Finding]:
     sources=("https://pip.pypa.io/en/stable/topics/dependency-resolution/",),
 )
 def resolution_conflict(context: Context) -> Iterator[Finding]:
-    return (finding for finding in _findings(context) if finding.id == "resolution-conflict")
+    return _findings(context, "conflict")
 
 
 @check(
@@ -54,7 +50,7 @@ def resolution_conflict(context: Context) -> Iterator[Finding]:
     sources=("https://pip.pypa.io/en/stable/reference/build-system/",),
 )
 def build_failed(context: Context) -> Iterator[Finding]:
-    return (finding for finding in _findings(context) if finding.id == "build-failed")
+    return _findings(context, "build")
 
 
 CHECKS = (no_matching_wheel, resolution_conflict, build_failed)

@@ -79,7 +79,7 @@ def _conflict(failure: InstallFailure) -> Finding:
     elif "torch" in failure.packages and (companions := [name for name in failure.packages if name in _TORCHS_SET]):
         command = f"envdoctor recommend {' '.join(companions)}"
         fixes.insert(0, by_hand("install torch and its companions as one set; this gives the pins", command))
-    return error(title, (), *fixes, id="resolution-conflict")
+    return error(title, (), *fixes)
 
 
 def _replacement(snapshot: Snapshot, failure: InstallFailure) -> Finding | None:
@@ -139,12 +139,12 @@ def _with_its_tags(context: Context, failure: InstallFailure) -> InstallFailure:
     """A file that was refused says in its name what it is for."""
     if not (wheel := _WHEEL.fullmatch(failure.detail)):
         return failure
-    system, python = known(context.snapshot.system), known(context.snapshot.python)
+    system, python = known(context.snapshot.system), minor(context.snapshot.known_python.version)
     floor = re.search(r"manylinux_2_(\d\d)", wheel["platform"])
     if floor and system and system.glibc and release(system.glibc) < (2, int(floor[1])):
         return replace(failure, reason="glibc", detail=f"2.{floor[1]}")
     is_foreign = system is not None and _SYSTEM_TAGS.get(system.os, "") not in wheel["platform"]
-    fits_python = wheel["abi"] in ("abi3", "none") or (python and minor(python.version) == _pythons(wheel["python"]))
+    fits_python = wheel["abi"] in ("abi3", "none") or python == _pythons(wheel["python"])
     if is_foreign or fits_python:
         return replace(failure, reason="platform", detail=wheel["platform"])
     return replace(failure, reason="python", detail=f"{wheel['python']}, on {wheel['platform']}")
@@ -206,7 +206,7 @@ def _failed_build(snapshot: Snapshot, failure: InstallFailure) -> Finding:
     title = f"{name} had to be built, and could not be"
     lacked = _LACKED[failure.reason].format(detail=failure.detail, python=python_label(snapshot))
     fixes = _build_fixes(snapshot, failure, name)
-    return finding_of("warning" if may_be_the_codes_fault else "error", title, [lacked], *fixes, id="build-failed")
+    return finding_of("warning" if may_be_the_codes_fault else "error", title, [lacked], *fixes)
 
 
 def _build_fixes(snapshot: Snapshot, failure: InstallFailure, name: str) -> Iterator[Fix]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envdoctor.sdk.checking import CAPABILITIES, ChangeTorch, Context, Finding, Fix, NotChecked, check, finding_of, info
-from envdoctor.sdk.facts import SmokeResult, known
+from envdoctor.sdk.facts import SmokeResult
 
 _COLLECT_ENV = "https://github.com/pytorch/pytorch/blob/main/torch/utils/collect_env.py"
 _MOST_CONTRADICTIONS = 8
@@ -36,10 +36,9 @@ def error_messages(context: Context) -> Iterator[Finding]:
     sources=(_COLLECT_ENV,),
 )
 def input_contradiction(context: Context) -> Iterator[Finding]:
-    paste = context.snapshot.paste
-    if not (paste and paste.contradictions):
+    shown = context.snapshot.known_paste.contradictions[:_MOST_CONTRADICTIONS]
+    if not shown:
         return
-    shown = paste.contradictions[:_MOST_CONTRADICTIONS]
     evidence = (
         f"{each.subject}: {' or '.join(f'{said.value} ({said.source})' for said in each.statements)}; "
         + (f"judged as {each.taken}" if each.taken else "left unknown")
@@ -64,8 +63,7 @@ def cuda_unavailable(context: Context) -> Iterator[Finding]:
     snapshot, paste = context.snapshot, context.snapshot.paste
     if paste is None or snapshot.target or paste.cuda_available:
         return
-    torch = known(snapshot.torch)
-    expected = snapshot.host_gpus == () or (torch and known(torch.backend) not in (None, "cuda", "rocm"))
+    expected = snapshot.host_gpus == () or snapshot.backend not in (None, "cuda", "rocm")
     if paste.cuda_available is None or expected:
         if snapshot.origin == "live":
             return

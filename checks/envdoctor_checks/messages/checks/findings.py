@@ -15,10 +15,7 @@ _VAGUE = ("failed-build", "triton-pass", "ptxas-failed", "torch-sees-none")
 
 
 def findings(context: Context) -> list[Finding]:
-    snapshot = context.snapshot
-    readings = [reading for reading in _readings(context) if not _failed_live(reading, snapshot)]
-    # A doubtful reading would hide a failed smoke test's own error, which says more.
-    readings = [reading for reading in readings if _is_certain(reading) or not reading.symptom.test]
+    readings = [reading for reading in _readings(context) if not _says_less_than_a_run(reading, context.snapshot)]
     readings = _without_needless_guesses(readings, context)
     readings.sort(key=lambda reading: _precedence(reading, readings))
     groups: list[list[Reading]] = []
@@ -27,7 +24,7 @@ def findings(context: Context) -> list[Finding]:
             group.append(reading)
         else:
             groups.append([reading])
-    groups.sort(key=lambda group: CAPABILITIES.index(group[0].symptom.breaks))
+    groups.sort(key=lambda group: CAPABILITIES.index(group[0].breaks))
     return [_finding(context, group) for group in groups]
 
 
@@ -37,61 +34,53 @@ def is_told(context: Context, failure: ImportFailure | InstallFailure) -> bool:
 
 
 def _readings(context: Context) -> list[Reading]:
-    readings = (read(symptom, context.snapshot, context.matrix) for symptom in context.snapshot.symptoms)
+    readings = (read(context, symptom) for symptom in context.snapshot.symptoms)
     return [reading for reading in readings if reading.causes]
 
 
 def _tells(reading: Reading, failure: ImportFailure | InstallFailure) -> bool:
-    symptom = reading.symptom
-    if symptom.signature not in failure.signatures or symptom.warned:
+    if reading.signature not in failure.signatures or reading.warned:
         return False
     if isinstance(failure, InstallFailure):
-        return symptom.breaks == "build" or symptom.weight == "failure"
-    if symptom.signature in GUESSES:
+        return reading.breaks == "build" or reading.weight == "failure"
+    if reading.signature in GUESSES:
         # A guess knows the parts that are no distributions: the driver, the toolkit, a compiler.
         return bool(failure.doubt) and reading.causes[0] != "package-mismatch"
     return True
 
 
 def _told(reading: Reading, snapshot: Snapshot) -> list[ImportFailure | InstallFailure]:
-    return [failure for failure in _pasted_failures(snapshot) if _tells(reading, failure)]
+    return [failure for failure in snapshot.known_paste.all_failures if _tells(reading, failure)]
 
 
-def _pasted_failures(snapshot: Snapshot) -> tuple[ImportFailure | InstallFailure, ...]:
-    return (*snapshot.paste.failures, *snapshot.paste.installs) if snapshot.paste else ()
-
-
-def _failed_live(reading: Reading, snapshot: Snapshot) -> bool:
-    """The import check met the same error, and knows more about it."""
-    failures, words = snapshot.known_imports.failures, reading.symptom.text[-40:]
-    return not reading.symptom.test and any(words in each.blame.error and not each.test for each in failures)
+def _says_less_than_a_run(reading: Reading, snapshot: Snapshot) -> bool:
+    if reading.test:
+        # A doubtful reading would hide the smoke test's own error.
+        return reading.weight != "failure" or _is_risk(reading)
+    # The import check may have met the same error, and knows more about it.
+    return any(reading.text[-40:] in each.blame.error and not each.test for each in snapshot.known_imports.failures)
 
 
 def _without_needless_guesses(readings: list[Reading], context: Context) -> list[Reading]:
     """A guess is dropped when a known message shows a failure, or its traceback does. Else the likeliest is kept."""
-    sure = [reading for reading in readings if reading.symptom.signature not in GUESSES]
-    if any(not (_is_risk(reading) and reading.symptom.warned) for reading in sure):
+    sure = [reading for reading in readings if reading.signature not in GUESSES]
+    if any(not (_is_risk(reading) and reading.warned) for reading in sure):
         return sure
-    untold = (failure for failure in _pasted_failures(context.snapshot) if not is_told(context, failure))
+    untold = (failure for failure in context.snapshot.known_paste.all_failures if not is_told(context, failure))
     blamed = {signature for failure in untold for signature in failure.signatures}
-    guesses = [each for id in GUESSES if id not in blamed for each in readings if each.symptom.signature == id]
+    guesses = [each for id in GUESSES if id not in blamed for each in readings if each.signature == id]
     return guesses[:1] + sure
 
 
 def _is_risk(reading: Reading) -> bool:
     """A program that catches a failure and warns goes on without that part. It cannot go on without its device."""
-    symptom = reading.symptom
-    caught = symptom.warned and symptom.breaks != "device" and reading.causes[0] != "numpy-abi"
-    return symptom.weight == "risk" or caught or reading.is_doubtful
-
-
-def _is_certain(reading: Reading) -> bool:
-    return reading.symptom.weight == "failure" and not _is_risk(reading)
+    caught = reading.warned and reading.breaks != "device" and reading.causes[0] != "numpy-abi"
+    return reading.weight == "risk" or caught or reading.is_doubtful
 
 
 def _precedence(reading: Reading, all_readings: list[Reading]) -> tuple[bool, bool, bool, bool]:
     follows = any(reading.causes[0] in _led_to_by(other.causes[0]) for other in all_readings)
-    return _is_risk(reading), reading.symptom.weight == "follow-on", follows, bool(reading.decide)
+    return _is_risk(reading), reading.weight == "follow-on", follows, bool(reading.decide)
 
 
 def _led_to_by(cause: str) -> tuple[str, ...]:
@@ -101,23 +90,21 @@ def _led_to_by(cause: str) -> tuple[str, ...]:
 
 def _accounts_for(cause: Reading, other: Reading) -> bool:
     id = cause.causes[0]
-    is_vague = other.symptom.weight == "follow-on" or other.symptom.signature in _VAGUE
-    if is_vague and not _is_risk(cause):
-        return True
-    return id in other.causes or other.causes[0] in _led_to_by(id)
+    is_vague = other.weight == "follow-on" or other.signature in _VAGUE
+    return (is_vague and not _is_risk(cause)) or id in other.causes or other.causes[0] in _led_to_by(id)
 
 
 def _severity(reading: Reading, snapshot: Snapshot) -> Severity:
     failed_otherwise = any(symptom.weight == "unrelated" and not symptom.warned for symptom in snapshot.symptoms)
     has_happened = any(not getattr(failure, "doubt", "") for failure in _told(reading, snapshot))
-    if _is_risk(reading) and not (has_happened and not reading.is_doubtful):
+    if reading.is_doubtful or (_is_risk(reading) and not has_happened):
         return "info" if failed_otherwise else "warning"
-    return "info" if failed_otherwise and reading.symptom.weight == "follow-on" else "error"
+    return "info" if failed_otherwise and reading.weight == "follow-on" else "error"
 
 
 def _finding(context: Context, group: list[Reading]) -> Finding:
     lead = group[0]
-    id, symptom = lead.causes[0], lead.symptom
+    id = lead.causes[0]
     lead = replace(lead, package=next((reading.package for reading in group if reading.package), None))
     severity = _severity(lead, context.snapshot)
     quotes = list(dict.fromkeys(map(_quote, group)))[:_MOST_QUOTED]
@@ -131,10 +118,10 @@ def _finding(context: Context, group: list[Reading]) -> Finding:
         lead.meaning,
         (*quotes, *([*others, f"to decide, check {lead.decide}"] if is_open else [])),
         remedies(context, lead),
-        blocks=(symptom.breaks,) if severity == "error" else (),
+        blocks=(lead.breaks,) if severity == "error" else (),
         subjects=_subjects(lead, group, context.snapshot),
-        predicts=tuple(dict.fromkeys(reading.symptom.test for reading in group if reading.symptom.test)),
-        could_be=(*lead.causes, *([ANY_CAUSE] if symptom.weight == "follow-on" and severity == "error" else [])),
+        predicts=tuple(dict.fromkeys(reading.test for reading in group if reading.test)),
+        could_be=(*lead.causes, *([ANY_CAUSE] if lead.weight == "follow-on" and severity == "error" else [])),
     )
 
 
@@ -145,5 +132,4 @@ def _subjects(lead: Reading, group: list[Reading], snapshot: Snapshot) -> tuple[
 
 
 def _quote(reading: Reading) -> str:
-    symptom = reading.symptom
-    return f'observed: {f"{symptom.test} failed with " if symptom.test else ""}"{symptom.text}"'
+    return f'observed: {f"{reading.test} failed with " if reading.test else ""}"{reading.text}"'

@@ -15,7 +15,7 @@ _TORCH_SYMBOL = re.compile(
 _CUDA_SYMBOL = re.compile(
     r"_*(nccl|nvJitLink|cublas|cudnn|cusparse|cusolver|cupti|cufft|nvrtc|nvshmem|cuFile|cuda)", re.I
 )
-_CUDA_LIBRARY = re.compile(
+CUDA_LIBRARY = re.compile(
     r"(lib)?(cu(dart|blas|dnn|sparse|solver|pti|fft|rand|file)|nccl|nv(rtc|JitLink|ToolsExt|shmem))"
 )
 _ROCM = re.compile(r"_*(lib)?(amdhip|hip|hsa|roc[a-z]|amd_?(smi|comgr)|rsmi|MIOpen|rccl)", re.I)
@@ -41,18 +41,12 @@ def _name(path: str) -> str:
 
 
 def _package_of(path: str) -> str | None:
-    if inside := _IN_PACKAGE.search(path):
-        return owner_of_binary(inside[1]) or canonical_name(inside[1])
-    return owner_of_binary(_name(path))
+    inside = _IN_PACKAGE.search(path)
+    return _owner(inside[1]) if inside else owner_of_binary(_name(path))
 
 
-def _importer(reading: Reading, key: str = "importer") -> str | None:
-    name = reading.value(key)
-    return (owner_of_binary(name) or canonical_name(name)) if name else None
-
-
-def is_cuda_library(library: str) -> bool:
-    return _CUDA_LIBRARY.match(library) is not None
+def _owner(module: str) -> str | None:
+    return (owner_of_binary(module) or canonical_name(module)) if module else None
 
 
 def wheel_of(library: str) -> str | None:
@@ -63,17 +57,13 @@ def wheel_of(library: str) -> str | None:
 def uses_torch(reading: Reading) -> bool:
     """Unless the message shows a package that has nothing to do with it."""
     package = reading.package
-    if package is None or "torch" in (reading.value("frame") + package + reading.symptom.text):
+    if package is None or "torch" in (reading.value("frame") + package + reading.text):
         return True
     return in_stack(package) and not _does_without_torch(package) and package != "numpy"
 
 
 def _does_without_torch(package: str) -> bool:
     return bool(_WITHOUT_TORCH.match(package)) or catalogue.ships_a_library(package)
-
-
-def _is_python(reading: Reading, path: str) -> bool:
-    return bool(reading.value("frame") or re.search(r"python|\.abi3\.|torch_extensions|/_\w+\.so", path))
 
 
 def _built_for_another(reading: Reading, package: str | None, what: str = "torch", *others: str) -> Reading:
@@ -84,7 +74,7 @@ def _built_for_another(reading: Reading, package: str | None, what: str = "torch
 
 def _missing_symbol(reading: Reading) -> Reading:
     path, symbol = _path(reading), reading.value("symbol")
-    asker = _package_of(path) or (_importer(reading) if "/" not in path else None)
+    asker = _package_of(path) or (_owner(reading.value("importer")) if "/" not in path else None)
     reading = replace(reading, library=_name(path) or None)
     if _TORCH_SYMBOL.match(symbol):
         return _torch_symbol(reading, path, asker)
@@ -102,7 +92,7 @@ def _missing_symbol(reading: Reading) -> Reading:
         return reading.means(meaning, "rocm-version-mismatch", "library-shadowed", decide=_PATH_DECIDES)
     if (listed := catalogue.library_of_symbol(symbol)) and listed.mismatch:
         return reading.means(f"another {listed.title} was loaded than this was built for", listed.mismatch)
-    if _CUDA_SYMBOL.match(symbol) or _CUDA_LIBRARY.match(_name(path)):
+    if _CUDA_SYMBOL.match(symbol) or CUDA_LIBRARY.match(_name(path)):
         return _cuda_symbol(reading, path, asker)
     return _other_symbol(reading, path, asker)
 
@@ -112,7 +102,8 @@ def _torch_symbol(reading: Reading, path: str, asker: str | None) -> Reading:
         meaning = "torch's libraries were loaded together with those of another torch or libtorch"
         causes = ("library-shadowed", "libtorch-mismatch", "install-damaged", "package-conflict")
         return reading.means(meaning, *causes, decide=_PATH_DECIDES, package="torch")
-    if asker == "torch" or (path and not asker and not _is_python(reading, path)):
+    is_python = reading.value("frame") or re.search(r"python|\.abi3\.|torch_extensions|/_\w+\.so", path)
+    if asker == "torch" or (path and not asker and not is_python):
         meaning = "the program was built with another libtorch than the one that is loaded"
         return reading.means(meaning, "libtorch-mismatch", "extension-abi", "library-shadowed")
     return _built_for_another(reading, asker)
@@ -122,7 +113,7 @@ def _cuda_symbol(reading: Reading, path: str, asker: str | None) -> Reading:
     family = _CUDA_SYMBOL.match(reading.value("symbol"))
     lacking = family[1] if family else "NVIDIA"
     meaning = f"the {lacking} library that was loaded is not the one that {_name(path) or 'torch'} needs"
-    if asker not in (None, "torch", "nvidia") and not _CUDA_LIBRARY.match(_name(path)):
+    if asker not in (None, "torch", "nvidia") and not CUDA_LIBRARY.match(_name(path)):
         return _built_for_another(reading, asker, "CUDA", "library-shadowed")
     if "/" in path and not _IN_PACKAGE.search(path):
         return reading.means(f"{meaning}, which lies outside the environment", "library-shadowed")
@@ -145,7 +136,7 @@ def _other_symbol(reading: Reading, path: str, asker: str | None) -> Reading:
 
 def _missing_version(reading: Reading) -> Reading:
     version, library = reading.value("version"), _name(_path(reading))
-    asker = _package_of(_path(reading, "asker")) or _importer(reading)
+    asker = _package_of(_path(reading, "asker")) or _owner(reading.value("importer"))
     reading = replace(reading, package=asker, library=library or None)
     needs = f"{asker or 'a library'} needs {version}"
     if version.startswith("GLIBC_"):
@@ -161,10 +152,10 @@ def _missing_version(reading: Reading) -> Reading:
 
 def _missing_library(reading: Reading) -> Reading:
     library = _name(_path(reading))
-    asker = _importer(reading, "frame") if reading.value("frame") != "torch" else None
+    asker = _owner(reading.value("frame"))
     # Companions load their libraries through torch.ops, so that torch has the last frame.
-    if reading.value("frame") == "torch" and reading.value("loads"):
-        asker = _importer(reading)
+    if reading.value("frame") == "torch":
+        asker = _owner(reading.value("importer")) if reading.value("loads") else None
     reading = replace(reading, library=library, package=asker)
     lacks = f"the loader finds no {library}"
     if library == "libcuda.so":
@@ -180,19 +171,18 @@ def _missing_library(reading: Reading) -> Reading:
         return reading.preferring(listed.mismatch) if mismatch_of(asker) == listed.mismatch else reading
     if library.startswith("libtpu"):
         return reading.means(lacks, "xla-runtime")
-    if mismatch_of(asker) and _CUDA_LIBRARY.match(library):
+    if mismatch_of(asker) and CUDA_LIBRARY.match(library):
         return _built_for_another(reading, asker, "CUDA", "library-missing")
     framework = _FRAMEWORK.match(asker or "") or _FRAMEWORK.match(canonical_name(reading.value("framework")))
-    if framework and _CUDA_LIBRARY.match(library):
+    if framework and CUDA_LIBRARY.match(library):
         package = "ctranslate2" if framework[0] == "faster-whisper" else asker or framework[0]
         meaning = f"{package} was built for a CUDA or cuDNN that is not here: {lacks}"
         return reading.means(meaning, "framework-cuda-mismatch", "library-missing", package=package)
     # torch's wheels bring their own ROCm, so what torch itself lacks is not of another release.
     is_bundled = "sysdeps" in library or (reading.value("frame") == "torch" and not asker)
     if _ROCM.match(library) and not is_bundled and (asker or library[-1].isdigit()):
-        return reading.means(
-            f"{lacks}: ROCm is of another release, or absent", "rocm-version-mismatch", "library-missing"
-        )
+        meaning = f"{lacks}: ROCm is of another release, or absent"
+        return reading.means(meaning, "rocm-version-mismatch", "library-missing")
     return reading.means(lacks, "library-missing", "install-damaged", "package-conflict")
 
 
@@ -209,20 +199,19 @@ def _torch_library(reading: Reading, library: str, asker: str | None) -> Reading
 def _failed_library(reading: Reading) -> Reading:
     """Windows, and torch's own wrapper, name the library that failed but not what it lacked."""
     path, module = _path(reading), reading.value("module")
-    package = _package_of(path) or owner_of_binary(module) or _importer(reading, "frame")
+    package = _package_of(path) or owner_of_binary(module) or _owner(reading.value("frame"))
     reading = replace(reading, library=_name(path) or None, package=package)
     if re.search("multiarray", module) or package == "numpy":
         return reading.means("NumPy's compiled core does not load", "install-damaged", "library-missing", "numpy-abi")
     if package == "triton":
-        return reading.means(
-            "Triton's DLL needs a newer Visual C++ runtime", "library-missing", "triton-torch-mismatch"
-        )
+        meaning = "Triton's DLL needs a newer Visual C++ runtime"
+        return reading.means(meaning, "library-missing", "triton-torch-mismatch")
     if package == "torch" or (package is None and reading.causes[0] != "extension-abi"):
         others = tuple(cause for cause in reading.causes if cause != "extension-abi")
         return replace(reading, causes=(*others, "install-damaged"))
     is_listed = any(each.name == package and (each.binaries or each.mismatch) for each in catalogue.packages().values())
     is_torchs = is_listed or (package and in_stack(package) and not _does_without_torch(package))
-    if is_torchs or module in ("_C", "_ext") or reading.symptom.signature in ("dll-procedure", "could-not-load"):
+    if is_torchs or module in ("_C", "_ext") or reading.signature in ("dll-procedure", "could-not-load"):
         return _built_for_another(reading, package, "torch", "library-missing")
     return reading
 
@@ -236,11 +225,12 @@ def _damaged_library(reading: Reading) -> Reading:
 
 def _with_its_owner(reading: Reading) -> Reading:
     path = _path(reading)
-    return replace(reading, package=_package_of(path) or _importer(reading, "frame"), library=_name(path) or None)
+    return replace(reading, package=_package_of(path) or _owner(reading.value("frame")), library=_name(path) or None)
 
 
 def _missing_operator(reading: Reading) -> Reading:
-    return _built_for_another(reading, owner_of_binary(reading.value("namespace")) or _importer(reading))
+    package = owner_of_binary(reading.value("namespace")) or _owner(reading.value("importer"))
+    return _built_for_another(reading, package)
 
 
 READERS: dict[str, Callable[[Reading], Reading]] = {

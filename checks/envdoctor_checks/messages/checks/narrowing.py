@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 
+from envdoctor.sdk.checking import Context
 from envdoctor.sdk.facts import STANDARD_MODULES, Snapshot, Symptom, known
 from envdoctor.sdk.tables import Matrix, catalogue, in_stack, mismatch_of
 from envdoctor.sdk.versions import canonical_name, release
 from envdoctor_checks.messages.checks import linking
-from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, oldest_gpu, saw, vendors
+from envdoctor_checks.messages.checks.reading import Reading, from_packs, oldest_gpu, saw, vendors
 
 _FROM_UVM = ("unknown-error", "unknown-status")
 _FROM_CUDA = ("no-driver", "insufficient-driver", "no-gpus", "smi-failed")
@@ -43,42 +44,42 @@ _SUBJECTS = (
 _BUILT = re.compile(r"(?:built|compiled) (?:with|for|against)", re.IGNORECASE)
 
 
-def read(symptom: Symptom, snapshot: Snapshot, matrix: Matrix) -> Reading:
+def read(context: Context, symptom: Symptom) -> Reading:
     package = symptom.values.get("package", "").lower().replace("_", "-")
-    reading = Reading(symptom, symptom.causes, symptom.meaning, symptom.decide, package or None)
-    if reading.signature is None and symptom.weight != "failure":
+    reading = Reading(**vars(symptom), package=package or None)
+    if reading.row is None and symptom.weight != "failure":
         # From a stored report. Without the code that weighed it, it would be a false alarm as often as not.
         return reading.dismissed()
     if reader := (linking.READERS | from_packs("READERS")).get(symptom.signature):
         reading = reader(reading)
-    reading = _by_author(_by_caller(_by_signature(reading, snapshot, matrix)))
+    reading = _by_author(_by_caller(_by_signature(context, reading)))
     if reading.causes:
-        reading = _by_vendor(reading, snapshot)
+        reading = _by_vendor(reading, context.snapshot)
     for part in catalogue.parts("messages"):
-        reading = part.narrow(reading, snapshot, matrix) if reading.causes else reading
+        reading = part.narrow(context, reading) if reading.causes else reading
     # nvidia-smi works without nvidia_uvm, so a driver's version says nothing of that module.
     spared = "driver-missing" if symptom.signature in _FROM_UVM else ""
-    possible = tuple(cause for cause in reading.causes if cause == spared or not _ruled_out(cause, snapshot))
+    possible = tuple(cause for cause in reading.causes if cause == spared or not _ruled_out(cause, context.snapshot))
     return replace(reading, causes=possible or reading.causes)
 
 
 def _ruled_out(cause: str, snapshot: Snapshot) -> bool:
-    built_for, makers = backend(snapshot), vendors(snapshot)
+    built_for = snapshot.backend
     match cause:
         case "torch-cpu-build":
             return built_for not in (None, "cpu")
         case "torch-wrong-vendor":
-            return built_for == "cpu" or {"cuda": "nvidia", "rocm": "amd"}.get(built_for or "") in makers
+            return built_for == "cpu" or {"cuda": "nvidia", "rocm": "amd"}.get(built_for or "") in vendors(snapshot)
         case "driver-missing":
             return bool(known(snapshot.driver))
     return False
 
 
-def _by_signature(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Reading:
+def _by_signature(context: Context, reading: Reading) -> Reading:
     """Messages whose cause depends on a value in them, or on the compilers and the GPU."""
-    match reading.symptom.signature:
+    match reading.signature:
         case "failed-build":
-            return _failed_build(reading, snapshot, matrix)
+            return _failed_build(reading, context.snapshot, context.matrix)
         case "releases-differ":
             return _releases_differ(reading)
         case "pip-conflict" | "pip-check" if (reading.package, reading.value("needed")) == ("torch", "triton"):
@@ -86,20 +87,20 @@ def _by_signature(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Readi
         case "pip-conflict" | "pip-check" if reading.value("needed") == "torch":
             mismatch = mismatch_of(reading.package)
             return reading.preferring(mismatch) if mismatch else reading
-        case "macos-library" if saw(snapshot, "macos-architecture"):
+        case "macos-library" if saw(context.snapshot, "macos-architecture"):
             # It is there, and "not loaded" because it is for another processor.
-            return replace(reading, symptom=replace(reading.symptom, weight="follow-on"))
+            return replace(reading, weight="follow-on")
         case "core-undefined" if reading.value("extension"):
             return reading.means("an extension's compiled part was not built", "toolkit-missing", "extension-abi")
-        case "flashinfer-arch" if (oldest_gpu(snapshot) or 0) >= _TURING:
+        case "flashinfer-arch" if (oldest_gpu(context.snapshot) or 0) >= _TURING:
             # FlashInfer says the same of a GPU that is too new for nvcc.
             return reading.means("FlashInfer's nvcc is too old for this GPU", "toolkit-mismatch")
     return reading
 
 
 def _by_caller(reading: Reading) -> Reading:
-    text, frame = reading.symptom.text, reading.value("frame")
-    match reading.symptom.signature:
+    text, frame = reading.text, reading.value("frame")
+    match reading.signature:
         case "standard-module" if "has no attribute" in text and not reading.value("partial"):
             # A path that is not the standard library's settles it. A missing attribute may be the program's own slip.
             by_library = reading.value("standard") or (frame and not reading.is_programs)
@@ -123,8 +124,8 @@ def _by_caller(reading: Reading) -> Reading:
 
 
 def _by_vendor(reading: Reading, snapshot: Snapshot) -> Reading:
-    built_for, makers, system = backend(snapshot), vendors(snapshot), snapshot.known_system
-    causes, signature = reading.causes, reading.symptom.signature
+    built_for, makers, system = snapshot.backend, vendors(snapshot), snapshot.known_system
+    causes, signature = reading.causes, reading.signature
     if signature == "no-smi" and (built_for not in (None, "cuda") or makers == {"amd"}):
         return reading.dismissed()
     if signature == "torch-sees-none":
@@ -144,8 +145,8 @@ def _by_vendor(reading: Reading, snapshot: Snapshot) -> Reading:
 
 def _sees_none(reading: Reading, snapshot: Snapshot) -> Reading:
     """That torch sees no GPU is a fault only where the same text shows one."""
-    built_for, makers, system = backend(snapshot), vendors(snapshot), snapshot.known_system
-    if snapshot.target or not (snapshot.paste and snapshot.paste.cuda_available is False):
+    built_for, makers, system = snapshot.backend, vendors(snapshot), snapshot.known_system
+    if snapshot.target or snapshot.known_paste.cuda_available is not False:
         return reading.dismissed()
     if built_for in ("rocm", None) and makers == {"amd"}:
         if built_for is None:
@@ -161,7 +162,7 @@ def _sees_none(reading: Reading, snapshot: Snapshot) -> Reading:
 
 def _by_author(reading: Reading) -> Reading:
     """Only an installed package's own line shows that the name exists in some release."""
-    if not (reading.signature and reading.signature.open_to_slips):
+    if not (reading.row and reading.row.open_to_slips):
         return reading
     misspelt, is_programs = reading.value("misspelt"), reading.is_programs
     if misspelt == "case" or (misspelt and (is_programs or not reading.value("frame"))):
@@ -190,7 +191,7 @@ def _failed_build(reading: Reading, snapshot: Snapshot, matrix: Matrix) -> Readi
 
 def _releases_differ(reading: Reading) -> Reading:
     """An error in a program's own words, by whose version it objects to."""
-    words = _PATH.sub("", reading.symptom.text)
+    words = _PATH.sub("", reading.text)
     for subject, cause in _SUBJECTS:
         named = re.finditer(rf"(?i)(?<![\w-])(?:(?:{subject}){_OF_VERSION}|version of (?:the )?(?:{subject})\b)", words)
         if not any(_OBJECTS.search(words, max(0, each.start() - _REACH), each.end() + _REACH) for each in named):

@@ -10,12 +10,9 @@ from envdoctor.sdk.versions import minor, sm_number
 
 
 @frozen
-class Reading:
-    symptom: Symptom
-    # Likeliest first. Empty when the message turns out to say nothing about the environment.
-    causes: tuple[str, ...]
-    meaning: str
-    decide: str = ""
+class Reading(Symptom):
+    """It has no `causes` if the message turns out to say nothing about the environment."""
+
     # The distribution at fault, and the library's file name.
     package: str | None = None
     library: str | None = None
@@ -27,12 +24,12 @@ class Reading:
     @classmethod
     def about(cls, cause: str, package: str | None) -> "Reading":
         """For a cause that no known message gave, to have its advice."""
-        return cls(Symptom("", ""), (cause,), "", package=package)
+        return cls("", "", causes=(cause,), package=package)
 
     @property
-    def signature(self) -> Signature | None:
+    def row(self) -> Signature | None:
         """None for one that only the envdoctor which stored a report had."""
-        return SIGNATURE_BY_ID.get(self.symptom.signature)
+        return SIGNATURE_BY_ID.get(self.signature)
 
     @property
     def is_programs(self) -> bool:
@@ -40,7 +37,7 @@ class Reading:
         return any(map(self.value, ("script", "standard", "relayed")))
 
     def value(self, name: str) -> str:
-        return self.symptom.values.get(name, "")
+        return self.values.get(name, "")
 
     def means(self, meaning: str, *causes: str, decide: str = "", **changes: Any) -> "Reading":
         return replace(self, meaning=meaning, causes=causes, decide=decide, **changes)
@@ -66,14 +63,9 @@ def values(snapshot: Snapshot, name: str) -> list[str]:
     return [symptom.values[name] for symptom in snapshot.symptoms if name in symptom.values]
 
 
-def backend(snapshot: Snapshot) -> str | None:
-    torch = known(snapshot.torch)
-    return known(torch.backend) if torch else None
-
-
 def python_label(snapshot: Snapshot) -> str:
-    python = known(snapshot.python)
-    return f"Python {minor(python.version)}" if python else "this Python"
+    version = snapshot.known_python.version
+    return f"Python {minor(version)}" if version else "this Python"
 
 
 def saw(snapshot: Snapshot, *signatures: str) -> bool:

@@ -20,8 +20,8 @@ from envdoctor.sdk.messages import advice_for
 from envdoctor.sdk.tables import LAST_NUMPY_1, catalogue
 from envdoctor.sdk.versions import public, release
 from envdoctor_checks.common.system_packages import install_hint, library_hint
-from envdoctor_checks.messages.checks.linking import is_cuda_library, uses_torch, wheel_of
-from envdoctor_checks.messages.checks.reading import Reading, backend, from_packs, values, vendors
+from envdoctor_checks.messages.checks.linking import CUDA_LIBRARY, uses_torch, wheel_of
+from envdoctor_checks.messages.checks.reading import Reading, from_packs, values, vendors
 
 JETPACK = Fix("install NVIDIA's own wheels for this JetPack release: those of PyPI and of PyTorch are not made for it")
 _BY_JETPACK = (
@@ -54,8 +54,7 @@ _WITHOUT_TORCH = {
     "python-unsupported": "use a Python that {package} has wheels for, on this processor",
 }
 _OF_AMD = re.compile(r"(?i)amdgpu|\brock\b|rocm|\bhip")
-_VARIABLES_OF_LINUX = ("LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES")
-Remedy = Callable[[Context, Reading], Iterator[Fix]]
+_OF_LINUX = r"\.so\b|sudo|kernel|[Cc]ontainer|LD_LIBRARY_PATH|LD_PRELOAD|GLIBC_TUNABLES"
 # Messages that call for other steps than their cause usually does.
 _BY_SIGNATURE = {
     "jax-on-cpu": (by_hand("install JAX with its CUDA plugin", 'python -m pip install --upgrade "jax[cuda12]"'),),
@@ -67,16 +66,15 @@ def remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
     """The usual advice is for torch on Linux with an NVIDIA GPU. Elsewhere it is replaced, or left out."""
     snapshot, fixes = context.snapshot, _usual_remedies(context, reading)
     id, system = reading.causes[0], snapshot.known_system
-    if system.jetson and (id in _BY_JETPACK or is_cuda_library(reading.library or "")):
+    if system.jetson and (id in _BY_JETPACK or CUDA_LIBRARY.match(reading.library or "")):
         return (JETPACK, _JETSON_CONTAINER) if id != "torch-companion-mismatch" else (JETPACK,)
     if system.jetson and id == "gpu-not-exposed":
         return _JETSON_CONTAINER, JETPACK
-    is_amd = backend(snapshot) == "rocm" or vendors(snapshot) == {"amd"} or _OF_AMD.search(reading.symptom.text)
+    is_amd = snapshot.backend == "rocm" or vendors(snapshot) == {"amd"} or _OF_AMD.search(reading.text)
     if is_amd and id in _ON_AMD and "nvidia" not in vendors(snapshot):
         fixes = _without(fixes, r"NVIDIA|nvidia|CUDA|cuda|ptxas", _ON_AMD[id])
     if system.os == "windows" and id in _ON_WINDOWS:
-        linux = "|".join((r"\.so\b", "sudo", "kernel", "[Cc]ontainer", *_VARIABLES_OF_LINUX))
-        fixes = _without(fixes, linux, _ON_WINDOWS[id])
+        fixes = _without(fixes, _OF_LINUX, _ON_WINDOWS[id])
     if reading.package and not uses_torch(reading) and id in _WITHOUT_TORCH:
         fixes = _without(fixes, r"\btorch\b", _WITHOUT_TORCH[id].format(package=reading.package))
     return fixes
@@ -91,10 +89,10 @@ def _without(fixes: tuple[Fix, ...], foreign: str, instead: str) -> tuple[Fix, .
 
 
 def _usual_remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
-    id, signature = reading.causes[0], reading.signature
-    if signature and id == reading.symptom.causes[0]:
+    id, row = reading.causes[0], reading.row
+    if row and id in row.causes[:1]:
         steps = _BY_SIGNATURE | from_packs("FIXES")
-        if own := (Fix(signature.fix),) if signature.fix else steps.get(signature.id):
+        if own := (Fix(row.fix),) if row.fix else steps.get(row.id):
             return own
     # PyPI or PyTorch's index has these packages for each torch.
     of_companions = {package.mismatch for package in catalogue.packages().values() if not package.index_url}
@@ -106,7 +104,7 @@ def _usual_remedies(context: Context, reading: Reading) -> tuple[Fix, ...]:
 
 
 def _reinstall_torch(context: Context, summary: str, id: str) -> Iterator[Fix]:
-    if backend(context.snapshot):
+    if context.snapshot.backend:
         yield Fix(summary, (ChangeTorch(reinstall=True),), otherwise=advice_for(id).summary)
 
 
@@ -114,7 +112,7 @@ def _suitable_torch(context: Context, reading: Reading) -> Iterator[Fix]:
     snapshot, id = context.snapshot, reading.causes[0]
     if snapshot.known_system.os == "macos":
         yield Fix('macOS has no CUDA: use the device "mps" or "cpu"')
-    elif reading.symptom.signature == "unknown-arch" and reading.value("capability"):
+    elif reading.signature == "unknown-arch" and reading.value("capability"):
         yield Fix(f"take {reading.value('capability')} out of TORCH_CUDA_ARCH_LIST, or install a torch that knows it")
     elif any(gpu.arch for gpu in known(snapshot.gpus) or ()):
         if id == "gpu-arch-unsupported" and reading.value("frame") not in ("", "torch"):
@@ -124,6 +122,11 @@ def _suitable_torch(context: Context, reading: Reading) -> Iterator[Fix]:
     elif archs := values(snapshot, "sm") + [f"sm_{cc.replace('.', '')}" for cc in values(snapshot, "capability")]:
         arch = re.sub(r"\W", "", archs[0])
         yield by_hand("get the pinned set for this GPU", f"envdoctor recommend --target-gpu {arch}")
+
+
+def match_torch(name: str, otherwise: str | None = None) -> Fix:
+    summary = f"install the {name} that is made for this torch"
+    return Fix(summary, (MatchTorch(name),), otherwise=otherwise or summary)
 
 
 def _matching_package(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -139,7 +142,7 @@ def _matching_package(context: Context, reading: Reading) -> Iterator[Fix]:
             f"reinstall {name} without the installer's cache, and see that no other copy of its libraries is loaded"
         )
     elif known(snapshot.torch) and is_listed:
-        yield Fix(f"install the {name} that is made for this torch", (MatchTorch(name),), otherwise=in_words)
+        yield match_torch(name, in_words)
     elif reading.causes[0] != "extension-abi":
         summary = f"install torch and {name} together, from one index; this gives the pins"
         yield Fix(summary, (Manual(f"envdoctor recommend {name}"),) if is_listed else ())
@@ -150,16 +153,16 @@ def _matching_package(context: Context, reading: Reading) -> Iterator[Fix]:
 
 
 def _numpy(context: Context, reading: Reading) -> Iterator[Fix]:
-    numpy, python = context.snapshot.distribution("numpy"), known(context.snapshot.python)
-    if reading.symptom.signature == "numpy-older" or (numpy and release(numpy.version) < (2,)):
+    numpy = context.snapshot.distribution("numpy")
+    if reading.signature == "numpy-older" or (numpy and release(numpy.version) < (2,)):
         yield Fix("upgrade NumPy to the version that the failing package was built for")
-    elif not python or release(python.version) < (3, 13):
+    elif release(context.snapshot.known_python.version) < (3, 13):
         yield Fix("return to NumPy 1", (Install((f"numpy=={LAST_NUMPY_1}",)),))
 
 
 def upgrade_torch(snapshot: Snapshot, least: str) -> Fix:
     summary = f"upgrade torch to {least} or later"
-    return Fix(summary, (ChangeTorch(at_least=least),) if backend(snapshot) else (), otherwise=summary)
+    return Fix(summary, (ChangeTorch(at_least=least),) if snapshot.backend else (), otherwise=summary)
 
 
 def _newer(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -200,17 +203,16 @@ def _requirement(context: Context, reading: Reading) -> Iterator[Fix]:
 def _library(context: Context, reading: Reading) -> Iterator[Fix]:
     library = reading.library or ""
     listed = catalogue.library_of_file(library)
-    if reading.symptom.signature == "torchcodec" or (listed and listed.system_package):
-        yield library_hint(context.snapshot, "libavutil" if reading.symptom.signature == "torchcodec" else library)
+    if reading.signature == "torchcodec" or (listed and listed.system_package):
+        yield library_hint(context.snapshot, "libavutil" if reading.signature == "torchcodec" else library)
     elif reading.value("frame") == "torch":
         yield from _reinstall_torch(context, "reinstall torch with its libraries", "library-missing")
     elif listed and (product := listed.title) and (made_for := re.fullmatch(r"lib\w+\.so\.(\d+)[.\d]*", library)):
         yield Fix(f"put {product} {made_for[1]} on the loader's path, or install a build for the {product} at hand")
         yield from _nvidias_wheel(library)
     elif library:
-        yield Fix(
-            f"install what provides {library}, or a build of {reading.package or 'its user'} for the version at hand"
-        )
+        user = reading.package or "its user"
+        yield Fix(f"install what provides {library}, or a build of {user} for the version at hand")
 
 
 def _damage(context: Context, reading: Reading) -> Iterator[Fix]:
@@ -223,7 +225,7 @@ def _damage(context: Context, reading: Reading) -> Iterator[Fix]:
 
 
 def _build_tool(context: Context, reading: Reading) -> Iterator[Fix]:
-    match reading.symptom.signature:
+    match reading.signature:
         case "no-c-compiler" | "no-c-headers":
             yield install_hint(context.snapshot, "c-compiler")
         case "no-cxx" | "no-compiler":
@@ -231,8 +233,7 @@ def _build_tool(context: Context, reading: Reading) -> Iterator[Fix]:
         case "no-python-h":
             yield install_hint(context.snapshot, "python-headers")
         case "no-setuptools":
-            python = known(context.snapshot.python)
-            yield Fix("install setuptools", (Install((setuptools_pin(python.version if python else None),)),))
+            yield Fix("install setuptools", (Install((setuptools_pin(context.snapshot.known_python.version),)),))
         case "no-libcuda-link" | "cannot-open":
             yield Fix("link libcuda.so to the driver's libcuda.so.1, and name their folder in TRITON_LIBCUDA_PATH")
         case "host-config" if newest := reading.value("newest"):
@@ -242,23 +243,24 @@ def _build_tool(context: Context, reading: Reading) -> Iterator[Fix]:
             )
 
 
+def cudas_that_know(context: Context, arch: str) -> str | None:
+    knowing = [cuda.version for cuda in context.matrix.cuda_releases() if arch in cuda.archs]
+    return f"{min(knowing, key=release)} to {max(knowing, key=release)}" if knowing else None
+
+
 def _toolkit(context: Context, reading: Reading) -> Iterator[Fix]:
     torch = known(context.snapshot.torch)
     if number := reading.value("compute"):
-        knowing = [cuda.version for cuda in context.matrix.cuda_releases() if f"sm_{number}" in cuda.archs]
-        if knowing:
-            span = f"{min(knowing, key=release)} to {max(knowing, key=release)}"
-            yield Fix(
-                f"build with a CUDA toolkit that knows sm_{number} ({span}), or take it out of TORCH_CUDA_ARCH_LIST"
-            )
+        arch = f"sm_{number}"
+        if span := cudas_that_know(context, arch):
+            yield Fix(f"build with a CUDA toolkit that knows {arch} ({span}), or take it out of TORCH_CUDA_ARCH_LIST")
     elif cuda := reading.value("cuda") or (torch.cuda if torch else None):
         yield Fix(f"install CUDA toolkit {cuda}, which torch was built with, and point CUDA_HOME at it")
 
 
-_REMEDIES: dict[str, Remedy] = {
-    **dict.fromkeys(
-        ("gpu-arch-unsupported", "torch-cpu-build", "torch-wrong-vendor", "torch-missing"), _suitable_torch
-    ),
+_REMEDIES: dict[str, Callable[[Context, Reading], Iterator[Fix]]] = {
+    "gpu-arch-unsupported": _suitable_torch,
+    **dict.fromkeys(("torch-cpu-build", "torch-wrong-vendor", "torch-missing"), _suitable_torch),
     "extension-abi": _matching_package,
     **dict.fromkeys(("triton-build-tools", "host-compiler"), _build_tool),
     **dict.fromkeys(("toolkit-missing", "toolkit-mismatch"), _toolkit),
