@@ -101,10 +101,6 @@ def driver_for_cuda(cuda: str | None, machine: Machine, matrix: Matrix) -> str |
     return matrix.minimum_driver(cuda, machine.has_windows_driver) if cuda else None
 
 
-def first_driver(matrix: Matrix, gpu: Gpu) -> str | None:
-    return matrix.first_driver(gpu.arch) if gpu.arch else None
-
-
 def has_dropped(matrix: Matrix, driver: str, generation: int) -> bool:
     """A driver that is newer than the matrix has dropped whatever the newest known one has."""
     newest = matrix.driver_branches()[0]
@@ -121,7 +117,7 @@ def last_branch(matrix: Matrix, generation: int) -> int | None:
 
 def driver_range(cuda: str | None, machine: Machine, matrix: Matrix) -> tuple[str | None, int | None]:
     """The oldest driver for this CUDA on the machine's GPUs, and the last branch if a later one drops any of them."""
-    floors = [driver_for_cuda(cuda, machine, matrix), *(first_driver(matrix, gpu) for gpu in machine.gpus)]
+    floors = [driver_for_cuda(cuda, machine, matrix), *(matrix.first_driver(gpu.arch) for gpu in machine.gpus)]
     generations = [generation for gpu in machine.gpus if (generation := sm_number(gpu.arch))]
     oldest = max(filter(None, floors), key=release, default=None)
     return oldest, last_branch(matrix, min(generations)) if generations else None
@@ -131,7 +127,7 @@ def driver_objection(machine: Machine, matrix: Matrix) -> str | None:
     """Why the driver cannot run the GPUs, whatever is installed."""
     driver = machine.driver
     for gpu in machine.gpus:
-        generation, first = sm_number(gpu.arch), first_driver(matrix, gpu)
+        generation, first = sm_number(gpu.arch), matrix.first_driver(gpu.arch)
         if generation is None:
             continue
         if driver and first and is_older(driver, first):
@@ -140,7 +136,7 @@ def driver_objection(machine: Machine, matrix: Matrix) -> str | None:
             last = last_branch(matrix, generation)
             return f"driver {driver} no longer supports {gpu}" + (f", whose last branch is {last}" if last else "")
         for other in machine.gpus:
-            needed = first_driver(matrix, other)
+            needed = matrix.first_driver(other.arch)
             if needed and has_dropped(matrix, needed, generation) and last_branch(matrix, generation):
                 return f"no one driver runs both {gpu} and {other}"
     return None

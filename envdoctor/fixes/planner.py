@@ -10,7 +10,7 @@ from itertools import islice, product
 from types import UnionType
 
 from envdoctor.fixes.solver import Selection
-from envdoctor.fixes.steps import COST, VariableStep, cost_of, installed_by, is_automatic, removed_by, variable_changes
+from envdoctor.fixes.steps import COST, VariableStep, installed_by, is_automatic, removed_by, variable_changes
 from envdoctor.fixes.torch_change import Collision, match_torch, pins_on, torch_moves
 from envdoctor.frozen import frozen
 from envdoctor.matrix import Matrix
@@ -49,7 +49,8 @@ class Option:
 
     @property
     def cost(self) -> int:
-        return COST[Patch] if self.fix.gives_something_up else cost_of(self.fix.steps)
+        """That of its most expensive step."""
+        return COST[Patch] if self.fix.gives_something_up else max(COST[type(step)] for step in self.fix.steps)
 
     @property
     def only_variables(self) -> bool:

@@ -23,7 +23,6 @@ from envdoctor.model.variants import VARIANT
 PackageStep = Install | Uninstall | Rebuild
 VariableStep = SetVariable | UnsetVariable
 
-# A fix costs what its most expensive step does.
 COST = {kind: cost for cost, kind in enumerate(get_args(Step))}
 _NAME = r"[A-Za-z0-9][\w.-]{0,99}"
 _PIN = rf"{_NAME}==\d[\w.+!]{{0,99}}(\.\*)?"
@@ -66,12 +65,8 @@ def is_valid(step: Step) -> bool:
     return True
 
 
-def cost_of(steps: Sequence[Step]) -> int:
-    return max((COST[type(step)] for step in steps), default=len(COST))
-
-
 def is_automatic(fix: Fix) -> bool:
-    return cost_of(fix.steps) < COST[Manual] and all(map(is_valid, fix.steps))
+    return bool(fix.steps) and all(COST[type(step)] < COST[Manual] and is_valid(step) for step in fix.steps)
 
 
 def describe_cost(steps: Sequence[Step]) -> str:

@@ -52,8 +52,8 @@ def read_uv_lock(file: TomlFile) -> Lock:
     graph = _Graph(file)
     manifest = document.get("manifest", {})
     # A script's lock, and a workspace without a project at its root, have their requirements in the manifest.
-    roots = graph.edges(manifest.get("requirements", []))
-    groups = {name: graph.edges(each) for name, each in manifest.get("dependency-groups", {}).items()}
+    roots = list(map(graph.edge, manifest.get("requirements", [])))
+    groups = {name: list(map(graph.edge, each)) for name, each in manifest.get("dependency-groups", {}).items()}
     members = [at for at, table in enumerate(graph.tables) if _is_member(table, manifest)]
     if not (members or roots or groups):
         raise UsageError(f"{file.latest}: the file ends without the project that it locks")
@@ -94,16 +94,13 @@ class _Graph:
         self.sections: list[dict[str, list[_Edge]]] = []
         for table, entry in zip(self.tables, self.entries, strict=True):
             file.latest = entry.place
-            sections = {"": self.edges(table.get("dependencies", []))}
+            sections = {"": list(map(self.edge, table.get("dependencies", [])))}
             for key in ("optional-dependencies", "dev-dependencies"):
                 for name, dependencies in table.get(key, {}).items():
-                    sections.setdefault(canonical_name(name), []).extend(self.edges(dependencies))
+                    sections.setdefault(canonical_name(name), []).extend(map(self.edge, dependencies))
             self.sections.append(sections)
 
-    def edges(self, dependencies: Iterable[_Table]) -> list[_Edge]:
-        return [self._edge(dependency) for dependency in dependencies]
-
-    def _edge(self, dependency: _Table) -> _Edge:
+    def edge(self, dependency: _Table) -> _Edge:
         name = dependency["name"]
         # The version and the source are given only where the name is not enough.
         stated = {key: dependency[key] for key in ("version", "source") if key in dependency}

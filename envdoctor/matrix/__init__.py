@@ -151,9 +151,9 @@ class Matrix:
             return None
         return next((branch for branch in branches if branch.branch <= number), None)
 
-    def first_driver(self, arch: str) -> str | None:
+    def first_driver(self, arch: str | None) -> str | None:
         """The oldest driver that knows this architecture."""
-        sm = parse_sm(arch)
+        sm = parse_sm(arch or "")
         return self.rows("architectures").get(f"sm_{sm.number}", {}).get("first_driver") if sm else None
 
     def gpus(self) -> tuple[GpuModel, ...]:

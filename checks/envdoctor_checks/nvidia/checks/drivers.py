@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from envdoctor.sdk.checking import Basis, Context, Finding, Fix, Severity, by_hand, finding_of
 from envdoctor.sdk.facts import Gpu, Runtime, Snapshot, Unknown, gpus_on_bus, known
-from envdoctor.sdk.tables import Matrix, driver_for_cuda, first_driver, has_dropped, last_branch, machine_of
+from envdoctor.sdk.tables import Matrix, driver_for_cuda, has_dropped, last_branch, machine_of
 from envdoctor.sdk.versions import is_older, is_other_vendors, parse_sm, release, satisfies, sm_number
 from envdoctor_checks.common.devices import failing_gpu_tests, first_on_path, known_runtimes, names
 
@@ -84,7 +84,7 @@ def dropped_by_driver(context: Context) -> Finding | None:
 
 def newer_than_driver(context: Context, gpus: Iterable[Gpu]) -> Finding | None:
     driver = _unproven_driver(context.snapshot) or ""
-    floors = {str(gpu): first_driver(context.matrix, gpu) or "" for gpu in gpus}
+    floors = {str(gpu): context.matrix.first_driver(gpu.arch) or "" for gpu in gpus}
     evidence = [f"{gpu} needs driver {floor} or newer" for gpu, floor in floors.items() if is_older(driver, floor)]
     if not evidence:
         return None
@@ -141,7 +141,8 @@ def install_driver(context: Context, at_least: str | None = None) -> Fix | None:
     snapshot, matrix = context.snapshot, context.matrix
     numbers = generations(snapshot)
     gpus = snapshot.gpus_of("nvidia")
-    floors = [at_least, *(first(matrix, gpu) for gpu in gpus for first in (first_driver, _driver_of_first_cuda))]
+    floors = [at_least, *(matrix.first_driver(gpu.arch) for gpu in gpus)]
+    floors += [_driver_of_first_cuda(matrix, gpu) for gpu in gpus]
     floor = max((release(version)[0] for version in floors if version), default=0)
     ceiling = last_branch(matrix, min(numbers)) if numbers else None
     if ceiling and floor > ceiling:
