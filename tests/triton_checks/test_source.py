@@ -6,6 +6,7 @@ from envdoctor.model.triton import LibcudaLink
 from envdoctor.probes.host import Host
 from envdoctor_checks.triton.probe import libcuda_link
 from envdoctor_checks.triton.probe.source import safe_function
+from support.probing import write_files
 from support.real_environments import real_triton
 
 
@@ -59,3 +60,15 @@ def test_linking_with_the_driver(tmp_path, files, on_path, lacks):
     host = Host({"ENVDOCTOR_SYSROOT": str(tmp_path), "LD_LIBRARY_PATH": str(driver) if on_path else ""})
     link = libcuda_link(host, str(real_triton("3.1.0").site / "triton"), build="")
     assert link == (LibcudaLink(str(driver), lacks) if lacks else None)
+
+
+def test_triton_finds_libcuda_through_ldconfig_and_not_without_it(tmp_path):
+    driver, ldconfig = tmp_path / "usr/lib/x86_64-linux-gnu", tmp_path / "sbin/ldconfig"
+    listing = f"#!/bin/sh\necho '\tlibcuda.so.1 (libc6,x86-64) => {driver}/libcuda.so.1'"
+    write_files(driver, {"libcuda.so": "", "libcuda.so.1": ""})
+    write_files(ldconfig.parent, {"ldconfig": listing})
+    ldconfig.chmod(0o755)
+    host, triton = Host({"ENVDOCTOR_SYSROOT": str(tmp_path)}), str(real_triton("3.1.0").site / "triton")
+    assert libcuda_link(host, triton, build="") is None
+    ldconfig.unlink()
+    assert libcuda_link(host, triton, build="") == LibcudaLink(str(driver), "folder")

@@ -15,7 +15,7 @@ from envdoctor.sdk.facts import (
     known,
     without_spare_integrated,
 )
-from envdoctor.sdk.probing import Examination, Host, LdCache, facts_probe, installed_packages, nvidia_here, probe_torch
+from envdoctor.sdk.probing import Examination, Host, facts_probe, installed_packages, nvidia_here, probe_torch
 from envdoctor.sdk.versions import BACKENDS, sm_number
 from envdoctor_checks.triton.probe.routes import find_routes, ptxas_after_activation
 from envdoctor_checks.triton.probe.source import read_backend
@@ -138,16 +138,13 @@ def libcuda_link(host: Host, folder: str, build: str) -> LibcudaLink | None:
         return [path for path in folders if path and host.exists(os.path.join(path, name))]
 
     standard = [host.system_path(path) for path in _LINKER_FOLDERS]
-    # As Triton's `libcuda_dirs` finds them.
-    chosen = host.environ.get("TRITON_LIBCUDA_PATH")
-    cached = [os.path.dirname(path) for path in LdCache(host.system_path("/etc/ld.so.cache")).paths("libcuda.so.1")]
-    searched = (
-        [chosen] if chosen else cached or holding("libcuda.so.1", host.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    )
+    searched = _searched_folders(host)
+    if searched is None:
+        return None
     driver = holding("libcuda.so.1", [*searched, *standard, *map(host.system_path, _DRIVER_FOLDERS)])
     if not driver:
         return None
-    if not chosen and not holding("libcuda.so.1", searched):
+    if not host.environ.get("TRITON_LIBCUDA_PATH") and not holding("libcuda.so.1", searched):
         return LibcudaLink(driver[0], "folder")
     backend = os.path.join(folder, "backends", "nvidia")
     by_link_name = '"-lcuda"' in build or re.search(
@@ -157,3 +154,15 @@ def libcuda_link(host: Host, folder: str, build: str) -> LibcudaLink | None:
     if holding("libcuda.so" if by_link_name else "libcuda.so.1", linked):
         return None
     return LibcudaLink(driver[0], "name" if by_link_name else "folder")
+
+
+def _searched_folders(host: Host) -> list[str] | None:
+    """As Triton's `libcuda_dirs` finds them; None if ldconfig is too slow to say."""
+    if chosen := host.environ.get("TRITON_LIBCUDA_PATH"):
+        return [chosen]
+    cache = host.ask([host.system_path("/sbin/ldconfig"), "-p"])
+    if cache.timed_out:
+        return None
+    cached = [os.path.dirname(line.split()[-1]) for line in cache.stdout.splitlines() if "libcuda.so.1" in line]
+    folders = host.environ.get("LD_LIBRARY_PATH", "").split(":")
+    return cached or [path for path in folders if path and host.exists(os.path.join(path, "libcuda.so.1"))]
