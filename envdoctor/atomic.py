@@ -15,16 +15,13 @@ def write_atomically(path: str, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
-            _take_over_permissions(temporary, os.stat(path))
+            old = os.stat(path)
+            if sys.platform != "win32":
+                # Or a run as root would take the file from its owner. Nobody else may give a file away.
+                with contextlib.suppress(OSError):
+                    os.chown(temporary, old.st_uid, old.st_gid)
+            os.chmod(temporary, stat.S_IMODE(old.st_mode))
         os.replace(temporary, path)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-
-
-def _take_over_permissions(path: str, old: os.stat_result) -> None:
-    if sys.platform != "win32":
-        # Or a run as root would take the file from its owner. Nobody else may give a file away.
-        with contextlib.suppress(OSError):
-            os.chown(path, old.st_uid, old.st_gid)
-    os.chmod(path, stat.S_IMODE(old.st_mode))

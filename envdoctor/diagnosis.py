@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import field, replace
 from keyword import iskeyword
 from typing import TYPE_CHECKING
@@ -55,8 +56,6 @@ class Doctor:
     registry: Registry
     matrix: Matrix
     policy: Policy = field(default_factory=Policy)
-    # Whether a snapshot that comes without its request may put its paths into commands. A stored one may not.
-    trusting: bool = False
     # For a snapshot whose fixes go into a file, and not into an environment.
     writer: "CommandWriter | None" = None
 
@@ -86,11 +85,10 @@ class Doctor:
         return Advisor(planner, self.writer or self._writer_for(report.snapshot, request))
 
     def _writer_for(self, snapshot: Snapshot, request: Request | None) -> "CommandWriter":
-        from envdoctor.fixes.commands import CommandWriter, untrusted_writer
+        """A stored snapshot, which comes without its request, may not put its paths into commands."""
+        from envdoctor.fixes.commands import untrusted_writer
 
-        if request:
-            return _writer_here(snapshot, request)
-        return CommandWriter.of(snapshot) if self.trusting else untrusted_writer(snapshot, self.judge)
+        return _writer_here(snapshot, request) if request else untrusted_writer(snapshot, self.judge)
 
 
 def program_of(modules: Sequence[str], sources: Sequence[str], configured: Configuration | None = None) -> Program:
@@ -115,11 +113,8 @@ def survey(request: Request, matrix: Matrix) -> Snapshot:
 
 def probe_only(probes: Sequence[Probe[Json]], request: Request, matrix: Matrix) -> dict[str, Json]:
     """Just these probes' facts. One that crashes raises here."""
-    examination = examination_of(request, matrix)
-    try:
+    with closing(examination_of(request, matrix)) as examination:
         return {probe.name: probe.collect(examination) for probe in probes}
-    finally:
-        examination.close()
 
 
 def markers_of(request: Request) -> dict[str, str]:

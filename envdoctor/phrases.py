@@ -60,7 +60,7 @@ def name_ranges(names: Iterable[str]) -> str:
             room -= len(shown)
             left_out += sum(map(len, runs[len(shown) :]))
             if shown:
-                inner = ",".join(map(_as_range, shown))
+                inner = ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in shown)
                 parts.append(f"{before}{inner}{after}" if inner == shown[0][0] else f"{before}[{inner}]{after}")
     return ", ".join(parts) + (f" and {left_out} more" if left_out else "")
 
@@ -77,7 +77,3 @@ def _runs(numbers: Iterable[str]) -> list[list[str]]:
     widths = {len(number) for number in ordered if number.startswith("0") and number != "0"}
     runs = groupby(enumerate(ordered), lambda at: (int(at[1]) - at[0], len(at[1]) if len(at[1]) in widths else 0))
     return [[number for _, number in run] for _, run in runs]
-
-
-def _as_range(run: list[str]) -> str:
-    return run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}"

@@ -6,8 +6,8 @@ from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+from envdoctor.comparison.drift import Absence, Deviation
 from envdoctor.model.capability import CAPABILITIES, Basis, Capability, State
-from envdoctor.model.cluster import Absence, Deviation
 from envdoctor.model.codec import INLINE, default_of, hints_of, is_union
 from envdoctor.model.fact import Unknown
 from envdoctor.model.finding import Severity

@@ -8,8 +8,8 @@ from pathlib import Path
 from envdoctor.cli import options
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.cli.shutdown import Signals
-from envdoctor.cluster.launch import launch_from
 from envdoctor.cluster.leader import Leader
+from envdoctor.cluster.messages import launch_from
 from envdoctor.cluster.node import Node
 from envdoctor.probes import process
 from envdoctor.probes.host import Host

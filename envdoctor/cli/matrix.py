@@ -6,8 +6,8 @@ from envdoctor.cli.options import add_matrix_option, matrix_from
 from envdoctor.cli.output import add_output_options, emit
 from envdoctor.errors import UsageError, hint_among
 from envdoctor.matrix.rows import Table
+from envdoctor.render.catalogue import table_lines
 from envdoctor.render.lines import definition_lines
-from envdoctor.render.tables import table_lines
 
 EXAMPLES = """\
   envdoctor matrix

@@ -4,11 +4,12 @@ import argparse
 import contextlib
 import errno
 import io
+import json
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -17,7 +18,7 @@ from envdoctor.cli.progress import say
 from envdoctor.errors import UsageError
 from envdoctor.model.fact import Json
 from envdoctor.model.report import Report
-from envdoctor.render.json_form import dumps, gate_document
+from envdoctor.render.json_form import gate_document
 from envdoctor.render.lines import ASCII_MARKS, WIDEST, Line, draw, plain, width_of
 from envdoctor.render.text import report_lines
 
@@ -44,13 +45,18 @@ def emit(
 
     def formatted() -> str:
         made = formats[args.format](result)
-        return dumps(made) if args.format == "json" else str(made)
+        # JSON is ASCII, so that it survives any locale and any undecodable path.
+        return json.dumps(made, indent=2) + "\n" if args.format == "json" else str(made)
 
     path = _output_file(args)
     if path is not None or args.format == "text":
         show(text(result, width_of(sys.stdout)))
     else:
-        _to_stdout(lambda: _write_utf_8(formatted()))
+        with _writing_to_stdout():
+            # It gets the same bytes as `-o` writes, whatever the locale.
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+            sys.stdout.write(formatted())
     if path is not None:
         save(path, plain(text(result, _FILE_WIDTH)) if args.format == "text" else formatted())
 
@@ -109,12 +115,14 @@ def _github(report: Report, verbose: bool) -> str:
 
 
 def show(lines: Iterable[Line]) -> None:
-    _to_stdout(lambda: draw(lines, sys.stdout))
+    with _writing_to_stdout():
+        draw(lines, sys.stdout)
 
 
-def _to_stdout(write: Callable[[], object]) -> None:
+@contextlib.contextmanager
+def _writing_to_stdout() -> Iterator[None]:
     try:
-        write()
+        yield
         sys.stdout.flush()
     except OSError as error:
         # Or the flush at exit would fail again, with a traceback.
@@ -122,13 +130,6 @@ def _to_stdout(write: Callable[[], object]) -> None:
         # A reader that has seen enough (`| head`) must not change the verdict.
         if not isinstance(error, BrokenPipeError):
             raise UsageError(f"cannot write to stdout: {error.strerror}") from error
-
-
-def _write_utf_8(content: str) -> None:
-    """A redirected stdout gets the same bytes as `-o` writes, whatever the locale."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.stdout.write(content)
 
 
 def _output_file(args: argparse.Namespace) -> str | None:

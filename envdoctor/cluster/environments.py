@@ -8,12 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from envdoctor import catalogue
-from envdoctor.comparison.drift import Judged, overview
+from envdoctor.comparison.drift import Absence, ClusterReport, Judged, overview
 from envdoctor.comparison.view import view_of
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
 from envdoctor.matrix import Matrix
-from envdoctor.model.cluster import Absence, ClusterReport
 from envdoctor.model.codec import DecodeError, decode, encode
 from envdoctor.model.fact import Json
 from envdoctor.model.report import SCHEMA_VERSION
@@ -68,7 +67,9 @@ def saved_snapshot(source: str, matrix: Matrix) -> Json:
 def report_on_files(doctor: Doctor, sources: Sequence[str], expected: int | None) -> ClusterReport:
     environments = Environments()
     snapshots, hosts, unreadable = dict[str, Snapshot](), dict[str, str | None](), list[Absence]()
-    for path in _distinct_files(sources):
+    # A file that is named twice must not stand in for a missing node.
+    distinct = {os.path.realpath(path): path for source in sources for path in _files(source)}
+    for path in distinct.values():
         try:
             data = saved_snapshot(path, doctor.matrix)
             snapshots[path], hosts[path] = environments.snapshot_of(data), _host_of(data)
@@ -79,11 +80,6 @@ def report_on_files(doctor: Doctor, sources: Sequence[str], expected: int | None
         raise UsageError(f"there is no readable report in {', '.join(sources[:3])}{why}")
     named = dict(zip(_names(hosts), snapshots.values(), strict=True))
     return overview(judge_each(doctor, named), expected=expected, unreadable=unreadable)
-
-
-def _distinct_files(sources: Sequence[str]) -> list[str]:
-    """A file that is named twice must not stand in for a missing node."""
-    return list({os.path.realpath(path): path for source in sources for path in _files(source)}.values())
 
 
 def _files(source: str) -> Iterator[str]:
@@ -151,19 +147,14 @@ def _lasting(snapshot: dict[str, Json]) -> Iterator[tuple[str, Json]]:
             yield section, value
 
 
-def _steady(value: Json) -> Json:
+def _steady(value: Json, name: str = "") -> Json:
     """Without host names, addresses, measurements and the exact amount of what is free."""
+    if name.endswith(("_free", "_available", "memory", "shm")):
+        return min(value, _AMPLE) // (16 * _MIB) if type(value) is int else value
     if isinstance(value, list):
         return [_steady(item) for item in value]
     if not isinstance(value, dict):
         return value
     measured = value.get("outcome") == "passed" and value.get("test") != "backends"
-    return {
-        key: _amount(item) if key.endswith(("_free", "_available", "memory", "shm")) else _steady(item)
-        for key, item in value.items()
-        if key not in ("host", "address") and not (measured and key == "detail")
-    }
-
-
-def _amount(value: Json) -> Json:
-    return min(value, _AMPLE) // (16 * _MIB) if type(value) is int else value
+    left_out = ("host", "address", "detail") if measured else ("host", "address")
+    return {key: _steady(item, key) for key, item in value.items() if key not in left_out}

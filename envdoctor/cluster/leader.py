@@ -7,9 +7,8 @@ from dataclasses import replace
 from envdoctor.cluster.environments import Environments, judge_each
 from envdoctor.cluster.messages import AllReducePlan
 from envdoctor.cluster.node import Node
-from envdoctor.comparison.drift import Judged, loaded_nccl, overview
+from envdoctor.comparison.drift import Absence, ClusterReport, Judged, loaded_nccl, overview
 from envdoctor.errors import UsageError
-from envdoctor.model.cluster import Absence, ClusterReport
 from envdoctor.model.smoke import SmokeResult
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.phrases import name_ranges

@@ -14,8 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envdoctor.cluster.environments import Environments, saved_snapshot
-from envdoctor.cluster.launch import Launch
-from envdoctor.cluster.messages import AllReducePlan, Farewell, Mailbox, NodeStatus, Roster
+from envdoctor.cluster.messages import AllReducePlan, Farewell, Launch, Mailbox, NodeStatus, Roster
 from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
 from envdoctor.model.codec import encode

@@ -52,7 +52,10 @@ def compare(names: Sequence[str], reports: Sequence[Report]) -> Comparison:
     views = [view_of(report.snapshot) for report in reports]
     findings = _unshared(reports)
     differences = differences_between(views, findings)
-    return Comparison(tuple(names), tuple(reports), differences, findings, _gaps(views, _labels(views)))
+    labels = _labels(views)
+    compared = {section_of(label) for label in labels if all(view.get(label) for view in views)}
+    gaps = tuple(section for section in dict.fromkeys(map(section_of, labels)) if section not in compared)
+    return Comparison(tuple(names), tuple(reports), differences, findings, gaps)
 
 
 def differences_between(views: Sequence[View], findings: Sequence[UnsharedFinding] = ()) -> tuple[Difference, ...]:
@@ -122,9 +125,3 @@ def _without_echoes(differences: list[Difference]) -> tuple[Difference, ...]:
         return any(version is not each and ABSENT.text in version.values for version in versions)
 
     return tuple(each for each in differences if not is_echo(each))
-
-
-def _gaps(views: Sequence[View], labels: Sequence[str]) -> tuple[str, ...]:
-    sections = dict.fromkeys(map(section_of, labels))
-    compared = {section_of(label) for label in labels if all(view.get(label) for view in views)}
-    return tuple(section for section in sections if section not in compared)

@@ -8,7 +8,6 @@ from envdoctor.comparison.differences import differences_between
 from envdoctor.comparison.view import ABSENT, View, key_of, view_of
 from envdoctor.frozen import frozen
 from envdoctor.model.capability import Verdict, worst_of
-from envdoctor.model.cluster import Absence, ClusterReport, Deviation, Group
 from envdoctor.model.fact import Drift, known
 from envdoctor.model.finding import SEVERITIES, Finding, Severity
 from envdoctor.model.fix import Fix
@@ -29,6 +28,55 @@ _TITLES = {
     "warning": "{} from the other nodes",
     "info": "{} from the other nodes, in ways that are usually harmless",
 }
+
+
+@frozen
+class Deviation:
+    """A fact in which a group differs from the largest."""
+
+    fact: str
+    value: str
+    usual: str
+
+
+@frozen
+class Group:
+    """Nodes whose environments differ in nothing that matters."""
+
+    nodes: tuple[str, ...]
+    snapshot: Snapshot
+    deviations: tuple[Deviation, ...] = ()
+
+
+@frozen
+class Absence:
+    """A node that did not see the job through, or a report that cannot be read."""
+
+    name: str
+    reason: str
+
+
+@frozen
+class ClusterReport(Report):
+    """`snapshot` is that of the largest group, and each capability is at its worst."""
+
+    # The largest comes last.
+    groups: tuple[Group, ...] = ()
+    expected: int | None = None
+    missing: tuple[Absence, ...] = ()
+    unreadable: tuple[Absence, ...] = ()
+    # The nodes whose own diagnosis is incomplete.
+    unfinished: tuple[str, ...] = ()
+    all_reduce: SmokeResult | None = None
+
+    @property
+    def reported(self) -> int:
+        return sum(len(group.nodes) for group in self.groups)
+
+    @property
+    def incomplete(self) -> bool:
+        too_late = self.all_reduce is not None and self.all_reduce.outcome == "timeout"
+        return bool(self.crashes or self.unreadable or self.unfinished or too_late)
 
 
 @frozen

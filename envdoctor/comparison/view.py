@@ -17,7 +17,7 @@ from envdoctor.model.fact import NOT_PROBED, Drift, TextKind, Unknown, known
 from envdoctor.model.gpu import Gpu
 from envdoctor.model.snapshot import Snapshot, has_typed_facts
 from envdoctor.redaction.redactor import Redactor
-from envdoctor.redaction.shapes import PLACEHOLDER
+from envdoctor.redaction.search import PLACEHOLDER
 from envdoctor.redaction.vocabulary import is_public_package
 
 _INCIDENTAL_VARIABLE = re.compile(r"PATH|VIRTUAL_ENV|CONDA_PREFIX|\w+_DIR|TRITON_HOME")

@@ -6,7 +6,7 @@ new field has a default, and no field's name or default ever changes.
 
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
@@ -28,8 +28,14 @@ def encode(value: object) -> Json:
     if isinstance(value, Unknown):
         return {"unknown": value.reason}
     if is_dataclass(value):
-        tag = {"kind": value.KIND} if hasattr(value, "KIND") else {}
-        return tag | {name: encode(item) for name, item, default in _items_of(value) if item != default}
+        stored = {"kind": value.KIND} if hasattr(value, "KIND") else {}
+        for field in fields(value):
+            item = getattr(value, field.name)
+            if INLINE in field.metadata:
+                stored |= {name: encode(fact) for name, fact in item.items() if fact != NOT_PROBED}
+            elif item != default_of(field):
+                stored[field.name] = encode(item)
+        return stored
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -39,16 +45,6 @@ def encode(value: object) -> Json:
 
 def decode(cls: type[T], data: Json) -> T:
     return cast(T, _decode(cls, data, cls.__name__.lower()))
-
-
-def _items_of(record: Any) -> Iterator[tuple[str, Any, object]]:
-    """Each stored key of a record, with its value and its default."""
-    for field in fields(record):
-        value = getattr(record, field.name)
-        if INLINE in field.metadata:
-            yield from ((name, item, NOT_PROBED) for name, item in value.items())
-        else:
-            yield field.name, value, default_of(field)
 
 
 def default_of(field: Field[Any]) -> object:
@@ -89,8 +85,6 @@ def _decode(hint: Any, data: Json, where: str) -> Any:
 def _decode_union(options: tuple[Any, ...], data: Json, where: str) -> Any:
     if Unknown in options and isinstance(data, dict) and list(data) == ["unknown"]:
         return Unknown(_decode(str, data["unknown"], where))
-    if data is None and type(None) in options:
-        return None
     problems = []
     for option in (option for option in options if option is not Unknown):
         try:

@@ -70,9 +70,8 @@ class Report:
         if self.snapshot.is_unrecognised:
             yield "nothing in the input was recognised"
         yield from self.snapshot.hindrances
-        if unchecked := [
-            each.capability for each in self.capabilities if each.required and each.state == "not-checked"
-        ]:
+        unchecked = [each.capability for each in self.capabilities if each.required and each.state == "not-checked"]
+        if unchecked:
             yield f"{', '.join(unchecked)} is required but could not be checked"
         for report in self.by_target:
             yield from report.shortfalls()

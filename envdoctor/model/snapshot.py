@@ -174,13 +174,15 @@ class Snapshot:
         return self.nvidia.driver or (NOT_PROBED if omitted else None)
 
     @property
+    def shows_an_error(self) -> bool:
+        paste = self.paste or Paste()
+        has_failed = paste.errors or paste.installs or paste.failure or paste.slip
+        return bool(has_failed) or any(each.weight != "harmless" for each in self.symptoms)
+
+    @property
     def is_unrecognised(self) -> bool:
         """Pasted text in which there is nothing to judge."""
-        if self.paste is None or self.paste.errors or set(self.paste.sources) - {PATHS}:
-            return False
-        if self.paste.installs or self.paste.failure or self.paste.slip:
-            return False
-        return all(symptom.weight == "harmless" for symptom in self.symptoms)
+        return self.paste is not None and set(self.paste.sources) <= {PATHS} and not self.shows_an_error
 
     @property
     def unsettled(self) -> tuple[str, ...]:
@@ -234,8 +236,7 @@ class Snapshot:
     @property
     def distributions(self) -> tuple[Distribution, ...]:
         """Those that are known to be installed."""
-        packages = known(self.packages)
-        return packages.distributions if packages else ()
+        return (known(self.packages) or Packages()).distributions
 
     def distribution(self, name: str) -> Distribution | None:
         """The distribution, if it is known to be installed."""

@@ -47,7 +47,13 @@ def take_part(enter: Callable[..., None], arguments: dict[str, Any]) -> None:
     enter("connect")
     # Longer than this process may live: the doctor's deadline is the one that counts.
     patience = timedelta(seconds=arguments["seconds"] + 30)
-    store = open_store(arguments["store"], size, patience)
+    place = arguments["store"]
+    if "file" in place:
+        store: Any = distributed.FileStore(place["file"], size)
+        store.set_timeout(patience)
+    else:
+        client = distributed.TCPStore(place["host"], place["port"], is_master=False, timeout=patience)
+        store = distributed.PrefixStore(place["prefix"], client)
     distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience)
     enter("reduce")
     distributed.all_reduce(tensor)
@@ -67,14 +73,3 @@ def take_part(enter: Callable[..., None], arguments: dict[str, Any]) -> None:
         store.set("all finished", "1")
     store.wait(["all finished"])
     enter("done", rate=rate, mebibytes=MEBIBYTES[backend])
-
-
-def open_store(place: dict[str, Any], size: int, patience: timedelta) -> Any:
-    import torch.distributed as distributed
-
-    if "file" in place:
-        store = distributed.FileStore(place["file"], size)
-        store.set_timeout(patience)
-        return store
-    client = distributed.TCPStore(place["host"], place["port"], is_master=False, timeout=patience)
-    return distributed.PrefixStore(place["prefix"], client)

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
+from functools import partial
 from typing import Literal, get_args
 
 from envdoctor.frozen import frozen
 from envdoctor.model.fact import Json, Unknown, known
-from envdoctor.model.smoke import SmokeOutcome, SmokeResult
+from envdoctor.model.smoke import SmokeResult
 from envdoctor.phrases import rank_ranges
 from envdoctor.plugin import probe
 from envdoctor.probes.examination import Examination
@@ -81,10 +82,7 @@ def backend_for(smoke: Sequence[SmokeResult]) -> CollectiveBackend | None:
 
 def conclude(backend: CollectiveBackend, size: int, results: Sequence[RankResult]) -> tuple[SmokeResult, list[int]]:
     """The result of the whole, and the ranks that it is about. Ranks that never answered are not among `results`."""
-
-    def whole(outcome: SmokeOutcome, detail: str, output: str = "") -> SmokeResult:
-        return SmokeResult("all-reduce", backend, "distributed", outcome, detail, output)
-
+    whole = partial(SmokeResult, "all-reduce", backend, "distributed")
     if failed := [each for each in results if each.error]:
         first = min(failed, key=lambda each: (bool(_ECHO.search(each.error)), _STAGES.index(each.stage), each.rank))
         ranks = [each.rank for each in failed if _gist(each) == _gist(first)]

@@ -11,10 +11,9 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.system import is_allowed
 from envdoctor.redaction import code, paths
 from envdoctor.redaction.hosts import is_host_key, is_public_page, is_public_site
-from envdoctor.redaction.names import Names, folded
 from envdoctor.redaction.packages import PublicPackages
+from envdoctor.redaction.search import PLACEHOLDER, Names, folded, pieces
 from envdoctor.redaction.secrets import is_secret_key
-from envdoctor.redaction.shapes import PLACEHOLDER, pieces
 from envdoctor.redaction.vocabulary import is_public_name, names_a_machine, names_only_a_package
 
 _PATH_VARIABLE = re.compile(r"[A-Z_-]*(?:PATH|HOME|DIR|DIRECTORY|ROOT|PREFIX|PRELOAD|ENV|BASE|CC|CXX|CCBIN|PLUGIN)")

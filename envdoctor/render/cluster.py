@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from envdoctor.model.cluster import ClusterReport, Group
+from envdoctor.comparison.drift import ClusterReport
 from envdoctor.model.fact import Json
 from envdoctor.model.finding import Finding
 from envdoctor.phrases import clipped, counted, name_ranges
@@ -79,7 +79,9 @@ def _heading(report: ClusterReport) -> str:
 def _rows(report: ClusterReport) -> Iterator[tuple[int, str, str]]:
     *odd, usual = report.groups
     for group in odd[:_MOST_GROUPS]:
-        yield len(group.nodes), name_ranges(group.nodes), _deviation(group)
+        first, *others = group.deviations
+        more = f", and {len(others)} more" if others else ""
+        yield len(group.nodes), name_ranges(group.nodes), f"{first.fact} {clipped(first.value, 100)}{more}"
     if rest := [node for group in odd[_MOST_GROUPS:] for node in group.nodes]:
         yield len(rest), name_ranges(rest), counted(len(odd) - _MOST_GROUPS, "more environment")
     if not usual.nodes:
@@ -87,12 +89,6 @@ def _rows(report: ClusterReport) -> Iterator[tuple[int, str, str]]:
     facts = dict(headline_facts(usual.snapshot))
     described = [facts.get("stack"), facts.get("gpus") and f"GPUs: {facts['gpus']}"]
     yield len(usual.nodes), name_ranges(usual.nodes), clipped("; ".join(filter(None, described)) or "unknown", _LONGEST)
-
-
-def _deviation(group: Group) -> str:
-    first, *others = group.deviations
-    text = f"{first.fact} {clipped(first.value, 100)}"
-    return f"{text}, and {len(others)} more" if others else text
 
 
 def _all_reduce(report: ClusterReport) -> str:

@@ -3,7 +3,7 @@
 https://docs.github.com/en/actions/reference/workflows-and-actions/workflow-commands
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from envdoctor.model.report import Report
 from envdoctor.render.lines import WIDEST, Line, Span, one_line, plain
@@ -19,22 +19,18 @@ _LONGEST_SUMMARY = 200_000
 
 
 def annotations(report: Report) -> str:
-    return "".join(_annotations(report))
-
-
-def _annotations(report: Report) -> Iterator[str]:
     def place(packages: tuple[str, ...] = ()) -> dict[str, str]:
         found = report.snapshot.lock and report.snapshot.lock.place_of(packages)
         return {"file": found.file, "line": str(found.line)} if found else {}
 
+    log = ""
     for finding in report.problems:
-        yield annotation(finding.severity, finding.id, finding_lines(finding, WIDEST), **place(finding.packages))
+        log += annotation(finding.severity, finding.id, finding_lines(finding, WIDEST), **place(finding.packages))
     for crash in report.crashes:
-        yield annotation("error", "envdoctor itself failed", [[Span(f"{crash.part}: {crash.reason}")]])
+        log += annotation("error", "envdoctor itself failed", [[Span(f"{crash.part}: {crash.reason}")]])
     if report.incomplete:
-        yield annotation("error", "incomplete", [[Span(tally(report))]], **place())
-    for text in unused_ignores_of(report):
-        yield annotation("info", "unused ignore", [[Span(text)]])
+        log += annotation("error", "incomplete", [[Span(tally(report))]], **place())
+    return log + "".join(annotation("info", "unused ignore", [[Span(text)]]) for text in unused_ignores_of(report))
 
 
 def annotation(severity: str, title: str, lines: Iterable[Line], **place: str) -> str:

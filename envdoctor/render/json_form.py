@@ -1,18 +1,11 @@
 """A report as JSON. Unlike the snapshot's compact form, every key here is always present."""
 
-import json
-
 from envdoctor import __version__
 from envdoctor.model.codec import encode
 from envdoctor.model.fact import Json
 from envdoctor.model.finding import Finding
 from envdoctor.model.report import SCHEMA_VERSION, Report
 from envdoctor.render.summary import summary
-
-
-def dumps(document: Json) -> str:
-    """ASCII, so that it survives any locale and any undecodable path."""
-    return json.dumps(document, indent=2) + "\n"
 
 
 def report_document(report: Report) -> dict[str, Json]:

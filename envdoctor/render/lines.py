@@ -85,16 +85,11 @@ def width_of(stream: TextIO) -> int:
     return max(40, min(width or WIDEST, WIDEST))
 
 
-def is_styled(stream: TextIO) -> bool:
-    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
-        return False
-    return stream.isatty() or os.environ.get("FORCE_COLOR", "0") not in ("", "0")
-
-
 def draw(lines: Iterable[Line], stream: TextIO) -> None:
     if not (stream.encoding or "").lower().startswith("utf"):
         lines = ([Span(span.text.translate(ASCII_MARKS), span.style) for span in line] for line in lines)
-    if is_styled(stream):
+    wants_colour = stream.isatty() or os.environ.get("FORCE_COLOR", "0") not in ("", "0")
+    if wants_colour and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         _draw_styled(lines, stream)
     else:
         stream.write(plain(lines))

@@ -9,16 +9,17 @@ from envdoctor.comparison.view import section_of, view_of
 from envdoctor.model.fact import INCIDENTAL, NOT_PROBED, known
 from envdoctor.model.finding import Finding
 from envdoctor.model.imports import Imports
-from envdoctor.model.loading import LibraryCopy
+from envdoctor.model.loading import Loading
 from envdoctor.model.report import Report
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.phrases import clipped, counted
-from envdoctor.render.gpu_code import LEGEND, gpu_code_table
 from envdoctor.render.lines import UNWRAPPED, plain
 from envdoctor.render.markdown_text import bullets, code, details, fenced, labelled_bullets, prose, table
 from envdoctor.render.pruning import MOST_TRACEBACKS, shortened, smaller_snapshots
 from envdoctor.render.summary import (
+    LEGEND,
     evidence_of,
+    gpu_code_table,
     grounds_of,
     headline_facts,
     omissions_of,
@@ -46,7 +47,7 @@ _TITLES = {
 }
 _INCIDENTAL = {field.name for field in fields(Snapshot) if field.metadata == INCIDENTAL}
 _TOLD_ONLY_HERE = {"background", "other_gpus", "pci", "target", "targets"}
-_SHOWN_ELSEWHERE = (_INCIDENTAL - _TOLD_ONLY_HERE) | {"smoke", "loading", "other_packages"}
+_SHOWN_ELSEWHERE = (_INCIDENTAL - _TOLD_ONLY_HERE) | {"smoke", "loading"}
 # What follows from another fact, or only a check wants. The snapshot has it.
 _LEFT_TO_THE_SNAPSHOT = re.compile(
     r"""
@@ -157,16 +158,16 @@ def _labelled(snapshot: Snapshot) -> dict[str, list[str]]:
     facts = {label: entry.text for label, entry in view.entries.items()}
     facts |= {label: f"unknown: {reason}" for label, reason in view.unknown.items() if reason != NOT_PROBED.reason}
     rows: dict[str, dict[str, str]] = {title: {} for title in _TITLES}
+    others = []
     for label, text in facts.items():
         is_dull = _LEFT_TO_THE_SNAPSHOT.fullmatch(label) or _NOTHING_TO_TELL.fullmatch(f"{label} {text}")
-        if (section := section_of(label)) not in _SHOWN_ELSEWHERE and not is_dull:
+        if (section := section_of(label)) == "other_packages":
+            others.append(f"{label.partition('.')[2]}=={text}")
+        elif section not in _SHOWN_ELSEWHERE and not is_dull:
             title = next((title for title, sections in _TITLES.items() if section in sections), "Machine")
             is_titled = section in ("background", "packages", "variables")
             rows[title][label.removeprefix(f"{section}.") if is_titled else label] = text
     sections = {title: _aligned(each) for title, each in rows.items()}
-    others = [
-        f"{label.partition('.')[2]}=={text}" for label, text in facts.items() if label.startswith("other_packages.")
-    ]
     others += [f"and {packages.omitted} that are not named"] if packages and packages.omitted else []
     run = textwrap.wrap(" ".join(others), _WIDTH, break_long_words=False, break_on_hyphens=False)
     sections["Packages"] += ["", *run] if run and sections["Packages"] else run
@@ -174,16 +175,13 @@ def _labelled(snapshot: Snapshot) -> dict[str, list[str]]:
 
 
 def _libraries(snapshot: Snapshot) -> list[str]:
-    loading = known(snapshot.loading)
-    copies = loading.libraries if loading else ()
-    return _aligned({each.name: _library(each) for each in copies})
+    rows = {}
+    for copy in (known(snapshot.loading) or Loading()).libraries:
+        route = f" ({copy.route})" if copy.route else ""
+        rows[copy.name] = f"{copy.version or '?':<11} {_INSTALLED_IN.sub('', copy.path)}{route}"
+    return _aligned(rows)
 
 
 def _aligned(rows: dict[str, str]) -> list[str]:
     column = min(max(map(len, rows), default=0), _WIDEST_LABEL)
     return [f"{label:<{column}}  {clipped(text, _LONGEST_VALUE)}" for label, text in rows.items()]
-
-
-def _library(copy: LibraryCopy) -> str:
-    line = f"{copy.version or '?':<11} {_INSTALLED_IN.sub('', copy.path)}"
-    return f"{line} ({copy.route})" if copy.route else line

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from envdoctor.catalogue import in_stack
 from envdoctor.model.fact import Json, Unknown, known
-from envdoctor.model.finding import Finding
 from envdoctor.model.paste import REPORT, REQUIREMENTS, Paste
 from envdoctor.model.report import Report
 from envdoctor.phrases import counted
@@ -97,13 +96,6 @@ def _recognised(report: Report) -> str:
     return (", ".join(parts) or "nothing that envdoctor knows") + skipped
 
 
-def _shows_an_error(report: Report) -> bool:
-    snapshot = report.snapshot
-    paste = snapshot.paste or Paste()
-    has_failed = paste.errors or paste.installs or paste.failure or paste.slip
-    return bool(has_failed) or any(each.weight != "harmless" for each in snapshot.symptoms)
-
-
 def _conclusion(report: Report) -> str:
     paste = report.snapshot.paste
     if paste is None or report.status != "ok" or report.ignored:
@@ -129,24 +121,18 @@ def _unrelated(report: Report) -> list[str]:
     return meanings[:3] or ([f"a slip in the program itself: {slip}"] if slip else [])
 
 
-def _is_of_the_stack(finding: Finding) -> bool:
-    return not finding.packages or any(
-        in_stack(name) and name not in ("numpy", "setuptools") for name in finding.packages
-    )
-
-
 def _next_steps(report: Report) -> list[NextStep]:
     snapshot, paste = report.snapshot, report.snapshot.paste
     if paste is None or snapshot.origin == "live":
         return [NextStep("if the trouble remains, the whole error and a new report", ("envdoctor report --deep",))]
-    if REQUIREMENTS in paste.sources and not _shows_an_error(report):
+    if REQUIREMENTS in paste.sources and not snapshot.shows_an_error:
         if snapshot.unsettled:
             return [NextStep("a file that pins every version, as `pip freeze` or `uv pip compile` writes it")]
         if snapshot.target:
             return [NextStep("once it is installed, a check of the files themselves", ("envdoctor check",))]
         return [NextStep("the machine that it is for: pass `--target-gpu` and `--target-driver`")]
     steps = []
-    if not _shows_an_error(report) and not report.count("error"):
+    if not snapshot.shows_an_error and not report.count("error"):
         steps.append(NextStep("if something fails, the whole error, from `Traceback` to its last line, as text"))
     if report.unexplained:
         command = "envdoctor explain LOG --python PYTHON"
@@ -163,7 +149,9 @@ def _lacking_facts(report: Report, paste: Paste) -> NextStep | None:
     if any(each.kind == "no-wheel" and "torch" in each.packages for each in paste.installs):
         # collect_env needs the torch that could not be installed.
         return NextStep("the wheels that this Python takes", ("python -m pip debug --verbose",))
-    if report.findings and not any(map(_is_of_the_stack, report.findings)):
+    # A finding that names no package is about torch.
+    at_fault = {name for finding in report.findings for name in finding.packages or ("torch",)}
+    if at_fault and not any(map(in_stack, at_fault - {"numpy", "setuptools"})):
         return None if paste.installs else NextStep("the versions, from the Python that fails", ("python -m pip list",))
     if torch is None or isinstance(torch.backend, Unknown) or paste.contradictions:
         return NextStep("the versions, from the Python that fails", ("python -m torch.utils.collect_env",))

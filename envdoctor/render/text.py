@@ -8,10 +8,11 @@ from envdoctor.model.gpu import Target
 from envdoctor.model.imports import Imports
 from envdoctor.model.report import Report
 from envdoctor.model.smoke import SmokeResult
-from envdoctor.render.gpu_code import LEGEND, gpu_code_table
 from envdoctor.render.lines import Line, Span, command_lines, wrapped
 from envdoctor.render.summary import (
+    LEGEND,
     evidence_of,
+    gpu_code_table,
     grounds_of,
     headline_facts,
     omissions_of,

@@ -14,7 +14,7 @@ from envdoctor.cluster.environments import report_on_files
 from envdoctor.errors import UsageError
 from envdoctor.model.codec import encode
 from envdoctor.model.python import Distribution, Packages
-from envdoctor.render.json_form import dumps, report_document
+from envdoctor.render.json_form import report_document
 from envdoctor.render.markdown import report_markdown
 from envdoctor.render.reply import reply_document
 from support.cli import run_envdoctor
@@ -31,6 +31,10 @@ Traceback (most recent call last):
   File "/app/venv/lib/python3.12/site-packages/torch/__init__.py", line 367, in <module>
 ImportError: libcudnn.so.9: cannot open shared object file: No such file or directory
 """
+
+
+def dumps(document):
+    return json.dumps(document, indent=2) + "\n"
 
 
 def prefixed(prefix):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from envdoctor.diagnosis import Doctor
 from envdoctor.errors import UsageError
 from envdoctor.model.fix import Fix, Install, Manual, Rename, SetVariable
 from envdoctor.model.python import Interpreter
@@ -17,7 +18,7 @@ MARKDOWN, JSON = ((Path(__file__).parent / f"fixtures/version-1.{kind}").read_te
 
 
 def wary():
-    return replace(doctor(), trusting=False)
+    return Doctor(doctor().registry, doctor().matrix)
 
 
 @pytest.mark.parametrize(

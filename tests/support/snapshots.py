@@ -5,6 +5,7 @@ from functools import cache
 
 from envdoctor.diagnosis import Doctor
 from envdoctor.engine.discovery import discover
+from envdoctor.fixes.commands import CommandWriter
 from envdoctor.matrix import load_matrix
 from envdoctor.model.report import Policy
 from envdoctor.model.snapshot import Snapshot
@@ -15,9 +16,16 @@ def snapshot(**facts):
     return Snapshot(**facts)
 
 
+class TrustingDoctor(Doctor):
+    """It takes a snapshot for one of this machine, whose paths may go into commands."""
+
+    def _writer_for(self, snapshot, request):
+        return super()._writer_for(snapshot, request) if request else CommandWriter.of(snapshot)
+
+
 @cache
 def doctor():
-    return Doctor(discover(), load_matrix(), trusting=True)
+    return TrustingDoctor(discover(), load_matrix())
 
 
 def judge(facts, require=(), **policy):
