@@ -20,6 +20,7 @@ EXAMPLES = """\
   envdoctor diff works.json fails.json
   envdoctor report | envdoctor diff issue.md -
   envdoctor diff reports/ --expect 64"""
+_count = options.option_type(int, lambda count: count > 0, "a whole number above 0")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +52,3 @@ def _report(doctor: Doctor, source: str) -> Report:
         return doctor.report(read_side(source, doctor.matrix))
     except UsageError as error:
         raise UsageError(str(error) if source in str(error) else f"{source}: {error}") from error
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)

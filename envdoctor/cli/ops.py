@@ -1,10 +1,9 @@
 """Where does each op of a model run? FUNCTION returns a module and a tuple of example inputs, and is really run."""
 
 import argparse
-import contextlib
 import math
 
-from envdoctor.cli.options import add_timeout_option
+from envdoctor.cli.options import add_timeout_option, option_type
 from envdoctor.cli.output import add_output_options, emit, save
 from envdoctor.cli.progress import progress_display
 from envdoctor.portability.ops.graph import check_drawable, ops_dot, picture
@@ -16,6 +15,7 @@ from envdoctor.render.ops import ops_document, ops_lines
 EXAMPLES = """\
   envdoctor ops model.py:build --backend xla --fail-on fallback
   envdoctor ops model.py:build --backend tensorrt --graph segments.svg"""
+_share = option_type(float, lambda share: 0 <= share < math.inf, "a number of 0 or more")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,10 +48,3 @@ def run(args: argparse.Namespace) -> int:
     if args.graph is not None:
         save(args.graph, picture(host, args.graph, ops_dot(report)))
     return report.exit_code(gated=args.fail_on is not None)
-
-
-def _share(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")

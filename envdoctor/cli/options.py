@@ -1,8 +1,10 @@
 """The option groups that several commands share, and what is made of their values."""
 
 import argparse
+import contextlib
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from envdoctor import catalogue
 from envdoctor.cli.progress import announce_wait
@@ -20,12 +22,26 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.probes.host import DEFAULT_TIMEOUT, Host
 from envdoctor.targets import chosen_targets, combined
 
-_LONGEST_TIMEOUT = 7 * 24 * 3600
+T = TypeVar("T")
+_WEEK = 7 * 24 * 3600
 _NEED_AN_ENVIRONMENT = {
     "modules": "--import",
     "sources": "--source",
     **{name: f"--{name}" for name in ("libtorch", "deep", "apply", "undo", "patch", "trial", "until")},
 }
+
+
+def option_type(convert: Callable[[str], T], is_valid: Callable[[T], object], expected: str) -> Callable[[str], T]:
+    def parse(text: str) -> T:
+        with contextlib.suppress(ValueError):
+            if is_valid(convert(text)):
+                return convert(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
+
+    return parse
+
+
+seconds = option_type(float, lambda value: 0 < value <= _WEEK, "a number of seconds above 0 and within a week")
 
 
 def add_environment_options(parser: argparse.ArgumentParser) -> None:
@@ -174,12 +190,3 @@ def _python(text: str) -> str:
     if found := re.fullmatch(r"(3\.\d{1,2})(?:\.\d{1,3})?(t?)", text, re.ASCII):
         return found[1] + found[2]
     raise argparse.ArgumentTypeError(f"{text!r} is not a Python version such as 3.12 or 3.14t")
-
-
-def seconds(text: str) -> float:
-    try:
-        if 0 < float(text) <= _LONGEST_TIMEOUT:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0 and within a week")

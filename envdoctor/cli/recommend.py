@@ -27,6 +27,7 @@ EXAMPLES = """\
   envdoctor recommend vllm --target-gpu H100 --target-driver 535 --python-version 3.12
   envdoctor recommend 'torch<2.6' xformers --format requirements -o requirements.txt
   envdoctor recommend -r requirements.in --target-gpu H100 --target-driver 580 --format dockerfile"""
+_glibc = options.option_type(str, re.compile(r"2\.[0-9]{1,2}").fullmatch, "a glibc version such as 2.28")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,9 +84,3 @@ def run(args: argparse.Namespace) -> int:
         json=recommendation_document,
     )
     return 1 if result.collision else 0
-
-
-def _glibc(text: str) -> str:
-    if re.fullmatch(r"2\.\d{1,2}", text, re.ASCII):
-        return text
-    raise argparse.ArgumentTypeError(f"{text!r} is not a glibc version such as 2.28")

@@ -15,9 +15,13 @@ PAUSE = 0.1
 
 
 def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> None:
-    folder = arguments["scratch"]
+    folder, patience = arguments["scratch"], timedelta(seconds=arguments["seconds"])
     try:
-        store = connect(arguments)
+        from torch.distributed import PrefixStore, TCPStore
+
+        # Without a world size, nobody waits for the others, and the count that a launcher keeps stays as it is.
+        whole = TCPStore(arguments["host"], arguments["port"], is_master=arguments["serve"], timeout=patience)
+        store = PrefixStore("envdoctor", whole)
         send({"connected": True})
         seen: dict[str, int] = {}
         while True:
@@ -26,15 +30,6 @@ def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> N
             time.sleep(PAUSE)
     except Exception as error:
         send({"error": f"{type(error).__name__}: {error}".splitlines()[0][:400]})
-
-
-def connect(arguments: dict[str, Any]) -> Any:
-    import torch.distributed as distributed
-
-    patience = timedelta(seconds=arguments["seconds"])
-    # Without a world size, nobody waits for the others, and the count that a launcher keeps stays as it is.
-    store = distributed.TCPStore(arguments["host"], arguments["port"], is_master=arguments["serve"], timeout=patience)
-    return distributed.PrefixStore("envdoctor", store)
 
 
 def post(store: Any, folder: str) -> None:

@@ -65,7 +65,8 @@ class Redactor:
             return self._path(self._without_shapes(text) if "://" in text else text)
         if label := kind.value if kind else _label_under(key):
             return self._hide(label, text)
-        text = self._without_source(_COLOUR.sub("", text))
+        is_public_file = partial(paths.is_public_file, public=self.public)
+        text = code.without_private_source(_COLOUR.sub("", text), is_public_file, partial(self._hide, "name"))
         text = self._without_names(self._without_shapes(text), ("secret",))
         return self._without_names(paths.LOCATION.sub(self._location, text))
 
@@ -109,10 +110,6 @@ class Redactor:
 
     def _pieces(self, text: str) -> list[tuple[str, str | None]]:
         return pieces(text, self._versions, self._is_module)
-
-    def _without_source(self, text: str) -> str:
-        is_public_file = partial(paths.is_public_file, public=self.public)
-        return code.without_private_source(text, is_public_file, partial(self._hide, "name"))
 
     def _note(self, label: str, name: str, shortest: int | None = None) -> None:
         is_number = not re.search(r"[^\d.]", name)

@@ -81,7 +81,9 @@ def without_unrelated_packages(snapshot: Snapshot, is_listed: Callable[[str], bo
     words = canonical_name(" ".join(text for text, _, _ in texts_of(rest)))
     kept, gone = [], set()
     for each in packages.distributions:
-        if each.requires or is_public_package(each.name) or _is_named(canonical_name(each.name), words):
+        name = canonical_name(each.name)
+        is_named = name in words and re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", words)
+        if each.requires or is_public_package(each.name) or is_named:
             kept.append(each)
         elif is_listed(each.name):
             kept.append(Distribution(each.name, each.version, installer=each.installer, editable=each.editable))
@@ -92,7 +94,3 @@ def without_unrelated_packages(snapshot: Snapshot, is_listed: Callable[[str], bo
         imported = tuple(name for name in imports.imported if name not in gone)
         snapshot = replace(snapshot, imports=replace(imports, imported=imported))
     return replace(snapshot, packages=replace(packages, distributions=tuple(kept), omitted=omitted))
-
-
-def _is_named(name: str, words: str) -> bool:
-    return name in words and re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", words) is not None

@@ -83,17 +83,15 @@ def table_lines(table: Table, width: int) -> Iterator[Line]:
         yield [Span(name.ljust(widths[name]), "dim") for name in names]
         yield from ([Span(row.get(name, "").ljust(widths[name])) for name in names] for row in rows)
     else:
-        yield from (line for row in rows for line in _block(row, max(map(len, names)) + 2, width))
+        column = max(map(len, names)) + 2
+        for row in rows:
+            (_, key), *cells, (_, footnote) = row.items()
+            yield [Span(key, "bold"), Span(f" {footnote}", "dim")]
+            for name, text in cells:
+                yield from wrapped([Span(f"  {name.ljust(column)}", "dim")], text, width)
     yield []
     for number, source in enumerate(sources, 1):
         yield from wrapped([Span(f"[{number}] ", "dim")], source, width, "dim")
-
-
-def _block(row: dict[str, str], column: int, width: int) -> Iterator[Line]:
-    (_, key), *cells, (_, source) = row.items()
-    yield [Span(key, "bold"), Span(f" {source}", "dim")]
-    for name, text in cells:
-        yield from wrapped([Span(f"  {name.ljust(column)}", "dim")], text, width)
 
 
 def _cell(value: Json) -> str:

@@ -74,7 +74,7 @@ def report_markdown(report: Report, verbose: bool = False) -> str:
     optional = [
         *(("findings", finding_markdown(finding)) for finding in shown_findings(report, verbose)),
         *(("notes", block) for block in _omissions(report, verbose)),
-        *(("sections of facts", block) for block in (*_gpu_code(report), *_fact_blocks(snapshot))),
+        *(("sections of facts", block) for block in _fact_blocks(report, snapshot)),
     ]
     room, dropped = _LIMIT - _size(*blocks, end) - 1000, []
     for what, block in optional:
@@ -113,19 +113,6 @@ def _head(report: Report, verbose: bool) -> Iterator[str]:
     yield from map(prose, remarks_on(report, verbose))
 
 
-def _gpu_code(report: Report) -> Iterator[str]:
-    if rows := gpu_code_table(report):
-        legend = f"\n\n{prose(LEGEND)}" if len(rows[0]) > 3 else ""
-        yield details("GPU code", table(rows[0], rows[1:]) + legend)
-
-
-def _omissions(report: Report, verbose: bool) -> Iterator[str]:
-    headings = ("Failures of envdoctor itself", "Not checked", "Ignored")
-    for heading, items in zip(headings, omissions_of(report, verbose), strict=True):
-        if items:
-            yield details(f"{heading} ({len(items)})", bullets(clipped(item, _LONGEST_LINE) for item in items))
-
-
 def _stored(report: Report) -> tuple[Snapshot, str, list[str]]:
     """The fullest snapshot that fits, its block, and what was cut from it."""
     ignores = [replace(ignore, reason=clipped(ignore.reason, 100)) for ignore in report.policy.ignore[:60]]
@@ -142,7 +129,17 @@ def _size(*blocks: str) -> int:
     return sum(len(block.encode("utf-8", "backslashreplace")) + 2 for block in blocks)
 
 
-def _fact_blocks(snapshot: Snapshot) -> Iterator[str]:
+def _omissions(report: Report, verbose: bool) -> Iterator[str]:
+    headings = ("Failures of envdoctor itself", "Not checked", "Ignored")
+    for heading, items in zip(headings, omissions_of(report, verbose), strict=True):
+        if items:
+            yield details(f"{heading} ({len(items)})", bullets(clipped(item, _LONGEST_LINE) for item in items))
+
+
+def _fact_blocks(report: Report, snapshot: Snapshot) -> Iterator[str]:
+    if rows := gpu_code_table(report):
+        legend = f"\n\n{prose(LEGEND)}" if len(rows[0]) > 3 else ""
+        yield details("GPU code", table(rows[0], rows[1:]) + legend)
     failures = Imports(failures=snapshot.known_imports.failures[:MOST_TRACEBACKS])
     runs = {
         "Failed imports": import_lines(shortened(failures, _LONGEST_VALUE), UNWRAPPED),

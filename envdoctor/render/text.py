@@ -87,13 +87,12 @@ def _heading(report: Report) -> list[tuple[str, str]]:
     facts = headline_facts(report.snapshot)
     if report.by_target:
         facts = [fact for fact in facts if fact[0] != "target"]
-        facts += [("target", f"{_label(each.snapshot.target or Target())}: {tally(each)}") for each in report.by_target]
+    for each in report.by_target:
+        target = each.snapshot.target or Target()
+        # A target from the command line is named after a part of itself.
+        name = "" if target.name in (None, str(target), f"driver {target.driver}") else f"{target.name}: "
+        facts.append(("target", f"{name}{target}: {tally(each)}"))
     return [*facts, ("config", report.configuration)] if report.configuration else facts
-
-
-def _label(target: Target) -> str:
-    """A target from the command line is named after a part of itself."""
-    return str(target) if target.name in (None, str(target), f"driver {target.driver}") else f"{target.name}: {target}"
 
 
 def _verdict(verdict: Verdict, report: Report, width: int) -> Iterator[Line]:
