@@ -100,7 +100,10 @@ def is_standard(module: str) -> bool:
 def attribute(chain: Sequence[Raised], installed: PackageOwners) -> Blame:
     """`chain` begins with the exception that ended the program."""
     related = _rewrapped(chain)
-    for reader in (_numpy_abi, _loader, _missing_module, _missing_name, _wrong_call, _syntax, _refusal):
+    for error in reversed(related):
+        if _NUMPY_ABI.search(error.message):
+            return _blame("numpy-abi", error, "numpy")
+    for reader in (_loader, _missing_module, _missing_name, _wrong_call, _syntax, _refusal):
         for error in reversed(related):
             if blame := reader(error, installed):
                 return blame
@@ -160,10 +163,6 @@ def _caller(frames: Sequence[Frame]) -> Frame | None:
     return None
 
 
-def _numpy_abi(error: Raised, _installed: PackageOwners) -> Blame | None:
-    return _blame("numpy-abi", error, "numpy") if _NUMPY_ABI.search(error.message) else None
-
-
 def _loader(error: Raised, _installed: PackageOwners) -> Blame | None:
     if found := _NO_LIBRARY.search(error.message):
         if _DRIVER_LIBRARY.search(error.message):
@@ -204,9 +203,7 @@ def _missing_name(error: Raised, installed: PackageOwners) -> Blame | None:
         return None
     if provider := installed.owner_of(module):
         return _blame("name", error, provider, module, name)
-    if is_standard(module):
-        return None if module == "builtins" else _blame("python", error, None, module, name)
-    return None
+    return _blame("python", error, None, module, name) if is_standard(module) and module != "builtins" else None
 
 
 def _wrong_call(error: Raised, installed: PackageOwners) -> Blame | None:

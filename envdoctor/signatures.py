@@ -15,6 +15,7 @@ from envdoctor.entry_points import guarded
 from envdoctor.frozen import frozen
 from envdoctor.model.capability import Capability
 from envdoctor.model.paste import Symptom, Weight
+from envdoctor.phrases import clipped
 from envdoctor.toml import parse_toml
 from envdoctor.tracebacks import CUT, is_relayed, is_standard_path, last_frames
 
@@ -188,7 +189,7 @@ def _symptom_at(signature: Signature, lines: str, start: int, end: int) -> Sympt
     warning, raised = _WARNING.search(opening), _RAISED.search(opening)
     return Symptom(
         signature=signature.id,
-        text=_shortened(defused(_whole_quotes(lines, first, last)).strip()),
+        text=clipped(defused(_whole_quotes(lines, first, last)).strip(), _LONGEST_TEXT),
         meaning=signature.means,
         weight=signature.weight,
         causes=tuple(signature.causes),
@@ -233,11 +234,6 @@ def _values(match: re.Match[str]) -> dict[str, str]:
 def defused(text: str) -> str:
     """A stranger's words, without links and control characters."""
     return "".join(filter(str.isprintable, _LINK.sub("(link)", text)))
-
-
-def _shortened(text: str) -> str:
-    half = _LONGEST_TEXT // 2
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}"
 
 
 def _raised_by(before: str, message: str) -> dict[str, str]:

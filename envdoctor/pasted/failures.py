@@ -133,11 +133,8 @@ def _distinct(found: Iterator[Traceback]) -> list[Traceback]:
     for each in found:
         key = re.sub(r"\d+", "0", str(each.chain[0]))[:80]
         earlier = kept.pop(key, each)
-        is_fuller = len(earlier.chain[0].frames) > len(each.chain[0].frames)
-        kept[key] = earlier if is_fuller else each
-        if len(kept) > _MOST_FAILURES:
-            del kept[next(iter(kept))]
-    return list(kept.values())
+        kept[key] = max(each, earlier, key=lambda shown: len(shown.chain[0].frames))
+    return list(kept.values())[-_MOST_FAILURES:]
 
 
 def _messages_in(traceback: Traceback, lines: list[str], symptoms: Sequence[Symptom]) -> list[Symptom]:

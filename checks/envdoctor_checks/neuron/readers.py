@@ -30,10 +30,6 @@ def read(text: str, notes: Notes) -> None:
         rows = [row for pattern in (*_INSTALLED, _REPORT_ROW) for row in re.findall(pattern, text, re.MULTILINE)]
         rows += [("aws-neuronx-dkms", version) for version in re.findall(_DRIVER_ROW, text, re.MULTILINE)]
         notes.packages(rows, "a list of Neuron's packages", Authority.LISTING)
-    _read_neuron_ls(text, notes)
-
-
-def _read_neuron_ls(text: str, notes: Notes) -> None:
     instance = _INSTANCE.search(text)
     named = set(_INSTANCE_NAME.findall(text))
     family = instance[1] if instance else named.pop() if len(named) == 1 else None

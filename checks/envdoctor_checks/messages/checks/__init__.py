@@ -1,5 +1,6 @@
 """Error messages, what only pasted text can have wrong, and smoke tests that failed for no known reason."""
 
+import re
 from collections.abc import Iterator
 
 from envdoctor.sdk.checking import CAPABILITIES, ChangeTorch, Context, Finding, Fix, NotChecked, check, finding_of, info
@@ -9,6 +10,7 @@ _COLLECT_ENV = "https://github.com/pytorch/pytorch/blob/main/torch/utils/collect
 _MOST_CONTRADICTIONS = 8
 _ASK = Fix("run `envdoctor report` with the Python that fails")
 _LOOK_CLOSER = Fix("read the test's whole output: run the same check with --verbose")
+_REINSTALL = Fix("reinstall torch, in case its files are at fault", (ChangeTorch(reinstall=True),))
 
 
 @check(
@@ -86,22 +88,17 @@ def smoke_failed(context: Context) -> Iterator[Finding]:
             by_error.setdefault(result.detail, []).append(result)
     for error, results in by_error.items():
         torch_itself = results[0].key == "import:torch"
-        reinstall = Fix("reinstall torch, in case its files are at fault", (ChangeTorch(reinstall=True),))
+        frames = re.findall(r'^  File ("(?!<frozen).*\S)', results[0].output, re.MULTILINE)
         yield Finding(
             "smoke-failed",
             "error",
             "observed",
             f"{results[0].action} failed" + (f", and {len(results) - 1} more with it" if results[1:] else ""),
-            (error, *_last_frame(results[0].output), "none of the known causes accounts for it"),
-            (_LOOK_CLOSER, *([reinstall] if torch_itself else [])),
+            (error, *(f"raised in {frame}" for frame in frames[-1:]), "none of the known causes accounts for it"),
+            (_LOOK_CLOSER, _REINSTALL) if torch_itself else (_LOOK_CLOSER,),
             blocks=CAPABILITIES if torch_itself else tuple(dict.fromkeys(result.capability for result in results)),
             predicts=tuple(result.key for result in results),
         )
-
-
-def _last_frame(traceback: str) -> list[str]:
-    frames = [line.strip() for line in traceback.splitlines() if line.startswith('  File "') and "<frozen" not in line]
-    return [f"raised in {frame.removeprefix('File ')}" for frame in frames[-1:]]
 
 
 CHECKS = (input_contradiction, cuda_unavailable, error_messages, smoke_failed)
