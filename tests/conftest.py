@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from support import cli
+from support import cli, hidden_gpus
 from support.real_environments import UV
 from support.witness import network_witness
 
@@ -23,6 +23,12 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def real_gpus_for_the_tests_that_ask(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(hidden_gpus, "is_on", False)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -116,6 +116,7 @@ def random_library(chance, path, to_link, versioned):
 
 @settings(max_examples=int(os.environ.get("ENVDOCTOR_TEST_LAYOUTS", "25")))
 @given(st.integers())
+@pytest.mark.slow
 def test_random_layouts_load_as_they_really_do(tmp_path_factory, openers, to_link, seed):
     chance, root = random.Random(seed), tmp_path_factory.mktemp("layout")
     versioned = {name: chance.random() < 0.5 for name in NAMES}

@@ -47,6 +47,7 @@ def test_a_bad_variable_is_named(wrong):
     assert next(iter(wrong)) in result.stderr
 
 
+@pytest.mark.slow
 def test_rank_0_is_the_odd_node_and_the_sums_are_right(agents):
     agents.start([{"NCCL_IB_DISABLE": "1"}, {}, {}], "--fail-on=warning")
     first, *others = map(agents.result, range(3))

@@ -22,6 +22,7 @@ def plugin(folder, source):
     return {"PYTHONPATH": info.parent}
 
 
+@pytest.mark.slow
 def test_the_example_plugin_installs_and_adds_a_probe_and_a_check(tmp_path):
     source = shutil.copytree(EXAMPLE, tmp_path / "source")
     install = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--no-build-isolation"]

@@ -46,6 +46,7 @@ def test_each_companion_has_its_own_outcome(outcomes, name, imported, operated):
     assert outcomes["matmul:cpu"] == "passed"
 
 
+@pytest.mark.slow
 def test_the_real_loader_confirms_a_prediction(tmp_path):
     symbol, libraries = "_ZN3c1013NoSuchFunctionEv", f"{sysconfig.get_path('platlib')}/torch/lib"
     command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", "built", "-Wl,--no-as-needed", f"-L{libraries}", "-lc10"]

@@ -60,6 +60,7 @@ def assert_works(command, tmp_path):
     assert [finding["id"] for finding in report["ignored"]] == ["torch-cpu-build"]
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_two_packages_their_data_and_the_licence(built):
     names = zipfile.ZipFile(built["whl"]).namelist()
     tables = {path.relative_to(ROOT).as_posix() for path in (ROOT / "envdoctor").rglob("*.toml")}
@@ -73,6 +74,7 @@ def test_uvx(built, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_lowest_dependencies_on_the_oldest_python_beside_an_old_pynvml(built, tmp_path):
     floors = ["nvidia-ml-py==11.450.51", "packaging==22.0", "psutil==5.9.0", "rich==12.0.0", "tomli==1.1.0"]
     command = installed(tmp_path, "3.10", built["whl"], *floors, "pyyaml==5.1", "pynvml==11.4.1")
@@ -80,6 +82,7 @@ def test_the_lowest_dependencies_on_the_oldest_python_beside_an_old_pynvml(built
     assert "\x1b[" in run(command, "checks", env={"FORCE_COLOR": "1"})
 
 
+@pytest.mark.slow
 def test_the_newest_python_examines_the_oldest(built, tmp_path):
     command = installed(tmp_path, "3.13", built["whl"])
     run(UV, "venv", "--python", python_of("3.8"), tmp_path / "old")

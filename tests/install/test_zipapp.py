@@ -43,6 +43,7 @@ def test_it_is_pure_python_with_its_licences(archive):
     assert all(any(name.startswith(owner) and "LICENSE" in name for name in names) for owner in ("envdoctor", "rich"))
 
 
+@pytest.mark.slow
 def test_it_imports_nothing_of_a_broken_environment_and_leaves_nothing(archive, tmp_path):
     environment = fake_environment(tmp_path / "patient", "2.13.0+cpu")
     for name in ("packaging", "rich", "psutil", "envdoctor"):
@@ -66,6 +67,7 @@ def test_it_imports_nothing_of_a_broken_environment_and_leaves_nothing(archive, 
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.13"])
+@pytest.mark.slow
 def test_its_payloads_and_tables_work_with_each_python(archive, tmp_path, version):
     environment = fake_environment(tmp_path, init="import absent_module")
     done = run(python_of(version), archive, "report", "--short", "--python", environment.python)

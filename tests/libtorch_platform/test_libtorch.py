@@ -125,6 +125,7 @@ def test_another_libtorch_comes_first(tmp_path, no_torch, version, errors):
     assert check_quickly(no_torch, "--libtorch", archive(tmp_path / "meant"), env=env).ids("error") == errors
 
 
+@pytest.mark.slow
 def test_a_libtorch_that_shadows_the_wheel_is_one_finding(tmp_path):
     stray = archive(tmp_path / "libtorch")
     env = {"LD_LIBRARY_PATH": stray / "lib"}

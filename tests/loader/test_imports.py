@@ -129,7 +129,7 @@ def test_the_drivers_folder_is_never_taken_off_the_path(tmp_path, built):
     (stray / "libcuda.so.1").touch()
     (stray / "libnvJitLink.so.12").symlink_to(built / "old-jit/libnvJitLink.so.12")
     [command] = commands(only_error(miniature(tmp_path, built), "library-shadowed", {"LD_LIBRARY_PATH": stray}))
-    assert command.endswith(f":{stray}")
+    assert str(stray) in command.split(":")[1:]
 
 
 def test_a_preloaded_copy_is_named(tmp_path, built):

@@ -36,6 +36,7 @@ def recommend(request, desk, indexes, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_companion_that_another_package_brings_comes_from_torchs_index(recommend, desk):
     text = "timm\n-c limits.txt\n./vendor\npywin32; os_name == 'nt'\n"
     result = recommend(text, "RTX 5090").json
@@ -66,6 +67,7 @@ def test_without_torchs_index_its_own_libraries_are_left_to_the_installer(recomm
     assert "torch==2.7.1+cu128 was not resolved" in result["notes"][0]
 
 
+@pytest.mark.slow
 def test_without_torchs_index_a_build_on_pypi_is_taken_if_one_suits(recommend, desk, indexes):
     publish(indexes[0] / "pypi", "torch", "2.14.1")
     overlay = desk.write("gone.toml", f"format = 1\n[builds]\n'2.14.1+cu126' = {{index_url = '{indexes[1]}/gone'}}\n")
@@ -74,6 +76,7 @@ def test_without_torchs_index_a_build_on_pypi_is_taken_if_one_suits(recommend, d
     assert any("torch==2.14.1+cu126 was not resolved" in note for note in result["notes"])
 
 
+@pytest.mark.slow
 def test_each_form_has_the_whole_set_and_no_password(recommend, indexes, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     private = indexes[1].replace("//", "//user:${SECRET}@") + "/pypi"

@@ -3,6 +3,8 @@
 import importlib.metadata
 from pathlib import Path
 
+import pytest
+
 from envdoctor.model.versions import minor
 from support.cli import run_envdoctor
 from support.environments import fake_environment
@@ -29,6 +31,7 @@ def check(tmp_path, fault=None):
     return result, result.json["capabilities"]["device"]
 
 
+@pytest.mark.slow
 def test_work_runs_on_the_device_and_fallbacks_are_listed(tmp_path):
     result, device = check(tmp_path)
     assert result.ids("error") == []
@@ -36,6 +39,7 @@ def test_work_runs_on_the_device_and_fallbacks_are_listed(tmp_path):
     assert result.finding("neuron-cpu-fallback")["evidence"] == ["aten::tanh_backward"]
 
 
+@pytest.mark.slow
 def test_a_device_that_does_not_do_the_work_fails(tmp_path):
     result, device = check(tmp_path, "unfit")
     assert device["state"] == "broken"
@@ -43,6 +47,7 @@ def test_a_device_that_does_not_do_the_work_fails(tmp_path):
     assert "wrong result" in str(result.json["findings"])
 
 
+@pytest.mark.slow
 def test_cores_that_another_process_holds_are_no_fault(tmp_path):
     result, device = check(tmp_path, "busy")
     assert (result.ids("error"), device["state"]) == ([], "not-checked")

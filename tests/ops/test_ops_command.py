@@ -40,6 +40,7 @@ cpu_only.impl("cpu_only", torch.neg, "CPU")
 """
 
 
+@pytest.mark.slow
 def test_the_gate_the_json_and_the_picture_and_nothing_left_behind(tmp_path, witness):
     for folder in ("project", "tmp"):
         (tmp_path / folder).mkdir()

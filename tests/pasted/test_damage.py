@@ -97,6 +97,7 @@ DOCTOR = Doctor(discover(), MATRIX)
     st.lists(st.sampled_from(WORDS) | st.text(max_size=6) | st.sampled_from(['{"', "\\u", "\\n", "9" * 5000])),
     st.sampled_from(["", " ", "\n"]),
 )
+@pytest.mark.slow
 def test_any_text_is_judged_without_a_crash_and_can_be_stored(words, joint):
     snapshot = read("log " * 3000 + "\n" + joint.join(words))
     assert DOCTOR.report(snapshot).crashes == ()

@@ -48,6 +48,7 @@ def test_the_healthy_stack_passes_and_its_fault_is_named(stack):
 
 
 @every_stack
+@pytest.mark.slow
 def test_spoilt_files_still_give_a_report(stack):
     for spoil in SPOILERS:
         for path in stack.read:

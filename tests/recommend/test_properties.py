@@ -208,6 +208,7 @@ def test_what_recommend_prints_passes_check_on_every_system(snapshot, wish):
 
 @settings(max_examples=150)
 @given(hosts())
+@pytest.mark.slow
 def test_what_fix_prints_leaves_only_the_errors_that_it_names(snapshot):
     for plan in doctor().advisor(doctor().judge(snapshot)).plans():
         after = after_running(plan.commands, snapshot)

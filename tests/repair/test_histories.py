@@ -267,6 +267,7 @@ def explore(shop, installer, examples, steps):
 
 
 @pytest.mark.parametrize(("examples", "steps"), [(12, 5), pytest.param(200, 10, marks=pytest.mark.heavy)])
+@pytest.mark.slow
 def test_with_uv(shop, examples, steps):
     explore(shop, shop.installer(), examples, steps)
 

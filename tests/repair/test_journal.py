@@ -74,6 +74,7 @@ def test_an_unusable_journal_changes_nothing(shop, old, new, complaint):
 
 @pytest.mark.parametrize("killed", [("--apply", "--yes"), ("--undo",)], ids=["apply", "undo"])
 @pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.heavy)])
+@pytest.mark.slow
 def test_killed_at_any_step_it_can_be_undone(shop, killed, stride):
     shop.add_triton()
     stray, prefix, saved = shop.environment.site / "stray.py", shop.environment.prefix, shop.folder / "saved"
@@ -93,6 +94,7 @@ def test_killed_at_any_step_it_can_be_undone(shop, killed, stride):
     assert step > 9
 
 
+@pytest.mark.slow
 def test_a_second_run_is_refused_until_the_first_is_dead(shop):
     before, env = shop.state(), clean_environment({**shop.env, **sabotaged(shop, 3, signal.SIGSTOP)})
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

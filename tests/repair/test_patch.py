@@ -20,6 +20,7 @@ def using(release):
     return {"TRITON_PTXAS_PATH": real_ptxas(release)}
 
 
+@pytest.mark.slow
 def test_the_patch_is_proven_seen_by_check_and_undone_without_touching_a_hardlink(tmp_path):
     environment = private_environment(tmp_path, *triton_pins("3.1.0"))
     files = [environment.site / COMPILER, environment.site / "triton-3.1.0.dist-info/RECORD"]
@@ -68,6 +69,7 @@ def test_an_unfamiliar_function_is_refused(shop, edit):
     assert (result.returncode, "unfamiliar" in result.stderr, compiler.read_text()) == (2, True, source)
 
 
+@pytest.mark.slow
 def test_bytecode_that_is_never_checked_follows_the_source_and_line_ends_stay(shop):
     compiler = shop.add_triton(OLD_MAPPING.replace("\n", "\r\n"))
     python = shop.environment.python
@@ -80,6 +82,7 @@ def test_bytecode_that_is_never_checked_follows_the_source_and_line_ends_stay(sh
     assert subprocess.check_output(ask, cwd=compiler.parent) == b"86\n"
 
 
+@pytest.mark.slow
 def test_repairs_are_undone_newest_first_and_a_later_edit_is_kept(shop):
     compiler = shop.add_triton()
     shop.dictate(UPGRADE)

@@ -131,6 +131,7 @@ def test_it_is_not_written_as_json(mismatched):
     assert run_envdoctor("report", "--short", "--format", "json", "--python", mismatched.python).returncode == 2
 
 
+@pytest.mark.slow
 def test_three_hundred_packages_and_many_faults_stay_small(tmp_path):
     packages = imports.Packages(tmp_path)
     names = [row.split()[0] for row in TABLE.read_text().splitlines() if row.endswith(" =") and "-" in row][-280:]

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.capped import run_capped
 from support.cli import clean_environment
 from support.real_environments import private_environment, triton_pins
@@ -13,6 +15,7 @@ def test_the_witness_sees_a_socket(witness, tmp_path):
     assert (tmp_path / "log").read_text() == "socket\n"
 
 
+@pytest.mark.slow
 def test_no_command_that_only_looks_opens_a_socket_or_writes_anything(witness, tmp_path):
     environment = private_environment(tmp_path, *triton_pins("3.1.0"))
     for folder in ("home", "temp"):

@@ -23,7 +23,7 @@ def why_left(result):
     return result.json["left"][0]["fixes"][0]["summary"]
 
 
-@pytest.mark.parametrize("shop", ["uv", "pip"], indirect=True)
+@pytest.mark.parametrize("shop", ["uv", pytest.param("pip", marks=pytest.mark.slow)], indirect=True)
 def test_the_newest_release_that_works_is_found_and_the_original_is_untouched(drifted):
     before = contents(drifted.environment.prefix)
     result = drifted.fix("--trial")
@@ -34,6 +34,7 @@ def test_the_newest_release_that_works_is_found_and_the_original_is_untouched(dr
     assert (contents(drifted.environment.prefix), list(drifted.temp.iterdir())) == (before, [])
 
 
+@pytest.mark.slow
 def test_check_points_to_the_trial_whose_plan_can_be_pasted_applied_and_undone(drifted):
     pointer = drifted.check("--import", "app", env=drifted.env).finding("package-mismatch")["fixes"][0]["commands"]
     assert pointer[0].endswith(f"fix --trial --python {drifted.environment.python} --import app")
@@ -45,6 +46,7 @@ def test_check_points_to_the_trial_whose_plan_can_be_pasted_applied_and_undone(d
     assert drifted.check().returncode == 0
 
 
+@pytest.mark.slow
 def test_what_is_kept_or_pinned_by_the_project_stays(drifted):
     drifted.publish("app-2", "import hub", ["hub"])
     assert moves(drifted.fix("--trial", "--keep", "Hub")) == ["app==2"]
@@ -58,6 +60,7 @@ def test_what_is_kept_or_pinned_by_the_project_stays(drifted):
     assert "did you mean hub" in drifted.fix("--trial", "--keep", "hubb").stderr
 
 
+@pytest.mark.slow
 def test_what_imported_before_still_does_and_declared_requirements_hold(drifted):
     drifted.publish("hub-1.3", "def download(): pass")
     drifted.publish("hub-3.1", "def upload(): pass")
@@ -70,6 +73,7 @@ def test_what_imported_before_still_does_and_declared_requirements_hold(drifted)
     assert moves(drifted.fix("--trial", "--keep", "app", "--keep", "viewer")) == []
 
 
+@pytest.mark.slow
 def test_one_failure_after_another_is_followed_and_only_known_names_are_added(drifted):
     drifted.publish("pyyaml-6", files={"yaml/__init__.py": ""})
     drifted.publish("stranger-1")
@@ -81,6 +85,7 @@ def test_one_failure_after_another_is_followed_and_only_known_names_are_added(dr
     assert "a guess could run a stranger's code" in why_left(result)
 
 
+@pytest.mark.slow
 def test_a_package_is_removed_only_for_anothers_sake(shop):
     shop.publish("extra-1", "from collections import Mapping")
     shop.install("extra")
@@ -90,6 +95,7 @@ def test_a_package_is_removed_only_for_anothers_sake(shop):
     assert moves(shop.fix("--trial")) == ["-extra"]
 
 
+@pytest.mark.slow
 def test_a_move_that_a_later_one_makes_needless_is_dropped(shop):
     shop.publish("hub-1", "old = 1")
     shop.publish("hub-2")
@@ -99,6 +105,7 @@ def test_a_move_that_a_later_one_makes_needless_is_dropped(shop):
     assert moves(shop.fix("--trial")) == ["app==2"]
 
 
+@pytest.mark.slow
 def test_until_runs_the_copys_own_scripts_and_no_write_reaches_the_original(shop):
     entry = {"tool-1.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main\n"}
     shop.publish(
@@ -117,6 +124,7 @@ def test_until_runs_the_copys_own_scripts_and_no_write_reaches_the_original(shop
     assert (working.returncode, moves(working)) == (0, [])
 
 
+@pytest.mark.slow
 def test_until_suspects_what_the_script_imports_when_the_error_names_nobody(shop):
     shop.publish("hub-1", "SIZE = 1")
     shop.publish("hub-2", "SIZE = 2")
@@ -125,6 +133,7 @@ def test_until_suspects_what_the_script_imports_when_the_error_names_nobody(shop
     assert moves(shop.fix("--until", "python main.py")) == ["hub==1"]
 
 
+@pytest.mark.slow
 def test_an_installer_that_overwrites_a_linked_binary_spares_the_original(shop):
     shop.publish("hub-1", "old = 1", files={"shared/libx.so": "theirs"})
     shop.publish("hub-2")
@@ -134,6 +143,7 @@ def test_an_installer_that_overwrites_a_linked_binary_spares_the_original(shop):
     assert (shop.site / "shared/libx.so").read_text() == "ours"
 
 
+@pytest.mark.slow
 def test_a_release_without_a_wheel_is_never_built(drifted):
     for wheel in drifted.wheels.glob("hub-1.[123]*"):
         wheel.unlink()
@@ -150,6 +160,7 @@ def test_the_budget_ends_a_search_and_is_named(drifted):
 
 
 @pytest.mark.parametrize("shop", ["uv", "pip"], indirect=True)
+@pytest.mark.slow
 def test_an_index_that_cannot_be_reached_is_told_before_any_trial(drifted):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -161,6 +172,7 @@ def test_an_index_that_cannot_be_reached_is_told_before_any_trial(drifted):
     assert "unchanged copy" not in result.stderr
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_what_was_learned_and_leaves_nothing(drifted):
     arguments = ["fix", "--trial", "--python", drifted.environment.python, "--ignore", "torch-missing"]
     command = ["env", "--default-signal", *COMMAND, *arguments]
@@ -180,6 +192,7 @@ def test_an_ordinary_plan_is_proven_too(shop):
     assert (moves(result), result.json["basis"]) == (["hub==1"], "observed")
 
 
+@pytest.mark.slow
 def test_a_module_that_python_dropped_comes_from_its_successor(shop):
     without_the_standard_library = """
         import os, sys
@@ -196,6 +209,7 @@ def test_a_module_that_python_dropped_comes_from_its_successor(shop):
     assert moves(shop.fix("--trial")) == ["standard-imghdr==3"]
 
 
+@pytest.mark.slow
 def test_an_absent_companion_is_the_one_for_this_torch_and_not_the_newest(shop):
     shop.environment.add_torch("2.5.1+cu124")
     shop.publish("torchvision-0.20.1")
@@ -208,6 +222,7 @@ def test_an_absent_companion_is_the_one_for_this_torch_and_not_the_newest(shop):
     assert result.json["basis"] == "observed"
 
 
+@pytest.mark.slow
 def test_one_trial_shows_that_a_whole_major_is_too_new_and_only_what_moves_is_pinned(shop):
     shop.publish("helper-1")
     shop.publish("hub-1.0", "old = 1", ["helper"])
@@ -238,6 +253,7 @@ if importlib.util.find_spec("plugin"):
     assert (moves(result), result.json["left"]) == (["-plugin"], [])
 
 
+@pytest.mark.slow
 def test_no_set_of_versions_is_tried_twice(shop):
     shop.publish("base-1", "old = 1")
     shop.publish("base-2")
@@ -250,6 +266,7 @@ def test_no_set_of_versions_is_tried_twice(shop):
     assert moves(result) == ["base==1", "hub==1"]
 
 
+@pytest.mark.slow
 def test_a_name_that_went_several_majors_ago_is_reached(shop):
     for major, minor in itertools.product(range(9, 14), range(4)):
         shop.publish(f"hub-{major}.{minor}", "OLD = 1" if major == 9 else "")
@@ -260,6 +277,7 @@ def test_a_name_that_went_several_majors_ago_is_reached(shop):
 
 
 @pytest.mark.parametrize("shop", ["uv", "pip"], indirect=True)
+@pytest.mark.slow
 def test_a_dependency_that_only_the_replaced_release_needed_does_not_stand_in_the_way(shop):
     shop.publish("hub-1", "old = 1")
     shop.publish("hub-2")
@@ -278,6 +296,7 @@ def test_apply_tells_once_of_a_command_that_nothing_cures(drifted):
     assert result.stdout.count("error[package-mismatch]") == 1
 
 
+@pytest.mark.slow
 def test_a_command_that_still_fails_after_other_repairs_is_no_success(drifted):
     result = drifted.fix("--until", "false", "--apply", "--yes")
     assert (result.returncode, result.json["result"], drifted.versions()["hub"]) == (1, "applied", "1.3")
@@ -286,6 +305,7 @@ def test_a_command_that_still_fails_after_other_repairs_is_no_success(drifted):
     ]
 
 
+@pytest.mark.slow
 def test_the_answer_is_shown_before_the_copy_is_removed(drifted):
     watcher = """
         import sys

@@ -85,6 +85,7 @@ def test_without_torch_nothing_runs():
     assert run_probe(smoke_torch, {}) == run_probe(smoke_extension, {}) == ()
 
 
+@pytest.mark.slow
 def test_each_gpu_is_judged_alone_even_after_a_crash(tmp_path, given):
     given(probe_nvidia=Nvidia("560.35.03", (H100,) * 6))
     write_files(tmp_path, {"sitecustomize.py": SIX_GPUS})

@@ -11,10 +11,12 @@ from pathlib import Path
 
 from envdoctor.probes.system import is_allowed
 from support.fork_server import ForkServer
+from support.hidden_gpus import without_real_gpus
 
 COMMAND = [sys.executable, "-m", "envdoctor"]
 _ALSO_DROPPED = {"COLUMNS", "FORCE_COLOR", "NO_COLOR", "GITHUB_STEP_SUMMARY", "SHELL"}
 _READ_AT_START_UP = ("PYTHON", "LD_PRELOAD", "LANG", "LC_")
+_PLAIN_SCRIPTS = {"main", "train"}
 may_fork = sys.platform == "linux"
 
 
@@ -41,7 +43,7 @@ def clean_environment(env=None):
     """This process's variables without those that envdoctor reads, then `env`, in which None unsets."""
     kept = {k: v for k, v in os.environ.items() if k == "PATH" or not (is_allowed(k) or k in _ALSO_DROPPED)}
     merged = {**kept, "ENVDOCTOR_TRACEBACK": "1", **(env or {})}
-    return {name: str(value) for name, value in merged.items() if value is not None}
+    return without_real_gpus({name: str(value) for name, value in merged.items() if value is not None})
 
 
 @cache
@@ -52,8 +54,10 @@ def _fork_server():
 
 
 def _may_bear_on_start_up(env, cwd):
-    """Whether the interpreter would read one of these variables, or could import a file of that folder."""
-    return any(name.startswith(_READ_AT_START_UP) for name in env) or bool(cwd and any(Path(cwd).glob("*.py")))
+    """Whether the interpreter would read one of these variables, or could take a file of that folder for a module."""
+    scripts = Path(cwd).glob("*.py") if cwd else ()
+    hides_a_module = any(script.stem not in _PLAIN_SCRIPTS for script in scripts)
+    return hides_a_module or any(name.startswith(_READ_AT_START_UP) for name in env)
 
 
 def run_envdoctor(*args, env=None, cwd=None, stdin="", timeout=280, fork=None):

@@ -1,10 +1,9 @@
 """Stand-ins for NVIDIA's wheels and for a torch that loads them, laid out as the real ones are."""
 
 import json
-import subprocess
-import sys
 import sysconfig
 
+from support.cli import run_envdoctor
 from support.environments import CU124_ARCHS, fake_environment
 from support.gpu_libraries import gpu_library
 from support.shared_libraries import build_library
@@ -63,9 +62,8 @@ def run(env, *arguments, gpu="A100", driver="580", variables=None):
     root = env.prefix.parent / "root"
     root.mkdir(exist_ok=True)
     target = ["--target-gpu", gpu, *(["--target-driver", driver] if driver else [])] if gpu else []
-    command = [sys.executable, "-m", "envdoctor", *arguments, "--quick", "--python", env.python, *target]
-    environ = {"PATH": "", "ENVDOCTOR_SYSROOT": str(root), "PYTHONUTF8": "1", **(variables or {})}
-    return subprocess.run(command, capture_output=True, encoding="utf-8", env=environ, cwd=root)
+    environ = {"PATH": "", "ENVDOCTOR_SYSROOT": root, **(variables or {})}
+    return run_envdoctor(*arguments, "--quick", "--python", env.python, *target, env=environ, cwd=root)
 
 
 def findings(env, package, **options):

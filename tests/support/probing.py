@@ -6,6 +6,7 @@ from envdoctor.matrix import load_matrix
 from envdoctor.model.python import Interpreter
 from envdoctor.probes.examination import Examination
 from envdoctor.probes.host import Host
+from support.hidden_gpus import without_real_gpus
 
 
 def write_files(root, files):
@@ -18,7 +19,7 @@ def write_files(root, files):
 
 
 def run_probe(probe, environ, python=None, executable=sys.executable, **options):
-    host = Host({name: str(value) for name, value in environ.items()})
+    host = Host(without_real_gpus({name: str(value) for name, value in environ.items()}))
     examination = Examination(host, str(executable), python or Interpreter("3.12.7"), load_matrix(), **options)
     try:
         fact = examination.result(probe)

@@ -15,6 +15,7 @@ from envdoctor.probes.host import Host
 from envdoctor_checks.windows import loading
 from support.dlls import dll
 from support.environments import FakeEnvironment
+from support.hidden_gpus import without_real_gpus
 from support.snapshots import judge
 
 MUTEX = "_Mtx_lock"
@@ -94,7 +95,7 @@ class WindowsHost(FakeEnvironment):
             "ANSWERS": json.dumps(self.answers),
             "QUESTIONS": self.folder / "questions",
         }
-        host = Host({name: str(value) for name, value in variables.items()})
+        host = Host(without_real_gpus({name: str(value) for name, value in variables.items()}))
         markers = {**default_environment(), **_MARKERS}
         found = collect(Examination(host, sys.executable, python, load_matrix(), markers, depth="quick"))
         assert found.crashes == ()

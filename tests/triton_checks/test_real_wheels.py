@@ -125,6 +125,7 @@ def test_the_ptxas_inside_torch_comes_before_tritons(tmp_path):
     assert commands(finding)[0].endswith("triton/backends/nvidia/bin/ptxas")
 
 
+@pytest.mark.slow
 def test_an_abort_for_one_gpu_does_not_hide_the_next():
     result = check(real_triton("3.1.0"), "--target-gpu", "sm_120", "--target-gpu", "sm_80", env=using("12.6"))
     assert sorted(result.ids("error")) == ["triton-ptx-version", "triton-ptxas-arch"]
@@ -133,6 +134,7 @@ def test_an_abort_for_one_gpu_does_not_hide_the_next():
     assert result.finding("triton-ptx-version")["basis"] == "observed"
 
 
+@pytest.mark.slow
 def test_sm_121_needs_the_variable_set():
     triton = real_triton("3.5.1")
     broken = check_quickly(triton, "--target-gpu", "sm_121")

@@ -26,6 +26,7 @@ def read(folder, data):
 
 @settings(max_examples=25)
 @given(IMPORTS, st.lists(NAMES, max_size=8, unique=True), st.none() | st.just("14.28.29325.2"))
+@pytest.mark.slow
 def test_it_reads_what_pefile_does(tmp_path_factory, imports, exports, version):
     file = read(tmp_path_factory.mktemp("pe"), dll(imports, exports, version=version))
     assert (file.imports, file.version) == (imports, version)
