@@ -252,6 +252,8 @@ def _is_obtainable(choice: LockChoice) -> bool:
     variants = {build.variant for build in matrix.torch_builds(torch.version)}
     if conda and conda.channel == "pytorch" and torch.variant not in variants:
         return False
+    if any(_unmet_library_pins(torch.version, choice.reading, matrix)):
+        return False
     limits = (each.requirement_on("torch") for each in (known(snapshot.packages) or Packages()).distributions)
     is_accepted = all(satisfies(torch.version, limit.specifier) for limit in limits if limit)
     return is_accepted and not any(unfit_ranges(choice.reading, torch.version, matrix))
@@ -349,6 +351,22 @@ def _doubts(snapshot: Snapshot, reading: LockReading, matrix: Matrix) -> Iterato
             f"{entries[0].place}: the NVIDIA wheels beside it are those of the {torch.variant} build, "
             f"but PyPI gives {on_pypi.variant}: compile the file again, or pin the build"
         )
+    elif unmet := next(_unmet_library_pins(torch.version, reading, matrix), None):
+        yield unmet
     # Poetry reads the dependencies of one wheel, which may be another platform's.
     if lock.format == "poetry.lock" and not any(name.startswith("nvidia-") for name in reading.by_python[0]):
         yield f"{entries[0].place}: Poetry has left out the NVIDIA wheels that this torch loads"
+
+
+def _unmet_library_pins(torch: str, reading: LockReading, matrix: Matrix) -> Iterator[str]:
+    """Where the file rules out an NVIDIA wheel that PyPI's torch pins. The pins of other builds are not known."""
+    row = matrix.torch_release(torch)
+    indexes = [*(source.url for source in reading.lock.sources), *(entry.index or "" for entry in reading.torch)]
+    is_from_pypi = reading.platform == "linux-x86_64" and not reading.conda and not any(map(names_a_build, indexes))
+    if row is None or not is_from_pypi or not satisfies(row.version, f"=={torch}"):
+        return
+    for pin in row.libraries:
+        name, _, version = pin.partition("==")
+        entries = reading.by_python[0].get(name, [])
+        if not accepted({version}, entries):
+            yield f"{_place(entries)}: torch {torch} requires {pin}, which this line rules out"

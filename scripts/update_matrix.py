@@ -159,8 +159,10 @@ def requirements_of(package: str, version: Version, python: str) -> list[tuple[s
 
 def describe_pins(package: str, requirements: Iterable[tuple[str, str, str]]) -> Row:
     row: Row = {}
-    pins = {}
+    pins, libraries = {}, {}
     for name, marker, specifier in requirements:
+        if package == "torch" and re.fullmatch(r"cuda-toolkit|nvidia-.*", name) and specifier.startswith("=="):
+            libraries[name] = name + specifier
         if package != "torch":
             if name in OLDEST and specifier:
                 pins[name] = specifier
@@ -172,6 +174,8 @@ def describe_pins(package: str, requirements: Iterable[tuple[str, str, str]]) ->
                 row["triton_pythons"] = f"<{limit[1]}"
         elif re.fullmatch(r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?", name) and specifier:
             row["cuda"] = ".".join(re.findall(r"\d+", specifier)[:2])
+    if libraries:
+        row["libraries"] = " ".join(sorted(libraries.values()))
     if "torch" in pins:
         row["torch"] = pins.pop("torch")
     return {**row, "pins": pins}

@@ -57,7 +57,10 @@ class Matrix:
     def torch_releases(self) -> tuple[TorchRelease, ...]:
         """Newest first."""
         rows = self._newest_first("torch")
-        return tuple(record(TorchRelease, row, version=key, pythons=pythons_of(row)) for key, row in rows)
+        return tuple(
+            record(TorchRelease, row, version=key, pythons=pythons_of(row), libraries=words(row.get("libraries")))
+            for key, row in rows
+        )
 
     def torch_release(self, version: str) -> TorchRelease | None:
         """The release that a version belongs to, or else the newest of its minor. Local tags are ignored."""

@@ -39,6 +39,7 @@ class TorchRelease(NamedTuple):
     triton_pythons: str | None  # the Pythons on which torch asks for that triton, such as '<3.13'; None for all
     pythons: Mapping[str, tuple[str, ...]]  # by platform
     glibc: Mapping[str, str] = {}  # by platform
+    libraries: tuple[str, ...] = ()  # the exact pins on NVIDIA's wheels that PyPI's wheel for linux-x86_64 has
 
     def triton_for(self, python: str) -> str | None:
         """The triton that this release asks for on that Python, under Linux."""

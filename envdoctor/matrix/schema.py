@@ -45,7 +45,7 @@ _MAJOR = TextField(_N, "13")
 _MINOR = TextField(rf"{_N}\.{_N}", "12.6")
 _DRIVER = TextField(_DOTTED, "560.28.03")
 _BRANCH = TextField("[1-9][0-9]{2,3}", "580")
-_PIN = TextField(rf"[a-z][a-z0-9-]*=={_DOTTED}", "nvidia-cuda-nvcc-cu12==12.9.86")
+_PIN = TextField(rf"[a-z][a-z0-9-]*=={_DOTTED}(\.post{_N})?", "nvidia-cuda-nvcc-cu12==12.9.86")
 _SM = TextField("sm_[1-9][0-9]{1,2}", "sm_90")
 _GPU_NAME = TextField(r"[A-Za-z0-9][A-Za-z0-9 +.-]{0,60}", "RTX 5090")
 _PLATFORM = TextField("|".join(PLATFORMS), "linux-aarch64")
@@ -112,7 +112,7 @@ def _shared_specs() -> dict[str, TableSpec]:
             "torch releases on PyPI, with their Pythons, CUDA and triton",
             "version",
             TextField(rf"{_N}\.{_N}\.{_N}", "2.5.1"),
-            {"cuda": _MINOR, "triton": _SPECIFIER, "triton_pythons": _SPECIFIER, **_WHEELS},
+            {"cuda": _MINOR, "triton": _SPECIFIER, "triton_pythons": _SPECIFIER, "libraries": Words(_PIN), **_WHEELS},
             required=("pythons",),
         ),
         "builds": TableSpec(

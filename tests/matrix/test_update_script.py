@@ -48,6 +48,7 @@ def test_the_script_writes_a_table_that_the_matrix_reads(tmp_path):
     release = load_matrix([str(tmp_path / "torch.toml")]).torch_releases()[0]
     assert (release.version, release.cuda, release.glibc) == ("9.0.0", "12.6", {"linux-x86_64": "2.28"})
     assert (release.triton, release.triton_pythons) == ("~=9.1.0", "<3.13")
+    assert release.libraries == ("nvidia-cuda-runtime-cu12==12.6.77",)
     assert release.pythons == {"linux-x86_64": ("3.11", "3.13t"), "windows-x86_64": ("3.10+",)}
 
 
