@@ -1,6 +1,5 @@
 """Makes a snapshot fit into a report: an issue's by cutting what is long, a short one's by trying what can go."""
 
-import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
@@ -127,14 +126,18 @@ def _sentences(report: Report) -> set[str]:
 
 def _abridged(snapshot: Snapshot, holds: Callable[[Snapshot], bool], packages: Collection[str] | None) -> Snapshot:
     """Works on the JSON form, in which a field that is left out takes its default."""
-    trials = itertools.count()
+    trials = 0
 
     def still_holds(data: Json) -> bool:
+        nonlocal trials
+        if trials == _MOST_TRIALS:
+            return False
         try:
             smaller = decode(Snapshot, data)
         except DecodeError:
             return False
-        return next(trials) < _MOST_TRIALS and holds(smaller)
+        trials += 1
+        return holds(smaller)
 
     snapshot, listing = replace(snapshot, abridged=True), known(snapshot.packages)
     # Its list of packages proves no absence, unless a finding rests on one.

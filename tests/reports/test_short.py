@@ -2,12 +2,17 @@
 
 import json
 import textwrap
+from unittest.mock import Mock
 
 import pytest
 
+from envdoctor.diagnosis import Doctor
 from envdoctor.distributions import TABLE
-from envdoctor.model.python import Interpreter
+from envdoctor.engine.discovery import discover
+from envdoctor.matrix import load_matrix
+from envdoctor.model.python import Distribution, Interpreter, Packages
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.render import pruning
 from envdoctor.render.summary import headline_facts
 from support import imports
 from support.cli import check_quickly, run_envdoctor
@@ -150,3 +155,13 @@ def test_three_hundred_packages_and_many_faults_stay_small(tmp_path):
     assert "zqx" not in short
     again, before = (explained(text).json["findings"][0] for text in (short, whole))
     assert (again["id"], again["evidence"][0]) == (before["id"], before["evidence"][0])
+
+
+def test_the_pruning_reads_no_more_snapshots_once_its_trials_are_spent(monkeypatch):
+    snapshot = Snapshot(packages=Packages(tuple(Distribution(f"package-{number}", "1.0") for number in range(50))))
+    decode = Mock(wraps=pruning.decode)
+    monkeypatch.setattr(pruning, "decode", decode)
+    monkeypatch.setattr(pruning, "_MOST_TRIALS", 0)
+    pruned = next(pruning.abridgements(snapshot, Doctor(discover(), load_matrix()).judge, 0, ()))
+    assert pruned.distributions == snapshot.distributions
+    assert decode.call_count == 1
