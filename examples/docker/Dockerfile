@@ -1,4 +1,4 @@
-# Fails to build when the image would fail on the target machine. The build machine needs no GPU.
+# Fails to build when envdoctor finds that the image would fail on the target machine. The build needs no GPU.
 #
 #   docker build --build-context envdoctor=PATH/TO/ENVDOCTOR/CHECKOUT .
 #

@@ -1,4 +1,4 @@
-# Fails a pull request whose packages would fail on the target machine. The runner needs no GPU.
+# Fails a pull request when envdoctor finds that its packages would fail on the target. The runner needs no GPU.
 # Set the variable ENVDOCTOR_REPOSITORY to your copy of envdoctor (OWNER/NAME).
 name: GPU gate
 on: [push, pull_request]
