@@ -34,6 +34,8 @@ MOST_FAILURES = 8
 MOST_FRAMES = 60
 LONGEST_CHAIN = 6
 NEWEST_MODULES = 20
+# What NumPy's `import_array` prints when a compiled module was built for another NumPy.
+WITHOUT_NUMPY = re.compile(r"_ARRAY_API not found|module compiled against (?:API|ABI) version")
 
 
 class Importer:
@@ -49,6 +51,7 @@ class Importer:
         self._loaded = set(sys.modules)
         self._names = {name: set(vars(module)) for name, module in self._top_level(self._loaded)}
         self._planted: list[str] = []
+        self._without_numpy: dict[str, BaseException] = {}
         machinery: Any = importlib._bootstrap
         find_and_load = machinery._find_and_load
 
@@ -71,6 +74,8 @@ class Importer:
     def begin(self, item: int) -> None:
         """One package's shim for a dropped name must not make the next one pass."""
         self.item, sys.path[:] = item, self._path
+        self._without_numpy.clear()
+        sys.excepthook = self._note_printed
         while self._planted:
             sys.modules.pop(name := self._planted.pop(), None)
             self._loaded.discard(name)
@@ -81,6 +86,19 @@ class Importer:
                 if added[:1] != "_" and f"{name}.{added}" not in sys.modules:
                     del vars(module)[added]
         self._write_position()
+
+    def loaded_without_numpy(self) -> dict[str, Any]:
+        """Most such modules fail to import. One that carries on crashes when it meets an array."""
+        for name, error in self._without_numpy.items():
+            if name in sys.modules:
+                return {"failures": [{**describe(error), "statement": f"import {name}"}]}
+        return {}
+
+    def _note_printed(self, kind: type[BaseException], error: BaseException, frames: Any) -> None:
+        sys.__excepthook__(kind, error, frames)
+        if self.stack and WITHOUT_NUMPY.search(message_of(error)):
+            vars(error)[LOADING] = self.stack[-1]
+            self._without_numpy.setdefault(self.stack[-1], error)
 
     def _enter(self, name: str) -> None:
         self._note_planted()
@@ -135,6 +153,8 @@ def main(send: Callable[[dict[str, Any]], None], arguments: dict[str, Any]) -> N
         importer.begin(number)
         try:
             result = attempt(item)
+            if not result.get("failures"):
+                result.update(importer.loaded_without_numpy())
         except FatalImport as fatal:
             result = {"fatal": str(fatal)}
         if os.getpid() != process:

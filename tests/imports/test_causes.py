@@ -96,6 +96,30 @@ def test_numpys_abi_is_blamed_on_the_compiled_package(packages):
     assert problems(packages.check()) == [("error", "numpy-abi", {"app", "thinc", "numpy"})]
 
 
+# As `PyErr_Print` does in NumPy's `import_array`.
+PRINTS = "import sys\nsys.excepthook(AttributeError, AttributeError({!r}), None)\n"
+
+
+def test_a_module_that_carries_on_without_numpys_interface_is_an_error(packages):
+    packages.add("numpy", version="2.1.0")
+    packages.add("chem", "import chem.core", files={"chem/core.py": PRINTS.format("_ARRAY_API not found")})
+    result = packages.check()
+    assert problems(result) == [("error", "numpy-abi", {"chem", "numpy"})]
+    assert result.finding("numpy-abi")["title"] == "chem 1.0 imports, but a part of it cannot use this NumPy"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [PRINTS.format("_ARRAY_API not found") + "raise ImportError", PRINTS.format("no such setting")],
+    ids=["done without", "another error"],
+)
+def test_an_optional_module_that_only_prints_an_error_is_no_fault(packages, source):
+    packages.add("numpy", version="2.1.0")
+    packages.add("speedups", source)
+    packages.add("frames", "try: import speedups\nexcept ImportError: pass", requires=["speedups", "numpy"])
+    assert problems(packages.check()) == []
+
+
 @pytest.mark.parametrize(
     "harm", [lambda file: file.unlink(), lambda file: file.write_text(""), lambda file: file.write_text("def (")]
 )

@@ -163,6 +163,8 @@ def _title(snapshot: Snapshot, group: Sequence[ImportFailure]) -> str:
     lead = group[0]
     if lead.blame.fault == "disabled":
         return f"{_label(snapshot, lead.package)} imports, but has switched torch off"
+    if lead.is_partial and lead.blame.fault == "numpy-abi":
+        return f"{_label(snapshot, lead.package or lead.module)} imports, but a part of it cannot use this NumPy"
     if lead.reason == "log" and not lead.package:
         return _at_run_time(snapshot, lead.blame)
     if lead.reason == "source":
