@@ -5,8 +5,6 @@ import shlex
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +13,7 @@ from uv import find_uv_bin
 
 ENVDOCTOR = str(Path(sys.executable).with_name("envdoctor"))
 UV = [find_uv_bin(), "--quiet"]
+TIMED = [sys.executable, "-I", "-S", str(Path(__file__).with_name("timed.py"))]
 Command = Sequence[object]
 
 
@@ -74,16 +73,10 @@ def _median(measures: Sequence[Measure]) -> Measure:
 
 def measure(command: Command, says: str | None, folder: Path) -> Measure:
     """A baseline must succeed. envdoctor may find a fault, but must say what is expected of it."""
-    words, env = list(map(str, command)), os.environ | {"HF_HUB_OFFLINE": "1"}
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        child = subprocess.Popen(words, cwd=folder, env=env, stdout=output, stderr=output)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        text = output.read()
-    did_the_work = child.returncode == 0 if says is None else child.returncode in (0, 1, 3) and says in text
+    words, env, figures = list(map(str, command)), os.environ | {"HF_HUB_OFFLINE": "1"}, folder / "figures"
+    done = subprocess.run([*TIMED, figures, *words], cwd=folder, env=env, capture_output=True, text=True)
+    text = done.stdout + done.stderr
+    did_the_work = done.returncode == 0 if says is None else done.returncode in (0, 1, 3) and says in text
     if not did_the_work:
-        sys.exit(f"{shlex.join(words)} ended with {child.returncode}, and said:\n{text[-3000:]}")
-    return Measure(seconds, usage.ru_maxrss / 1024)
+        sys.exit(f"{shlex.join(words)} ended with {done.returncode}, and said:\n{text[-3000:]}")
+    return Measure(*map(float, figures.read_text().split()))
