@@ -182,13 +182,13 @@ def on_a_console(wine, *words, until=lambda: False):
         os.execvpe("unshare", wine.command(*words), wine.variables | {"TERM": "xterm"})
     shown, is_typed = b"", False
     while True:
+        if not is_typed and until():
+            is_typed = bool(os.write(terminal, b"\x03"))
         is_ready = select.select([terminal], [], [], 0.2)[0]
         with contextlib.suppress(OSError):
             if is_ready and (chunk := os.read(terminal, 1 << 16)):
                 shown += chunk
                 continue
-        if not is_typed and until():
-            is_typed = bool(os.write(terminal, b"\x03"))
         if (ended := os.waitpid(pid, os.WNOHANG))[0]:
             break
     os.close(terminal)
