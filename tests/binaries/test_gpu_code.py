@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from envdoctor.binaries.gpu_code import UnreadableCode, gpu_code_of, units_in
 from envdoctor.binaries.reading import BinaryError
 from support.gpu_libraries import bundle, compiled_fatbin, cuda_tool, fatbin, gpu_library
-from support.real_environments import shared_environment
+from support.real_environments import real_triton, shared_environment
 from support.shared_libraries import build_library
 
 ARCHS = ("sm_75", "sm_90a", "sm_100f", "compute_90a", "compute_120")
@@ -28,8 +28,9 @@ def read_bytes(name, data):
     return units_in(name, lambda offset, size: data[offset : offset + size], 0, len(data))
 
 
-def assert_agrees_with_cuobjdump(path):
-    listing = subprocess.run([cuda_tool("cuobjdump"), "-lelf", "-lptx", path], capture_output=True, text=True).stdout
+def assert_agrees_with_cuobjdump(path, cuobjdump=None):
+    command = [cuobjdump or cuda_tool("cuobjdump"), "-lelf", "-lptx", path]
+    listing = subprocess.run(command, capture_output=True, text=True).stdout
     listed = re.findall(r"sm_(\d+)[af]?\.(cubin|ptx)$", listing, re.MULTILINE)
     theirs = Counter(f"{'sm' if kind == 'cubin' else 'compute'}_{number}" for number, kind in listed)
     # Its list gives no `f`.
@@ -67,8 +68,10 @@ def test_a_library_from_nvcc_reads_as_cuobjdump_lists_it(tmp_path):
     "pin", ["torchvision==0.20.1", "xformers==0.0.33.post2", "ctranslate2==4.5.0", "onnxruntime-gpu==1.22.0"]
 )
 def test_real_wheels_read_as_cuobjdump_lists_them(pin):
-    libraries = shared_environment(pin).site.rglob("*.so*")
-    assert sum(assert_agrees_with_cuobjdump(path).total() for path in libraries if "libcudnn" not in path.name)
+    # CUDA 13's gives up on onnxruntime's library with "Invalid ELF". This one is from CUDA 12.8.
+    cuobjdump = real_triton("3.4.0").site / "triton/backends/nvidia/bin/cuobjdump"
+    libraries = [path for path in shared_environment(pin).site.rglob("*.so*") if "libcudnn" not in path.name]
+    assert sum(assert_agrees_with_cuobjdump(path, cuobjdump).total() for path in libraries)
 
 
 def test_the_stand_in_reads_as_a_real_fatbin_does():
