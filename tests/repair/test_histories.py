@@ -96,6 +96,11 @@ class Repair:
     is_disturbed: bool = False
 
 
+def is_content(path):
+    """Asked for a package that is already there as a dependency, uv only adds REQUESTED to it and to its RECORD."""
+    return path.suffix != ".pyc" and path.name not in ("REQUESTED", "RECORD")
+
+
 class History(RuleBasedStateMachine):
     def __init__(self, shop, installer):
         super().__init__()
@@ -234,7 +239,7 @@ class History(RuleBasedStateMachine):
 
     def paths(self):
         found = [*self.shop.environment.site.rglob("*"), *self.path.parent.iterdir()]
-        return [path for path in found if path.is_file() and path.suffix != ".pyc" and "pip" not in path.parts]
+        return [path for path in found if path.is_file() and is_content(path) and "pip" not in path.parts]
 
     def stamps(self):
         return {path: path.stat().st_mtime_ns for path in self.paths()} | self.installations()
@@ -252,7 +257,10 @@ class History(RuleBasedStateMachine):
     def installations(self):
         site, records = self.shop.environment.site, self.shop.environment.prefix / "conda-meta"
         marks = {name: [*site.glob(f"{name}-*/*"), *records.glob(f"{name}-*")] for name in NAMES}
-        return {name: {(path, path.stat().st_mtime_ns) for path in paths} for name, paths in marks.items()}
+        return {
+            name: {(path, path.stat().st_mtime_ns) for path in paths if is_content(path)}
+            for name, paths in marks.items()
+        }
 
     def moved_since(self, installations):
         return [name for name, marks in self.installations().items() if marks != installations[name]]
