@@ -27,7 +27,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def real_gpus_for_the_tests_that_ask(request, monkeypatch):
-    if request.node.get_closest_marker("gpu"):
+    if request.node.get_closest_marker("gpu") or request.node.get_closest_marker("any_gpu"):
         monkeypatch.setattr(hidden_gpus, "is_on", False)
 
 

@@ -70,6 +70,7 @@ def titles(env, /, *arguments, **options):
     return sorted(f"{each['severity']}: {each['title']}" for each in findings(env, *arguments, **options))
 
 
+@pytest.mark.any_gpu
 def test_version_variant_and_abi_are_told_apart_in_packages_that_no_table_knows(environment, extension):
     env = environment()
     env.add("later", "1.0", files={"later/_C.so": extension(LATER)})

@@ -58,6 +58,7 @@ def test_libraries_that_only_torch_finds_are_a_note(env, libraries):
     assert kinds(findings(env, "onnxruntime-gpu")) == [("info", ID)]
 
 
+@pytest.mark.any_gpu
 def test_a_library_in_a_wheel_that_nothing_loads_is_a_warning_that_its_fix_removes(env, libraries):
     add_onnxruntime(env, libraries, "1.22.0", [*CUDA_12, "libnvrtc.so.12"])
     folder = f"{env.site}/nvidia/cuda_nvrtc/lib"

@@ -86,8 +86,8 @@ def imports(environment, env=None):
     return subprocess.run(command, env=clean_environment(env), capture_output=True).returncode == 0
 
 
-def only_error(environment, finding_id, env=None):
-    result = check_quickly(environment, env=env)
+def only_error(environment, finding_id, env=None, target=()):
+    result = check_quickly(environment, *target, env=env)
     assert not imports(environment, env)
     assert result.ids("error") == [finding_id]
     return result.finding(finding_id)
@@ -114,9 +114,11 @@ def test_a_stray_copy_that_torch_forestalls_is_no_fault(tmp_path, built):
     assert_sound(miniature(tmp_path, built, preloads=True), {"LD_LIBRARY_PATH": built / "old-jit"})
 
 
+@pytest.mark.any_gpu
 def test_every_cure_for_a_stray_copy_works(tmp_path, built):
     environment = miniature(tmp_path, built)
-    finding = only_error(environment, "library-shadowed", {"LD_LIBRARY_PATH": f"/keep:{built}/old-jit"})
+    target = ("--target-gpu", "sm_80", "--target-driver", "560")
+    finding = only_error(environment, "library-shadowed", {"LD_LIBRARY_PATH": f"/keep:{built}/old-jit"}, target)
     assert "jit_12_4" in finding["evidence"][0]
     values = [command.partition("=")[2] for command in commands(finding)]
     assert values == ["/keep", f"{environment.site}/nvidia/nvjitlink/lib:/keep:{built}/old-jit"]
@@ -168,6 +170,7 @@ def test_a_spoiled_file_is_one_error_that_reinstalls_its_wheel(tmp_path, built, 
     assert command.endswith("reinstall --no-deps nvidia-nccl-cu12==2.21.5")
 
 
+@pytest.mark.any_gpu
 def test_a_stray_part_of_cudnn_fails_only_where_there_is_a_gpu(tmp_path, built):
     environment, env = miniature(tmp_path, built), {"LD_LIBRARY_PATH": built / "old-graph"}
     assert imports(environment, env)

@@ -117,7 +117,7 @@ def test_a_read_only_or_full_disk_is_no_fault_of_torch(tmp_path, options, reason
     # The folder that hides a real GPU is spoiled with the others.
     check = ("check", "-o", "report.txt", "--ignore", "torch-cpu-build")
     result = run_capped(*check, env={"HOME": "/tmp", "TMPDIR": "/tmp"}, wrapper=wrapper)
-    assert "No problems found" in result.stdout
+    assert result.stdout.splitlines()[-1].startswith(("No problems found", "1 ignored"))
     assert (result.returncode, "cannot write report.txt" in result.stderr) == (2, True)
     assert reason in result.stderr
 

@@ -1,6 +1,6 @@
 """Hides this machine's GPUs from envdoctor, so that a test sees only those that it simulates.
 
-Tests marked `gpu` turn this off. On a machine without a GPU it changes nothing.
+Tests marked `gpu` or `any_gpu` turn this off. On a machine without a GPU it changes nothing.
 """
 
 import atexit
@@ -23,9 +23,11 @@ def without_real_gpus(environ):
     if not is_on:
         return environ
     root = _machine_without_gpus()
-    # Last on the path, so that a test's stand-in is found first.
-    libraries = filter(None, (environ.get("LD_LIBRARY_PATH"), str(root / "no-driver")))
-    return {"ENVDOCTOR_SYSROOT": str(root), **environ, "LD_LIBRARY_PATH": os.pathsep.join(libraries)}
+    folders = list(filter(None, environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
+    # A simulated machine's driver already hides the real one.
+    if not any(Path(folder, "libnvidia-ml.so.1").exists() for folder in folders):
+        folders.append(str(root / "no-driver"))
+    return {"ENVDOCTOR_SYSROOT": str(root), **environ, "LD_LIBRARY_PATH": os.pathsep.join(folders)}
 
 
 @cache
