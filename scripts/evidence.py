@@ -1,6 +1,6 @@
 """Rebuild real environments, and judge envdoctor, `pip check` and `uv pip check` on them, for docs/evidence.md.
 
-The cases are in evidence.toml. This needs Linux on x86-64, Python 3.11, uv on PATH, and pip and envdoctor in the
+The cases are in evidence.toml. This needs Linux on x86-64, Python 3.11, and uv, pip and envdoctor in the
 interpreter that runs it. Each environment is deleted after its case.
 """
 
