@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from envdoctor.toml import parse_toml
 from support.real_environments import UV
 
 pytestmark = [
@@ -67,7 +68,7 @@ def builder(tmp_path_factory):
         shutil.copytree(ROOT / part, folder / "source" / part, ignore=shutil.ignore_patterns("__pycache__"))
     for part in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / part, folder / "source")
-    needed = ("setuptools", "nvidia-ml-py", "packaging", "psutil", "rich")
+    needed = ("setuptools", *parse_toml((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     run(sys.executable, "-m", "pip", "download", *FOR_DEBIAN, "--only-binary=:all:", "-d", folder / "wheels", *needed)
     yield Builder(folder)
     shutil.rmtree(folder)
