@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from envdoctor.compatibility.builds import ask_vendors
 from envdoctor.compatibility.machine import machine_of
-from envdoctor.fixes.planner import project
+from envdoctor.fixes.projection import project
 from envdoctor.fixes.recommending import Destination, recommend
 from envdoctor.model.fix import Install, SetVariable, Uninstall
 from envdoctor.model.gpu import Gpu, Target

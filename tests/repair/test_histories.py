@@ -96,9 +96,15 @@ class Repair:
     is_disturbed: bool = False
 
 
-def is_content(path):
+def stamps_of(paths):
     """Asked for a package that is already there as a dependency, uv only adds REQUESTED to it and to its RECORD."""
-    return path.suffix != ".pyc" and path.name not in ("REQUESTED", "RECORD")
+
+    def stamp(path):
+        if path.name == "RECORD":
+            return {line for line in path.read_text().splitlines() if "/REQUESTED," not in line}
+        return path.stat().st_mtime_ns
+
+    return {path: stamp(path) for path in paths if path.name != "REQUESTED"}
 
 
 class History(RuleBasedStateMachine):
@@ -239,10 +245,10 @@ class History(RuleBasedStateMachine):
 
     def paths(self):
         found = [*self.shop.environment.site.rglob("*"), *self.path.parent.iterdir()]
-        return [path for path in found if path.is_file() and is_content(path) and "pip" not in path.parts]
+        return [path for path in found if path.is_file() and path.suffix != ".pyc" and "pip" not in path.parts]
 
     def stamps(self):
-        return {path: path.stat().st_mtime_ns for path in self.paths()} | self.installations()
+        return stamps_of(self.paths()) | self.installations()
 
     def files(self):
         return {path: path.read_bytes() for path in self.paths() if path.name == "METADATA" or path.suffix == ".py"}
@@ -257,10 +263,7 @@ class History(RuleBasedStateMachine):
     def installations(self):
         site, records = self.shop.environment.site, self.shop.environment.prefix / "conda-meta"
         marks = {name: [*site.glob(f"{name}-*/*"), *records.glob(f"{name}-*")] for name in NAMES}
-        return {
-            name: {(path, path.stat().st_mtime_ns) for path in paths if is_content(path)}
-            for name, paths in marks.items()
-        }
+        return {name: stamps_of(paths) for name, paths in marks.items()}
 
     def moved_since(self, installations):
         return [name for name, marks in self.installations().items() if marks != installations[name]]

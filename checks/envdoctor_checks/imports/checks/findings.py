@@ -1,7 +1,4 @@
-"""One finding for each cause, however many imports fall with it: who asked for what, and what repairs it.
-
-No version is named that the metadata, the tables or the error do not give.
-"""
+"""One finding for each cause, however many imports fall with it: who asked for what, and what they lack."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,27 +6,18 @@ from dataclasses import replace
 
 from envdoctor.sdk.checking import (
     CAPABILITIES,
-    ChangeTorch,
     Context,
     Finding,
-    Fix,
-    Install,
-    MatchTorch,
-    Rename,
-    Search,
-    by_hand,
 )
-from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot, Unmet, added_in
-from envdoctor.sdk.messages import advice_for, scan
+from envdoctor.sdk.facts import Blame, ImportFailure, Snapshot
+from envdoctor.sdk.messages import scan
 from envdoctor.sdk.tables import catalogue, in_stack, mismatch_of
-from envdoctor.sdk.versions import canonical_name, release
-from envdoctor_checks.common.system_packages import library_hint
+from envdoctor.sdk.versions import canonical_name
+from envdoctor_checks.imports.checks.fixes import BETWEEN_RELEASES, fixes_for, fixes_from_log, package_to_move
 from envdoctor_checks.messages.checks.findings import is_told
 from envdoctor_checks.messages.checks.narrowing import read
 from envdoctor_checks.messages.checks.reading import Reading, python_label
-from envdoctor_checks.messages.checks.remedies import match_torch, remedies, upgrade_torch
-from envdoctor_checks.packages.checks.common import reinstall
-from envdoctor_checks.torch.checks.numpy_abi import numpy_fixes
+from envdoctor_checks.messages.checks.remedies import remedies
 
 _IDS = {
     "absent": "package-missing",
@@ -67,10 +55,7 @@ _WITHIN_ONE = {
     "version": "{asker} says that it is too old or too new for what it was given",
     "call": "{asker} fails in its own code, with the Python and the packages that are installed",
 }
-_SEARCH = Fix("let envdoctor find the smallest change that works, in a scratch copy", (Search(),))
-_BETWEEN_RELEASES = ("name", "module", "call", "version")
 _COMPILED_PART = re.compile(r"(?:.*\.)?(?:_C|_ext|_cuda|\w+_cuda)")
-_LAST_WITH_PKG_RESOURCES = "setuptools==80.9.0"
 
 
 def findings(context: Context, failures: Sequence[ImportFailure]) -> list[Finding]:
@@ -101,7 +86,7 @@ def _specific_id(blame: Blame) -> str | None:
     asker, provider = blame.asker or "", blame.provider or ""
     if blame.fault == "python":
         return "python-unsupported"
-    if blame.fault not in _BETWEEN_RELEASES:
+    if blame.fault not in BETWEEN_RELEASES:
         return None
     if provider in ("", "torch") and (mismatch := mismatch_of(asker)):
         return mismatch
@@ -132,9 +117,9 @@ def _finding(context: Context, group: list[ImportFailure]) -> Finding:
         id, causes, fixes = reading.causes[0], [reading.meaning], remedies(context, reading)
     elif lead.reason == "log":
         id, causes = _specific_id(blame) or _id_of(blame), _causes(snapshot, group)
-        fixes = _fixes_from_log(context, lead, id)
+        fixes = fixes_from_log(context, lead, id)
     else:
-        id, causes, fixes = _id_of(blame), _causes(snapshot, group), _fixes_for(context, lead)
+        id, causes, fixes = _id_of(blame), _causes(snapshot, group), fixes_for(context, lead)
     blocks = CAPABILITIES if lead.test == "import:torch" else ("import",)
     return Finding(
         id,
@@ -144,7 +129,7 @@ def _finding(context: Context, group: list[ImportFailure]) -> Finding:
         tuple(dict.fromkeys(filter(None, (*causes, *_details(snapshot, lead), lead.doubt)))),
         fixes,
         blocks=() if lead.doubt else blocks,
-        subjects=(_package_to_move(blame) or lead.module,),
+        subjects=(package_to_move(blame) or lead.module,),
         predicts=(lead.test,) if lead.test else (),
         could_be=tuple(dict.fromkeys((id, *_FORETOLD_BY))),
         packages=tuple(dict.fromkeys(name for each in group for name in each.packages)),
@@ -253,126 +238,3 @@ def _details(snapshot: Snapshot, failure: ImportFailure) -> Iterator[str]:
         yield f"{_label(snapshot, unmet.holder)} requires {unmet.name}{unmet.specifier}{state}"
     place = _INSTALLED_IN.sub("", blame.path) + (f":{blame.line}" if blame.line and blame.path else "")
     yield ": ".join(filter(None, (place, _FROM_WHICH_FILE.sub("", blame.error))))
-
-
-def _fixes_for(context: Context, failure: ImportFailure) -> tuple[Fix, ...]:
-    snapshot, blame = context.snapshot, failure.blame
-    provider = snapshot.distribution(blame.provider or "")
-    match blame.fault:
-        case "damaged" if provider:
-            return (Fix(f"reinstall {provider}", (reinstall(snapshot, provider.name, provider.version),)),)
-        case "shadowed":
-            stem = blame.file.removesuffix(".py")
-            rename = Rename(blame.file, f"{stem}_local{blame.file[len(stem) :]}")
-            return (Fix("rename it, and change what imports it by that name", (rename,)),)
-        case "absent" if blame.provider and blame.provider in context.matrix.package_names():
-            return (match_torch(blame.provider),)
-        case "library":
-            return (library_hint(snapshot, blame.name),)
-        case "numpy-abi" if provider and release(provider.version) >= (2,):
-            return (_SEARCH, *numpy_fixes([blame.asker or failure.module], snapshot))
-        case "crash" | "unknown" | "needs-gpu" if not blame.unmet:
-            return (Fix(f'see the whole failure: python -X faulthandler -c "{failure.statement}"'),)
-    can_be_found = blame.provider is not None or (blame.fault != "absent" and blame.asker and blame.module[:1] != "_")
-    search = [_SEARCH] if can_be_found else []
-    return (*(_meeting(snapshot, blame.unmet) if blame.unmet else ()), *search, *_moves(snapshot, blame))
-
-
-def _meeting(snapshot: Snapshot, unmet: Unmet) -> Iterator[Fix]:
-    holder = snapshot.distribution(unmet.holder)
-    if unmet.name == "torch":
-        summary = f"install the release of {unmet.holder} that is made for this torch"
-        yield Fix(summary, (MatchTorch(unmet.holder),), otherwise=summary)
-        yield Fix(f"move to the torch that {unmet.holder} requires", (ChangeTorch(within=unmet.specifier),))
-    elif holder and not holder.editable:
-        # Asked for a version that it has already, the installer brings in whatever that requires.
-        summary = f"let the installer bring in the {unmet.name} that {unmet.holder} requires"
-        yield Fix(summary, (Install((f"{holder.name}=={holder.version}",)),))
-    else:
-        yield Fix(f"install {unmet.name}{unmet.specifier}")
-
-
-def _moves(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
-    asker, provider = blame.asker, blame.provider
-    if blame.fault == "absent":
-        if not blame.unmet:
-            yield Fix(f"install {provider or f'the distribution that provides {blame.module}'}")
-    elif blame.fault == "python" and blame.module.startswith("_"):
-        yield Fix("use a Python that was built with it, as those of uv, conda and the system are")
-    elif blame.fault == "python":
-        python = python_label(snapshot)
-        yield Fix(f"use a release of {asker or 'the program'} that is made for {python}, or another Python")
-    elif asker is None:
-        yield Fix(f"install the release of {provider} that the program was written for, or change the program")
-    elif provider in (None, asker):
-        yield Fix(f"install another release of {asker}, or the releases of its dependencies that it was made for")
-    elif provider == "torch":
-        if not blame.unmet:
-            yield Fix(f"install a release of {asker} that is made for this torch")
-    else:
-        yield Fix(f"install a release of {asker} that works with this {provider}, or the {provider} that it expects")
-
-
-def _package_to_move(blame: Blame) -> str | None:
-    """torch stays, and its users are fitted to it."""
-    return blame.asker if blame.provider in (None, "torch") else blame.provider
-
-
-def _fixes_from_log(context: Context, failure: ImportFailure, id: str) -> tuple[Fix, ...]:
-    snapshot, blame = context.snapshot, failure.blame
-    if id == "extension-abi" and blame.fault != "link":
-        return (Fix(f"build and install {blame.provider}, and start Python outside its source folder"),)
-    if id == "install-damaged":
-        return (*remedies(context, Reading.about(id, blame.provider or blame.asker)), _search(failure))
-    if id in catalogue.mismatches():
-        return remedies(context, Reading.about(id, _package_to_move(blame)))
-    if blame.fault == "absent":
-        return (_install(snapshot, blame),)
-    if blame.fault == "shadowed":
-        return (Fix("rename it, and change what imports it by that name, or start Python in another folder"),)
-    # A plain `fix --trial` searches for what the import check finds, which need not be this.
-    usual = tuple(fix for fix in _fixes_for(context, failure) if Search() not in fix.steps)
-    if blame.fault == "python" and blame.module.startswith("distutils"):
-        return (Fix("install setuptools, which brings a distutils", (Install((_LAST_WITH_PKG_RESOURCES,)),)), *usual)
-    if blame.fault not in _BETWEEN_RELEASES:
-        return usual
-    if blame.unmet and snapshot.distribution(blame.unmet.holder):
-        return (*usual[:1], _search(failure))
-    pins = tuple(_pins(snapshot, blame))
-    return (*pins, _search(failure)) if pins else (_search(failure), *usual)
-
-
-def _pins(snapshot: Snapshot, blame: Blame) -> Iterator[Fix]:
-    asker, provider = blame.asker or "the program", blame.provider
-    specifier = blame.unmet.specifier if blame.unmet else blame.specifier
-    floor = re.search(r"(?:>=|==|~=)(\d[\d.]*\d)(?![.*])", specifier)
-    if provider == "torch" and (least := added_in(blame.module, blame.name) or (floor and floor[1])):
-        yield upgrade_torch(snapshot, least)
-    elif blame.module == "pkg_resources":
-        yield Fix("install a setuptools that still has pkg_resources", (Install((_LAST_WITH_PKG_RESOURCES,)),))
-    elif specifier:
-        steps = (Install((f"{provider}=={floor[1]}",)),) if floor else ()
-        yield Fix(f"install {provider}{specifier}, as {asker} asks", steps)
-    elif blame.fault == "version" and provider == blame.asker:
-        yield by_hand(f"upgrade {provider}", f"python -m pip install --upgrade {provider}")
-
-
-def _search(failure: ImportFailure) -> Fix:
-    """The text does not say which release has the name. Only trying them does."""
-    if not failure.statement:
-        return advice_for("package-mismatch")
-    # Cut by its length: a pasted name is trusted only if the command is the same once all spaces are replaced.
-    command = f"envdoctor fix --trial --import {failure.statement[len('import ') :]}"
-    return by_hand("in that environment, search for the versions that work, and prove them", command)
-
-
-def _install(snapshot: Snapshot, blame: Blame) -> Fix:
-    provider = blame.provider
-    if provider is None:
-        top = blame.module.partition(".")[0]
-        return Fix(f"install what provides {top}, as the project's instructions say: PyPI's {top} may be another thing")
-    if listed := snapshot.distribution(provider):
-        summary = f"{listed} is listed, so run the program with that Python; if it is the same one, reinstall it"
-        return Fix(summary, (Install((f"{listed.name}=={listed.version}",), reinstall=True),))
-    installer = "uv pip" if snapshot.known_python.made_by_uv else "python -m pip"
-    return by_hand(f"install {provider}, with the Python that fails", f"{installer} install {provider}")
